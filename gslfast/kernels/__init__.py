@@ -1,0 +1,1 @@
+"""Compiled arithmetic. Kernels know arrays only."""

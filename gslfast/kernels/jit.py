@@ -1,0 +1,105 @@
+"""How kernels are compiled and cached.
+
+Numba's own cache misses changes to a callee in another file, needs a writable install folder and trusts
+damaged files. This one keeps a checksummed file per kernel, signature, CPU type and source digest.
+"""
+
+import hashlib
+import os
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+import platformdirs
+from numba.core import compiler, serialize, sigutils
+from numba.core.caching import NullCache
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
+from numba.core.runtime import rtsys
+
+from gslfast.files import atomic_path
+from gslfast.sources import source_digest
+
+_OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_CHECKSUM_BYTES = 32
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
+    dispatcher = _CachedDispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    dispatcher._cache = _KernelCache(function)
+    return dispatcher
+
+
+def subroutine(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call.
+
+    It skips reference counting, so it may neither allocate nor return an array.
+    """
+    return numba.jit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+
+
+@cache
+def cache_folder() -> Path:
+    """`GSLFAST_CACHE`, else the user's cache folder, else a temporary one: the first that can be written."""
+    for candidate in filter(None, (os.environ.get("GSLFAST_CACHE"), platformdirs.user_cache_dir("gslfast"))):
+        with suppress(OSError):
+            Path(candidate).mkdir(parents=True, exist_ok=True)
+            if os.access(candidate, os.W_OK):
+                return Path(candidate)
+    return Path(tempfile.mkdtemp(prefix="gslfast-"))
+
+
+class _KernelCache(NullCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def path(self, sig: Any, codegen: Any) -> Path:
+        module = self._function.__module__
+        arguments, _ = sigutils.normalize_signature(sig)
+        versions = (numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK)
+        key = repr((source_digest(module), str(arguments), codegen.magic_tuple(), versions))
+        name = f"{module.rpartition('.')[2]}.{self._function.__name__}"
+        return cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.kernel"
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            stored = self.path(sig, target_context.codegen()).read_bytes()
+        except OSError:
+            return None
+        checksum, payload = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+        if hashlib.sha256(payload).digest() != checksum:
+            return None
+        # Compiled code needs only Numba's runtime. Loading its compiler too would cost 0.6 s a process.
+        rtsys.initialize(target_context)
+        return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
+
+    def save_overload(self, sig: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:
+            raise TypeError(
+                f"{self._function.__name__} holds an address of this process and cannot be cached"
+            )
+        payload = serialize.dumps(result._reduce())
+        # A full disk costs the next process a compilation, and must not cost this one its fit.
+        with suppress(OSError), atomic_path(self.path(sig, result.codegen)) as scratch:
+            scratch.write_bytes(hashlib.sha256(payload).digest() + payload)
+
+
+class _CachedDispatcher(CPUDispatcher):
+    def compile(self, sig: Any) -> Any:
+        """Let one process compile while the others wait for its result."""
+        with global_compiler_lock, ExitStack() as held:
+            path = self._cache.path(sig, self.targetctx.codegen())
+            if not path.exists():
+                import filelock
+
+                # Some cluster file systems have no locks; then each process compiles for itself.
+                with suppress(OSError, NotImplementedError):
+                    held.enter_context(filelock.FileLock(path.with_suffix(".lock")))
+            return super().compile(sig)

@@ -1,0 +1,244 @@
+"""An explicit SIMD vector type for Numba, 64 bytes wide: 8 float64 lanes or 16 float32 lanes.
+
+LLVM splits it to fit the CPU, so the same code runs on AVX-512, AVX2, NEON and plain SSE2. Vectors take
+`+ - * /`, `abs`, and comparisons, mixed with scalars; comparisons give masks, which take `& | ~`. No
+operation but `lane_sum` and `any_lane` lets one lane affect another.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, overload, register_model
+from numba.np.arrayobj import populate_array
+
+VECTOR_BYTES = 64
+LANES = VECTOR_BYTES // 8
+
+
+class Vector(types.Type):
+    """`width` lanes of `element`; a mask has boolean elements."""
+
+    def __init__(self, element: types.Type, width: int) -> None:
+        self.element, self.width = element, width
+        super().__init__(name=f"Vector({element}x{width})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(
+            manager, vector, ir.VectorType(manager[vector.element].get_value_type(), vector.width)
+        )
+
+
+def vector_of(element: types.Float) -> Vector:
+    return Vector(element, 8 * VECTOR_BYTES // element.bitwidth)
+
+
+def aligned_zeros(shape: int | tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
+    """`numpy.zeros` that starts on a vector boundary, so that no load straddles two cache lines."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    raw = np.zeros(size + VECTOR_BYTES, np.uint8)
+    start = -raw.ctypes.data % VECTOR_BYTES
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def call_llvm(builder: Any, name: str, *operands: Any) -> Any:
+    """Emit a call of an element-wise LLVM intrinsic."""
+    vector = operands[0].type
+    bits = 64 if isinstance(vector.element, ir.DoubleType) else 32
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{vector.count}f{bits}"
+    )
+    return builder.call(function, operands)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: types.Type, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return value
+    blank = ir.Constant(context.get_value_type(vector), None)
+    first = builder.insert_element(
+        blank, context.cast(builder, value, given, vector.element), ir.IntType(32)(0)
+    )
+    return builder.shuffle_vector(
+        first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.width), None)
+    )
+
+
+def _common_vector(*operands: types.Type) -> Vector | None:
+    vectors = {operand for operand in operands if isinstance(operand, Vector)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def unary(emit: Callable[..., Any]) -> Any:
+    """Make a lane-wise function from `emit(builder, operand)`."""
+
+    @intrinsic
+    def operation(_: Any, operand: Any) -> Any:
+        if isinstance(operand, Vector):
+            return operand(operand), lambda context, builder, _, values: emit(builder, values[0])
+
+    return operation
+
+
+def _binary(emit: Callable[..., Any], gives_mask: bool = False) -> Any:
+    @intrinsic
+    def operation(_: Any, left: Any, right: Any) -> Any:
+        vector = _common_vector(left, right)
+        if vector is None:
+            return None
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            pairs = zip(values, signature.args, strict=True)
+            return emit(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
+
+        return (Vector(types.boolean, vector.width) if gives_mask else vector)(left, right), generate
+
+    return operation
+
+
+def _overload_binary(symbols: tuple[Any, ...], operation: Any) -> None:
+    # Lowering the operator directly compiles several times faster than an overload per use.
+    for symbol in symbols:
+
+        class Template(AbstractTemplate):
+            def generic(self, operands: Any, _: Any) -> Any:
+                typed = operation._defn(self.context, *operands)
+                return typed and typed[0]
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return operation._defn(None, *signature.args)[1](context, builder, signature, values)
+
+        infer_global(symbol)(Template)
+        for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+            lower_builtin(symbol, *operands)(lower)
+
+
+def _overload_unary(symbol: Any, operation: Any) -> None:
+    @overload(symbol)
+    def _(operand):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
+        if isinstance(operand, Vector):
+            return lambda operand: operation(operand)
+
+
+def _arithmetic(instruction: str) -> Any:
+    # "contract" allows fused multiply-adds and nothing else: NaN, infinity and the order of sums are kept.
+    return _binary(
+        lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",))
+    )
+
+
+def _comparison(symbol: str) -> Any:
+    return _binary(lambda builder, left, right: builder.fcmp_ordered(symbol, left, right), gives_mask=True)
+
+
+_overload_binary((operator.add, operator.iadd), _arithmetic("fadd"))
+_overload_binary((operator.sub, operator.isub), _arithmetic("fsub"))
+_overload_binary((operator.mul, operator.imul), _arithmetic("fmul"))
+_overload_binary((operator.truediv, operator.itruediv), _arithmetic("fdiv"))
+_overload_binary((operator.and_, operator.iand), _binary(ir.IRBuilder.and_))
+_overload_binary((operator.or_, operator.ior), _binary(ir.IRBuilder.or_))
+_overload_binary((operator.lt,), _comparison("<"))
+_overload_binary((operator.le,), _comparison("<="))
+_overload_binary((operator.gt,), _comparison(">"))
+_overload_binary((operator.ge,), _comparison(">="))
+_overload_binary((operator.eq,), _comparison("=="))
+_overload_unary(operator.neg, unary(ir.IRBuilder.fneg))
+_overload_unary(operator.invert, unary(ir.IRBuilder.not_))
+_overload_unary(abs, unary(lambda builder, operand: call_llvm(builder, "fabs", operand)))
+
+sqrt = unary(lambda builder, operand: call_llvm(builder, "sqrt", operand))
+# Both give their second operand where either is NaN, as the x86 instructions do.
+maximum = _binary(
+    lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right)
+)
+minimum = _binary(
+    lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), left, right)
+)
+
+
+@intrinsic
+def splat(_: Any, value: Any) -> Any:
+    """A vector with `value` in every lane: float32 for a float32, else float64."""
+    vector = vector_of(types.float32 if value == types.float32 else types.float64)
+    return vector(value), lambda context, builder, _, values: _broadcast(
+        context, builder, values[0], value, vector
+    )
+
+
+@intrinsic
+def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """Lane by lane, `chosen` if `mask` else `other`. Two scalars give the float type that fits the mask."""
+    vector = _common_vector(chosen, other) or vector_of(
+        types.float64 if mask.width == LANES else types.float32
+    )
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values[1:], signature.args[1:], strict=True)
+        return builder.select(values[0], *(_broadcast(context, builder, *pair, vector) for pair in pairs))
+
+    return vector(mask, chosen, other), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, index: Any) -> Any:
+    """One lane of a vector or a mask."""
+    return vector.element(vector, types.intp), lambda context, builder, _, values: builder.extract_element(
+        *values
+    )
+
+
+@intrinsic
+def any_lane(_: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        bits = ir.IntType(mask.width)
+        return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
+
+    return types.boolean(mask), generate
+
+
+@intrinsic
+def lane_sum(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, by halves, in the same order on every CPU."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        total, index = values[0], ir.IntType(32)
+        while (half := total.type.count // 2) > 0:
+            picks = (ir.Constant(ir.VectorType(index, half), list(range(at, at + half))) for at in (0, half))
+            total = builder.fadd(*(builder.shuffle_vector(total, total, pick) for pick in picks))
+        return builder.extract_element(total, index(0))
+
+    return vector.element(vector), generate
+
+
+@intrinsic
+def vectors(_: Any, array: Any) -> Any:
+    """View a C-contiguous array whose last axis is one vector wide as an array of vectors.
+
+    The view does not keep `array` alive, so take it of an argument, never of an array made in the kernel.
+    """
+    if not isinstance(array, types.Array) or array.layout != "C" or array.ndim < 2:
+        return None
+    view_type = types.Array(vector_of(array.dtype), array.ndim - 1, "C", aligned=False)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        view = context.make_array(view_type)(context, builder)
+        populate_array(
+            view,
+            data=builder.bitcast(source.data, view.data.type),
+            shape=cgutils.unpack_tuple(builder, source.shape)[:-1],
+            strides=cgutils.unpack_tuple(builder, source.strides)[:-1],
+            itemsize=VECTOR_BYTES,
+            meminfo=None,
+        )
+        return view._getvalue()
+
+    return view_type(array), generate
