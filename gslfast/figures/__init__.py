@@ -1,0 +1,1 @@
+"""Figures. They draw finished results and compute none."""

@@ -1,0 +1,95 @@
+"""What every solver takes and gives. Arrays have a leading axis of tables, also when there is one table."""
+
+from dataclasses import dataclass, field, fields, replace
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import scipy.sparse
+
+
+class Status(IntEnum):
+    CONVERGED = 0  # a local minimum, never a saddle, with both residuals within RESIDUAL_TOLERANCE
+    UNBOUNDED = 1  # the best fit found lies at infinity
+    STOPPED = 2  # a limit ended the search first
+    FAILED = 3  # no fit
+
+
+STATUS_NAMES = np.array([status.name.lower() for status in Status], dtype=object)
+RESIDUAL_TOLERANCE = 1e-9
+
+
+@dataclass
+class PerTable:
+    """A record of arrays whose first axis is the table. It is indexed and assigned to like one of them."""
+
+    def __getitem__(self, tables: Any) -> Self:
+        return replace(self, **{name: value[tables] for name, value in self._per_table()})
+
+    def __setitem__(self, tables: Any, other: Self) -> None:
+        for name, value in self._per_table():
+            value[tables] = getattr(other, name)
+
+    def _per_table(self) -> list[tuple[str, Any]]:
+        values = ((each.name, getattr(self, each.name)) for each in fields(self))
+        return [(name, value) for name, value in values if isinstance(value, np.ndarray | PerTable)]
+
+
+@dataclass
+class Problems(PerTable):
+    """Dense tables of one shape, none with an empty row or column."""
+
+    p: np.ndarray  # (tables, n, m): smoothed, 0 in excluded cells, and summing to 1
+    kept: np.ndarray  # (tables, n, m): False in excluded cells
+
+
+@dataclass
+class SparseProblem:
+    """One large table with no empty row or column. It stands for (1 − smoothing)·p + smoothing·P_X P_Y."""
+
+    p: "scipy.sparse.csr_array"  # unsmoothed, with no stored zeros or excluded cells, and summing to 1
+    smoothing: float = 0.0
+    excluded: "scipy.sparse.csr_array | None" = None  # True in excluded cells
+
+
+@dataclass
+class Parameters(PerTable):
+    """log Q(x, y) = a(x) + b(y) + f(x)·g(y), in any gauge."""
+
+    a: np.ndarray  # (tables, n)
+    b: np.ndarray  # (tables, m)
+    f: np.ndarray  # (tables, n, k)
+    g: np.ndarray  # (tables, m, k)
+
+    def log_q(self) -> np.ndarray:
+        """(tables, n, m), so for small tables only."""
+        return self.a[:, :, None] + self.b[:, None, :] + self.f @ self.g.transpose(0, 2, 1)
+
+
+@dataclass
+class Solutions(PerTable):
+    """The best fit found for each table, and the evidence for it."""
+
+    parameters: Parameters
+    status: np.ndarray  # of Status
+    starts: np.ndarray  # starts run
+    hits: np.ndarray  # starts that reached the best value
+    optima: np.ndarray  # distinct local optima seen
+    first_kl: np.ndarray  # where the first start ended
+    certified: np.ndarray
+    lower_bound: np.ndarray
+    # Further fields of `Fit` that a solver gives for a single table, such as "trace".
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Measures(PerTable):
+    """How well parameters fit, computed afresh from the table and the gauged parameters."""
+
+    kl: np.ndarray
+    unsmoothed_kl: np.ndarray
+    mutual_information: np.ndarray
+    pythagorean_residual: np.ndarray
+    stationarity_residual: np.ndarray
