@@ -1,10 +1,12 @@
 """The result of fitting one table."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import pandas as pd
 
+from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.tables.table import Table
 
@@ -64,3 +66,20 @@ class Fit:
         log_q = np.nan_to_num(a[:, None] + b + f @ g.T, nan=-np.inf)
         log_q[tuple(self.excluded.T)] = -np.inf
         return pd.DataFrame(np.exp(log_q), index=self.table.rows, columns=self.table.columns)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit and its table to one file, by convention `NAME.npz`."""
+        from gslfast.analysis.storage import save_fields
+
+        save_fields({each.name: getattr(self, each.name) for each in fields(self)}, path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Fit":
+        """The fit that `save` wrote. Loading runs no code from the file."""
+        from gslfast.analysis.storage import load_fields
+
+        stored = load_fields(path)
+        try:
+            return cls(**stored)
+        except TypeError as error:
+            raise InputError(f"{path} is damaged: {error}") from None

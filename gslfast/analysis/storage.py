@@ -1,0 +1,168 @@
+"""A fit as a file, without pickle: a zip of `fit.json` and the plain `.npy` arrays that it refers to."""
+
+import dataclasses
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gslfast.errors import InputError
+from gslfast.files import atomic_path
+from gslfast.options import Options
+from gslfast.tables.table import Table
+
+FORMAT_VERSION = 1
+_CONTENTS = "fit.json"
+_RECORDS = {"Table": Table, "Options": Options}
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
+
+
+def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write the fields of a fit. The only file that this replaces is another saved fit."""
+    if os.path.lexists(path) and not _is_saved_fit(path):
+        raise InputError(f"{path} exists and is not a saved fit, so it is left alone; choose another name")
+    with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        writer = _Writer(archive)
+        encoded = {name: writer.encode(value) for name, value in fields.items()}
+        contents = {"format_version": FORMAT_VERSION, "fields": encoded, "indexes": writer.indexes}
+        archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents), zipfile.ZIP_DEFLATED)
+
+
+def load_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            contents = json.loads(archive.read(_CONTENTS))
+            version = contents["format_version"]
+            if version <= FORMAT_VERSION:
+                reader = _Reader(archive, contents["indexes"])
+                return {name: reader.decode(value) for name, value in contents["fields"].items()}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (*_DAMAGE, MemoryError) as error:
+        raise InputError(f"{path} is not a saved fit, or is damaged: {error}") from None
+    raise InputError(
+        f"{path} has format version {version}, and this gslfast reads up to {FORMAT_VERSION}; upgrade gslfast"
+    )
+
+
+def _is_saved_fit(path: str | os.PathLike[str]) -> bool:
+    if not (Path(path).is_file() and zipfile.is_zipfile(path)):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return _CONTENTS in archive.namelist()
+
+
+class _Writer:
+    """Turns values into JSON. What JSON lacks becomes an object of one key, which names its kind."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self.indexes: list[dict[str, Any]] = []
+        self._seen: list[pd.Index] = []
+        self._archive = archive
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.number | np.bool_):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self.encode(each) for each in value]
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(list(value))}
+        if isinstance(value, np.ndarray):
+            return self.encode(value.tolist()) if value.dtype == object else {"array": self._array(value)}
+        if isinstance(value, pd.Index):
+            return {"index": self._index(value)}
+        if isinstance(value, pd.Series):
+            return {"series": self.encode([value.to_numpy(), value.index, value.name])}
+        if isinstance(value, pd.DataFrame):
+            columns = [column.to_numpy() for _, column in value.items()]
+            return {"frame": self.encode([columns, value.index, value.columns])}
+        if isinstance(value, Table | Options):
+            fields = {each.name: self.encode(getattr(value, each.name)) for each in dataclasses.fields(value)}
+            return {type(value).__name__: fields}
+        if hasattr(value, "tocsr"):
+            matrix = value.tocsr()
+            return {"sparse": self.encode([matrix.data, matrix.indices, matrix.indptr, matrix.shape])}
+        return str(value)  # a label of another type, such as an interval
+
+    def _array(self, array: np.ndarray) -> str:
+        name = f"{len(self._archive.namelist())}.npy"
+        with self._archive.open(name, "w", force_zip64=True) as member:
+            np.lib.format.write_array(member, array, allow_pickle=False)
+        return name
+
+    def _index(self, index: pd.Index) -> int:
+        """Its number among the distinct indexes, since most fields share the table's labels."""
+        for number, seen in enumerate(self._seen):
+            if seen.identical(index):
+                return number
+        entry = {"names": self.encode(list(index.names))}
+        if isinstance(index, pd.RangeIndex):
+            entry["range"] = [index.start, index.stop, index.step]
+        else:
+            dates = isinstance(index.dtype, np.dtype) and index.dtype.kind in "mM"
+            entry["labels"] = self.encode(index.to_numpy() if dates else index.tolist())
+        self._seen.append(index)
+        self.indexes.append(entry)
+        return len(self.indexes) - 1
+
+
+class _Reader:
+    def __init__(self, archive: zipfile.ZipFile, indexes: list[dict[str, Any]]) -> None:
+        self._archive = archive
+        self._indexes = [self._index(entry) for entry in indexes]
+
+    def decode(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.decode(each) for each in value]
+        if not isinstance(value, dict):
+            return value
+        ((kind, content),) = value.items()
+        if kind == "array":
+            with self._archive.open(content) as member:
+                return np.lib.format.read_array(member, allow_pickle=False)
+        if kind == "index":
+            return self._indexes[content]
+        if kind in _RECORDS:
+            return _RECORDS[kind](**{name: self.decode(each) for name, each in content.items()})
+        return _BUILDERS[kind](*self.decode(content))
+
+    def _index(self, entry: dict[str, Any]) -> pd.Index:
+        names = self.decode(entry["names"])
+        if "range" in entry:
+            return pd.RangeIndex(*entry["range"], name=names[0])
+        labels = self.decode(entry["labels"])
+        if len(names) > 1:
+            return pd.MultiIndex.from_tuples(labels, names=names)
+        return pd.Index(labels, name=names[0], tupleize_cols=False)
+
+
+def _series(values: Any, index: pd.Index, name: Any = None) -> pd.Series:
+    return pd.Series(values, index=index, name=name)
+
+
+def _frame(values: list[Any], index: pd.Index, columns: pd.Index) -> pd.DataFrame:
+    frame = pd.DataFrame({number: _series(each, index) for number, each in enumerate(values)}, index=index)
+    return frame.set_axis(columns, axis="columns")
+
+
+def _sparse(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray, shape: tuple[int, int]) -> Any:
+    from scipy.sparse import csr_array
+
+    matrix = csr_array((data, indices, pointers), shape=shape)
+    matrix.check_format()
+    return matrix
+
+
+_BUILDERS: dict[str, Any] = {
+    "tuple": lambda *items: items,
+    "series": _series,
+    "frame": _frame,
+    "sparse": _sparse,
+}
