@@ -1,0 +1,149 @@
+"""Finding the studies that a config names, and checking their settings."""
+
+import difflib
+import importlib
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import ValidationError
+
+from gslfast.errors import InputError
+from gslfast.studies.digest import reachable_digest
+from gslfast.studies.protocol import Sizes
+
+PAPER_ORDER = (
+    "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",
+    "property_3", "lemma_3", "theorem_2", "remark_1", "proposition_1", "simulation",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Study:
+    source: str  # a built-in study's name, or the path of a user's module
+    settings: Sizes
+
+    @property
+    def name(self) -> str:
+        return Path(self.source).stem
+
+    @property
+    def module(self) -> ModuleType:
+        return load_module(self.source)
+
+    @property
+    def is_claim(self) -> bool:
+        return hasattr(self.module, "check")
+
+    def digest(self, function: str) -> str:
+        """A hash of the code behind `run`, `check` or `draw`. That of `run` covers the settings too."""
+        path = Path(str(self.module.__file__))
+        if function == "run":
+            return reachable_digest(path, {"run", "Settings"}, self.settings.model_dump(mode="json"))
+        return reachable_digest(path, {function})
+
+
+def named_studies(entries: Any) -> list[Study]:
+    """The studies of a config's `studies:`: names, a mapping from names to settings, or a list of both.
+
+    `all` stands for every built-in study and `claims` for the paper's; naming one as well sets its sizes.
+    """
+    chosen: dict[str, Any] = {}
+    groups = {"all": built_in(), "claims": list(PAPER_ORDER)}
+    grouped = []
+    for source, settings in _pairs(entries):
+        if source in groups:
+            if settings:
+                raise InputError(f"studies.{source}: a group has no settings; name a study to set its sizes")
+            grouped += groups[source]
+        elif source in chosen:
+            raise InputError(f"studies.{source}: named twice")
+        else:
+            chosen[source] = settings
+    studies = [study(source, settings) for source, settings in (dict.fromkeys(grouped) | chosen).items()]
+    names = [each.name for each in studies]
+    for each in studies:
+        if names.count(each.name) > 1:
+            raise InputError(
+                f"studies.{each.source}: another study is also called {each.name}; rename a file"
+            )
+    return sorted(studies, key=lambda each: _position(each.name))
+
+
+def study(source: str, settings: Any = None) -> Study:
+    """One study, with its settings checked."""
+    model = getattr(load_module(source), "Settings", Sizes)
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"studies.{source}: must be settings such as {{replicates: 100}}, not {settings!r}")
+    try:
+        return Study(source, model.model_validate(settings or {}))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        path = ".".join(["studies", source, *map(str, error["loc"][:1])])
+        if error["type"] in ("extra_forbidden", "invalid_key"):
+            nearest = _nearest(str(error["loc"][0]), list(model.model_fields))
+            raise InputError(f"{path}: unknown key; did you mean {nearest!r}?") from None
+        given = f" (it is {error['input']!r})" if error["loc"] else ""
+        raise InputError(f"{path}: {error['msg'].removeprefix('Value error, ')}{given}") from None
+
+
+@cache
+def built_in() -> list[str]:
+    """Every module of this package that draws a figure, found without importing any."""
+    files = Path(__file__).parent.glob("*.py")
+    names = [file.stem for file in files if "\ndef draw(" in file.read_text(encoding="utf-8")]
+    return sorted(names, key=_position)
+
+
+@cache
+def load_module(source: str) -> ModuleType:
+    if source in built_in():
+        return importlib.import_module(f"gslfast.studies.{source}")
+    if not source.endswith(".py"):
+        nearest = _nearest(source, [*built_in(), "all", "claims"])
+        raise InputError(
+            f"studies.{source}: unknown study; did you mean {nearest!r}? Name your own by its path, with .py"
+        )
+    return _own_module(Path(source))
+
+
+def _own_module(path: Path) -> ModuleType:
+    """Run a user's file as a module. It may import the files beside it."""
+    if not re.fullmatch(r"\w[\w-]*", path.stem):
+        raise InputError(f"studies.{path}: the file's name may hold only letters, digits, _ and -")
+    module = sys.modules[f"gslfast_study_{path.stem}"] = ModuleType(f"gslfast_study_{path.stem}")
+    module.__file__ = str(path.resolve())
+    sys.path.append(str(path.resolve().parent))
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except Exception as error:
+        raise InputError(f"studies.{path}: cannot be loaded: {type(error).__name__}: {error}") from error
+    for function in ("run(settings, lab)", "draw(frame, figure)"):
+        if not callable(getattr(module, function.partition("(")[0], None)):
+            raise InputError(f"studies.{path}: the module needs a function {function}")
+    if Sizes not in getattr(getattr(module, "Settings", Sizes), "__mro__", ()):
+        raise InputError(f"studies.{path}: Settings must be a subclass of gslfast.studies.protocol.Sizes")
+    return module
+
+
+def _pairs(entries: Any) -> Iterator[tuple[str, Any]]:
+    if entries is None:
+        return
+    for entry in entries if isinstance(entries, list) else [entries]:
+        for source, settings in entry.items() if isinstance(entry, Mapping) else [(entry, None)]:
+            if not isinstance(source, str):
+                raise InputError(f"studies: {source!r} is not the name of a study")
+            yield source, settings
+
+
+def _position(name: str) -> tuple[int, str]:
+    return PAPER_ORDER.index(name) if name in PAPER_ORDER else len(PAPER_ORDER), name
+
+
+def _nearest(name: str, known: list[str]) -> str:
+    return difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
