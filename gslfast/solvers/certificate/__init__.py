@@ -1,0 +1,48 @@
+"""Proofs that a fit is the best one, and lower bounds where there is no proof. See docs/certificate.md."""
+
+import numpy as np
+
+from gslfast.kernels.certificate import spectral
+from gslfast.solvers.contract import Parameters, Problems
+
+TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
+
+
+def certify(
+    problems: Problems, parameters: Parameters, *, thorough: bool = False, deadline: float | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each table, whether its fit is proved optimal within TOLERANCE, and a proved bound on the optimum.
+
+    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`, and limits the
+    thorough search only.
+    """
+    fits = _upright(problems, parameters)
+    tables, n, m = fits.p.shape
+    k = fits.f.shape[2]
+    ceiling, bound = bounds = np.empty((2, tables))
+    spectral.spectral_bounds(fits, spectral.workspace(n, m, k), TOLERANCE, bounds)
+    if k == 0:
+        np.maximum(bound, _independence_bound(fits), out=bound)
+    return ceiling - bound <= TOLERANCE, bound
+
+
+def _upright(problems: Problems, parameters: Parameters) -> spectral.Fits:
+    """Both bounds are tighter and cheaper with the shorter side as the columns."""
+    p, kept, a, b, f, g = problems.p, problems.kept, parameters.a, parameters.b, parameters.f, parameters.g
+    if p.shape[1] < p.shape[2]:
+        p, kept, a, b, f, g = p.transpose(0, 2, 1), kept.transpose(0, 2, 1), b, a, g, f
+    p, a, b, f, g = (np.require(array, np.float64, "CW") for array in (p, a, b, f, g))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return spectral.Fits(p, np.log(p), np.require(kept, np.bool_, "CW"), a, b, f, g)
+
+
+def _independence_bound(fits: spectral.Fits) -> np.ndarray:
+    """With no cell excluded, the optimum at k = 0 is the mutual information."""
+    p = fits.p
+    cells, rows, columns = (_entropy(part) for part in (p.reshape(len(p), -1), p.sum(axis=2), p.sum(axis=1)))
+    information = rows + columns - cells - 1e-13 * (1 + cells)
+    return np.where(fits.kept.all(axis=(1, 2)) & (information > 0), information, 0.0)
+
+
+def _entropy(distributions: np.ndarray) -> np.ndarray:
+    return -(distributions * np.log(np.where(distributions > 0, distributions, 1.0))).sum(axis=1)
