@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -46,8 +47,10 @@ class ReadOptions:
             if not isinstance(value, option.metadata["type"]):
                 wanted = "true or false" if kind is bool else "text"
                 raise InputError(f"{option.name} must be {wanted}, not {value!r}")
-        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise InputError(f"delimiter must be one character, 'tab' or 'space', not {self.delimiter!r}")
+        if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
+            raise InputError(
+                f"delimiter must be one ASCII character, 'tab' or 'space', not {self.delimiter!r}"
+            )
         if self.encoding is not None:
             try:
                 codecs.encode("", self.encoding).decode(self.encoding)
