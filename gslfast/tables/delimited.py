@@ -22,6 +22,7 @@ from gslfast.tables.words import flags, intern
 
 _QUOTE, _NEWLINE = b'"\n'
 _QUOTED = r'"(?:[^"]|"")*"'
+_RARITY = {"\t": 0.25, ";": 0.15, ",": 0.05, "|": 0}  # a head start for what labels seldom hold
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,][\d.,' ]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
@@ -118,9 +119,13 @@ def _guess_delimiter(sample: list[str]) -> str:
             return 0
         alike = Counter(map(len, split_lines)).most_common(1)[0][1] / len(lines)
         cells = [cell for line in split_lines for cell in line]
-        return alike + sum(bool(_NUMERIC.fullmatch(cell[:50])) for cell in cells) / len(cells)
+        return (
+            _RARITY[delimiter]
+            + alike
+            + sum(bool(_NUMERIC.fullmatch(cell[:50])) for cell in cells) / len(cells)
+        )
 
-    merits = {delimiter: merit(delimiter) for delimiter in "\t;,|"}
+    merits = {delimiter: merit(delimiter) for delimiter in _RARITY}
     return max(merits, key=merits.__getitem__) if any(merits.values()) else " "
 
 

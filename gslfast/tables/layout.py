@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from gslfast.errors import InputError
+from gslfast.tables.edges import LABEL_NAME
 from gslfast.tables.grid import Grid
 from gslfast.tables.long import COUNT_NAME, long_table
 from gslfast.tables.messages import listed, shown
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
-from gslfast.tables.wide import LABEL_NAME, wide_table
+from gslfast.tables.wide import wide_table
 
 
 def grid_table(grid: Grid, options: ReadOptions) -> Table:
@@ -54,8 +55,9 @@ def _required_columns(grid: Grid, layout: str) -> list[int]:
 def _is_index(grid: Grid) -> bool:
     """Whether the first column just numbers the lines, as R and pandas do."""
     corner, body = grid.text(0, 0), grid.part(slice(1, None), slice(1))
-    named = corner == "" or bool(LABEL_NAME.fullmatch(corner))
-    return named and not body.repeats(0)
+    if corner == "" and grid.text(0, 1) and not body.text_columns()[0]:
+        return True
+    return (corner == "" or bool(LABEL_NAME.fullmatch(corner))) and not body.repeats(0)
 
 
 def _count_last(grid: Grid, columns: list[int]) -> list[int]:

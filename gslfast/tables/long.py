@@ -1,6 +1,7 @@
 """Long tables, with a line per cell, and raw pairs, with a line per observation."""
 
 import re
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -43,6 +44,8 @@ def long_table(grid: Grid, options: ReadOptions) -> Table:
         _check_repeats(grid, rows.astype(np.int64) * shape[1] + columns, options)
     values = _add_up(counts, rows, columns, shape)
     row_labels, column_labels = (pd.Index(grid.words.spell(orders[a]), name=names[a]) for a in (0, 1))
+    for labels in (row_labels, column_labels):
+        _warn_of_near_duplicates(labels)
     keep = find_totals(values, (row_labels, column_labels), options.totals, refuse)
     missing = None
     if blank is not None:
@@ -123,6 +126,16 @@ def _label_orders(grid: Grid) -> list[np.ndarray]:
     if np.array_equal(np.sort(orders[0]), np.sort(orders[1])):  # so that the diagonal is the diagonal
         orders[1] = orders[0]
     return orders
+
+
+def _warn_of_near_duplicates(labels: pd.Index) -> None:
+    """Among a few categories, `Blue` beside `blue.` or `1` beside `1.0` is likely one, typed twice."""
+    spellings: dict[str, str] = {}
+    for label in labels if len(labels) <= 200 else ():
+        plain = re.sub(r"\.0*$|\s", "", normalize("NFKC", label).casefold())
+        if spellings.setdefault(plain, label) != label:
+            warn(f"the labels {listed([spellings[plain], label])} are nearly alike, and are kept apart")
+            return
 
 
 def _positions(grid: Grid, axis: int, order: np.ndarray) -> np.ndarray:

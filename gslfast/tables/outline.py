@@ -12,6 +12,7 @@ from gslfast.tables.options import ReadOptions
 from gslfast.tables.words import EMPTY, Words
 
 _MAX_TITLE_LINES = 100
+_CAPTION = re.compile(r"(?i)(table|tableau|tabelle|tabla|tab\.) ?\d|.*:$|# ")
 _NOTE = re.compile(r"(?i)[#*†]|```|(sources?|notes?|quelle|fuente)\b")
 
 
@@ -57,12 +58,17 @@ def find_table(lines: Lines, options: ReadOptions) -> Grid:
         used = used[_title_length(lines, used, width) :]
         used = used[: len(used) - _notes_length(lines, used, width)]
         width = _width(lines, used)
+    corner = None
     if options.delimiter == " " and len(used) > 2 and lines.extents[used[1]] == 1 < width:
-        used = np.delete(used, 1)  # printed by pandas or R's ftable, the row variable has a line to itself
+        corner, used = lines.cells(used[1])[0], np.delete(used, 1)  # as pandas and R's ftable print it
     short_header = _is_short_header(lines, used, width, options.header)
     codes = _rectangle(lines, used[1:] if short_header else used, width)
     if short_header:
         codes = np.vstack([np.append(np.int32(EMPTY), lines.cells(used[0])), codes])
+    if corner is not None:
+        if not lines.words.is_text[corner]:
+            raise InputError(f"ragged rows: {lines.unit} {lines.numbers[used[0] + 1]} has 1 cell")
+        codes[0, 0] = corner
     grid = Grid(lines.words, codes, lines.numbers[used], np.arange(1, width + 1), lines.unit)
     if codes[:2].any(axis=0).all():
         return grid
@@ -79,42 +85,50 @@ def _width(lines: Lines, used: np.ndarray) -> int:
 
 
 def _title_length(lines: Lines, used: np.ndarray, width: int) -> int:
-    """How many lines stand above the table. A line of several cells is a title only above a clear header."""
-    top, length = used[:_MAX_TITLE_LINES][: len(used) - 1], 0
-    gaps = np.flatnonzero(np.diff(used[: len(top) + 1]) > 1)
-    for count, line in enumerate(top, start=1):
-        filled = lines.filled(line)
-        if not lines.words.is_text[filled[0]]:
+    """How many lines stand above the table.
+
+    Taking a header or a row for a title would lose it in silence, so a line of several cells must look like
+    a caption, or stand above an empty line or a sure header.
+    """
+    gaps = np.diff(used[: _MAX_TITLE_LINES + 1]) > 1
+    gaps &= ~gaps[:3].all()  # a file may be double-spaced throughout
+    length = 0
+    for count, gap in enumerate(gaps, start=1):
+        line, below = used[count - 1], used[count:]
+        filled, extent = lines.filled(line), lines.extents[line]
+        first = lines.words.spell(filled[:1])[0]
+        if not lines.words.is_text[filled[0]] or (len(filled) == 1 and extent == width == 2):
             break
-        full = lines.extents[line] == width
-        if len(filled) == 1 and not (full and width == 2):
-            if length == count - 1 or _is_header(lines, used[count:], width):
-                length = count
-        elif full and not (len(gaps) and count <= gaps[-1] + 1 and _is_alone(lines, used[count - 1 :])):
-            break
-        elif (not full or count - 1 in gaps) and _is_header(lines, used[count:], width):
+        if extent == width and len(filled) > 1:
+            caption = _CAPTION.match(first) and gaps[count - 1 :].any()
+            header_follows = gap and _is_header(lines, below, width) and _is_alone(lines, used[count - 1 :])
+            if not (caption or header_follows):
+                break
+            sure = gap
+        else:
+            sure = gap or (length == count - 1 and (len(filled) == 1 or _CAPTION.match(first)))
+            sure = sure or _is_header(lines, below, width, numbered=extent != width - 1)
+        if sure:
             length = count
-        if length == count and _is_header(lines, used[count:], width) and lines.extents[used[count]] > 2:
-            break
     return length
 
 
-def _is_header(lines: Lines, used: np.ndarray, width: int) -> bool:
-    """Whether the first of the lines `used` can only be a header."""
+def _is_header(lines: Lines, used: np.ndarray, width: int, numbered: bool = False) -> bool:
+    """Whether the first of the lines `used` is a header; if `numbered`, one like `year,1,2,3` counts."""
     cells, words = lines.cells(used[0]), lines.words
     if len(used) < 2 or len(cells) != width or len(lines.filled(used[0])) < max(2, width // 2):
         return False
-    left = np.argmax(lines.cells(used[1]) != EMPTY)
-    if left < width and (cells[left] == EMPTY or "\\" in words.spell(cells[left:][:1])[0]):
+    left = min(np.argmax(lines.cells(used[1]) != EMPTY), width - 1)
+    if cells[left] == EMPTY or "\\" in words.spell(cells[left:][:1])[0]:
         return True
-    if words.is_number[cells].any():  # as in `year,1,2,3`
-        steps = np.diff(words.rough_numbers(cells[left + 1 :]))
-        return len(steps) > 1 and bool(words.is_text[cells[left]] and (steps == 1).all())
+    if words.is_number[cells].any():
+        steps = np.diff(words.rough_numbers(cells[words.is_number[cells]]))
+        return numbered and len(steps) > 1 and bool(words.is_text[cells[left]] and (steps > 0).all())
     return _is_alone(lines, used)
 
 
 def _is_alone(lines: Lines, used: np.ndarray) -> bool:
-    """Whether no cell of the first of the lines `used` comes again below it, in its column."""
+    """Whether no text that begins the first of the lines `used` comes again below it, in its column."""
     cells, below = lines.cells(used[0])[:3], used[1:2000]
     return not any(
         (lines.codes[lines.starts[below][lines.lengths[below] > column] + column] == code).any()
@@ -124,15 +138,19 @@ def _is_alone(lines: Lines, used: np.ndarray) -> bool:
 
 
 def _notes_length(lines: Lines, used: np.ndarray, width: int) -> int:
-    """How many lines stand below the table: short ones, from an empty line or a word like `Source` on."""
+    """How many lines stand below the table: those from an empty line or a word like `Source` on."""
     length = 0
     for count in range(1, min(_MAX_TITLE_LINES, len(used) - 1)):
-        filled = lines.filled(used[-count])
-        marked = bool(_NOTE.match(lines.words.spell(filled[:1])[0]))
-        has_counts = lines.words.is_number[filled].any()
-        if len(filled) > 1 and (lines.extents[used[-count]] == width or (has_counts and not marked)):
+        filled, full = lines.filled(used[-count]), lines.extents[used[-count]] == width
+        first, gap = lines.words.spell(filled[:1])[0], used[-count] - used[-count - 1] > 1
+        numbers = lines.words.is_number[filled].sum()
+        if full and len(filled) > 1:
+            marked = bool(_NOTE.match(first)) and ":" in first and (gap or numbers < width - 1)
+        else:
+            marked = bool(_NOTE.match(first)) and (numbers < 2 or ":" in first)
+        if not marked and len(filled) > 1 and (full or numbers):
             break
-        if marked or (used[-count] - used[-count - 1] > 1 and not has_counts):
+        if marked or (gap and not numbers):
             length = count
     return length
 
@@ -150,7 +168,7 @@ def _is_short_header(lines: Lines, used: np.ndarray, width: int, header: bool | 
         return True
     steps = np.diff(words.rough_numbers(cells[words.is_number[cells]]))
     square = np.array_equal(cells, lines.codes[lines.starts[used[1:]]])
-    return square or (len(steps) > 1 and steps[0] > 0 and np.allclose(steps, steps[0]))
+    return square or (len(steps) > 1 and (steps > 0).all() and (len(steps) > 3 or np.ptp(steps) == 0))
 
 
 def _rectangle(lines: Lines, used: np.ndarray, width: int) -> np.ndarray:
@@ -159,10 +177,14 @@ def _rectangle(lines: Lines, used: np.ndarray, width: int) -> np.ndarray:
     if ragged.any():
         first = ragged.argmax()
         cells = lengths[first] if lengths[first] < width else extents[first]
-        cut = cells < width and first == len(used) - 1
+        hint = ""
+        if cells < width and first == len(used) - 1:
+            hint = "; the file may be truncated"
+        elif cells == width - 1 and first == 0 and not ragged[1:].any():
+            hint = "; if it is a header without a corner cell, give header=True"
         raise InputError(
             f"ragged rows: {lines.unit} {lines.numbers[used[first]]} has {cells} cell{'s' * int(cells > 1)} "
-            f"where the table has {width}" + ("; the file may be truncated" if cut else "")
+            f"where the table has {width}{hint}"
         )
     if (lengths == width).all() and used[-1] - used[0] == len(used) - 1:
         return lines.codes[lines.starts[used[0]] :][: len(used) * width].reshape(-1, width)
