@@ -1,0 +1,57 @@
+"""Which rows and columns carry a fit off to infinity.
+
+On the way there Q vanishes in some zero cells, or leaves all bounds in some excluded ones. `p` is a dense
+or CSR table of any size, `excluded` a mask like it or None, and `parameters` holds one fit.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gslfast.solvers.contract import Parameters
+
+_VANISHED = -30.0  # log Q/(P_X P_Y)
+_CELLS_AT_ONCE = 2**17
+
+
+def diverging(p: Any, parameters: Parameters, excluded: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the rows and of the columns that an unbounded fit's vanishing cells belong to.
+
+    A gene that vanishes in half of all cells of a tissue crosses half of the columns, which are not to
+    blame. So a cell does not count for a line if the crossing line has far more of them for its length.
+    """
+    n, m = p.shape
+    threshold = max(_VANISHED, lowest_log_ratio(p, parameters, excluded) / 2)
+    row_counts, column_counts = np.zeros(n), np.zeros(m)
+    for rows, ratios in _log_ratios(p, parameters, excluded):
+        vanished = ratios < threshold
+        row_counts[rows] = np.count_nonzero(vanished, axis=1)
+        column_counts += np.count_nonzero(vanished, axis=0)
+    named_rows, named_columns = np.zeros(n, bool), np.zeros(m, bool)
+    for rows, ratios in _log_ratios(p, parameters, excluded):
+        vanished, counts = ratios < threshold, row_counts[rows, None]
+        named_rows[rows] = (vanished & ((column_counts - 1) / n <= 3 * counts / m)).any(axis=1)
+        named_columns |= (vanished & ((counts - 1) / m <= 3 * column_counts / n)).any(axis=0)
+    return np.flatnonzero(named_rows), np.flatnonzero(named_columns)
+
+
+def lowest_log_ratio(p: Any, parameters: Parameters, excluded: Any = None) -> float:
+    """The least log Q/(P_X P_Y) in a zero cell, or minus its greatest size in an excluded one. At most 0."""
+    return min(0.0, *(float(ratios.min()) for _, ratios in _log_ratios(p, parameters, excluded)))
+
+
+def _log_ratios(p: Any, parameters: Parameters, excluded: Any) -> Iterator[tuple[slice, np.ndarray]]:
+    """Those values a few rows at a time, with 0 in positive cells."""
+    n, m = p.shape
+    f = np.column_stack([parameters.f[0], parameters.a[0] - np.log(p.sum(axis=1)), np.ones(n)])
+    g = np.vstack([parameters.g[0].T, np.ones(m), parameters.b[0] - np.log(p.sum(axis=0))])
+    height = max(1, _CELLS_AT_ONCE // m)
+    for top in range(0, n, height):
+        rows = slice(top, top + height)
+        ratios = f[rows] @ g
+        ratios[p[rows].nonzero()] = 0
+        if excluded is not None:
+            cells = excluded[rows].nonzero()
+            ratios[cells] = -np.abs(ratios[cells])
+        yield rows, ratios

@@ -1,0 +1,163 @@
+"""The objective, its gradient and its moments: everything that takes a pass over the cells."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
+from gslfast.kernels.large import BLOCK
+from gslfast.kernels.large.sweep import EXCLUDED, FEATURES, FLOOR, INTERCEPT, STRIP, sort_cells, sweep
+from gslfast.solvers.large.target import Target
+
+_PANEL_BLOCKS = 6  # at least, on average: narrower panels spend their time on adding up lanes
+_MAX_PANELS = 32  # each panel keeps sums for every row
+_CELLS_PER_THREAD = 200_000  # fewer are done before a thread wakes
+_FLOAT32_CELLS = 200_000  # with fewer, passes are not what takes the time
+_FLOAT32_MASS = 1e-22  # float32's exp ends at 1e-35
+_ABSENT = -1e30  # the intercept of padding, where Q is then 0
+
+
+class Point(NamedTuple):
+    x: np.ndarray
+    kl: float  # Σ P log(P/Q) − P + Q, which is D(P‖Q) once Q sums to 1
+    gradient: np.ndarray
+
+
+class Objective:
+    """Passes over one target in one precision. The panels, and so the sums, ignore the thread count."""
+
+    def __init__(self, target: Target, dtype: type, pool: ThreadPoolExecutor, threads: int) -> None:
+        self.target, self.dtype, self._pool = target, dtype, pool
+        self.passes = 0
+        self.noise = 2e-7 if dtype is np.float32 else 1e-13  # the most that rounding changes kl
+        self._panels = min(_MAX_PANELS, 1 << max(0, (target.lane_blocks // _PANEL_BLOCKS).bit_length() - 1))
+        threads = max(1, min(threads, self._panels, target.shape[0] * target.shape[1] // _CELLS_PER_THREAD))
+        self._shares = [
+            (self._panels * at // threads, self._panels * (at + 1) // threads) for at in range(threads)
+        ]
+        marks = (*target.excluded, np.full(len(target.excluded[0]), EXCLUDED))
+        cells: tuple = (*target.cells, target.share * target.p.data if target.smoothing else target.p.data)
+        if len(marks[0]):
+            cells = tuple(np.concatenate(pair) for pair in zip(cells, marks, strict=True))
+        self._tiles, self._marks = self._tiled(*cells), self._tiled(*marks)
+        self._floors = target.blocked(target.floors[0][:, None], target.floors[1][:, None])[:, 0]
+        self._padding = np.where(target.mass[:, 0] > 0, 0, _ABSENT)
+        self._workspaces: dict[int, _Workspace] = {}
+
+    def __call__(self, x: np.ndarray) -> Point:
+        space = self._loaded(x, x.shape[1])
+        space.lines[:, FLOOR] = self._floors
+        gradient = self._sums(space, x.shape[1] - 1, self._tiles)
+        # The intercepts as the pass saw them, so that their rounding cancels.
+        linear = space.linear.sum() + np.vdot(self.target.mass, space.lines[:, INTERCEPT].astype(float))
+        surplus = gradient[: self.target.lane_blocks, 0].sum()
+        return Point(x, float(surplus - linear - self.target.entropy), gradient)
+
+    def moments(self, x: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+        """Each line's sums of Q times 1, the other side's scores, and the products of `pairs` of those."""
+        space = self._loaded(x, x.shape[1] + len(pairs))
+        space.lines[:, FLOOR] = 0
+        scores = space.lines[:, FEATURES + 1 :]
+        np.multiply(scores[:, pairs[:, 0]], scores[:, pairs[:, 1]], out=scores[:, x.shape[1] - 1 :])
+        return self._sums(space, x.shape[1] - 1, self._marks)
+
+    def _tiled(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple:
+        strips = -(-self.target.strip_lines // STRIP)
+        tiles: tuple = (
+            np.zeros(self._panels * strips + 2, np.int64),
+            np.empty(len(rows), np.uint32),
+            np.empty(len(rows), self.dtype),
+        )
+        lines = (columns, rows) if self.target.transposed else (rows, columns)
+        sort_cells((*(line.astype(np.int32, copy=False) for line in lines), values), self._panels, tiles)
+        return tiles
+
+    def _loaded(self, x: np.ndarray, features: int) -> "_Workspace":
+        if features not in self._workspaces:
+            if len(self._workspaces) == 2:  # a gradient's and a Hessian's: these were for another k
+                self._workspaces.clear()
+            self._workspaces[features] = _Workspace(self.target, features, self.dtype, self._shares)
+        space = self._workspaces[features]
+        space.lines[:, INTERCEPT] = x[:, 0] + self._padding
+        space.lines[:, FEATURES + 1 : FEATURES + x.shape[1]] = x[:, 1:]
+        return space
+
+    def _sums(self, space: "_Workspace", k: int, tiles: tuple) -> np.ndarray:
+        self.passes += 1
+        space.lane_sums[:] = 0
+        jobs = [
+            (*share, k, space.sides, tiles, space.outputs, scratch)
+            for share, scratch in zip(self._shares, space.scratch, strict=True)
+        ]
+        others = [self._pool.submit(sweep, *job) for job in jobs[1:]]
+        sweep(*jobs[0])
+        for other in others:
+            other.result()
+        sums = aligned_zeros((self.target.blocks, *space.lane_sums.shape[1:]))
+        sums[: self.target.lane_blocks] = space.lane_sums
+        sums[self.target.lane_blocks :] = space.strip_sums.sum(axis=0)
+        return sums
+
+
+class Objectives:
+    """The objective in float64 and, for the steps that need no more, in the fastest precision that serves."""
+
+    def __init__(self, target: Target, pool: ThreadPoolExecutor, threads: int) -> None:
+        self.target, self._pool, self._threads = target, pool, threads
+
+    @cached_property
+    def fine(self) -> Objective:
+        return Objective(self.target, np.float64, self._pool, self._threads)
+
+    @cached_property
+    def coarse(self) -> Objective:
+        r, c = self.target.marginals
+        if len(r) * len(c) < _FLOAT32_CELLS or r.min() * c.min() < _FLOAT32_MASS:
+            return self.fine
+        return Objective(self.target, np.float32, self._pool, self._threads)
+
+
+@contextmanager
+def working(target: Target, threads: int) -> Iterator[Objectives]:
+    """Objectives that have threads of their own, while BLAS has one: its sums depend on their number."""
+    with (
+        ThreadPoolExecutor(threads) as pool,
+        _libraries().limit(limits=1),
+        np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
+    ):
+        yield Objectives(target, pool, threads)
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+class _Workspace:
+    """The arrays that `sweep` reads and writes, for a given number of features."""
+
+    def __init__(self, target: Target, features: int, dtype: type, shares: list[tuple[int, int]]) -> None:
+        panels, split = shares[-1][1], target.lane_blocks
+        self.lines = aligned_zeros((target.blocks, FEATURES + features, BLOCK), dtype)
+        self.lines[:, FEATURES] = 1
+        self.lane_sums = aligned_zeros((split, features, BLOCK), dtype)
+        self.strip_sums = aligned_zeros((panels, target.blocks - split, features, BLOCK), dtype)
+        self.linear = np.zeros(panels)
+        self.sides = in_vectors(self.lines[:split]), self.lines[split:]
+        self.outputs = in_vectors(self.lane_sums), self.strip_sums, self.linear
+        self.scratch: list[Any] = []
+        for _ in shares:
+            p = aligned_zeros((-(-split // panels), STRIP, BLOCK), dtype)
+            sums = aligned_zeros((features, STRIP, VECTOR_BYTES // p.itemsize), dtype)
+            cells = aligned_zeros((STRIP, 4, sums.shape[2]), dtype)
+            self.scratch.append((in_vectors(p), p.reshape(-1), cells, sums))
+
+
+def in_vectors(array: np.ndarray) -> np.ndarray:
+    """A view with the last axis split into vectors and lanes."""
+    return array.reshape(*array.shape[:-1], -1, VECTOR_BYTES // array.itemsize)

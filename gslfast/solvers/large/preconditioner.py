@@ -1,0 +1,70 @@
+"""Each line's own block of the Hessian, which makes rare and frequent lines converge alike."""
+
+from functools import cache
+
+import numpy as np
+
+from gslfast.kernels.lanes import aligned_zeros
+from gslfast.kernels.large import blocks
+from gslfast.solvers.large.objective import Objective, Point, in_vectors
+
+_MAX_FULL_K = 20  # beyond this only variances are kept, so that memory stays in proportion to k
+_DAMPING = 0.3  # times a line's relative gradient: far from its optimum a line trusts its block less
+_STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
+_FLAT = 1e-10  # a pivot this small, beside the variance under the marginal, is zero
+
+
+class Preconditioner:
+    """The blocks at one point. `rough` ones keep no covariances, and cost little more than a gradient."""
+
+    def __init__(self, objective: Objective, point: Point, rough: bool = False) -> None:
+        target, k = objective.target, point.x.shape[1] - 1
+        self._group = 1 if rough or not 0 < k <= _MAX_FULL_K else k
+        pairs, self._squares = _layout(k, self._group)
+        self._variances = _variances(objective, point)
+        mass = np.where(target.mass > 0, target.mass, 1)
+        variances = self._variances[:, :, None]
+        slope = np.sqrt((np.square(point.gradient / mass) / variances).sum(axis=1, keepdims=True))
+        resolution = 10 * float(np.finfo(objective.dtype).eps)
+        moments = objective.moments(point.x, pairs)
+        moments[:, self._squares] += mass * (_DAMPING * slope + resolution + (target.mass == 0)) * variances
+        self._factors = in_vectors(moments)
+        blocks.factor(self._factors, k, self._group, resolution)
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        solution = aligned_zeros(right.shape)
+        solution[:] = right
+        self.solve_in_place(solution)
+        return solution
+
+    def solve_in_place(self, right: np.ndarray) -> None:
+        blocks.solve(self._factors, self._group, in_vectors(right))
+
+    def confine(self, step: np.ndarray, x: np.ndarray) -> None:
+        """Shorten the steps of lines that would leap, where the exponential makes the blocks meaningless."""
+        blocks.confine(in_vectors(step), in_vectors(x), self._variances, _STEP_LIMIT, _STEP_GROWTH)
+
+    def has_flat_line(self) -> bool:
+        """Whether some line can move freely, because the cells that would hold it have vanished."""
+        inverses = self._factors[:, self._squares[1:]]
+        return bool((np.square(inverses) * self._variances[:, 1:, None, None] > 1 / _FLAT).any())
+
+
+@cache
+def _layout(k: int, group: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of scores, and the slots that hold the mass and the squares."""
+    pairs = blocks.pairs(k, group)
+    return pairs, np.r_[0, 1 + k + np.flatnonzero(pairs[:, 0] == pairs[:, 1])]
+
+
+def _variances(objective: Objective, point: Point) -> np.ndarray:
+    """(blocks, 1 + k): 1, then the mean squares of the other side's scores."""
+    target = objective.target
+    split = target.lane_blocks
+    by_block = (np.square(point.x) @ target.mass.transpose(0, 2, 1))[:, :, 0]
+    variances = np.empty_like(by_block)
+    variances[:split], variances[split:] = by_block[split:].sum(axis=0), by_block[:split].sum(axis=0)
+    # A dimension that an exact fit leaves unused would otherwise have no curvature at all.
+    variances += 1e-12
+    variances[:, 0] = 1
+    return variances
