@@ -1,0 +1,43 @@
+# The default experiments. docs/config.md describes every key.
+seed: 1
+output: results
+
+sweeps:
+  # All six families, fitted at every k up to the one that is exact.
+  families:
+    family: [dirichlet, uniform, planted, zipf, independent]
+    rank: 2
+    rows: 8
+    columns: 6
+    replicates: 3000
+    k: [0, 1, 2, 3, 4, 5]
+  ties:
+    family: diagonal
+    mass: [0.4, 0.6, 0.8]
+    rows: 6
+    k: [0, 1, 2, 3, 4, 5]
+  # Local optima grow more common with size and with roughness.
+  shapes:
+    family: dirichlet
+    concentration: [0.5, 4]
+    rows: [12, 20]
+    columns: 10
+    replicates: 1000
+    k: [1, 2, 3]
+  # With few samples, the best k for recovering the distribution is not the largest.
+  sampling:
+    family: planted
+    rank: 2
+    rows: 8
+    columns: 6
+    samples: [1e4, 1e5, 1e6]
+    replicates: 1000
+    k: [1, 2, 3]
+
+tables:
+  caith: {example: caith, k: [0, 1, 2, 3]}
+  hair_eye: {example: hair_eye, k: [0, 1, 2, 3]}
+  mental_health: {example: mental_health, k: [0, 1, 2, 3]}
+  occupational_status: {example: occupational_status, k: [0, 1, 2, 3]}
+
+studies: [all]

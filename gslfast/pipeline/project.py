@@ -1,0 +1,41 @@
+"""The workflow as it ships, and new project folders that use it."""
+
+import os
+from pathlib import Path
+
+from gslfast.errors import InputError
+from gslfast.files import atomic_path
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel holds a copy of the files that a checkout has at its top.
+_ROOT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent
+DEFAULT_CONFIG = _ROOT / "config.yaml"
+
+_SNAKEFILE = '''"""The gslfast pipeline. Edit config.yaml, then run `snakemake -j 16`."""
+
+from gslfast.pipeline.project import snakefile
+
+
+include: snakefile()
+'''
+
+
+def snakefile() -> str:
+    """The path of the workflow, for Snakemake's `module` or `include`."""
+    return str(_ROOT / "Snakefile")
+
+
+def create_project(folder: str | os.PathLike[str]) -> list[Path]:
+    """Write a Snakefile, the default config and the profiles. No file is ever replaced."""
+    copied = [DEFAULT_CONFIG, *sorted(_ROOT.glob("profiles/*/*.yaml"))]
+    files = {Path(folder, "Snakefile"): _SNAKEFILE}
+    files |= {Path(folder, path.relative_to(_ROOT)): path.read_text(encoding="utf-8") for path in copied}
+    if taken := [str(path) for path in files if os.path.lexists(path)]:
+        raise InputError(f"nothing was written, since this exists already: {', '.join(taken)}")
+    try:
+        for path, text in files.items():
+            with atomic_path(path) as scratch:
+                scratch.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    return list(files)

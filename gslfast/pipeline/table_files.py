@@ -1,0 +1,63 @@
+"""A user's table as the pipeline knows it: where it is, how to read it and what it held at the start."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gslfast.tables.paths import source_files
+
+if TYPE_CHECKING:
+    from gslfast.tables.table import Table
+
+EXAMPLES = Path(__file__).parent.parent / "data"
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: str  # as the config gives it, or an example's name
+    is_example: bool
+    read: dict[str, Any]
+    digest: str
+    mask_digest: str | None = None  # of the file that `exclude` names
+
+    @property
+    def location(self) -> Path:
+        return locate(self.path, self.is_example)
+
+    def table(self) -> "Table":
+        from gslfast.tables.read import read_table
+
+        return read_table(self.location, **self.read)
+
+
+def locate(path: str, is_example: bool = False) -> Path:
+    return EXAMPLES / f"{path}.csv" if is_example else Path(path).expanduser()
+
+
+def mask_file(options: dict[str, Any]) -> Path | None:
+    exclude = options.get("exclude")
+    return locate(exclude) if isinstance(exclude, str) and exclude != "diagonal" else None
+
+
+def fit_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Keywords for `fit`, with a mask's file read: its cells that are not 0 are left out."""
+    if (path := mask_file(options)) is None:
+        return options
+    from gslfast.tables.read import read_table
+
+    return options | {"exclude": read_table(path, totals="keep").values != 0}
+
+
+def content_digest(path: Path) -> str:
+    """A hash of a table's files. An unreadable one has a digest too, which changes once it is mended."""
+    digest = hashlib.sha256()
+    try:
+        for each in source_files(path):
+            if not each.is_file():
+                return "no file"
+            with each.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    except OSError as error:
+        return type(error).__name__
+    return digest.hexdigest()[:16]

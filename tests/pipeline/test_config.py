@@ -1,0 +1,146 @@
+import re
+
+import pytest
+
+from gslfast.errors import InputError
+from gslfast.pipeline.config import checked_config
+from gslfast.pipeline.config.yaml_files import layered, read_yaml
+from gslfast.pipeline.project import DEFAULT_CONFIG
+
+SHAPE = "family: dirichlet, rows: 4, columns: 3"
+THOUSAND = list(range(1, 1001))
+
+
+@pytest.fixture
+def parse(project):
+    def parsed(text):
+        project.configure(text)
+        return checked_config(read_yaml(project.folder / "mine.yaml"))
+
+    return parsed
+
+
+def test_the_default_config_is_a_real_experiment():
+    config = checked_config(read_yaml(DEFAULT_CONFIG))
+    assert sum(point.replicates for point in config.points) >= 100_000
+    assert len({point.source["family"] for point in config.points if point.is_sampled}) == 6
+    assert len(config.tables) == 4
+
+
+def test_yaml_is_read_as_people_type_it(parse):
+    config = parse(f"""
+        output: 2024
+        sweeps:
+          007: &shared {{{SHAPE}, samples: 1e5, smoothing: 1e-3, replicates: 1_000}}
+          no: {{<<: *shared, rows: 010, samples: "2.5E3"}}
+    """)
+    first, second = config.points
+    assert (first.experiment, second.experiment, config.output) == ("007", "no", "2024")
+    assert (first.source["samples"], first.options, first.replicates) == (100_000, {"smoothing": 0.001}, 1000)
+    assert (second.source["rows"], second.source["samples"]) == (10, 2500)
+
+
+def test_spelling_order_and_defaults_do_not_change_a_point(parse):
+    one = parse(f"sweeps: {{a: {{{SHAPE}, concentration: [1, 0.5], k: [1, 2]}}}}")
+    two = parse(
+        f"sweeps: {{b: {{k: [2.0, 1, 2], concentration: [.5, 1.0], smoothing: 0, threads: 2, {SHAPE}}}}}"
+    )
+    assert [point.key for point in one.points] == [point.key for point in two.points]
+    assert len({point.key for point in one.points}) == 4
+
+
+def test_naming_any_experiment_drops_all_the_default_ones():
+    defaults = {"seed": 1, "sweeps": {"a": {}}, "studies": ["all"]}
+    assert layered(defaults, [{"tables": {"t": {}}}]) == {"seed": 1, "tables": {"t": {}}}
+    assert layered(defaults, [{"seed": 2}]) == defaults | {"seed": 2}
+
+
+def test_each_of_several_families_takes_its_own_keys(parse):
+    config = parse("sweeps: {a: {family: [uniform, planted, diagonal], rank: [1, 2], rows: 4, columns: 4}}")
+    keys = [point.source["keys"] for point in config.points]
+    assert keys == [{"mass": 0.6}, {"rank": 1, "strength": 0.5}, {"rank": 2, "strength": 0.5}, {}]
+
+
+def test_a_mask_is_one_value_and_a_list_of_masks_is_an_axis(parse):
+    entry = "sweeps: {{a: {{family: diagonal, rows: 2, exclude: {}}}}}"
+    assert len(parse(entry.format("[[1, 0], [0, 0]]")).points) == 1
+    assert len(parse(entry.format("[null, diagonal, [[1, 0], [0, 0]]]")).points) == 3
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        (f"{SHAPE}, replicate: 5", "sweeps.a.replicate: unknown key; did you mean 'replicates'?"),
+        ("famly: dirichlet, rows: 4", "sweeps.a.famly: unknown key; did you mean 'family'?"),
+        ("family: dirichet", "sweeps.a.family: unknown family 'dirichet'; did you mean 'dirichlet'"),
+        ("family: uniform, rows: 4", "sweeps.a.columns: a value is needed"),
+        ("family: uniform, rows: -4, columns: 3", "sweeps.a.rows: rows must be at least 1"),
+        ("family: uniform, rows: 4.5, columns: 3", "sweeps.a.rows: rows must be a whole number"),
+        ("family: uniform, rows: 1e6, columns: 1e6", "sweeps.a: rows × columns may be at most"),
+        ("family: diagonal, rows: 4, columns: 3", "sweeps.a: diagonal tables are square"),
+        ("family: diagonal, rows: 4, mass: 1.5", "sweeps.a.mass: mass must be a number from 0 to 1"),
+        (f"{SHAPE}, rank: 2", "sweeps.a.rank: unknown key"),
+        (f"{SHAPE}, k: []", "sweeps.a.k: the list is empty"),
+        (f"{SHAPE}, k: [1, -1]", "sweeps.a.k: k must be at least 0"),
+        (f"{SHAPE}, k: yes", "sweeps.a.k: k must be a whole number"),
+        (f"{SHAPE}, k: {{a: 1}}", "sweeps.a.k: k must be a whole number"),
+        (f"{SHAPE}, concentration: .nan", "sweeps.a.concentration: concentration must be a number"),
+        (f"{SHAPE}, smoothing: 2", "sweeps.a.smoothing: smoothing must be"),
+        (f"{SHAPE}, certify: full", "sweeps.a.certify: certify must be one of"),
+        (f"{SHAPE}, exclude: diagonal", "need square tables, not 4×3"),
+        (f"{SHAPE}, exclude: [[1, 0]]", "sweeps.a: exclude is 1×2, but the tables are 4×3"),
+        (f"{SHAPE}, exclude: [[1, 0], [2]]", "sweeps.a.exclude: must be diagonal or a mask"),
+        (f"{SHAPE}, replicates: [5, 6]", "sweeps.a.replicates: takes one value"),
+        (f"{SHAPE}, replicates: 1e12", "sweeps.a.replicates: replicates must be at most"),
+        (f"family: uniform, rows: {THOUSAND}, columns: {THOUSAND}, k: {THOUSAND}", "1,000,000,000 points"),
+        ("family: uniform, rows: 500, columns: 500, replicates: 1e9", "sweeps.a: too large"),
+        (f"{SHAPE}, rows: 5", "'rows' stands twice"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_bad_sweep_is_refused_with_its_path(parse, keys, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse(f"sweeps: {{a: {{{keys}}}}}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sweep: {}", "sweep: unknown key; did you mean 'sweeps'?"),
+        ("sweeps: {}", "names no sweep, table or study"),
+        ("sweeps: [a]", "sweeps: must hold keys and values"),
+        ("sweeps: {a: 3}", "sweeps.a: must hold keys and values"),
+        ('sweeps: {"a\\nb": {}}', "a name must be printable"),
+        ("seed: -1", "seed: seed must be at least 0"),
+        ("studies: [lemma_9]", "studies.lemma_9: unknown study"),
+        ("tables: {t: {k: 1}}", "tables.t.path: a value is needed"),
+        ("tables: {t: {path: mine.yml}}", "did you mean './mine.yaml'"),
+        ("tables: {t: {path: '*.csv'}}", "tables.t.path: no file matches"),
+        ("tables: {t: {example: cath}}", "did you mean 'caith'"),
+        ("tables: {t: {example: caith, layout: tall}}", "tables.t.layout: layout must be"),
+        ("tables: {t: {example: caith, exclude: diag}}", "tables.t.exclude: must be diagonal"),
+        ("tables: {t: {example: caith, bootstrap: 1}}", "tables.t.bootstrap: bootstrap must be"),
+        ("{output: 'a$(b)', tables: {t: {example: caith}}}", "output: a folder's path may not have '$'"),
+        ("{output: mine.yaml, tables: {t: {example: caith}}}", "output: mine.yaml is a file"),
+        ("{batch_seconds: 0, tables: {t: {example: caith}}}", "batch_seconds: must be a positive number"),
+    ],
+)
+def test_other_mistakes_are_refused(parse, text, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse(text)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def weights(rng, shape):\n    return 1 / 0", "raised ZeroDivisionError"),
+        ("def weights(rng, shape):\n    return rng.random(shape[1:])", "gave weights of shape"),
+        ("def weights(rng, shape, kl=1): ...", "may not have a key called kl"),
+        ("def weights(rng, shape, width): ...", "sweeps.a.width: a value is needed"),
+        ("def draw(): ...", "has no function weights"),
+    ],
+)
+def test_a_mistake_in_the_users_family_is_met_before_any_job(parse, tmp_path, source, message):
+    (tmp_path / "own.py").write_text(source)
+    with pytest.raises(InputError, match=message):
+        parse(f"sweeps: {{a: {{family: {tmp_path}/own.py, rows: 4, columns: 3}}}}")

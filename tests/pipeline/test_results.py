@@ -1,0 +1,132 @@
+"""What the Parquet files hold, against NumPy and pandas."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+import scipy.sparse
+
+import gslfast
+from gslfast.families import sample
+from gslfast.pipeline import parquet
+from gslfast.pipeline.messages import outcome
+
+COUNTS = np.array([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]])
+
+
+def write_counts(path, counts=COUNTS, **keywords):
+    pd.DataFrame(counts, list("abcd"), list("wxyz")).to_csv(path, **keywords)
+
+
+def test_rows_are_those_of_fit_many(project, sweep):
+    project.carry_out(sweep(samples=300))
+    expected = gslfast.fit_many(
+        sample("dirichlet", (4, 3), 20, seed=1, samples=300, concentration=4), 1, seed=1
+    )
+    pd.testing.assert_frame_equal(
+        project.read()[expected.columns], expected, check_dtype=False, check_exact=True
+    )
+
+
+def test_fits_are_compared_with_the_distribution_behind_them(project, sweep):
+    project.carry_out(sweep(samples=[6, 5000]))
+    truths = sample("dirichlet", (4, 3), 20, seed=1, concentration=4)
+    rows = project.read().query("status == 'converged' and replicate < 8")
+    assert np.isinf(rows.kl_to_truth).any() and np.isfinite(rows.kl_to_truth).any()
+    for row in rows.itertuples():
+        p = truths[row.replicate]
+        with np.errstate(divide="ignore"), pytest.warns() if np.isinf(row.kl_to_truth) else np.errstate():
+            q = gslfast.load_fit(project.results, row.table, 1).joint().to_numpy()
+            assert row.kl_to_truth == pytest.approx((p * np.log(p / q)).sum())
+        assert row.true_mutual_information == pytest.approx(
+            (p * np.log(p / np.outer(p.sum(1), p.sum(0)))).sum()
+        )
+        assert (row.true_pmi_rank, row.true_interaction_rank) == (3, 2)
+
+
+def test_the_summary_is_that_of_the_fits(project, sweep, monkeypatch):
+    for module in ("parquet", "store"):
+        monkeypatch.setattr(f"gslfast.pipeline.{module}.GROUP_ROWS", 64)
+    project.carry_out(sweep(rows=8, columns=6, concentration=[1, 4], k=[0, 1], replicates=150))
+    fits, summary = project.read(), project.read("summary").set_index(["concentration", "k"])
+    for point, rows in fits.groupby(["concentration", "k"]):
+        row = summary.loc[point]
+        assert (row.replicates, row.converged) == (150, (rows.status == "converged").sum())
+        assert row.first_start_missed == (rows.first_kl > rows.kl + 1e-7).sum()
+        assert [row.kl_q05, row.kl_median, row.kl_q75] == pytest.approx(
+            rows.kl.quantile([0.05, 0.5, 0.75]).tolist()
+        )
+    assert summary.first_start_missed.sum() > 0
+    assert fits.table.nunique() == 300
+    histograms = project.read("store/histograms")
+    assert histograms.query("histogram == 'ranks'")[["x", "y", "count"]].to_numpy().tolist() == [[5, 6, 300]]
+    assert histograms.query("histogram != 'ranks'")["count"].sum() == 600
+
+
+def test_an_unreadable_file_is_named_and_costs_the_others_nothing(project):
+    write_counts("a.csv")
+    write_counts("c.csv", COUNTS.T)
+    (project.folder / "b.csv").write_text(",x,y\na,1,two\nb,3,4\n")
+    (project.folder / "d.csv").symlink_to("gone")
+    project.carry_out({"tables": {"all": {"path": "*.csv"}}})
+    fits = project.read().set_index("table")
+    assert fits.status.tolist() == ["converged", "failed", "converged", "failed"]
+    assert fits.kl[["all/a.csv", "all/c.csv"]].tolist() == pytest.approx([0.030548] * 2, abs=1e-6)
+    assert "two" in fits.error["all/b.csv"]
+    assert "2 failed" in outcome("results") and "failed: b.csv: " in outcome("results")
+    np.testing.assert_array_equal(gslfast.load_fit("results", "all/c.csv", 1).table, COUNTS.T)
+    with pytest.raises(ValueError, match=r"failed.*two"):
+        gslfast.load_fit("results", "all/b.csv", 1)
+
+
+def test_tables_take_options_of_reading_and_of_fitting(project):
+    write_counts("t [1].txt", sep="!")
+    write_counts("mask.csv", np.eye(4, dtype=int))
+    masks = [None, "diagonal", "mask.csv", np.eye(4, dtype=int).tolist()]
+    entry = {"path": "t [1].txt", "delimiter": "!", "exclude": masks, "k": 0, "starts": 3}
+    project.carry_out({"tables": {"t": entry}})
+    fits = project.read()
+    assert fits.df.tolist() == [9, 5, 5, 5]
+    assert fits.kl.tolist()[1:] == pytest.approx([gslfast.fit(COUNTS, 0, exclude="diagonal").kl] * 3)
+    assert gslfast.load_fit("results", "t", 0).df == 9
+    assert gslfast.load_fit("results", "t", 0, exclude=np.eye(4, dtype=bool), starts=3).df == 5
+    with pytest.raises(ValueError, match="there are: k=0"):
+        gslfast.load_fit("results", "t", 2)
+
+
+def test_a_sparse_table_stays_sparse_and_is_not_fitted_again(project, monkeypatch):
+    matrix = scipy.sparse.eye_array(20_000) + scipy.sparse.eye_array(20_000, k=1)
+    scipy.sparse.save_npz("big.npz", matrix.tocsr())
+    project.carry_out({"tables": {"big": {"path": "big.npz", "k": 0}}})
+    (project.folder / "big.npz").unlink()
+    fit = gslfast.load_fit("results", "big", 0)
+    assert fit.table.is_sparse
+    assert fit.kl == project.read().kl[0] == pytest.approx(np.log(10_000), rel=1e-3)
+
+
+def test_a_file_that_changes_during_a_run_is_not_stored_as_the_old_one(project, monkeypatch):
+    write_counts("t.csv")
+    read = gslfast.read_table
+
+    def edit_and_read(path):
+        write_counts("t.csv", COUNTS + 1)
+        return read(path)
+
+    monkeypatch.setattr("gslfast.tables.read.read_table", edit_and_read)
+    with pytest.raises(SystemExit, match="has changed since"):
+        project.carry_out({"tables": {"t": {"path": "t.csv"}}})
+    assert not list(project.results.rglob("*.parquet"))
+
+
+def test_files_say_what_wrote_them_and_a_newer_format_is_refused(project, sweep, monkeypatch):
+    project.carry_out(sweep())
+    for path in project.results.rglob("*.parquet"):
+        notes = json.loads(pq.read_metadata(path).metadata[b"gslfast"])
+        assert (notes["format_version"], notes["version"], notes["seed"]) == (1, gslfast.__version__, 1)
+    table = project.read().table[0]
+    monkeypatch.setattr(parquet, "FORMAT_VERSION", 0)
+    for action in (lambda: project.carry_out(sweep()), lambda: gslfast.load_fit("results", table, 1)):
+        with pytest.raises(ValueError, match="format version 1, which is newer"):
+            action()

@@ -1,0 +1,133 @@
+"""The whole workflow, through Snakemake."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gslfast
+from gslfast.errors import InputError
+from gslfast.pipeline.project import create_project, snakefile
+
+ODD = 'l\'été "a/b" $(touch hacked); {x}'
+CONFIG = f"""
+output: my résultats
+sweeps:
+  007: {{family: [dirichlet, uniform, planted, zipf, independent], rows: 4, columns: 3,
+         replicates: 10, k: [0, 1]}}
+  no: {{family: diagonal, mass: 0.4, rows: 4, samples: [null, 1e5], smoothing: 1e-3}}
+  ? {ODD}
+  : {{family: own.py, power: [1, 2.5], rows: 3, columns: 3}}
+tables:
+  mental_health: {{example: mental_health, analysis: true}}
+  odd: {{path: "data/*"}}
+"""
+
+
+@pytest.fixture(scope="module")
+def finished(new_project):
+    project = new_project("a project's folder")
+    project.results = project.folder / "my résultats"
+    (project.folder / "own.py").write_text(
+        "def weights(rng, shape, power=1):\n    return rng.random(shape) ** power\n"
+    )
+    (project.folder / "data").mkdir()
+    (project.folder / "data" / "it's `a` $\\frac$ {é}.csv").write_text(
+        ",$x^$,y,z\nu,1,2,3\nv,4,9,6\nw,9,1,1\n"
+    )
+    (project.folder / "data" / "broken.csv").write_text(",x,y\na,1,-2\nb,3,4\n")
+    project.configure(CONFIG)
+    project.printed = project.snakemake(jobs=16)
+    return project
+
+
+def test_a_config_runs_its_own_experiments_and_no_others(finished):
+    fits = finished.read()
+    assert fits.experiment.value_counts().to_dict() == {
+        "007": 100,
+        "no": 2,
+        ODD: 2,
+        "mental_health": 1,
+        "odd": 2,
+    }
+    assert not (finished.folder / "hacked").exists()
+    assert fits.query("status == 'converged'").pythagorean_residual.abs().max() <= 1e-9
+    assert fits.query("family == 'planted' and k == 1").kl.max() < 1e-12
+    assert set(fits.query("family == 'independent'").pmi_rank) == {0}
+
+
+def test_the_end_of_a_run_counts_and_names_the_failures(finished):
+    assert "1 failed" in finished.printed
+    assert "failed: data/broken.csv" in finished.printed
+
+
+def test_every_figure_log_and_analysis_is_written(finished):
+    drawn = {path.stem for path in finished.results.glob("figures/*.png")}
+    assert drawn == {path.stem for path in finished.results.glob("figures/*.pdf")}
+    assert drawn > {"kl_by_k", "ranks", "residuals", "first_start", "scores", "sweep_007", "sweep_no"}
+    assert len(drawn) == 8
+    assert all("done in" in path.read_text() for path in finished.results.glob("logs/solve/*"))
+    assert (finished.results / "tables" / "mental_health" / "summary.txt").exists()
+
+
+def test_the_scores_are_the_published_ones(finished):
+    scores = finished.read("scores").query("table == 'mental_health' and side == 'column'").score.to_numpy()
+    np.testing.assert_allclose(
+        np.abs(scores) / np.sqrt(0.1664874), [1.6775, 0.1404, 0.1370, 1.4137], atol=1e-4
+    )
+
+
+def test_any_row_loads_as_a_fit(finished):
+    for row in finished.read().query("status != 'failed' and not replicate > 0").itertuples():
+        fit = gslfast.load_fit(finished.results, row.table, row.k)
+        assert (fit.kl, fit.table.shape) == (pytest.approx(row.kl, abs=1e-14), (row.rows, row.columns))
+
+
+def test_an_unchanged_config_runs_no_job(finished):
+    assert "Nothing to be done" in finished.snakemake()
+
+
+def test_figures_and_folders_of_removed_experiments_go(finished, sweep):
+    finished.configure(sweep() | {"output": finished.results.name})
+    try:
+        finished.snakemake("fits")
+        assert not list(finished.results.glob("figures/sweep_*"))
+        assert not list(finished.results.glob("tables/*"))
+    finally:
+        finished.configure(CONFIG)
+        assert "rule solve" not in finished.snakemake()
+
+
+def test_a_mistake_is_one_message_before_any_job(project, sweep):
+    project.configure(sweep(replicats=3))
+    printed = project.snakemake(succeeds=False)
+    assert "sweeps.a.replicats: unknown key; did you mean 'replicates'?" in printed
+    assert "Traceback" not in printed
+    assert not project.results.exists()
+
+
+def test_another_workflow_can_load_ours_as_a_module(project, sweep):
+    (project.folder / "profiles" / "default" / "config.yaml").write_text("keep-going: false\n")
+    (project.folder / "Snakefile").write_text(
+        "import gslfast\n"
+        "module rc:\n    snakefile: gslfast.snakefile()\n    config: config['rc']\n"
+        "use rule * from rc as rc_*\n"
+    )
+    project.configure({"unrelated": 1, "rc": sweep(samples="1e3")})
+    project.snakemake("rc_fits")
+    assert project.read().samples.tolist() == [1000] * 20
+
+
+def test_init_replaces_no_file(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(InputError, match=r"config\.yaml"):
+        create_project(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_the_linter_finds_nothing():
+    command = [sys.executable, "-m", "snakemake", "--lint"]
+    done = subprocess.run(command, cwd=Path(snakefile()).parent, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
