@@ -43,7 +43,9 @@ def snakemake(folder: Path, tables: int, jobs: int) -> tuple[float, float]:
     """The seconds of a whole run, report included, and the megabytes of its largest process."""
     if not folder.exists():
         create_project(folder)
-        (folder / "config.yaml").write_text(yaml.safe_dump({"seed": 1, "sweeps": {"a": SWEEP | {"replicates": tables}}}))
+        (folder / "config.yaml").write_text(
+            yaml.safe_dump({"seed": 1, "sweeps": {"a": SWEEP | {"replicates": tables}}})
+        )
     began = time.perf_counter()
     with (folder / "printed").open("w") as printed:
         command = [sys.executable, "-m", "snakemake", "-j", str(jobs)]
