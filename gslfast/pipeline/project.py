@@ -17,6 +17,12 @@ from gslfast.pipeline.project import snakefile
 
 
 include: snakefile()
+
+
+rule everything:
+    default_target: True
+    input:
+        rules.all.input,
 '''
 
 
