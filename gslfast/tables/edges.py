@@ -15,7 +15,7 @@ LABEL_NAME = re.compile(
     r"(?i)(.*[ _.])?(id|index|code|label|name|rows?|site|plot|sample|station|year|age|origin|class|group"
     r"|category|level|respondent|subject|case)|#|no\.|unnamed: 0"
 )
-_RANGE = re.compile(r"\d+\+|[<>≤≥]=? ?\d+|\d+ ?[-–] ?\d+")
+_CLASS = re.compile(r"All|\d+\+|[<>≤≥]=? ?\d+|\d+ ?[-–] ?\d+")
 
 
 def labels_first(grid: Grid, options: ReadOptions) -> Grid:
@@ -64,17 +64,14 @@ def _could_be_blank_count(grid: Grid, options: ReadOptions) -> bool:
 def has_row_labels(grid: Grid, header: bool) -> bool:
     words, corner = grid.words, grid.text(0, 0)
     first = grid.codes[int(header) :, 0]
-    texts = words.is_text[first].sum()
-    if texts > words.is_number[first].sum() or (header and _marks_corner(corner)):
+    if words.is_text[first].sum() > words.is_number[first].sum() or (header and _marks_corner(corner)):
         return True
     if grid.width == 1:
         return False
-    if texts:
+    if texts := words.spell(first[words.is_text[first]]):
         numbers = first[words.is_number[first]]
-        if header and (
-            LABEL_NAME.fullmatch(corner)
-            or all(map(_RANGE.fullmatch, words.spell(first[words.is_text[first]])))
-        ):
+        classes = all(_CLASS.fullmatch(text) or TOTAL.fullmatch(text) for text in texts)
+        if (header and LABEL_NAME.fullmatch(corner)) or (classes and (header or _rises(words, numbers))):
             return True
         if len(numbers) > 1 and _rises(words, numbers) and words.is_text[first[[0, -1]]].any():
             return _is_run(words, numbers, 2) or _ask(grid, "row_labels")
@@ -141,7 +138,7 @@ def _rises(words: Words, codes: np.ndarray) -> bool:
 
 
 def _is_run(words: Words, codes: np.ndarray, least: int) -> bool:
-    """Whether there are `least` numbers or more in even steps: of one, or of any size if years or five or more."""
+    """Whether `least` numbers or more go in steps of one; years, or five numbers, in any even steps."""
     numbers = words.rough_numbers(codes)
     if len(codes) < least or not np.isfinite(numbers).all():
         return False

@@ -81,7 +81,18 @@ def _sheet(path: Path, name: str | None) -> list[list[Any]]:
         sheet = book.get_sheet_by_name(name)
     else:
         raise InputError(f"there is no sheet {shown(name)}, only {listed(book.sheet_names)}")
-    return sheet.to_python(skip_empty_area=False)
+    return _unmerged(sheet)
+
+
+def _unmerged(sheet: Any) -> list[list[Any]]:
+    """The rows of a sheet, with a label that is merged down several rows standing in each."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        if left == right and top < len(rows) and left < len(rows[0]):
+            cell = rows[top][left]
+            for row in rows[top + 1 : bottom + 1] if isinstance(cell, str) or left == sheet.start[1] else ():
+                row[left] = cell
+    return rows
 
 
 def _text(cell: Any, decimal: str) -> str:

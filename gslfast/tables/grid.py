@@ -53,7 +53,7 @@ class Grid:
 
     def text_columns(self) -> np.ndarray:
         """A mask of the columns with more text than numbers, judged on a spread of lines."""
-        codes = self.codes[:: 1 + self.height // 10_000]
+        codes = self.codes[:: 1 + self.height // max(200, 100_000 // self.width)]
         return self.words.is_text[codes].sum(axis=0) > self.words.is_number[codes].sum(axis=0)
 
 

@@ -74,6 +74,8 @@ def _guessed_columns(grid: Grid) -> list[int]:
     """The columns of a long or raw file, or none if it is wide."""
     if grid.width < 2 or grid.height < 2 or "\\" in grid.text(0, 0):
         return []
+    if grid.text(0, 0) == "" and grid.words.is_number[grid.codes[0, 1:]].all():
+        return []
     texts = grid.part(slice(1, None)).text_columns()
     # The first line counts as data where it cannot be told from it.
     has_names = (grid.words.is_text[grid.codes[0]] & ~texts).any() or not grid.codes[0].all()

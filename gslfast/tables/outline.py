@@ -96,21 +96,37 @@ def _title_length(lines: Lines, used: np.ndarray, width: int) -> int:
     for count, gap in enumerate(gaps, start=1):
         line, below = used[count - 1], used[count:]
         filled, extent = lines.filled(line), lines.extents[line]
-        first = lines.words.spell(filled[:1])[0]
         if not lines.words.is_text[filled[0]] or (len(filled) == 1 and extent == width == 2):
             break
-        if extent == width and len(filled) > 1:
-            caption = _CAPTION.match(first) and gaps[count - 1 :].any()
-            header_follows = gap and _is_header(lines, below, width) and _is_alone(lines, used[count - 1 :])
-            if not (caption or header_follows):
-                break
+        caption = bool(_CAPTION.match(lines.words.spell(filled[:1])[0]))
+        if extent != width or len(filled) == 1:
+            sure = gap or (length == count - 1 and (len(filled) == 1 or caption))
+            sure = sure or _is_header(lines, below, width, numbered=extent != width - 1)
+        elif _spans_header(lines, line, below, width):
+            sure = True
+        elif _is_above_gap(lines, used[count - 1 :], gaps[count - 1 :], width, caption):
             sure = gap
         else:
-            sure = gap or (length == count - 1 and (len(filled) == 1 or _CAPTION.match(first)))
-            sure = sure or _is_header(lines, below, width, numbered=extent != width - 1)
+            break
         if sure:
             length = count
     return length
+
+
+def _spans_header(lines: Lines, line: int, below: np.ndarray, width: int) -> bool:
+    """Whether a line is like `Father,Son,,,Total`, the upper half of a header of merged cells."""
+    cells = lines.cells(line)
+    has_holes = not cells[np.argmax(cells != EMPTY) :].all()
+    return has_holes and not lines.words.is_number[cells].any() and _is_header(lines, below, width)
+
+
+def _is_above_gap(lines: Lines, used: np.ndarray, gaps: np.ndarray, width: int, caption: bool) -> bool:
+    """Whether the first of `used`, as wide as the table, is a detail like `Exported,2024` above it."""
+    if caption or not gaps.any():
+        return bool(gaps.any())
+    distance = gaps.argmax() + 1
+    near = distance <= (10 if width == 2 else 1)
+    return bool(near) and _is_header(lines, used[distance:], width) and _is_alone(lines, used)
 
 
 def _is_header(lines: Lines, used: np.ndarray, width: int, numbered: bool = False) -> bool:
@@ -118,7 +134,7 @@ def _is_header(lines: Lines, used: np.ndarray, width: int, numbered: bool = Fals
     cells, words = lines.cells(used[0]), lines.words
     if len(used) < 2 or len(cells) != width or len(lines.filled(used[0])) < max(2, width // 2):
         return False
-    left = min(np.argmax(lines.cells(used[1]) != EMPTY), width - 1)
+    left = min(int(np.argmax(lines.cells(used[1]) != EMPTY)), width - 1)
     if cells[left] == EMPTY or "\\" in words.spell(cells[left:][:1])[0]:
         return True
     if words.is_number[cells].any():
@@ -168,7 +184,7 @@ def _is_short_header(lines: Lines, used: np.ndarray, width: int, header: bool | 
         return True
     steps = np.diff(words.rough_numbers(cells[words.is_number[cells]]))
     square = np.array_equal(cells, lines.codes[lines.starts[used[1:]]])
-    return square or (len(steps) > 1 and (steps > 0).all() and (len(steps) > 3 or np.ptp(steps) == 0))
+    return square or bool(len(steps) > 1 and (steps > 0).all() and (len(steps) > 3 or np.ptp(steps) == 0))
 
 
 def _rectangle(lines: Lines, used: np.ndarray, width: int) -> np.ndarray:

@@ -55,7 +55,8 @@ def _named_totals(side: Any, labels: pd.Index, name: str, doubt: Callable[[str],
         return []
     last = len(labels) - 1
     found = []
-    for place, label in enumerate(labels.tolist()):
+    places = list(range(last + 1)) if last < 1000 else [0, last]  # in a vocabulary, "total" is just a word
+    for place, label in zip(places, labels[places].tolist(), strict=True):
         if not isinstance(label, str) or len(label) > 60:
             continue
         sure = TOTAL.fullmatch(label)

@@ -15,8 +15,9 @@ _SPACERS = " '’\u00a0\u2009\u202f"
 
 def _number_pattern(decimal: str, thousands: str) -> str:
     point, group = re.escape(decimal), f"[{thousands}{_SPACERS}]"
-    whole = rf"\d+|[1-9]\d?\d?({group}\d\d\d)+|[1-9]\d?({group}\d\d)+{group}\d\d\d"  # the last: 1,23,456
-    return rf"^[+-]?((({whole})({point}\d*)?|{point}\d+)([eE][+-]?\d+)?|[iI]nf(inity)?)$"
+    grouped = rf"[1-9]\d?\d?({group}\d\d\d)+|[1-9]\d?({group}\d\d)+{group}\d\d\d"  # the last: 1,23,456
+    plain = rf"(\d+({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
+    return rf"^[+-]?({plain}|({grouped})({point}\d*)?|[iI]nf(inity)?)$"
 
 
 _PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -46,7 +47,11 @@ def intern(texts: pa.Array) -> tuple[Words, np.ndarray]:
         texts = _composed(pc.utf8_trim(texts, "\ufeff\u200b"))
     encoded = pa.concat_arrays([pa.array([""]), texts]).dictionary_encode()
     distinct = encoded.dictionary
-    numbers = {mark: _numbers(distinct, mark) for mark in ".,"}
+    numbers = {".": _numbers(distinct, ".")}
+    # A whole number reads the same under either mark, and R's millions of row names are such.
+    whole = flags(pc.ascii_is_decimal(distinct))
+    numbers[","] = numbers["."].copy()
+    numbers[","][~whole] = _numbers(distinct.filter(~whole), ",")
     is_number = ~(np.isnan(numbers["."]) & np.isnan(numbers[","]))
     is_blank = flags(pc.is_in(pc.ascii_lower(distinct), pa.array(_BLANKS)))
     return Words(distinct, numbers, is_number, ~(is_number | is_blank)), encoded.indices.to_numpy()[1:]

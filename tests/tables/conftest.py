@@ -1,0 +1,20 @@
+import pytest
+
+from gslfast import read_table
+
+
+def pytest_itemcollected(item):
+    """A warning that a test does not ask for is a fault of the reader."""
+    item.add_marker(pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"), append=False)
+
+
+@pytest.fixture(scope="session")
+def read(tmp_path_factory):
+    """Read text or bytes as if from a file of that name."""
+    folder = tmp_path_factory.mktemp("tables")
+
+    def read(content, name="table.csv", **options):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(folder / name, **options)
+
+    return read

@@ -1,0 +1,24 @@
+import re
+from dataclasses import fields
+from pathlib import Path
+
+from gslfast.options import Options
+from gslfast.tables.options import ReadOptions
+
+PAGE = (Path(__file__).parents[2] / "docs" / "your-data.md").read_text(encoding="utf-8")
+
+
+def test_the_examples_hold(read, tmp_path, monkeypatch):
+    files = re.findall(r"\(`(\w+\.csv)`\).*?```csv\n(.*?)```", PAGE, re.DOTALL)
+    assert len(files) == 3
+    for name, text in files:
+        assert read(text).values.tolist() == [[1, 3], [2, 0]]
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
+
+
+def test_every_option_is_documented_and_has_a_name_of_its_own():
+    names = {option.name for option in fields(ReadOptions)}
+    assert names == set(re.findall(r"(?m)^\| `(\w+)` \|", PAGE))
+    assert not names & {option.name for option in fields(Options)}

@@ -1,0 +1,219 @@
+import gzip
+import io
+import sys
+
+import h5py
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+import scipy.io
+from scipy import sparse
+
+from gslfast import InputError, InputWarning, read_table
+from gslfast.tables.paths import source_files
+
+CELLS = [[1.125, 0, 3, 1500], [4, 5, 0, 7], [0, 2, 6, 1]]
+FRAME = pd.DataFrame(CELLS, pd.Index(["a", "b", "é"], name="hair"), pd.Index([1, 2, 3, 4], name="eye"))
+LONG = FRAME.stack().rename("count")
+BANNER = "%%MatrixMarket matrix coordinate integer general\n"
+
+
+def saved(save, *arguments, **keywords):
+    stream = io.BytesIO()
+    save(stream, *arguments, **keywords)
+    return stream.getvalue()
+
+
+def h5ad(stream, matrix, **layers):
+    """The layout that anndata 0.12 writes."""
+    with h5py.File(stream, "w") as file:
+        for place, values in {"X": matrix, **{f"layers/{name}": layers[name] for name in layers}}.items():
+            if not sparse.issparse(values):
+                file[place] = values
+                continue
+            for part in ("data", "indices", "indptr"):
+                file[f"{place}/{part}"] = getattr(values, part)
+            file[place].attrs.update({"encoding-type": f"{values.format}_matrix", "shape": values.shape})
+        file["obs/_index"], file["var/eye/values"] = list(FRAME.index), list("1234")
+        file["obs"].attrs["_index"], file["var"].attrs["_index"] = "_index", "eye"
+
+
+def workbook(stream, **sheets):
+    book = openpyxl.Workbook()
+    for name, cells in sheets.items():
+        sheet = book.create_sheet(name)
+        for place, value in cells.items():
+            sheet[place] = value
+    book.save(stream)
+
+
+LABELLED = {
+    "wide.xlsx": saved(FRAME.to_excel),
+    "offset.xlsx": saved(FRAME.to_excel, startrow=2, startcol=1),
+    "misnamed.csv": saved(FRAME.to_excel),
+    "text.xls": FRAME.to_csv().replace("1.125", "1.1250").encode(),
+    "long.xlsx": saved(LONG.reset_index().to_excel, index=False),
+    "merged.xlsx": saved(LONG.to_excel),
+    "wide.parquet": saved(FRAME.to_parquet),
+    "column.parquet": saved(FRAME.rename(columns=str).reset_index().to_parquet),
+    "long.parquet": saved(LONG.reset_index().astype({"hair": "category"}).to_parquet),
+    "indexed.parquet": saved(LONG.to_frame().to_parquet),
+    "labels.npz": saved(np.savez, counts=CELLS, rows=list(FRAME.index), columns=[1, 2, 3, 4]),
+}
+BARE = {
+    "dense.npy": saved(np.save, np.asfortranarray(CELLS)),
+    "dense.npz": saved(np.savez_compressed, CELLS),
+    "dense.mtx": saved(scipy.io.mmwrite, np.array(CELLS)),
+    "sparse.npz": saved(sparse.save_npz, sparse.csc_array(CELLS)),
+    "sparse.mtx.gz": gzip.compress(saved(scipy.io.mmwrite, sparse.coo_array(CELLS))),
+    "sparse.h5ad": saved(h5ad, sparse.csr_array(8 * np.array(CELLS))),
+}
+
+
+@pytest.mark.parametrize("name", LABELLED)
+def test_labelled_formats(read, name):
+    table = read(LABELLED[name], name)
+    assert (table.values.tolist(), list(table.rows), list(table.columns)) == (
+        CELLS,
+        list("abé"),
+        list("1234"),
+    )
+
+
+@pytest.mark.parametrize("name", BARE)
+def test_array_formats(read, name):
+    table = read(BARE[name], name)
+    assert np.array_equal(table, np.multiply(CELLS, 8 if "h5ad" in name else 1))
+    assert table.is_sparse == name.startswith("sparse")
+
+
+@pytest.mark.parametrize("name", [name for name in LABELLED | BARE if name != "text.xls"])
+def test_a_truncated_file_is_refused(read, name):
+    content = (LABELLED | BARE)[name]
+    with pytest.raises(InputError, match="truncated"):
+        read(content[: len(content) * 7 // 8], name)
+
+
+def test_sheets_arrays_and_layers_are_chosen_by_name(read):
+    first, second = {"A1": 1, "B1": 5, "A2": 2, "B2": 3}, {"A1": 7, "B1": 5, "A2": 2, "B2": 3}
+    assert read(saved(workbook, notes={"A1": "Read me"}, men=first), "t.xlsx").values[0, 0] == 1
+    for name, content in {
+        "t.xlsx": saved(workbook, men=first, women=second),
+        "t.npz": saved(np.savez, men=[[1]], women=[[7]]),
+    }.items():
+        for options in ({}, {"sheet": "other"}):
+            with pytest.raises(InputError, match=r"'men', 'women'"):
+                read(content, name, **options)
+        assert read(content, name, sheet="women").values[0, 0] == 7
+    content = saved(h5ad, np.log1p(CELLS), counts=sparse.csc_array(CELLS))
+    with pytest.warns(InputWarning, match="normalised.*'counts'"):
+        read(content, "t.h5ad")
+    table = read(content, "t.h5ad", sheet="counts")
+    assert (np.asarray(table).tolist(), list(table.rows), table.columns.name) == (CELLS, list("abé"), "eye")
+
+
+def test_h5ad_without_its_extra_says_how_to_get_it(read, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    with pytest.raises(InputError, match=r"gslfast\[h5ad\]"):
+        read(BARE["sparse.h5ad"], "t.h5ad")
+
+
+def test_nan_in_an_array_is_an_empty_cell(read):
+    content = saved(np.save, [[np.nan, 1], [2, 3]])
+    with pytest.raises(InputError, match=r"row 0, column 0 is NaN.*empty_cells"):
+        read(content, "t.npy")
+    assert read(content, "t.npy", empty_cells="missing").missing.tolist() == [[True, False], [False, False]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        (BANNER + "% a comment\n\n 2  2  3\r\n1\t2   5\r\n\n2 1 0\n1 2 1", [[0, 6], [0, 0]]),
+        (BANNER.replace("general", "symmetric") + "2 2 2\n1 1 3\n2 1 5\n", [[3, 5], [5, 0]]),
+        (BANNER.replace("integer", "pattern") + "2 2 2\n1 1\n2 1\n", [[1, 0], [1, 0]]),
+        ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n3e0\n", [[1, 2], [2, 3]]),
+    ],
+)
+def test_kinds_of_matrix_market(read, text, cells):
+    assert np.asarray(read(text, "t.mtx")).tolist() == cells
+
+
+def npy_declaring(shape):
+    return saved(
+        np.lib.format.write_array_header_1_0, {"descr": "<f8", "fortran_order": False, "shape": shape}
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.mtx", BANNER + "2 2 2\n1 1 3\n", "truncated: line 2 declares 2 entries, but 1 follow"),
+        ("t.mtx", BANNER + "2 2 1\n1 1 3\n2 2 1\n", "header is wrong"),
+        ("t.mtx", BANNER + "2 2 2\n1 1 3,5\n2 2 1\n", "line 3 must hold the numbers"),
+        ("t.mtx", BANNER + "2 2 1\n0 1 3\n", "row 0 and column 1, is outside"),
+        ("t.mtx", BANNER + "2 2 1\n2 1 -3\n", "row 2 and column 1, is negative"),
+        ("t.mtx", BANNER + "2 2 0\n", "all zero"),
+        ("t.mtx", BANNER + "1000000000 1000000000 1\n1 1 1\n", "too large"),
+        ("t.mtx", BANNER + "9 9 99999999999999\n1 1 1\n", "too large"),
+        ("t.mtx", BANNER.replace("general", "symmetric") + "2 2 2\n1 2 3\n2 1 3\n", "both sides"),
+        ("t.mtx", BANNER.replace("integer", "complex") + "1 1 1\n1 1 3 0\n", "line 1 must be like"),
+        ("t.npy", npy_declaring((10**6, 10**6)), "too large"),
+        ("t.npy", npy_declaring((10**4, 10**4)), "truncated"),
+        ("t.npy", saved(np.save, np.array([[{}]])), "pickled"),
+        ("t.npy", saved(np.save, np.ones((2, 2, 2))), "two dimensions"),
+        (
+            "t.npz",
+            saved(np.savez, format=b"csr", shape=[1, 2], data=[1], indices=[9], indptr=[0, 1]),
+            "damaged",
+        ),
+        ("t.xlsx", saved(workbook, far={"A1": 1, "XFD1048576": 1}), "too large.*XFD1048576"),
+        ("t.xlsx", saved(FRAME.replace(5, "x").to_excel), r"row 3, column 3 \('b', '2'\) holds the text"),
+        ("t.parquet", saved(FRAME.replace(5, np.nan).to_parquet), "row 2, column 3 .* is empty"),
+        ("t.rds", b"X", "not supported"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_broken_file_is_refused(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(content, name)
+
+
+def test_an_option_that_cannot_apply_is_refused(read):
+    with pytest.raises(InputError, match="layout='long' does not apply"):
+        read(BARE["dense.npy"], "t.npy", layout="long")
+
+
+def test_a_path_that_is_no_file_is_refused(tmp_path):
+    for path, message in ((tmp_path / "absent.csv", "no such file"), (tmp_path, "folder"), (3, "path")):
+        with pytest.raises(InputError, match=message):
+            read_table(path)
+
+
+def test_label_files_beside_a_matrix(tmp_path):
+    files = [tmp_path / name for name in ("a.b.mtx.gz", "a.b.rows.txt", "a.b.cols.txt")]
+    files[0].write_bytes(BARE["sparse.mtx.gz"])
+    files[1].write_bytes(b"G1\tTP53\r\nG2\tTP53\r\nnan\r\n")
+    assert source_files(files[0]) == files[:2]
+    assert list(read_table(files[0]).rows) == ["G1\tTP53", "G2\tTP53", "nan"]
+    for text, message in (("a\nb\n", "a.b.cols.txt: there are 2 labels"), ("a\nb\nc\na", "duplicate column")):
+        files[2].write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_table(files[0])
+
+
+def test_a_10x_folder(tmp_path):
+    files = [tmp_path / name for name in ("matrix.mtx.gz", "features.tsv.gz", "barcodes.tsv")]
+    files[0].write_bytes(BARE["sparse.mtx.gz"])
+    files[1].write_bytes(gzip.compress(b"G1\tTP53\tGene\nG2\tTP53\tGene\nG3\tCD4\tGene\n"))
+    files[2].write_text("AA-1\nAC-1\nAG-1\nAT-1\n")
+    table = read_table(tmp_path)
+    assert (list(table.rows), table.columns[3], source_files(tmp_path)) == (["G1", "G2", "G3"], "AT-1", files)
+
+
+@pytest.mark.parametrize("name", ["bci", "kjv_bigram", "pbmc"])
+def test_real_matrices_match_scipy(data_folder, name):
+    path = data_folder / "large" / f"{name}.mtx.gz"
+    table = read_table(path)
+    assert (table.values != scipy.io.mmread(path, spmatrix=False)).nnz == 0
+    assert list(table.rows) == (path.parent / f"{name}.rows.txt").read_text().splitlines()

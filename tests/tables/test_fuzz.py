@@ -1,0 +1,133 @@
+"""Whatever the bytes, reading ends in a sound table or an InputError; what was written is what is read."""
+
+import csv
+import io
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from gslfast import InputError
+from gslfast.tables.delimited import split
+from tests.tables.test_formats import BANNER, BARE, LABELLED
+
+pytestmark = pytest.mark.filterwarnings("ignore::gslfast.errors.InputWarning")
+many = settings(max_examples=5 * settings().max_examples)
+
+CELLS = [
+    "",
+    " ",
+    "0",
+    "1",
+    "2",
+    "3",
+    "1.5",
+    '"1,234"',
+    "-1",
+    "inf",
+    "NA",
+    "a",
+    "b",
+    "é",
+    "x\\y",
+    "Total",
+    "n",
+    "#",
+    '"',
+]
+OPTIONS = {
+    "layout": ["wide", "long", "pairs"],
+    "header": [True, False],
+    "row_labels": [True, False],
+    "empty_cells": ["zero", "missing"],
+    "totals": ["drop", "keep"],
+    "decimal": [","],
+}
+options = st.lists(st.sampled_from([(name, v) for name in OPTIONS for v in OPTIONS[name]]), max_size=2).map(
+    dict
+)
+cells = st.sampled_from(CELLS) | st.sampled_from(CELLS[2:6])
+lines = st.integers(1, 5).flatmap(
+    lambda width: st.lists(
+        st.lists(cells, min_size=width, max_size=width) | st.lists(cells, max_size=6), max_size=8
+    )
+)
+
+
+def assert_sound(read, *arguments, **keywords):
+    with suppress(InputError):
+        table = read(*arguments, **keywords)
+        assert table.shape == (len(table.rows), len(table.columns))
+        assert table.values.min() >= 0
+        assert 0 < table.values.sum() < np.inf
+
+
+@many
+@given(lines, st.sampled_from(",;\t "), options)
+def test_any_lines_of_cells(read, lines, delimiter, options):
+    assert_sound(read, "\n".join(map(delimiter.join, lines)), **options)
+
+
+@many
+@given(st.binary(max_size=40) | st.text(max_size=40).map(str.encode))
+def test_any_bytes(read, content):
+    assert_sound(read, content)
+
+
+@many
+@given(st.sampled_from(["coordinate", "array"]), st.sampled_from(["general", "symmetric"]), lines)
+def test_any_matrix_market_entries(read, storage, symmetry, lines):
+    banner = BANNER.replace("coordinate", storage).replace("general", symmetry)
+    size = "2 2\n" if storage == "array" else f"3 3 {len(lines)}\n"
+    assert_sound(read, banner + size + "\n".join(map(" ".join, lines)), "t.mtx")
+
+
+@many
+@given(
+    st.sampled_from([name for name in LABELLED | BARE if "h5ad" not in name]),
+    st.floats(0, 1),
+    st.binary(max_size=3),
+)
+def test_any_damage_to_a_binary_file(read, name, share, patch):
+    content = (LABELLED | BARE)[name]
+    start = int(share * len(content))
+    assert_sound(read, content[:start] + patch + content[start + len(patch) :], name)
+
+
+@many
+@given(
+    st.lists(st.lists(st.text('ab1 ,;"\né', max_size=5), min_size=1, max_size=4), min_size=1, max_size=5),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_splitting_undoes_the_csv_module(rows, delimiter, quoting):
+    stream = io.StringIO()
+    csv.writer(stream, delimiter=delimiter, quoting=quoting, lineterminator="\n").writerows(rows)
+    lines = split(stream.getvalue().encode(), delimiter)
+    assert lines.lengths.tolist() == [len(row) for row in rows]
+    assert lines.words.spell(lines.codes) == [cell.strip() for row in rows for cell in row]
+
+
+@many
+@given(
+    arrays(
+        float,
+        array_shapes(min_dims=2, max_dims=2, min_side=2),
+        elements=st.integers(1, 9999) | st.floats(1e-300, 1e300),
+    ),
+    st.sampled_from([["b", "a c", "d, e", "f;g", 'h"', "NA", "k"], [1, 2, 5, 10, 20, 50, 99]]),
+    st.sampled_from([(",", "."), (";", ","), ("\t", ".")]),
+    st.sampled_from(["", "Table 1\n", "Men, by class\n\n"]),
+    st.booleans(),
+)
+def test_a_labelled_table_comes_back_exactly(read, values, labels, marks, title, long):
+    frame = pd.DataFrame(values, labels[: len(values)], labels[: values.shape[1]])
+    written = frame.rename_axis(index="x", columns="y").stack().rename("count") if long else frame
+    text = title + written.to_csv(sep=marks[0], decimal=marks[1])
+    table = read(text, totals="keep", decimal=marks[1])
+    assert np.array_equal(table.values, values)
+    assert list(table.rows) == list(map(str, frame.index))
