@@ -10,14 +10,24 @@ _MAX_SWEEPS = 20
 
 
 @subroutine
-def factor(matrix: Any) -> None:
-    """Replace the lower triangle by its Cholesky factor, with reciprocals on the diagonal."""
+def factor(matrix: Any) -> Any:
+    """Replace the lower triangle by its Cholesky factor, with reciprocals on the diagonal.
+
+    Returns the determinant of the matrix scaled to a unit diagonal: under e times its least eigenvalue.
+    """
+    determinant = splat(1.0)
     for i in range(len(matrix)):
         for j in range(i + 1):
             entry = matrix[i, j]
             for h in range(j):
                 entry -= matrix[i, h] * matrix[j, h]
-            matrix[i, j] = entry * matrix[j, j] if j < i else 1 / sqrt(entry)
+            if j < i:
+                matrix[i, j] = entry * matrix[j, j]
+            else:
+                entry = maximum(EPSILON * matrix[i, i], entry)
+                determinant *= entry / matrix[i, i]
+                matrix[i, i] = 1 / sqrt(entry)
+    return determinant
 
 
 @subroutine

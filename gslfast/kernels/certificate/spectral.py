@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gslfast.kernels.certificate.matrices import EPSILON, factor, least_eigenvalue_sum, solve
+from gslfast.kernels.certificate.vectors import all_vectors
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import kernel, subroutine
 from gslfast.kernels.lanes import (
@@ -16,7 +17,6 @@ from gslfast.kernels.lanes import (
     minimum,
     splat,
     sqrt,
-    vectors,
     where,
 )
 
@@ -61,22 +61,8 @@ def workspace(n: int, m: int, k: int) -> Workspace:
 
 @kernel
 def spectral_bounds(fits: Fits, raw: Workspace, tolerance: float, out: np.ndarray) -> None:
-    """Write an upper bound on each fit's KL to `out[0]`, and a lower bound on its table's optimum to `out[1]`."""
-    work = Workspace(
-        vectors(raw.p),
-        vectors(raw.log_p),
-        vectors(raw.kept),
-        vectors(raw.theta),
-        vectors(raw.q),
-        vectors(raw.weight),
-        vectors(raw.witness),
-        vectors(raw.centred),
-        vectors(raw.rows),
-        vectors(raw.columns),
-        vectors(raw.r),
-        vectors(raw.s),
-        vectors(raw.square),
-    )
+    """Write an upper bound on each fit's KL to `out[0]`, and a lower bound on the optimum to `out[1]`."""
+    work = all_vectors(raw)
     tables, _, m = fits.p.shape
     k = min(fits.f.shape[2], m)
     for first in range(0, tables, LANES):

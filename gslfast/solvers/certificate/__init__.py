@@ -13,8 +13,8 @@ def certify(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each table, whether its fit is proved optimal within TOLERANCE, and a proved bound on the optimum.
 
-    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`, and limits the
-    thorough search only.
+    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`. It ends the thorough
+    search, and lets that of a single table go on past its usual work.
     """
     fits = _upright(problems, parameters)
     tables, n, m = fits.p.shape
@@ -23,6 +23,18 @@ def certify(
     spectral.spectral_bounds(fits, spectral.workspace(n, m, k), TOLERANCE, bounds)
     if k == 0:
         np.maximum(bound, _independence_bound(fits), out=bound)
+
+    # At k = 0 the search is one box, so it is quick too. A saturated model's optimum is 0.
+    searched = np.full(tables, thorough and k < m - 1)
+    if k == 0 < m - 1:
+        searched = ~fits.kept.all(axis=(1, 2))
+    for table in np.flatnonzero(searched & ~(ceiling - bound <= TOLERANCE)):
+        from gslfast.solvers.certificate.thorough import thorough_bound
+
+        goal = float(np.fmin(ceiling[table], np.inf)), TOLERANCE
+        # In a batch, one hopeless table must not use up the time of the others.
+        found = thorough_bound(fits.p[table], fits.kept[table], k, goal, deadline, persist=tables == 1)
+        bound[table] = max(bound[table], found)
     return ceiling - bound <= TOLERANCE, bound
 
 
@@ -31,9 +43,9 @@ def _upright(problems: Problems, parameters: Parameters) -> spectral.Fits:
     p, kept, a, b, f, g = problems.p, problems.kept, parameters.a, parameters.b, parameters.f, parameters.g
     if p.shape[1] < p.shape[2]:
         p, kept, a, b, f, g = p.transpose(0, 2, 1), kept.transpose(0, 2, 1), b, a, g, f
-    p, a, b, f, g = (np.require(array, np.float64, "CW") for array in (p, a, b, f, g))
+    p, a, b, f, g = (np.require(array, np.float64, ("C", "W")) for array in (p, a, b, f, g))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return spectral.Fits(p, np.log(p), np.require(kept, np.bool_, "CW"), a, b, f, g)
+        return spectral.Fits(p, np.log(p), np.require(kept, np.bool_, ("C", "W")), a, b, f, g)
 
 
 def _independence_bound(fits: spectral.Fits) -> np.ndarray:
