@@ -29,8 +29,12 @@ class Table(NamedTuple):
 
 
 @kernel
-def bound_boxes(table: Table, boxes: np.ndarray, level: float, raw: Centre, raw_box: Enclosure) -> None:
-    """Raise each box's BOUND, and set the VALUE at its centre, its fit there, and the side to SPLIT next."""
+def bound_boxes(table: Table, boxes: np.ndarray, level: float, raw: Centre, raw_box: Enclosure) -> float:
+    """Raise each box's BOUND, and set the VALUE at its centre, its fit there, and the side to SPLIT next.
+
+    Returns the work done, in boxes of ordinary difficulty.
+    """
+    work = 0.0
     centre, box = all_vectors(raw), all_vectors(raw_box)
     for first in range(0, len(boxes), LANES):
         count = min(LANES, len(boxes) - first)
@@ -39,7 +43,8 @@ def bound_boxes(table: Table, boxes: np.ndarray, level: float, raw: Centre, raw_
         due = splat(1.0) > 0
         for attempt in range(_ATTEMPTS):
             _leave_out_saturated(centre)
-            value, condition = settle(centre, level, due)
+            value, condition, steps = settle(centre, level, due)
+            work += LANES * (0.6 + 0.2 * steps)
             enclose(centre, box, condition)
             bound, split = _bound(centre, box, value)
             for slot in range(count):
@@ -55,6 +60,7 @@ def bound_boxes(table: Table, boxes: np.ndarray, level: float, raw: Centre, raw_
             due &= ~(bound >= level) & (value > level) & _leave_out_troubled(centre, box)
             if not any_lane(due):
                 break
+    return work
 
 
 @subroutine

@@ -41,10 +41,10 @@ def new_centre(n: int, m: int, k: int) -> Centre:
 
 
 @subroutine
-def settle(centre: Centre, level: float, due: Any) -> tuple[Any, Any]:
+def settle(centre: Centre, level: float, due: Any) -> tuple[Any, Any, int]:
     """Take Newton steps until the objective's distance from `level` is known. The last step stays untaken.
 
-    Returns the objective and the reciprocal of the Newton system's condition.
+    Returns the objective, the reciprocal of the Newton system's condition, and the number of steps.
     """
     for step in range(_MAX_STEPS + 1):
         value = _evaluate(centre)
@@ -59,7 +59,7 @@ def settle(centre: Centre, level: float, due: Any) -> tuple[Any, Any]:
                 centre.c[x, i] += where(due, length * centre.c_step[x, i], 0.0)
         for y in range(len(centre.b_step)):
             centre.b[width + y] += where(due, length * centre.b_step[y], 0.0)
-    return value, condition
+    return value, condition, step
 
 
 @subroutine

@@ -13,8 +13,8 @@ def certify(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each table, whether its fit is proved optimal within TOLERANCE, and a proved bound on the optimum.
 
-    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`. It ends the thorough
-    search, and lets that of a single table go on past its usual work.
+    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`. It ends the
+    thorough search, and lets that of a single table go on past its usual work.
     """
     fits = _upright(problems, parameters)
     tables, n, m = fits.p.shape

@@ -48,7 +48,7 @@ def search(p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], l
     ceiling, tolerance = goal
     table = Table(p, np.log(np.where(p > 0, p, 1.0)), kept, _charts(m, k))
     workspace = new_centre(n, m, k), new_enclosure(n, m, k)
-    allowed, slice_size = limits.work // box_work(n, m, k), max(8, _SLICE_WORK // box_work(n, m, k))
+    allowed, slice_size = max(1, limits.work / box_work(n, m, k)), max(8, _SLICE_WORK // box_work(n, m, k))
 
     fresh = _roots(table, k)
     waiting = fresh[:0]
@@ -56,9 +56,8 @@ def search(p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], l
     target, closed = level - tolerance, math.inf
     while True:
         for first in range(0, len(fresh), slice_size):
-            if not limits.expired():
-                bound_boxes(table, fresh[first : first + slice_size], target, *workspace)
-        allowed -= len(fresh)
+            if allowed > 0 and not limits.expired():
+                allowed -= bound_boxes(table, fresh[first : first + slice_size], target, *workspace)
         level = np.fmin.reduce(fresh[:, VALUE], initial=level)
         # Once a better fit is known there is nothing left to prove, and a rough bound will do.
         target = min(closed, level - max(tolerance, 0.01 * min(level, ceiling - level)))
@@ -67,11 +66,11 @@ def search(p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], l
         still_open = (boxes[:, BOUND] < target) & (_split_radius(boxes, k * (m - k - 1)) > _LEAST_RADIUS)
         closed = boxes[~still_open, BOUND].min(initial=closed)
         boxes = boxes[still_open]
-        if not len(boxes) or allowed < 2 or boxes.size > _POOL_NUMBERS or limits.expired():
+        if not len(boxes) or allowed <= 0 or boxes.size > _POOL_NUMBERS or limits.expired():
             return float(boxes[:, BOUND].min(initial=closed))
 
         # The weakest first, so that the bound has risen as far as it can when the work runs out.
-        count = min(max(slice_size, len(boxes) // 2), allowed // 2)
+        count = max(slice_size, min(len(boxes), int(allowed)) // 2)
         if count < len(boxes):
             boxes = boxes[np.argsort(boxes[:, BOUND], kind="stable")]
         fresh, waiting = _halves(boxes[:count], m, k), boxes[count:]

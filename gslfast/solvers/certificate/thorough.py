@@ -7,7 +7,7 @@ import numpy as np
 
 from gslfast.solvers.certificate.branching import Limits, search, within_reach
 
-WORK = 10**10  # for one search: about two seconds
+WORK = 15 * 10**9  # for one search: a few seconds
 _PERSISTENCE = (1, 8, 64)  # multiples of WORK, while there is time
 _BLOCK_ROWS = 24
 _WORTH_BLOCKS = 0.7  # blocks seldom prove more than this share of the optimum
