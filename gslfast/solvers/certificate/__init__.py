@@ -25,9 +25,7 @@ def certify(
         np.maximum(bound, _independence_bound(fits), out=bound)
 
     # At k = 0 the search is one box, so it is quick too. A saturated model's optimum is 0.
-    searched = np.full(tables, thorough and k < m - 1)
-    if k == 0 < m - 1:
-        searched = ~fits.kept.all(axis=(1, 2))
+    searched = k < m - 1 and (~fits.kept.all(axis=(1, 2)) if k == 0 else thorough)
     for table in np.flatnonzero(searched & ~(ceiling - bound <= TOLERANCE)):
         from gslfast.solvers.certificate.thorough import thorough_bound
 

@@ -17,11 +17,12 @@ def thorough_bound(
     p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], deadline: float | None, persist: bool
 ) -> float:
     """A lower bound on the optimum. `goal` is the KL of a fit, and how near to it the bound should come."""
+    n, m = p.shape
     ceiling, tolerance = goal
     bound = 0.0
     for multiple in _PERSISTENCE if persist and deadline is not None else _PERSISTENCE[:1]:
         limits = Limits(multiple * WORK, deadline)
-        if within_reach(*p.shape, k, limits.work):
+        if within_reach(n, m, k, limits.work):
             bound = max(bound, search(p, kept, k, (ceiling, tolerance / 2), limits))
         if k > 0 and multiple == 1 and bound < _WORTH_BLOCKS * ceiling:
             bound = max(bound, _block_bound(p, kept, k, limits))
