@@ -89,7 +89,8 @@ def _edge_holds_labels(grid: Grid, codes: np.ndarray, option: str, crossed: bool
     start = int(named or (crossed and option == "row_labels"))
     edge, beside, across = codes[0, start:], codes[1, start:], codes[1:, 0]
     if not named:
-        if _is_orderly(words, edge) and not _is_orderly(words, beside):
+        made_up = not np.diff(words.rough_numbers(beside), 2).any()  # as in a multiplication table
+        if _is_orderly(words, edge) and not (made_up or _is_orderly(words, beside)):
             _ask(grid, option)
         doubtful = len(edge) >= 5 and _rises(words, edge) and not _rises(words, beside)
         return doubtful and _assume(grid, option, False)

@@ -103,7 +103,8 @@ def _guessed_columns(grid: Grid) -> list[int]:
 
 def _as_pairs(body: Grid, columns: list[int], texts: np.ndarray) -> list[int]:
     categories = _are_categories(body, columns)
-    if texts[columns].all() or (categories and _hold_text(body, columns)):
+    # Behind a column of names, two columns of text may as well be counts spoilt by a unit, such as 12%.
+    if (texts[columns].all() and not texts[: columns[0]].any()) or (categories and _hold_text(body, columns)):
         return columns
     if categories and body.height >= 5:
         raise _which_layout("two", "pairs", "one observation")

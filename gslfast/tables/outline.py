@@ -163,7 +163,9 @@ def _notes_length(lines: Lines, used: np.ndarray, width: int) -> int:
         if full and len(filled) > 1:
             marked = bool(_NOTE.match(first)) and ":" in first and (gap or numbers < width - 1)
         else:
-            marked = bool(_NOTE.match(first)) and (numbers < 2 or ":" in first)
+            marked = bool(_NOTE.match(first)) and (
+                not numbers or ":" in first or (numbers < 2 and " " in first)
+            )
         if not marked and len(filled) > 1 and (full or numbers):
             break
         if marked or (gap and not numbers):

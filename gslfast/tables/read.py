@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gslfast.errors import InputError
 from gslfast.tables.arrays import read_npy, read_npz
 from gslfast.tables.delimited import read_delimited
@@ -61,7 +63,7 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> Table:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_table takes the path of a file, not {type(path).__name__}")
     file = table_file(Path(os.path.expanduser(path)))
-    with about(file):
+    with about(file), np.errstate(all="ignore"):  # a cell may be infinite until it is checked
         try:
             return _read(file, settings)
         except FileNotFoundError:

@@ -64,7 +64,9 @@ def _named_totals(side: Any, labels: pd.Index, name: str, doubt: Callable[[str],
             continue
         if (sure or last > 1 or label == "All") and _adds_up(side, place, 5e-3 if sure else 1e-6):
             found.append(place)
-        elif (sure and (place in (0, last) or "sub" in label.lower())) or (label == "All" and place == last):
+        elif (sure and (place in (0, last) or _is_subtotal(side, place, label))) or (
+            label == "All" and place == last
+        ):
             if doubt is None:
                 found.append(place)
             else:
@@ -73,6 +75,10 @@ def _named_totals(side: Any, labels: pd.Index, name: str, doubt: Callable[[str],
                     f"the {name} {shown(label)} is labelled as totals but is not the sum of the other {name}s"
                 )
     return found
+
+
+def _is_subtotal(side: Any, place: int, label: str) -> bool:
+    return "sub" in label.lower() or _adds_up(side[: place + 1], place, 5e-3)
 
 
 def _row(side: Any, place: int) -> np.ndarray:

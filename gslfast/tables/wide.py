@@ -30,7 +30,12 @@ def wide_table(grid: Grid, options: ReadOptions) -> Table:
         pd.Index(grid.line(0)[int(row_labels) :], name=names[1]) if header else pd.RangeIndex(cells.width),
     )
     values = read_counts(cells, options, _locator(cells, labels))
-    keep = find_totals(values, labels, options.totals, refuse)
+
+    def doubt(message: str) -> None:
+        settle_blanks(values, cells, options, _locator(cells, labels))  # an empty cell is the likelier cause
+        refuse(message)
+
+    keep = find_totals(values, labels, options.totals, doubt)
     if not all(mask.all() for mask in keep):
         (values, labels), cells = without(values, labels, keep), cells.part(*keep)
     _check_labels(cells, labels)
