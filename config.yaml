@@ -22,8 +22,16 @@ sweeps:
     concentration: [0.5, 4]
     rows: [12, 20]
     columns: 10
-    replicates: 1000
+    replicates: 400
     k: [1, 2, 3]
+  # Tables that lie in E_rank, whose PMI rank is two higher.
+  planted:
+    family: planted
+    rank: [1, 3, 4]
+    rows: 8
+    columns: 8
+    replicates: 300
+    k: [1, 2, 3, 4]
   # With few samples, the best k for recovering the distribution is not the largest.
   sampling:
     family: planted

@@ -87,11 +87,11 @@ def cost_rows(seconds: float) -> Iterator[str]:
         {"concentration": 0.1},
         {"rows": 20, "columns": 15, "k": 2},
         {"rows": 60, "columns": 40, "k": 3},
-        {"rows": 300, "columns": 200, "k": 3},
+        {"rows": 120, "columns": 80, "k": 3},
     ):
         (point,) = checked_config({"sweeps": {"a": SWEEP | changes}}).points
         count = max(1, round(seconds / fit_seconds(point)))
-        list(fitted_rows(Piece(point, 0, min(count, 8)), 1))
+        list(fitted_rows(Piece(point, 0, 1), 1))
         began = time.process_time()
         list(fitted_rows(Piece(point, 0, count), 1))
         measured = (time.process_time() - began) / count

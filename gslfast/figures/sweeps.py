@@ -146,7 +146,7 @@ def _y_scale(axes: Axes, measure: str) -> None:
 def _legend_below(axes: Axes) -> None:
     lines = {line.get_label(): line for line in axes.get_lines() if not str(line.get_label()).startswith("_")}
     if lines:
-        texts = [textwrap.fill(str(label), 44) for label in lines]
+        texts = [textwrap.fill(str(label), 48) for label in lines]
         below = axes.xaxis.get_tightbbox().transformed(axes.transAxes.inverted()).y0  # type: ignore[union-attr]
         axes.legend(lines.values(), texts, loc="upper center", bbox_to_anchor=(0.5, below - 0.04), fontsize=7)
 
@@ -171,11 +171,11 @@ def _count(rows: list[Row], name: str) -> int:
 
 def _label(row: Row, names: list[str]) -> str:
     parts = (
-        _text(row[name]) if name in ("table", "family") else f"{name} {_text(row[name])}"
+        _text(row[name]) if name in ("table", "family") else f"{name} = {_text(row[name])}"
         for name in names
         if row[name] is not None
     )
-    return f" {', '.join(parts) or 'default'}" if names else "_"  # the space keeps a leading _ in the legend
+    return f" {', '.join(parts) or 'no ' + ' or '.join(names)}" if names else "_"  # the space keeps a leading _ in the legend
 
 
 def _text(value: Any) -> str:

@@ -12,6 +12,10 @@ from gslfast.pipeline.table_files import locate
 from gslfast.tables.paths import table_file
 
 POINT_SECONDS = 0.01  # the solver's cost per call, however few the tables
+_SECONDS_PER_CELL = 4e-7
+_SECONDS_PER_OPERATION = 5e-8  # of one Newton step, over all the steps of all the starts
+_TYPICAL_STARTS = 32
+_PROOF_SECONDS = 0.2
 _SECONDS_PER_ROW = 3e-6  # to gather or summarise
 _LARGE_SECONDS = 5.0  # a single fit above this is worth several threads
 
@@ -35,12 +39,14 @@ def fit_seconds(point: Point) -> float:
     if not point.is_sampled:
         seconds = 0.05 + 2e-6 * _file_bytes(point.source["path"]) * (point.k + 1)
         return min(seconds, point.options.get("max_seconds", math.inf) + seconds / 20)
-    rows, columns, size = point.source["rows"], point.source["columns"], point.k + 1
-    cells, unknowns = rows * columns, min(rows, columns) * size
-    # A Newton step eliminates the longer side; beyond some size, passes over the cells are cheaper.
-    per_start = 1e-8 * cells * size * min(size + unknowns / 8, 40)
-    starts = point.options.get("starts", 1 if point.k == 0 else 8 if cells <= 10_000 else 2)
-    return 5e-6 + per_start * starts * _hardness(point)
+    m, n = sorted((point.source["rows"], point.source["columns"]))
+    if point.k == 0 or point.k >= m - 1:
+        return _SECONDS_PER_CELL * n * m
+    d = point.k + 1
+    newton = _SECONDS_PER_OPERATION * ((m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3))
+    share_of_search = point.options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
+    search = min(newton, 0.1 + _SECONDS_PER_CELL * n * m * d) * share_of_search * _hardness(point)
+    return _SECONDS_PER_CELL * n * m + search + _PROOF_SECONDS * (point.options.get("certify") == "thorough")
 
 
 def batch_cost(pieces: list[Piece], most_threads: int) -> Cost:
@@ -70,7 +76,7 @@ def _hardness(point: Point) -> float:
     per_cell = (source["samples"] or math.inf) / (source["rows"] * source["columns"])
     concentration = source["keys"].get("concentration", 2)
     is_sparse = per_cell * min(concentration, 1) < 50 and not point.options.get("smoothing")
-    return 8 if is_sparse or concentration < 0.3 else 1
+    return 15 if is_sparse or concentration < 0.3 else 1
 
 
 def _fit_megabytes(point: Point) -> float:
