@@ -49,7 +49,8 @@ def split(data: bytes, delimiter: str) -> Lines:
         return _cut(data, ends)[0]
     # Counting quotes is right unless one is escaped, as by R's write.table, or stray, as in 5" nail.
     for spelling in dict.fromkeys([data, data.replace(b'\\"', b'""')]):
-        inside = np.logical_xor.accumulate(np.frombuffer(spelling, np.uint8) == _QUOTE)
+        quotes = np.frombuffer(spelling, np.uint8) == _QUOTE
+        inside = np.bitwise_xor.accumulate(quotes.view(np.uint8)).view(bool)  # faster than on booleans
         if not inside[-1]:
             lines, has_stray_quote = _cut(spelling, ends & ~inside)
             if not has_stray_quote:
@@ -114,7 +115,7 @@ def _guess_delimiter(sample: list[str]) -> str:
     lines = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", "\n".join(sample)).split("\n")
 
     def merit(delimiter: str) -> float:
-        split_lines = [line.split(delimiter, 200) for line in lines if delimiter in line]
+        split_lines = [line.split(delimiter, 50) for line in lines if delimiter in line]
         if 3 * len(split_lines) < len(lines) or len(split_lines) < min(2, len(lines)):
             return 0
         alike = Counter(map(len, split_lines)).most_common(1)[0][1] / len(lines)

@@ -47,11 +47,12 @@ def intern(texts: pa.Array) -> tuple[Words, np.ndarray]:
         texts = _composed(pc.utf8_trim(texts, "\ufeff\u200b"))
     encoded = pa.concat_arrays([pa.array([""]), texts]).dictionary_encode()
     distinct = encoded.dictionary
-    numbers = {".": _numbers(distinct, ".")}
     # A whole number reads the same under either mark, and R's millions of row names are such.
     whole = flags(pc.ascii_is_decimal(distinct))
-    numbers[","] = numbers["."].copy()
-    numbers[","][~whole] = _numbers(distinct.filter(~whole), ",")
+    numbers = {mark: np.empty(len(distinct)) for mark in ".,"}
+    numbers["."][whole] = numbers[","][whole] = distinct.filter(whole).cast(pa.float64()).to_numpy()
+    for mark in ".,":
+        numbers[mark][~whole] = _numbers(distinct.filter(~whole), mark)
     is_number = ~(np.isnan(numbers["."]) & np.isnan(numbers[","]))
     is_blank = flags(pc.is_in(pc.ascii_lower(distinct), pa.array(_BLANKS)))
     return Words(distinct, numbers, is_number, ~(is_number | is_blank)), encoded.indices.to_numpy()[1:]
