@@ -3,6 +3,7 @@
 import numpy as np
 
 from gslfast.kernels.certificate import spectral
+from gslfast.solvers.certificate.goal import Goal
 from gslfast.solvers.contract import Parameters, Problems
 
 TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
@@ -24,15 +25,17 @@ def certify(
     if k == 0:
         np.maximum(bound, _independence_bound(fits), out=bound)
 
-    # At k = 0 the search is one box, so it is quick too. A saturated model's optimum is 0.
+    # A saturated model's optimum is 0. At k = 0 the search takes one box, so it is quick too.
     searched = k < m - 1 and (~fits.kept.all(axis=(1, 2)) if k == 0 else thorough)
-    for table in np.flatnonzero(searched & ~(ceiling - bound <= TOLERANCE)):
+    ceiling[np.isnan(ceiling)] = np.inf
+    for table in np.flatnonzero(searched & (ceiling - bound > TOLERANCE)):
         from gslfast.solvers.certificate.thorough import thorough_bound
 
-        goal = float(np.fmin(ceiling[table], np.inf)), TOLERANCE
+        goal = Goal(fits.p[table], fits.kept[table], k, ceiling[table], TOLERANCE, deadline if k else None)
+        with np.errstate(all="ignore"):
+            theta = fits.a[table, :, None] + fits.b[table] + fits.f[table] @ fits.g[table].T
         # In a batch, one hopeless table must not use up the time of the others.
-        found = thorough_bound(fits.p[table], fits.kept[table], k, goal, deadline, persist=tables == 1)
-        bound[table] = max(bound[table], found)
+        bound[table] = max(bound[table], thorough_bound(goal, theta, persist=tables == 1))
     return ceiling - bound <= TOLERANCE, bound
 
 
@@ -49,10 +52,10 @@ def _upright(problems: Problems, parameters: Parameters) -> spectral.Fits:
 def _independence_bound(fits: spectral.Fits) -> np.ndarray:
     """With no cell excluded, the optimum at k = 0 is the mutual information."""
     p = fits.p
-    cells, rows, columns = (_entropy(part) for part in (p.reshape(len(p), -1), p.sum(axis=2), p.sum(axis=1)))
+    cells, rows, columns = _entropy(p).sum(axis=1), _entropy(p.sum(axis=2)), _entropy(p.sum(axis=1))
     information = rows + columns - cells - 1e-13 * (1 + cells)
     return np.where(fits.kept.all(axis=(1, 2)) & (information > 0), information, 0.0)
 
 
 def _entropy(distributions: np.ndarray) -> np.ndarray:
-    return -(distributions * np.log(np.where(distributions > 0, distributions, 1.0))).sum(axis=1)
+    return -(distributions * np.log(np.where(distributions > 0, distributions, 1.0))).sum(axis=-1)

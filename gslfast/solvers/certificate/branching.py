@@ -2,29 +2,18 @@
 
 import itertools
 import math
-import time
-from dataclasses import dataclass
 
 import numpy as np
 
-from gslfast.interrupt import stop_requested
 from gslfast.kernels.certificate.boxes import BOUND, CHART, SIDES, SPLIT, VALUE, Table, bound_boxes
 from gslfast.kernels.certificate.centre import new_centre
 from gslfast.kernels.certificate.enclosure import new_enclosure
+from gslfast.solvers.certificate.goal import Goal
 
 _LEAST_RADIUS = 2.0**-45  # centres stay exact in float64
 _POOL_NUMBERS = 2**23  # in the boxes that are open at once
 _WORKSPACE_VECTORS = 2**22
 _SLICE_WORK = 2**26  # between looks at the clock: some 10 ms
-
-
-@dataclass(frozen=True)
-class Limits:
-    work: int  # in the units of `box_work`
-    deadline: float | None = None
-
-    def expired(self) -> bool:
-        return stop_requested.is_set() or (self.deadline is not None and time.monotonic() > self.deadline)
 
 
 def box_work(n: int, m: int, k: int) -> int:
@@ -41,14 +30,14 @@ def within_reach(n: int, m: int, k: int, work: int) -> bool:
     return k == 0 or math.comb(m, k + 1) * 4**sides * box_work(n, m, k) <= work
 
 
-def search(p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], limits: Limits) -> float:
-    """A lower bound on the optimum. `goal` is the KL of a fit, and how near to it the bound should come."""
+def search(goal: Goal, work: int) -> float:
+    """A lower bound on the optimum, for about `work` in the units of `box_work`."""
+    p, kept, k = np.array(goal.p, order="C"), np.array(goal.kept, order="C"), goal.k
     n, m = p.shape
-    p, kept = np.array(p, order="C"), np.array(kept, order="C")
-    ceiling, tolerance = goal
+    ceiling, tolerance = goal.ceiling, goal.tolerance / 2
     table = Table(p, np.log(np.where(p > 0, p, 1.0)), kept, _charts(m, k))
     workspace = new_centre(n, m, k), new_enclosure(n, m, k)
-    allowed, slice_size = max(1, limits.work / box_work(n, m, k)), max(8, _SLICE_WORK // box_work(n, m, k))
+    allowed, slice_size = max(1, work / box_work(n, m, k)), max(8, _SLICE_WORK // box_work(n, m, k))
 
     fresh = _roots(table, k)
     waiting = fresh[:0]
@@ -56,7 +45,7 @@ def search(p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], l
     target, closed = level - tolerance, math.inf
     while True:
         for first in range(0, len(fresh), slice_size):
-            if allowed > 0 and not limits.expired():
+            if allowed > 0 and not goal.expired():
                 allowed -= bound_boxes(table, fresh[first : first + slice_size], target, *workspace)
         level = np.fmin.reduce(fresh[:, VALUE], initial=level)
         # Once a better fit is known there is nothing left to prove, and a rough bound will do.
@@ -66,7 +55,7 @@ def search(p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], l
         still_open = (boxes[:, BOUND] < target) & (_split_radius(boxes, k * (m - k - 1)) > _LEAST_RADIUS)
         closed = boxes[~still_open, BOUND].min(initial=closed)
         boxes = boxes[still_open]
-        if not len(boxes) or allowed <= 0 or boxes.size > _POOL_NUMBERS or limits.expired():
+        if not len(boxes) or allowed <= 0 or boxes.size > _POOL_NUMBERS or goal.expired():
             return float(boxes[:, BOUND].min(initial=closed))
 
         # The weakest first, so that the bound has risen as far as it can when the work runs out.

@@ -1,49 +1,46 @@
-"""The thorough bound for one table: a search of the whole, or else of the blocks of a partition."""
+"""The thorough bound for one table: confinement, a search of the whole, and searches of its blocks."""
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from gslfast.solvers.certificate.branching import Limits, search, within_reach
+from gslfast.solvers.certificate.branching import search, within_reach
+from gslfast.solvers.certificate.confinement import confined_bound
+from gslfast.solvers.certificate.goal import Goal
 
 WORK = 15 * 10**9  # for one search: a few seconds
-_PERSISTENCE = (1, 8, 64)  # multiples of WORK, while there is time
+_PERSISTENCE = (8, 64)  # multiples of WORK, while there is time
 _BLOCK_ROWS = 24
+_BLOCK_HEADROOM = 20  # a block should finish, and not merely be within reach
 _WORTH_BLOCKS = 0.7  # blocks seldom prove more than this share of the optimum
 
 
-def thorough_bound(
-    p: np.ndarray, kept: np.ndarray, k: int, goal: tuple[float, float], deadline: float | None, persist: bool
-) -> float:
-    """A lower bound on the optimum. `goal` is the KL of a fit, and how near to it the bound should come."""
-    n, m = p.shape
-    ceiling, tolerance = goal
-    bound = 0.0
-    for multiple in _PERSISTENCE if persist and deadline is not None else _PERSISTENCE[:1]:
-        limits = Limits(multiple * WORK, deadline)
-        if within_reach(n, m, k, limits.work):
-            bound = max(bound, search(p, kept, k, (ceiling, tolerance / 2), limits))
-        if k > 0 and multiple == 1 and bound < _WORTH_BLOCKS * ceiling:
-            bound = max(bound, _block_bound(p, kept, k, limits))
-        if ceiling - bound <= tolerance or limits.expired():
+def thorough_bound(goal: Goal, theta: np.ndarray, persist: bool) -> float:
+    """A lower bound on the optimum, from a fit's log Q. `persist` spends more work until the deadline."""
+    n, m = goal.p.shape
+    bound = confined_bound(goal, theta)
+    for multiple in (1, *_PERSISTENCE) if persist and goal.deadline is not None else (1,):
+        if goal.met_by(bound) or goal.expired():
             break
+        if within_reach(n, m, goal.k, multiple * WORK):
+            bound = max(bound, search(goal, multiple * WORK))
+        if multiple == 1 and goal.k > 0 and bound < _WORTH_BLOCKS * goal.ceiling - goal.tolerance:
+            bound = max(bound, _block_bound(goal))
     return bound
 
 
-def _block_bound(p: np.ndarray, kept: np.ndarray, k: int, limits: Limits) -> float:
+def _block_bound(goal: Goal) -> float:
     """A fit of the table is a fit of each block, so the blocks' optima add up to a bound."""
-    n, m = p.shape
+    (n, m), k = goal.p.shape, goal.k
     row_groups = np.array_split(np.arange(n), math.ceil(n / _BLOCK_ROWS))
-    for columns in range(min(m, k + 5), k + 1, -1):
-        # The last group takes what is left, since a few wide blocks prove more than many narrow ones.
-        column_groups = [
-            group for group in np.split(np.arange(m), range(columns, m, columns)) if len(group) > k + 1
-        ]
+    for width in range(min(m - (len(row_groups) == 1), k + 5), k + 1, -1):
+        # A few wide blocks prove more than many narrow ones, so the last takes what is left.
+        column_groups = [each for each in np.split(np.arange(m), range(width, m, width)) if len(each) > k + 1]
         blocks = [np.ix_(*pair) for pair in itertools.product(row_groups, column_groups)]
-        each = Limits(limits.work // len(blocks), limits.deadline)
-        whole = len(row_groups) == 1 and columns == m
-        if not whole and within_reach(len(row_groups[0]), columns, k, each.work // 20):
-            total = sum(search(p[block], kept[block], k, (math.inf, 1e-12), each) for block in blocks)
-            return total * (1 - 1e-12)
+        work = WORK // len(blocks)
+        if within_reach(len(row_groups[0]), width, k, work // _BLOCK_HEADROOM):
+            parts = (replace(goal, p=goal.p[each], kept=goal.kept[each], ceiling=math.inf) for each in blocks)
+            return (1 - 1e-12) * sum(search(part, work) for part in parts)
     return 0.0
