@@ -8,6 +8,7 @@ from gslfast.pipeline.plan import total_seconds
 from gslfast.pipeline.points import Piece, Point
 
 _MOST_NAMED = 20
+_BYTES_PER_FIT = 200  # in the store and in fits.parquet together
 
 
 def forecast(points: list[Point], pieces: list[Piece], batches: int) -> str:
@@ -15,7 +16,7 @@ def forecast(points: list[Point], pieces: list[Piece], batches: int) -> str:
     counts = f"gslfast: the config has {total:,} fits, of which {new:,} are new"
     if not new:
         return f"{counts}."
-    cost = f"about {_duration(total_seconds(pieces))} of one core and {max(new * 2.5e-4, 1):,.0f} MB of disk"
+    cost = f"about {_duration(total_seconds(pieces))} of one core and {_size(new * _BYTES_PER_FIT)} of disk"
     return f"{counts}: {batches:,} batch{'es' * (batches > 1)}, {cost}."
 
 
@@ -44,6 +45,10 @@ def outcome(output: str) -> str:
 
 def _note(row: dict[str, Any], kind: str, text: str) -> str:
     return f"  {kind}: {row['path'] or row['experiment']}: {text}"
+
+
+def _size(size: int) -> str:
+    return f"{max(size / 1e6, 1):.0f} MB" if size < 2e9 else f"{size / 1e9:,.0f} GB"
 
 
 def _duration(seconds: float) -> str:

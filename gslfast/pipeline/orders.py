@@ -21,6 +21,7 @@ from gslfast.pipeline.store import Store
 from gslfast.pipeline.table_files import content_digest, locate
 from gslfast.sources import source_digest
 
+_READERS = {"gather": ["fits"], "diagnose": ["summary", "scores", "store/histograms"], "prune": []}
 _DRAWING = ("gslfast.figures", "gslfast.analysis", "gslfast.result")
 _QUICK_FIT_SECONDS = 0.02  # a slower fit is not worth making just to compile its kernels
 
@@ -31,7 +32,7 @@ class Order:
     name: str  # among the orders of its step
     task: dict[str, Any]  # with "output", the output folder
     cost: Cost
-    outputs: tuple[str, ...] = ()  # to delete once no order of the config makes them
+    outputs: tuple[str, ...] = ()  # to delete once this order is out of date
 
     @cached_property
     def path(self) -> str:
@@ -56,6 +57,9 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
     if not pieces:
         return []
     compiling, orders = _compiling_orders(config, pieces), []
+    compiling = {
+        k: each for k, each in compiling.items() if not (store.folder / "compiled" / each.name).exists()
+    }
     count = plan.batch_count(plan.total_seconds(pieces), config.batch_seconds, cores)
     for batch in plan.packed(pieces, count):
         name = fingerprint([(piece.point.key, piece.point.code, piece.start, piece.stop) for piece in batch])
@@ -71,24 +75,20 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
 
 def reading_orders(config: Config) -> list[Order]:
     """The jobs that read the store. None depends on how the fits were packed into batches."""
-    task, cost = _about(config, config.points), reading_cost(config.points)
-    orders = [
-        Order(
-            step,
-            "all",
-            task | {"code": source_digest(f"gslfast.pipeline.steps.{step}", without=_DRAWING)},
-            cost,
-        )
-        for step in ("gather", "diagnose", "prune")
-    ]
+    task, cost, orders = _about(config, config.points), reading_cost(config.points), {}
+    for step, names in _READERS.items():
+        code = source_digest(f"gslfast.pipeline.steps.{step}", without=_DRAWING)
+        files = tuple(f"{config.output}/{name}.parquet" for name in names)
+        orders[step] = Order(step, "all", task | {"code": code}, cost, files)
     if figures := figure_files(config.points, config.output):
-        drawing = {
+        drawing = _common(config) | {
             "figures": list(map(asdict, figures)),
+            "results": orders["diagnose"].path,
             "code": source_digest("gslfast.pipeline.steps.plot"),
         }
         files = tuple(path for figure in figures for path in (figure.png, figure.pdf))
-        orders.append(Order("plot", "all", _common(config) | drawing, Cost(len(figures)), files))
-    return orders + _analysis_orders(config)
+        orders["plot"] = Order("plot", "all", drawing, Cost(len(figures)), files)
+    return [*orders.values(), *_analysis_orders(config)]
 
 
 def _compiling_orders(config: Config, pieces: list[Piece]) -> dict[int, Order]:

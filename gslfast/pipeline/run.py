@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import threading
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,7 @@ class Run:
         self.config, self._is_remote = config, is_remote
         self._store = Store(config.output, config.keep_old_results)
         self._lock = filelock.FileLock(self._store.folder / "lock", timeout=0)
+        self._writing = threading.Lock()
         self.pieces: list[Piece] = []
         self._orders: dict[tuple[str, str], Order] = {}
         if not is_remote:
@@ -104,23 +106,24 @@ class Run:
         os.environ[_CONFIG_VARIABLE] = str(frozen)
 
     def write_orders(self, paths: list[str], logs: list[str]) -> None:
-        """Orders of earlier configs go, and with them the figures and folders that only they made."""
         current = {order.path: order for order in self._orders.values()}
-        wanted = {output for order in current.values() for output in order.outputs}
-        for path in set(self._store.folder.glob("orders/[!.]*.json")) - set(map(Path, current)):
-            with suppress(FileNotFoundError):  # another thread was first
-                self._retire(Order.read(path), wanted)
-                path.unlink()
-        for each in paths:
-            current[each].write()
+        with self._writing:
+            if any(current[each].step != "prune" for each in paths):
+                for old in set(self._store.folder.glob("orders/[!.]*.json")) - set(map(Path, current)):
+                    self._withdraw(old)
+            for each in paths:
+                current[each].write()
         Path(logs[0]).write_text("".join(f"wrote {each}\n" for each in paths), encoding="utf-8")
 
-    def _retire(self, order: Order, wanted: set[str]) -> None:
-        for output in order.outputs:
-            # The folder may have been copied or renamed since, and the old one is not ours to touch.
-            path = Path(self.config.output, Path(output).relative_to(order.task["output"]))
-            if str(path) not in wanted:
-                shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+    def _withdraw(self, path: Path) -> None:
+        """Delete an earlier config's order and what it made, so that a run cut short leaves nothing stale."""
+        with suppress(ValueError):  # a damaged order
+            order = Order.read(path)
+            for output in order.outputs:
+                # The folder may be a copy, and then the original is not ours to touch.
+                made = Path(self.config.output, Path(output).relative_to(order.task["output"]))
+                shutil.rmtree(made) if made.is_dir() else made.unlink(missing_ok=True)
+        path.unlink()
 
     @cached_property
     def _new_batches_by_key(self) -> dict[str, set[str]]:

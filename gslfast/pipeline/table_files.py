@@ -2,10 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gslfast.tables.paths import source_files
+from gslfast.tables.paths import source_files, suffix
 
 if TYPE_CHECKING:
     from gslfast.tables.table import Table
@@ -51,6 +52,8 @@ def fit_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def content_digest(path: Path) -> str:
     """A hash of a table's files. An unreadable one has a digest too, which changes once it is mended."""
+    if suffix(path) == ".h5ad" and not find_spec("h5py"):
+        return "no h5py"
     digest = hashlib.sha256()
     try:
         for each in source_files(path):

@@ -51,6 +51,11 @@ class Project:
         assert (process.returncode == 0) == succeeds, printed
         return printed
 
+    def command(self, *arguments):
+        """What Snakemake printed, given these arguments and no others."""
+        command = [sys.executable, "-m", "snakemake", *arguments]
+        return subprocess.check_output(command, env=self.environment, stderr=subprocess.STDOUT, text=True)
+
     def planned(self, *arguments):
         """The number of new fits and the rules with jobs, by a dry run."""
         printed = self.snakemake("-n", *arguments)

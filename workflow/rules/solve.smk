@@ -3,7 +3,7 @@
 
 rule compile:
     input:
-        order=ancient(order_file("compile")),
+        order=order_file("compile"),
     output:
         touch(f"{OUTPUT}/store/compiled/{{name}}"),
     log:

@@ -23,8 +23,13 @@ def fitted_row(point: Point, saved: Path, threads: int) -> pa.Table:
             table = file.table()
             values["rows"], values["columns"] = table.shape
             result = fit(table, point.k, threads=threads, **fit_options(point.options))
-        except InputError as error:
-            values |= {"status": "failed", "error": str(error)}
+        except (MemoryError, OSError):
+            raise
+        except Exception as error:
+            values |= {
+                "status": "failed",
+                "error": str(error) if isinstance(error, InputError) else repr(error),
+            }
             scratch.touch()
         else:
             values = {name: getattr(result, name, None) for name in RESULTS.names} | values
