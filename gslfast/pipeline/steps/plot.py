@@ -22,7 +22,10 @@ def run(order: dict[str, Any], output: Path) -> None:
     }
     for file in (FigureFile(**plain) for plain in order["figures"]):
         with paper_style():
-            save_figure(draw[file.kind](file), file.png, file.pdf)
+            figure = draw[file.kind](file)
+        save_figure(figure, file.png)
+        figure.set_layout_engine("none")  # it is laid out now, and doing so again would double the time
+        save_figure(figure, file.pdf)
 
 
 def _scores_to_show(summary: list[dict[str, Any]], output: Path) -> list[dict[str, Any]]:
