@@ -1,0 +1,61 @@
+"""Softmax regression by Newton's method. It shares no step with the GSL solver, which it is compared with."""
+
+import numpy as np
+
+from gslfast.kernels import softmax as kernels
+from gslfast.solvers.softmax.models import Models
+
+MAX_ITERATIONS = 2_000
+
+
+def regress(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> Models:
+    """The best model for each distribution from this many random starts."""
+    best = descend(p, random_start(p, k, rng))
+    for _ in range(starts - 1):
+        found = descend(p, random_start(p, k, rng))
+        better = found.kl(p) < best.kl(p)
+        best[better] = found[better]
+    return best
+
+
+def random_start(p: np.ndarray, k: int, rng: np.random.Generator) -> Models:
+    start = Models.random(rng, p.shape, k, scale=max(k, 1) ** -0.25)
+    start.b = np.log(p.sum(1))
+    return start
+
+
+def descend(p: np.ndarray, starts: Models) -> Models:
+    """Where each table's start ends."""
+    points, k = np.ascontiguousarray(pack(starts)), starts.f.shape[2]
+    kernels.descend(
+        np.array(p, order="C"), points, k, np.ascontiguousarray(coordinate_weights(p, k)), MAX_ITERATIONS
+    )
+    return unpack(points, p.shape, k)
+
+
+def derivatives(p: np.ndarray, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The gradient and the Hessian of the conditional objective at each packed model."""
+    gradients, lower = np.empty(points.shape), np.zeros((*points.shape, points.shape[1]))
+    kernels.differentiate(np.array(p, order="C"), np.array(points, order="C"), k, gradients, lower)
+    return gradients, lower + np.tril(lower, -1).transpose(0, 2, 1)
+
+
+def gradient_size(p: np.ndarray, models: Models) -> np.ndarray:
+    return abs(derivatives(p, pack(models), models.f.shape[2])[0]).max(1)
+
+
+def coordinate_weights(p: np.ndarray, k: int) -> np.ndarray:
+    """The marginal probability of each coordinate's row or column: the scale of its curvature."""
+    return np.concatenate([p.sum(2).repeat(k, 1), p.sum(1).repeat(k + 1, 1)], axis=1)
+
+
+def pack(models: Models) -> np.ndarray:
+    (tables, n, k), m = models.f.shape, models.b.shape[1]
+    columns = np.concatenate([models.g, models.b[:, :, None]], axis=2)
+    return np.concatenate([models.f.reshape(tables, n * k), columns.reshape(tables, m * (k + 1))], axis=1)
+
+
+def unpack(points: np.ndarray, shape: tuple[int, ...], k: int) -> Models:
+    tables, n, m = shape
+    columns = points[:, n * k :].reshape(tables, m, k + 1)
+    return Models(points[:, : n * k].reshape(tables, n, k), columns[:, :, :k], columns[:, :, k])

@@ -1,0 +1,92 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import gslfast
+from gslfast import softmax
+from gslfast.pipeline.table_files import EXAMPLES
+
+TABLE = [[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]]
+DIRECTIONS = ["columns", "rows"]
+
+
+@pytest.fixture(scope="module")
+def health():
+    return pd.read_csv(EXAMPLES / "mental_health.csv", index_col=0)
+
+
+@pytest.mark.parametrize("predict", DIRECTIONS)
+@pytest.mark.parametrize(
+    ("table", "k", "kl"),
+    [
+        (TABLE, 0, 0.471972),
+        (TABLE, 1, 0.030548),
+        (TABLE, 2, 0.002269),
+        (TABLE, 4, 0),
+        ([[6, 3, 9, 29], [20, 30, 4, 3], [147, 6, 15, 22], [62, 1, 4, 4]], 1, 0.066816),
+    ],
+)
+def test_regression_reaches_the_known_optimum(table, k, kl, predict):
+    assert softmax.regress(table, k, predict=predict).kl == pytest.approx(kl, abs=1e-6)
+
+
+@pytest.mark.parametrize("predict", DIRECTIONS)
+def test_conversion_to_gsl_gives_logmults_scores(health, predict):
+    f, g, alpha, beta, phi = softmax.regress(health, 1, predict=predict).to_gsl()
+    assert phi[1] == pytest.approx(0.1664874, abs=1e-6)
+    scale = np.sign(f.loc["A", 1]) * np.sqrt(phi[1])
+    np.testing.assert_allclose(f[1] / scale, [1.1123, 1.1214, 0.3711, -0.0270, -1.0104, -1.8182], atol=1e-4)
+    np.testing.assert_allclose(g[1] / scale, [1.6775, 0.1404, -0.1370, -1.4137], atol=1e-4)
+    fit = gslfast.fit(health, 1)
+    np.testing.assert_allclose([*alpha, *beta], [*fit.alpha, *fit.beta], atol=1e-8)
+
+
+@pytest.mark.parametrize("predict", DIRECTIONS)
+def test_conversion_from_gsl_keeps_the_conditional(health, predict):
+    fit = gslfast.fit(health, 2)
+    model, q = softmax.from_gsl(fit, predict=predict), fit.joint() if predict == "columns" else fit.joint().T
+    pd.testing.assert_frame_equal(model.conditional(), q.div(q.sum(axis=1), axis=0), atol=1e-12)
+    assert model.kl == pytest.approx(fit.kl, abs=1e-12)
+
+
+def test_section_v_by_hand(health):
+    forward = softmax.train(health * 60, 1)
+    backward = softmax.train(health * 60, 1, predict="rows", features=forward.weights[::-1])
+    assert backward.features.equals(forward.weights)
+    f, f_hat = (scores - scores.mean() for scores in (forward.features, backward.weights))
+    assert np.linalg.norm(f_hat - f) < 0.01 * np.linalg.norm(f)
+
+
+@pytest.mark.parametrize(
+    "solve", [softmax.regress, softmax.train, lambda *args: softmax.from_gsl(gslfast.fit(*args))]
+)
+def test_an_empty_row_and_column_keep_their_place(solve):
+    with pytest.warns(gslfast.InputWarning):
+        model = solve(100 * np.pad(TABLE, ((1, 0), (0, 1))), 1)
+    assert model.kl == pytest.approx(0.030548, abs=1e-4)
+    assert list(model.to_gsl().f[1].isna()) == [True, False, False, False, False]
+    np.testing.assert_allclose(model.conditional().sum(axis=1, min_count=1), [np.nan, 1, 1, 1, 1])
+    assert (model.conditional().iloc[1:, -1] == 0).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: softmax.regress([[1, -1], [1, 1]], 1), "negative"),
+        (lambda: softmax.regress(TABLE, -1), "k must be"),
+        (lambda: softmax.regress(TABLE, 1, predict="y"), "predict must be"),
+        (lambda: softmax.regress(TABLE, 1, starts=0), "starts must be"),
+        (lambda: softmax.regress(np.ones((200, 200)), 5), "2,200 parameters"),
+        (lambda: softmax.regress(np.ma.masked_equal(TABLE, 40), 1), "every cell"),
+        (lambda: softmax.train(np.ones((300, 300)), 1), "65,536 cells"),
+        (lambda: softmax.train(np.array(TABLE) / 221, 1), "whole counts"),
+        (lambda: softmax.train(np.array(TABLE) * 1e9, 1), "at most 50,000,000 pairs"),
+        (lambda: softmax.train(TABLE, 1, learning_rate=np.nan), "learning_rate"),
+        (lambda: softmax.train(TABLE, 1, features=np.ones((3, 1))), "4×1"),
+        (lambda: softmax.train(TABLE, 1, features=pd.Series([1.0], ["a"])), "a row for each input"),
+        (lambda: softmax.from_gsl(gslfast.fit(TABLE, 1, exclude="diagonal")), "excluded"),
+    ],
+)
+def test_bad_input_is_refused(call, message):
+    with pytest.raises(gslfast.InputError, match=message):
+        call()
