@@ -3,7 +3,7 @@
 A study module has a docstring, whose first line is its title and whose rest is its figure's caption, and:
 
     Settings                  its sizes: a subclass of `protocol.Sizes`
-    run(settings, lab)        the experiment; returns a DataFrame
+    run(settings, lab)        the experiment; returns a DataFrame, or yields its parts
     draw(frame, figure)       draws that DataFrame on an empty Matplotlib figure
     check(frame)              only for a claim: returns a list of `protocol.Check`
 """

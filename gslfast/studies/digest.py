@@ -63,7 +63,8 @@ def _dependencies(statements: list[ast.stmt], folder: Path, seen: set[Path]) -> 
     for name in sorted({name for each in statements for node in ast.walk(each) for name in _mentioned(node)}):
         if name.startswith("gslfast."):
             with suppress(ModuleNotFoundError):  # a member of a module, which is mentioned too
-                yield source_digest(gslfast._HOMES.get(name.removeprefix("gslfast."), name))
+                module = gslfast._HOMES.get(name.removeprefix("gslfast."), name)
+                yield source_digest(module, without=() if "figures" in module else ("gslfast.figures",))
             continue
         file = Path(name) if name.endswith(".py") else folder.joinpath(*name.split(".")).with_suffix(".py")
         if os.path.isfile(file) and file.resolve() not in seen:

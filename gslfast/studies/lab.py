@@ -1,23 +1,34 @@
 """What a running study is handed: seeded tables, random numbers and the solver."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from gslfast import families
 from gslfast.options import Options
 from gslfast.solvers.batch import Fits, fit_stack
+from gslfast.studies.protocol import Cases
+from gslfast.studies.registry import Study
+
+_NUMBERS_AT_ONCE = 2_000_000
 
 
-class OwnTable(NamedTuple):
-    """A file of the config's `tables:`."""
+class OwnTable(Protocol):
+    """A file of the config's `tables:`. Using an unreadable one raises an `InputError`."""
 
-    name: str
-    path: str
-    read_options: dict[str, Any]
-    fit_options: dict[str, Any]
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def table(self) -> Any:
+        """The `Table`."""
+
+    def fit(self, k: int) -> Any:
+        """Its `Fit`, with the config's options."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +37,11 @@ class Lab:
     threads: int = 1
     tables: tuple[OwnTable, ...] = ()  # filled for a study that sets USES_TABLES = True
 
-    def sample(self, family: str, shape: tuple[int, int], replicates: int, **keys: Any) -> np.ndarray:
+    def run(self, study: Study) -> pd.DataFrame:
+        parts = study.module.run(study.settings, self)
+        return pd.concat([parts] if isinstance(parts, pd.DataFrame) else parts, ignore_index=True)
+
+    def sample(self, family: str, shape: tuple[int, int], replicates: int | range, **keys: Any) -> np.ndarray:
         """The (replicates, rows, columns) tables that a sweep would draw; counts, given `samples`."""
         return families.sample(family, shape, replicates, seed=self.seed, **keys)
 
@@ -39,5 +54,36 @@ class Lab:
         """The columns of `fit_many` as `.frame()` or `.columns`, and the gauged `.parameters`."""
         return fit_stack(stack, k, self.options(**options))
 
+    def cases(self, settings: Cases) -> Iterator["Case"]:
+        """Each shape and k, with its replicates in parts that are small enough to hold at once."""
+        for shape, k in settings.pairs:
+            numbers_per_table = (sum(shape) * (k + 1)) ** 2 * max(1, getattr(settings, "starts", 1) // 32)
+            size = max(1, _NUMBERS_AT_ONCE // numbers_per_table)
+            for first in range(0, settings.replicates, size):
+                replicates = range(first, min(first + size, settings.replicates))
+                yield Case(self, shape, k, replicates, self.rng(shape, k, first))
+
     def options(self, **options: Any) -> Options:
         return Options.from_keywords({"seed": self.seed, "threads": self.threads, **options})
+
+
+@dataclass(frozen=True)
+class Case:
+    """Some replicates of one shape, at one k."""
+
+    lab: Lab
+    shape: tuple[int, int]
+    k: int
+    replicates: range
+    rng: np.random.Generator
+
+    def sample(self, family: str, **keys: Any) -> np.ndarray:
+        return self.lab.sample(family, self.shape, self.replicates, **keys)
+
+    def fit(self, stack: np.ndarray, **options: Any) -> Fits:
+        return self.lab.fit(stack, self.k, **options)
+
+    def frame(self, table: Any = slice(None), **columns: Any) -> pd.DataFrame:
+        """These columns beside the case's labels: a row for each table, or for each index in `table`."""
+        labels = {"rows": self.shape[0], "columns": self.shape[1], "k": self.k}
+        return pd.DataFrame({**labels, "replicate": np.array(self.replicates)[table], **columns})

@@ -86,7 +86,7 @@ def study(source: str, settings: Any = None) -> Study:
         error = invalid.errors()[0]
         path = ".".join(["studies", source, *map(str, error["loc"][:1])])
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            nearest = _nearest(str(error["loc"][0]), list(model.model_fields))
+            nearest = _nearest(str(error["loc"][0]), list(model.model_fields) or ["no settings"])
             raise InputError(f"{path}: unknown key; did you mean {nearest!r}?") from None
         given = f" (it is {error['input']!r})" if error["loc"] else ""
         raise InputError(f"{path}: {error['msg'].removeprefix('Value error, ')}{given}") from None

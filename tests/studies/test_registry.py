@@ -7,13 +7,13 @@ MODULE = '''"""A title.
 
 A caption."""
 import gslfast
-from gslfast.studies.protocol import Grid, Shape, Sizes
+from gslfast.studies.protocol import Cases, Grid, Shape
 from sibling import factor
 
 COLOUR = "C0"
 SCALE = 2
 
-class Settings(Sizes):
+class Settings(Cases):
     shapes: Grid[Shape] = [(8, 6)]
 
 def _scaled(values):

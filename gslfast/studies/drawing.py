@@ -1,0 +1,85 @@
+"""The kinds of panel that several studies draw."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+else:  # Reading a config imports the studies, and must not import Matplotlib.
+    Axes = Figure = Any
+
+GREY = "0.55"
+FLOOR = 1e-17  # where a logarithmic axis shows an exact 0
+_WIDTH = 7.2  # inches: a journal's two columns
+_MOST_POINTS = 4_000
+
+
+def panels(figure: Figure, *titles: str, height: float = 2.9, **options: Any) -> list[Axes]:
+    """Lettered panels, at most three to a row."""
+    rows = -(-len(titles) // 3)
+    figure.set_size_inches(_WIDTH, height * rows)
+    slots = list(figure.subplots(rows, -(-len(titles) // rows), squeeze=False, **options).flat)
+    for number, (axes, title) in enumerate(zip(slots, titles, strict=False)):
+        axes.set_title(f"({chr(ord('a') + number % 26)}) {title}" if len(titles) > 1 else title, loc="left")
+    for axes in slots[len(titles) :]:
+        axes.remove()
+    return slots[: len(titles)]
+
+
+def by_case(frame: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    groups = frame.groupby(["rows", "columns", "k"])
+    return {f"{rows}×{columns}, k = {k}": group for (rows, columns, k), group in groups}
+
+
+def cloud(axes: Axes, x: Any, y: Any, **style: Any) -> None:
+    """A scatter plot, thinned evenly if it has very many points."""
+    step = 1 + len(x) // _MOST_POINTS
+    style = {"s": 5, "alpha": 0.45, "linewidths": 0, "rasterized": True, **style}
+    axes.scatter(np.asarray(x)[::step], np.asarray(y)[::step], **style)
+
+
+def strips(axes: Axes, groups: dict[str, Any], colours: list[str], tolerance: float | None = None) -> None:
+    """The whole spread of each group along a logarithmic axis, with a bar at its median."""
+    for place, (values, colour) in enumerate(zip(groups.values(), colours, strict=True)):
+        strip(axes, place, values, colour)
+    axes.set(xscale="log", ylim=(len(groups) - 0.4, -0.6))
+    axes.set_yticks(range(len(groups)), list(groups))
+    axes.tick_params(axis="y", length=0)
+    if tolerance is not None:
+        axes.axvline(tolerance, color="black", linestyle="--", linewidth=0.8)
+
+
+def strip(axes: Axes, place: float, values: Any, colour: str, median: bool = True, **style: Any) -> None:
+    values = np.maximum(abs(np.asarray(values, dtype=float)), FLOOR)
+    if len(values):
+        # Sorted, largest first, so that thinning keeps the worst case.
+        jitter = np.random.default_rng(0).uniform(-0.28, 0.28, len(values))
+        cloud(axes, -np.sort(-values), place + jitter, color=colour, **style)
+    if len(values) and median:
+        axes.vlines(np.nanmedian(values), place - 0.36, place + 0.36, color="black", linewidth=1)
+
+
+def band(axes: Axes, frame: pd.DataFrame, x: str, y: str, **style: Any) -> None:
+    """The median of `y` against `x`, inside a band from the 10th to the 90th percentile."""
+    low, median, high = (frame.groupby(x)[y].quantile(level) for level in (0.1, 0.5, 0.9))
+    [line] = axes.plot(median.index, median, marker="o", markersize=3, **style)
+    axes.fill_between(median.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+
+
+def diagonal(axes: Axes, label: str) -> None:
+    """The line y = x, on logarithmic axes."""
+    axes.set(xscale="log", yscale="log")
+    ends = [min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])]
+    axes.plot(
+        ends, ends, color="black", linestyle="--", linewidth=0.8, label=label, scalex=False, scaley=False
+    )
+
+
+def legend(axes: Axes, **options: Any) -> None:
+    """A legend in which the points of a cloud are large and solid enough to tell apart."""
+    for handle in axes.legend(**{"fontsize": 8, "handletextpad": 0.4, **options}).legend_handles:
+        if hasattr(handle, "set_sizes"):
+            handle.set(sizes=[18], alpha=1)  # type: ignore[union-attr]

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from gslfast.errors import InputError
+from gslfast.studies import calculus, geometry
+from gslfast.studies.lab import Lab
+from gslfast.studies.registry import built_in, named_studies, study
+
+
+def run(name, **settings):
+    return Lab(seed=1).run(study(name, settings))
+
+
+def test_gsl_derivatives_match_finite_differences():
+    rng, k = np.random.default_rng(0), 2
+    p = geometry.distribution(rng.random((1, 4, 3)))
+    point = calculus.pack(geometry.random_member(p, k, rng))
+    steps, stack = 1e-5 * np.eye(point.size), p.repeat(point.size, 0)
+
+    def objective(points):
+        log_q = calculus.unpack(points, 4, k).log_q()
+        return (np.exp(log_q) - p * log_q).sum((1, 2))
+
+    gradient, hessian = calculus.derivatives(p, point, k)
+    np.testing.assert_allclose(
+        gradient[0], (objective(point + steps) - objective(point - steps)) / 2e-5, atol=1e-8
+    )
+    above, below = (calculus.derivatives(stack, point + sign * steps, k)[0] for sign in (1, -1))
+    np.testing.assert_allclose(hessian[0], (above - below) / 2e-5, atol=1e-8)
+
+
+def test_the_bottleneck_opens_at_the_planted_rank():
+    frame = run("bottleneck", replicates=8, shapes="8x6", k=[1, 2, 3], planted_rank=2)
+    share = frame.groupby(["source", "k"]).share
+    assert share.min()["planted", 2] == pytest.approx(1, abs=1e-9)
+    assert share.max()["planted", 1] < 1 - 1e-6
+    assert share.max()["dirichlet", 3] < 1 - 1e-6
+
+
+def test_correspondence_analysis_is_exact_only_in_the_weak_limit():
+    frame = run("spectral", replicates=16, k=1, strength=[0.001, 2])
+    loss = frame.groupby(["method", "strength"]).loss.median()
+    assert frame.loss.min() > -1e-6  # no shortcut beats the exact fit
+    assert loss["correspondence analysis", 0.001] < 1e-4 < loss["SVD of PMI", 0.001]
+    assert loss["correspondence analysis", 2] > 0.1
+
+
+def test_errors_approach_their_asymptotic_rates():
+    frame = run("sample_complexity", replicates=600, k=1, samples=10**9)
+    assert (frame.kl_to_truth / frame.asymptotic_kl).mean() == pytest.approx(1, abs=0.05)
+    assert ((frame.feature_error / frame.asymptotic_feature_error) ** 2).mean() == pytest.approx(1, abs=0.1)
+
+
+def test_rough_tables_have_more_optima_whose_basins_add_up():
+    frame = run("landscape", replicates=40, shapes="8x6", k=1, concentration=[0.5, 1000])
+    optima = frame.groupby("concentration").optima.mean()
+    assert optima[0.5] > 1.2 > optima[1000]
+    np.testing.assert_allclose(frame.basins.map(sum), 1)
+    assert 0.5 < frame.network_is_best.mean() < 1
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_settings_survive_being_written_to_an_order(name):
+    settings = study(name).settings
+    assert study(name, settings.model_dump(mode="json")).settings == settings
+
+
+@pytest.mark.parametrize(
+    ("entries", "message"),
+    [
+        (["lema_2"], "did you mean 'lemma_2'"),
+        ({"lemma_2": {"shapes": "4x4"}}, r"k \+ 3 rows"),
+        ({"theorem_2": {"k": 5}}, "fits every shape exactly"),
+        ({"theorem_2": {"shapes": "100x100", "k": 9}}, "more than 600 parameters"),
+        ({"theorem_2": {"family": "zipff"}}, "did you mean 'zipf'"),
+        ({"theorem_2": {"keys": {"concentration": -1}}}, "studies.theorem_2: concentration must be"),
+        ({"theorem_2": {"family": "diagonal"}}, "square"),
+        ({"non_uniqueness": {"u": 0.25}}, "studies.non_uniqueness.u"),
+        ({"simulation": {"samples": 100}}, "10 for each cell"),
+    ],
+)
+def test_impossible_sizes_are_refused(entries, message):
+    with pytest.raises(InputError, match=message):
+        named_studies(entries)
