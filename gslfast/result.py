@@ -2,13 +2,20 @@
 
 import os
 from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from gslfast.analysis import cells, new_scores, storage, summary, views
 from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.tables.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gslfast.analysis.bootstrap import Bootstrap
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,27 +66,55 @@ class Fit:
 
     def joint(self) -> pd.DataFrame:
         """Q, with 0 in excluded cells and in empty rows and columns."""
-        f, g = self.f.to_numpy(), self.g.to_numpy()
-        with np.errstate(divide="ignore"):
-            a = np.log(self.row_marginal.to_numpy()) - self.alpha.to_numpy()
-            b = np.log(self.column_marginal.to_numpy()) - self.beta.to_numpy()
-        log_q = np.nan_to_num(a[:, None] + b + f @ g.T, nan=-np.inf)
-        log_q[tuple(self.excluded.T)] = -np.inf
-        return pd.DataFrame(np.exp(log_q), index=self.table.rows, columns=self.table.columns)
+        return cells.joint(self)
+
+    def conditional(self, given: Literal["row", "column"] = "row", labels: Any = None) -> pd.DataFrame:
+        """Q(y|x), whose rows sum to 1, or Q(x|y), whose columns do. `labels` picks some of the given ones."""
+        return cells.conditional(self, given, labels)
+
+    def fitted(self) -> pd.DataFrame:
+        """Fitted counts: Q times the total of the kept cells. NaN in excluded cells."""
+        return cells.fitted(self)
+
+    def residuals(self, kind: Literal["pearson", "deviance", "raw"] = "pearson") -> pd.DataFrame:
+        """The table, unsmoothed, against `fitted`. NaN in excluded cells."""
+        return cells.residuals(self, kind)
+
+    def excluded_cells(self) -> pd.DataFrame:
+        """A row per excluded cell: its count, the count that the others predict, and their log ratio."""
+        return cells.excluded_cells(self)
+
+    def score_rows(self, rows: Any) -> pd.DataFrame:
+        """f for new rows of counts over the same columns, with the columns' parameters held fixed."""
+        return new_scores.score_rows(self, rows)
+
+    def score_columns(self, columns: Any) -> pd.DataFrame:
+        """g for new columns of counts over the same rows, with the rows' parameters held fixed."""
+        return new_scores.score_columns(self, columns)
+
+    def biplot(self, bootstrap: "Bootstrap | None" = None, dimensions: Any = None) -> "Figure":
+        """The labelled scores in one or two `dimensions`, with the confidence regions of a bootstrap."""
+        return views.biplot(self, bootstrap, dimensions)
+
+    def residual_map(self, kind: Literal["pearson", "deviance", "raw"] = "pearson") -> "Figure":
+        """A heat map of the residuals; of the heaviest rows and columns, where there are many."""
+        return views.residual_map(self, kind)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its table to one file, by convention `NAME.npz`."""
-        from gslfast.analysis.storage import save_fields
-
-        save_fields({each.name: getattr(self, each.name) for each in fields(self)}, path)
+        storage.save_fields({each.name: getattr(self, each.name) for each in fields(self)}, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Fit":
         """The fit that `save` wrote. Loading runs no code from the file."""
-        from gslfast.analysis.storage import load_fields
-
-        stored = load_fields(path)
+        stored = storage.load_fields(path)
         try:
             return cls(**stored)
         except TypeError as error:
             raise InputError(f"{path} is damaged: {error}") from None
+
+    def __repr__(self) -> str:
+        return summary.describe(self).text()
+
+    def _repr_html_(self) -> str:
+        return summary.describe(self).html()

@@ -1,11 +1,12 @@
 """The options of an analysis, shared by the command line and the pipeline. Light to import."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 from gslfast.errors import InputError
-from gslfast.options import whole_number
+from gslfast.options import checked_k, whole_number
 
 MAX_REPLICATES = 1_000_000
 MAX_FOLDS = 100
@@ -35,3 +36,11 @@ class AnalysisOptions:
         for name in ("new_rows", "new_columns"):
             if not isinstance(getattr(self, name), str | None):
                 raise InputError(f"{name} must be the path of a table, not {getattr(self, name)!r}")
+
+
+def checked_ks(values: Iterable[Any]) -> list[int]:
+    """The distinct values of k, in order."""
+    ks = sorted({checked_k(value) for value in values})
+    if not ks:
+        raise InputError("k must list at least one value")
+    return ks

@@ -1,0 +1,73 @@
+"""The cost of a bootstrap replicate beside that of a gnm fit, on one thread.
+
+A replicate's time is that of the whole `bootstrap` call, from drawing to intervals, over their number. gnm
+eliminates the row effects, and is timed from its own start and from the fit to the original table.
+"""
+
+import argparse
+import shutil
+import subprocess
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import gslfast
+from benchmarks.bootstrap_coverage import EXAMPLES, report
+
+CASES = [
+    ("mental_health", 1, {}, "Mult(row, col)"),
+    ("hair_eye", 1, {}, "Mult(row, col)"),
+    ("caith", 2, {}, "instances(Mult(row, col), 2)"),
+    ("occupational_status", 1, {"exclude": "diagonal"}, "Diag(row, col) + Mult(row, col)"),
+    (
+        "occupational_status",
+        1,
+        {"exclude": "diagonal", "equal_scores": True},
+        "Diag(row, col) + MultHomog(row, col)",
+    ),
+]
+
+
+def replicate_seconds(fit: gslfast.Fit, replicates: int) -> float:
+    times = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gslfast.InputWarning)
+        for _ in range(3):
+            start = time.perf_counter()
+            gslfast.bootstrap(fit, replicates)
+            times.append(time.perf_counter() - start)
+    return float(np.median(times)) / replicates
+
+
+def gnm_seconds(path: Path, terms: str, tables: int) -> list[float]:
+    """gnm's deviance on the table itself, and its time per fit from each kind of start."""
+    command = ["Rscript", str(Path(__file__).with_suffix(".R")), str(path), terms, str(tables)]
+    return [
+        float(each)
+        for each in subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true")
+    replicates, tables = (1000, 10) if parser.parse_args().quick else (2000, 100)
+    if not shutil.which("Rscript"):
+        raise SystemExit("This benchmark needs R with gnm (Debian's r-cran-gnm).")
+    lines = ["| table | k | a replicate | gnm | ratio | gnm, started at the fit | ratio |", "|---" * 7 + "|"]
+    for name, k, options, terms in CASES:
+        path = EXAMPLES / f"{name}.csv"
+        fit = gslfast.fit(path, k, threads=1, **options)
+        deviance, *peers = gnm_seconds(path, terms, tables)
+        if not np.isclose(deviance, fit.deviance, rtol=1e-4):
+            raise SystemExit(f"{name}: gnm's deviance is {deviance}, and ours {fit.deviance}")
+        ours = replicate_seconds(fit, replicates)
+        cells = " | ".join(f"{1e3 * peer:.1f} ms | {peer / ours:,.0f}×" for peer in peers)
+        lines.append(f"| {', '.join([name, *options])} | {k} | {1e6 * ours:.0f} µs | {cells} |")
+    report(lines, "bootstrap")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,113 @@
+"""Results as CSV and JSON. In a spreadsheet, a label stays text and never becomes a formula."""
+
+import csv
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gslfast.analysis.bootstrap import Bootstrap
+from gslfast.analysis.statistics import all_scores, fit_statistics
+from gslfast.result import Fit
+
+MAX_EXPORTED_CELLS = 1_000_000
+_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")
+_NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
+
+
+def as_text(label: Any) -> Any:
+    """The label, behind an apostrophe if a spreadsheet would run it."""
+    if isinstance(label, int | float | np.number):
+        return label
+    text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """The index comes first, as ordinary columns."""
+    header = [as_text(name or "") for name in table.index.names] + [as_text(name) for name in table.columns]
+    levels = [table.index.get_level_values(level).map(as_text) for level in range(table.index.nlevels)]
+    # Quoting all text keeps a label whole where the spreadsheet splits on semicolons.
+    text = (
+        table.set_axis(pd.MultiIndex.from_arrays(levels))
+        .reset_index(allow_duplicates=True)
+        .to_csv(index=False, header=header, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    )
+    # Excel reads UTF-8 only after a byte-order mark.
+    path.write_text(
+        text, encoding="utf-8" if text.isascii() else "utf-8-sig", errors="backslashreplace", newline=""
+    )
+
+
+def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]:
+    """The tables of a fit, by file name."""
+    tables = {
+        "rows": _scores(fit, bootstrap, ("f", "mu"), {"marginal": fit.row_marginal, "alpha": fit.alpha}),
+        "columns": _scores(fit, bootstrap, ("g", "nu"), {"marginal": fit.column_marginal, "beta": fit.beta}),
+    }
+    if fit.k:
+        phi = (
+            fit.phi.to_frame("phi")
+            if bootstrap is None
+            else bootstrap.phi.rename(columns={"estimate": "phi"})
+        )
+        tables["phi"] = phi.rename_axis("dimension")
+    if math.prod(fit.table.shape) <= MAX_EXPORTED_CELLS:
+        tables |= {
+            "fitted": fit.fitted(),
+            "pearson_residuals": fit.residuals("pearson"),
+            "deviance_residuals": fit.residuals("deviance"),
+            "column_given_row": fit.conditional("row"),
+            "row_given_column": fit.conditional("column"),
+        }
+    if 0 < len(fit.excluded) <= MAX_EXPORTED_CELLS:
+        tables["excluded_cells"] = fit.excluded_cells()
+    if fit.local_optima is not None and len(fit.local_optima) > 1:
+        optima = fit.local_optima[["kl", "status", "tied"]].assign(starts=fit.local_optima["starts"].map(len))
+        tables["local_optima"] = optima.set_axis(pd.RangeIndex(1, len(optima) + 1, name="optimum"))
+    return tables
+
+
+def fit_record(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, Any]:
+    """The scalar fields of a fit, its statistics and phi."""
+    scalars = {name: value for name, value in vars(fit).items() if value is None or np.isscalar(value)}
+    record = {"rows": len(fit.f), "columns": len(fit.g)} | scalars | fit_statistics(fit)
+    record |= {
+        "phi": fit.phi,
+        "diverging_rows": fit.diverging_rows,
+        "diverging_columns": fit.diverging_columns,
+    }
+    for name in ("local_optima", "trace"):
+        record.pop(name, None)
+    if bootstrap is not None:
+        record |= {f"phi_{name}": bootstrap.phi[name] for name in ("se", "low", "high")}
+    return record
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types of strict JSON, which has null for NaN and for infinity."""
+    if isinstance(value, dict):
+        return {str(name): plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple | np.ndarray | pd.Series | pd.Index):
+        return [plain(each) for each in value]
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, str | int | None) else str(value)
+
+
+def _scores(
+    fit: Fit, bootstrap: Bootstrap | None, names: tuple[str, str], others: dict[str, Any]
+) -> pd.DataFrame:
+    columns, scores = {}, all_scores(fit)
+    for name in names:
+        for dimension in fit.f.columns:
+            columns[f"{name}{dimension}"] = scores[name][dimension]
+            if bootstrap is not None:
+                errors = getattr(bootstrap, name)[dimension]
+                columns |= {f"{name}{dimension}_{each}": errors[each] for each in ("se", "low", "high")}
+    return pd.DataFrame(columns | others)

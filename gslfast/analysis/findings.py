@@ -1,0 +1,94 @@
+"""Everything that is worked out for one table, by the command line and by the pipeline alike."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from gslfast.analysis.bootstrap import Bootstrap, bootstrap
+from gslfast.analysis.choose_k import compare
+from gslfast.analysis.exports import fit_record, plain
+from gslfast.analysis.options import AnalysisOptions
+from gslfast.analysis.summary import add_labelled, describe, describe_choice, formatted
+from gslfast.errors import InputError, InputWarning
+from gslfast.result import Fit
+from gslfast.tables.table import Table
+
+
+@dataclass
+class FitFindings:
+    """One k."""
+
+    fit: Fit
+    bootstrap: Bootstrap | None = None
+    new_scores: dict[str, pd.DataFrame] = field(default_factory=dict)  # "new_rows", "new_columns"
+    notes: list[str] = field(default_factory=list)
+
+    def text(self) -> str:
+        page = describe(self.fit, self.bootstrap)
+        for name, scores in self.new_scores.items():
+            add_labelled(page, f"Scores of the {name.replace('_', ' ')}", formatted(scores))
+        for note in self.notes:
+            page.add("", note)
+        return page.text()
+
+    def record(self) -> dict[str, Any]:
+        record = fit_record(self.fit, self.bootstrap)
+        for name, scores in self.new_scores.items():
+            record[name] = dict(zip(scores.index, scores.to_numpy(), strict=True))
+        return plain(record | {"notes": self.notes + (self.bootstrap.cautions if self.bootstrap else [])})
+
+
+@dataclass
+class Findings:
+    """Each k, and the table of `choose_k` where there are several."""
+
+    each_k: list[FitFindings]
+    choice: pd.DataFrame | None
+
+    def text(self) -> str:
+        parts = [each.text() for each in self.each_k]
+        if self.choice is not None:
+            parts.append(describe_choice(self.choice).text())
+        return f"\n\n{'-' * 100}\n\n".join(parts)
+
+    def records(self) -> list[dict[str, Any]]:
+        records = [each.record() for each in self.each_k]
+        if self.choice is not None:
+            for record, held_out_kl in zip(records, self.choice["held_out_kl"], strict=True):
+                record["held_out_kl"] = plain(held_out_kl)
+        return records
+
+
+def read_new_tables(options: AnalysisOptions, read_options: dict[str, Any]) -> dict[str, Table]:
+    """The rows and columns to score, read as the table itself was, but from the file's own sheet."""
+    from gslfast.tables.read import read_table
+
+    paths = {"new_rows": options.new_rows, "new_columns": options.new_columns}
+    return {name: read_table(path, **read_options | {"sheet": None}) for name, path in paths.items() if path}
+
+
+def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table]) -> Findings:
+    """`fits` are of one table, with the same options."""
+    fits = sorted(fits, key=lambda fit: fit.k)
+    each_k = [_analyse_fit(fit, options, new_tables) for fit in fits]
+    return Findings(each_k, compare(fits, options.folds) if len(fits) > 1 else None)
+
+
+def _analyse_fit(fit: Fit, options: AnalysisOptions, new_tables: dict[str, Table]) -> FitFindings:
+    found = FitFindings(fit)
+    if fit.k == 0 or fit.status == "failed":
+        return found
+    for name, table in new_tables.items():
+        score, letter = (fit.score_rows, "f") if name == "new_rows" else (fit.score_columns, "g")
+        found.new_scores[name] = score(table).add_prefix(letter)
+    if options.bootstrap:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", InputWarning)  # the summary has its cautions
+            try:
+                found.bootstrap = bootstrap(fit, options.bootstrap, level=options.level, align=options.align)
+            except InputError as error:
+                found.notes.append(f"No bootstrap: {error}.")
+    return found

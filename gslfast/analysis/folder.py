@@ -1,0 +1,63 @@
+"""A table's analysis as a folder of summaries, tables and figures."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gslfast.analysis.exports import fit_tables, write_csv
+from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
+from gslfast.analysis.options import AnalysisOptions
+from gslfast.analysis.ownership import check_owned, replacing
+from gslfast.result import Fit
+
+_TOP_FILES = ("summary.txt", "choose_k.csv")
+
+
+def write_analysis(
+    fits: Sequence[Fit],
+    folder: str | os.PathLike[str],
+    options: AnalysisOptions,
+    read_options: dict[str, Any] | None = None,
+) -> None:
+    """Analyse the fits of one table at its several k, and write all that is found to `folder`."""
+    write_findings(analyse(fits, options, read_new_tables(options, read_options or {})), Path(folder))
+
+
+def check_folder(folder: Path, ks: Iterable[int]) -> None:
+    """Refuse, before any long fit, a folder that `write_findings` would refuse."""
+    check_owned(folder, _entries(ks))
+
+
+def write_findings(findings: Findings, folder: Path) -> None:
+    with replacing(folder, _entries(each.fit.k for each in findings.each_k)) as scratch:
+        _write_text(findings.text(), scratch / "summary.txt")
+        if findings.choice is not None:
+            write_csv(findings.choice.set_index("k"), scratch / "choose_k.csv")
+        for each in findings.each_k:
+            _write_fit(each, scratch / f"k{each.fit.k}")
+
+
+def _entries(ks: Iterable[int]) -> list[str]:
+    return [*_TOP_FILES, *(f"k{k}" for k in ks)]
+
+
+def _write_fit(found: FitFindings, folder: Path) -> None:
+    from gslfast.figures.style import save_figure
+
+    fit = found.fit
+    fit.save(folder / "fit.npz")
+    _write_text(found.text(), folder / "summary.txt")
+    _write_text(json.dumps(found.record(), indent=2), folder / "fit.json")
+    if fit.status == "failed":
+        return
+    for name, table in (fit_tables(fit, found.bootstrap) | found.new_scores).items():
+        write_csv(table, folder / f"{name}.csv")
+    figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})
+    for name, figure in figures.items():
+        save_figure(figure, folder / f"{name}.png", folder / f"{name}.pdf")
+
+
+def _write_text(text: str, path: Path) -> None:
+    path.write_text(text + "\n", encoding="utf-8")

@@ -1,0 +1,67 @@
+"""The command line. Bad input gets one message on stderr and exit status 2."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gslfast.cli.arguments import build_parser
+from gslfast.errors import InputError, InputWarning
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", InputWarning)
+            warnings.showwarning = _WarningPrinter()
+            status = _run(vars(build_parser().parse_args(arguments)))
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `gslfast fit ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, OSError) as error:
+        _say("error", error)
+        return 2
+    except KeyboardInterrupt:
+        _say("error", "interrupted")
+        return 130
+    return status
+
+
+def _run(arguments: dict[str, Any]) -> int:
+    if arguments["command"] == "fit":
+        from gslfast.cli.fit import run_fit
+
+        return run_fit(arguments)
+    from gslfast.pipeline.project import create_project
+
+    folder: Path = arguments["folder"]
+    create_project(folder)
+    print(f"Created a project in {folder}. Edit its config.yaml, then run `snakemake -j 16` in that folder.")
+    return 0
+
+
+def _say(kind: str, message: object) -> None:
+    from gslfast.analysis.page import printable
+
+    print(f"gslfast: {kind}: {printable(message)}", file=sys.stderr)
+
+
+class _WarningPrinter:
+    """Says each warning once, without the line of code that raised it."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, message: Any, *_: Any, **__: Any) -> None:
+        text = str(message)
+        if "missing from font" in text:
+            text = "no installed font has all the labels' characters, so the figures show some as boxes"
+        if text not in self._said:
+            self._said.add(text)
+            _say("warning", text)

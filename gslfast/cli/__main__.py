@@ -1,0 +1,3 @@
+from gslfast.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,53 @@
+"""`gslfast fit`."""
+
+import json
+from dataclasses import fields
+from typing import Any
+
+from gslfast.analysis.findings import analyse, read_new_tables
+from gslfast.analysis.folder import check_folder, write_findings
+from gslfast.analysis.matching import read_mask
+from gslfast.analysis.options import AnalysisOptions
+from gslfast.cli.arguments import parse_ks
+from gslfast.fitting import fit
+from gslfast.interrupt import stop_on_interrupt, stop_requested
+from gslfast.options import Options
+from gslfast.result import Fit
+from gslfast.tables.options import ReadOptions
+from gslfast.tables.read import read_table
+
+
+def run_fit(arguments: dict[str, Any]) -> int:
+    """The exit status: 1 if a fit failed. All that can be refused is refused before the first fit."""
+    ks, output = parse_ks(arguments["k"]), arguments.get("output")
+    options, reading = _given(arguments, Options), _given(arguments, ReadOptions)
+    analysis = AnalysisOptions(**_given(arguments, AnalysisOptions))
+    if output is not None:
+        check_folder(output, ks)
+    table = read_table(arguments["table"], **reading)
+    if options.get("exclude", "diagonal") != "diagonal":
+        options["exclude"] = read_mask(options["exclude"], table)
+    new_tables = read_new_tables(analysis, reading)
+    resume = Fit.load(arguments["resume"]) if "resume" in arguments else None
+
+    with stop_on_interrupt():
+        fits = []
+        for k in ks:
+            fits.append(fit(table, k, resume=resume, progress=arguments.get("progress"), **options))
+            if stop_requested.is_set():
+                break
+        findings = analyse(fits, analysis, new_tables)
+    try:
+        if output is not None:
+            write_findings(findings, output)
+    finally:  # a folder that cannot be written must not cost the result
+        if arguments["json"]:
+            records = findings.records()
+            print(json.dumps(records[0] if len(ks) == 1 else {"fits": records}, indent=2))
+        else:
+            print(findings.text())
+    return int(any(each.status == "failed" for each in fits))
+
+
+def _given(arguments: dict[str, Any], options: Any) -> dict[str, Any]:
+    return {option.name: arguments[option.name] for option in fields(options) if option.name in arguments}

@@ -1,0 +1,90 @@
+"""Figures full of users' labels: fonts that have their characters, and places where they do not collide."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.textpath import text_to_path
+
+from gslfast.figures.style import literal, paper_style
+
+LABEL_SIZE = 8
+_FALLBACK_FONTS = (
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    *("Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic"),
+)
+_DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+_DISTANCES = (4.5, 12, 22, 34, 50)  # points from a marker to its label, nearest first
+_MARKER_RADIUS = 3
+
+
+class NotebookFigure(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=110)
+        return image.getvalue()
+
+
+@contextmanager
+def labelled_style() -> Iterator[None]:
+    """The usual style, with whichever installed fonts add scripts that the default one lacks."""
+    installed = {font.name for font in fontManager.ttflist}
+    families = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
+    with paper_style(), mpl.rc_context({"font.family": families, "text.usetex": False}):
+        yield
+
+
+def label_width(label: str) -> float:
+    """In points."""
+    return text_to_path.get_text_width_height_descent(label, FontProperties(size=LABEL_SIZE), False)[0]
+
+
+def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours: Sequence[str]) -> np.ndarray:
+    """Label the points in order, each at the nearest free place, and say which found one.
+
+    This freezes the figure's layout, so call it last.
+    """
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")
+    centres = axes.transData.transform(points) * 72 / figure.dpi
+    frame = axes.bbox.extents * 72 / figure.dpi
+    taken = np.hstack([centres - _MARKER_RADIUS, centres + _MARKER_RADIUS])
+    placed = np.zeros(len(points), bool)
+    for number, (label, colour) in enumerate(zip(labels, colours, strict=True)):
+        half = np.array([label_width(label) + 2, LABEL_SIZE + 2]) / 2
+        place = _free_place(centres[number], half, taken, frame)
+        if place is None:
+            continue
+        anchor, middle = place
+        placed[number] = True
+        taken = np.vstack([taken, [*(middle - half), *(middle + half)]])
+        at = axes.transData.inverted().transform(np.array([anchor, middle]) * figure.dpi / 72)
+        axes.text(*at[1], literal(label), color=colour, size=LABEL_SIZE, ha="center", va="center", zorder=5)
+        if np.hypot(*(anchor - centres[number])) > _DISTANCES[0] * 2:
+            line = np.array([points[number], at[0]]).T
+            axes.plot(*line, color=colour, linewidth=0.4, alpha=0.7, scalex=False, scaley=False)
+    return placed
+
+
+def _free_place(
+    centre: np.ndarray, half: np.ndarray, taken: np.ndarray, frame: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The point of a label's box that is nearest its marker, and the box's middle."""
+    for distance in _DISTANCES:
+        for direction in _DIRECTIONS:
+            anchor = centre + distance * direction / np.hypot(*direction)
+            middle = anchor + half * direction
+            low, high = middle - half, middle + half
+            inside = (low >= frame[:2]).all() and (high <= frame[2:]).all()
+            if inside and not ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1).any():
+                return anchor, middle
+    return None

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gslfast
+from benchmarks.bootstrap_coverage import coverage
+from gslfast.analysis import resampling
+from gslfast.analysis.bootstrap import aligned
+
+
+def test_standard_errors_agree_with_logmult_and_gnm(health):
+    errors = gslfast.bootstrap(health, 2000)
+    assert errors.phi["se"][1] == pytest.approx(0.026055, rel=0.06)  # logmult's jackknife
+    # gnm's getContrasts with marginal weights is asymptotic, and so only near
+    assert_allclose(errors.mu[1]["se"], [0.29909, 0.31389, 0.31945, 0.27349, 0.31495, 0.28246], rtol=0.15)
+    assert (errors.f[1]["low"] < health.f[1]).all() and (health.f[1] < errors.f[1]["high"]).all()
+
+
+def test_intervals_and_ellipses_cover_the_truth(caith):
+    covered = coverage(caith, samples=100, replicates=200)
+    assert all(0.89 < share < 0.99 for share in covered.values()), covered
+
+
+@pytest.mark.parametrize(
+    ("align", "turn"),
+    [("axes", [[0, -1], [1, 0]]), ("axes", [[-1, 0], [0, 1]]), ("rotation", [[0.8, 0.6], [0.6, -0.8]])],
+)
+def test_alignment_undoes_signs_swaps_and_rotations(caith, align, turn):
+    f, g = (scores.to_numpy()[None] @ np.array(turn) for scores in (caith.f, caith.g))
+    draws, _ = aligned(
+        caith, resampling.Replicates(f, g, caith.phi.to_numpy()[None], np.array(["converged"])), align
+    )
+    assert_allclose(draws["f"][0], caith.f, atol=1e-12)
+    assert_allclose(draws["g"][0], caith.g, atol=1e-12)
+
+
+def test_tied_dimensions_draw_a_caution_and_rotation_steadies_them():
+    angles = np.arange(6) * np.pi / 3
+    fit = gslfast.fit(np.round(200 * np.exp(np.cos(angles[:, None] - angles))), 2)
+    with pytest.warns(gslfast.InputWarning, match="changed order"):
+        by_axes = gslfast.bootstrap(fit, 200)
+    assert gslfast.bootstrap(fit, 200, align="rotation").f[1]["se"].max() < by_axes.f[1]["se"].max() / 4
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": "none"},
+        {"weights": "uniform", "smoothing": 0.1},
+        {"exclude": "diagonal", "equal_scores": True},
+    ],
+)
+def test_replicates_keep_the_fits_options(example, options):
+    fit = gslfast.fit(1e6 * example("occupational_status").values, 1, **options)
+    errors = gslfast.bootstrap(fit, 10)
+    assert_allclose(errors.draws["phi"].mean(axis=0), fit.phi, rtol=1e-3)
+    assert_allclose(errors.draws["g"].mean(axis=0), fit.g, atol=1e-3)
+
+
+def test_one_by_one_gives_what_a_stack_gives(health, monkeypatch):
+    stacked = gslfast.bootstrap(health, 12)
+    monkeypatch.setattr(resampling, "_STACKED_CELLS", 0)
+    assert_allclose(gslfast.bootstrap(health, 12).f, stacked.f, atol=1e-6)
+
+
+def test_a_bootstrap_repeats_and_follows_its_seed(health):
+    first, again, other = (gslfast.bootstrap(health, 50, seed=seed).phi for seed in (1, 1, 2))
+    assert first.equals(again) and not first.equals(other)
+
+
+def test_replicates_that_diverge_are_counted_and_said():
+    fit = gslfast.fit([[12, 3, 1], [3, 9, 2], [1, 2, 8], [0, 1, 0]], 1)
+    with pytest.warns(gslfast.InputWarning, match="unbounded"):
+        errors = gslfast.bootstrap(fit, 100)
+    assert len(errors.status) == 100 and np.isfinite(errors.f).all(axis=None)
+    assert "Not every replicate converged" in repr(errors)
+
+
+def test_fits_that_have_no_bootstrap_are_refused(health):
+    counts = health.table.values
+    for fit, cause in [
+        (gslfast.fit(counts / counts.sum(), 1), "probabilities"),
+        (gslfast.fit([[5, 0], [2, 4]], 1), "smoothing"),
+        (gslfast.fit(counts, 0), "k = 0"),
+        (gslfast.fit(counts * 1e300, 1), "observations"),
+        (counts, "result of gslfast.fit"),
+    ]:
+        with pytest.raises(gslfast.InputError, match=cause):
+            gslfast.bootstrap(fit)
+    with pytest.raises(gslfast.InputError, match="level"):
+        gslfast.bootstrap(health, level=95)

@@ -1,0 +1,102 @@
+"""R values: gnm(Freq ~ row + col + Diag(row, col) + MultHomog(row, col), family = poisson)."""
+
+import numpy as np
+import pytest
+from gslfast.solvers.limits import Clock
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import gslfast
+from gslfast.solvers.contract import Problems, Status
+from gslfast.solvers.equal_scores import newton
+
+
+def test_mobility_without_its_diagonal_matches_gnm(example):
+    fit = gslfast.fit(example("occupational_status"), 1, equal_scores=True, exclude="diagonal")
+    assert (fit.status, fit.df, fit.certified) == ("converged", 34, False)
+    assert fit.deviance == pytest.approx(32.5609763)
+    assert max(abs(fit.pythagorean_residual), fit.stationarity_residual) < 1e-9
+    assert_allclose(fit.f, fit.g, atol=1e-12)
+    distances = [0, 0.218294, 0.816460, 1.400340, 1.417508, 1.929265, 2.345408, 2.588981]
+    assert_allclose(abs(fit.f[1] - fit.f[1].iloc[0]), distances, atol=1e-6)
+    diagonal = [1.526667, 0.456005, -0.015978, 0.389184, 0.738516, 0.134743, 0.457636, 0.388468]
+    assert_allclose(fit.excluded_cells()["log_ratio"], diagonal, atol=1e-6)
+
+
+@pytest.mark.parametrize(("k", "deviance", "df"), [(1, 100.338216, 42), (2, 58.2982723, 36)])
+def test_mobility_with_its_diagonal_matches_gnm(example, k, deviance, df):
+    fit = gslfast.fit(example("occupational_status"), k, equal_scores=True)
+    assert (fit.deviance, fit.df) == (pytest.approx(deviance), df)
+
+
+def test_enough_dimensions_off_the_diagonal_give_quasi_symmetry():
+    counts = np.random.default_rng(0).poisson(50, (4, 4)).astype(float)
+    np.fill_diagonal(counts, 0)
+    fitted = 1 - np.eye(4)
+    for _ in range(500):  # iterative proportional fitting
+        fitted *= counts.sum(axis=1, keepdims=True) / fitted.sum(axis=1, keepdims=True)
+        fitted *= counts.sum(axis=0) / fitted.sum(axis=0)
+        fitted *= (counts + counts.T) / (fitted + fitted.T + np.eye(4))
+    fit = gslfast.fit(counts, 3, equal_scores=True, exclude="diagonal")
+    assert fit.df == 3
+    assert_allclose(fit.fitted().fillna(0), fitted, rtol=1e-6)
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 1000), st.integers(1, 2))
+def test_planted_equal_scores_are_recovered(seed, k):
+    random = np.random.default_rng(seed)
+    u = 0.7 * random.normal(size=(6, k))
+    table = np.exp(u @ u.T + random.normal(size=(6, 1)) + random.normal(size=6))
+    fit = gslfast.fit(table, k, equal_scores=True)
+    assert fit.status == "converged" and fit.kl < 1e-14
+    assert_allclose(fit.f, fit.g, atol=1e-8)
+
+
+def test_derivatives_match_finite_differences():
+    random = np.random.default_rng(0)
+    kept = random.random((1, 4, 4)) > 0.2
+    problems, point = Problems(random.random((1, 4, 4)) * kept, kept), 0.4 * random.normal(size=(1, 4, 4))
+
+    def objective(at):
+        theta = at[0, :, :1] + at[0, :, 1] + at[0, :, 2:] @ at[0, :, 2:].T
+        return (np.exp(theta) * kept - problems.p * theta).sum()
+
+    def slopes(function):
+        steps = 1e-6 * np.eye(16).reshape(16, 1, 4, 4)
+        return np.array([np.ravel(function(point + step) - function(point - step)) for step in steps]) / 2e-6
+
+    assert_allclose(newton.gradient(problems, point).ravel(), slopes(objective)[:, 0], atol=1e-7)
+    hessian = newton.hessian(problems, point, np.array([True]))[0]
+    assert_allclose(hessian, slopes(lambda at: newton.gradient(problems, at)), atol=1e-7)
+
+
+def test_a_saddle_is_not_converged():
+    p = np.array([[[0.4, 0.1], [0.1, 0.4]]])
+    independence = np.array([[[np.log(0.5), np.log(0.5), 0]] * 2])
+    ends = newton.descend(Problems(p, p > 0), independence, None, Clock())
+    assert ends.at_saddle[0] and ends.status[0] == Status.STOPPED
+
+
+def test_the_status_is_true(example):
+    mobility = example("occupational_status")
+    assert gslfast.fit([[5, 0], [2, 4]], 1, equal_scores=True).status == "unbounded"
+    assert gslfast.fit(mobility, 2, equal_scores=True, exclude="diagonal", starts=1).status == "unbounded"
+    assert gslfast.fit(mobility, 1, equal_scores=True, max_iterations=2).status == "stopped"
+    # Equal scores cannot make the diagonal lighter, so independence is the minimum.
+    repelling = gslfast.fit([[1, 9], [9, 1]], 1, equal_scores=True)
+    assert repelling.status == "converged" and repelling.kl == pytest.approx(repelling.mutual_information)
+
+
+def test_a_table_does_not_depend_on_its_neighbours():
+    stack = np.random.default_rng(1).gamma(2, size=(6, 5, 5))
+    together = gslfast.fit_many(stack, 1, equal_scores=True)
+    assert together["kl"][4] == gslfast.fit_many(stack[4:5], 1, equal_scores=True)["kl"][0]
+
+
+def test_tables_that_cannot_have_equal_scores_are_refused(example):
+    with pytest.raises(gslfast.InputError, match="square"):
+        gslfast.fit(example("caith"), 1, equal_scores=True)
+    with pytest.raises(gslfast.InputError, match="4,000 parameters"):
+        gslfast.fit(np.ones((100, 100)), 50, equal_scores=True)

@@ -1,0 +1,54 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+
+import gslfast
+
+
+def frame(fit):
+    return pd.DataFrame(np.asarray(fit.table), fit.table.rows, fit.table.columns)
+
+
+@pytest.mark.parametrize("options", [{}, {"smoothing": 0.05}, {"weights": "none"}])
+def test_the_tables_own_rows_and_columns_get_their_scores(example, options):
+    fit = gslfast.fit(example("caith"), 2, **options)
+    assert_allclose(fit.score_rows(fit.table), fit.f, atol=1e-6)
+    assert_allclose(fit.score_columns(csr_array(fit.table.values)), fit.g, atol=1e-6)
+
+
+@given(st.lists(st.floats(-4, 4), min_size=2, max_size=2))
+def test_a_row_made_from_scores_gives_them_back(caith, scores):
+    row = caith.column_marginal * np.exp(caith.g @ np.array(scores) - caith.beta)
+    assert_allclose(caith.score_rows(row).iloc[0], scores, atol=1e-6)
+
+
+def test_columns_are_matched_by_label(caith):
+    shuffled = frame(caith).iloc[:, ::-1].assign(green=7)
+    with pytest.warns(gslfast.InputWarning, match="green"):
+        assert_allclose(caith.score_rows(shuffled), caith.f, atol=1e-6)
+    with pytest.raises(gslfast.InputError, match="absent: 'red'"):
+        caith.score_rows(frame(caith).drop(columns="red"))
+    with pytest.raises(gslfast.InputError, match="5 columns, not 3"):
+        caith.score_rows([1, 2, 3])
+
+
+def test_unknown_cells_are_left_out(mobility):
+    counts = frame(mobility).mask(np.eye(8, dtype=bool))
+    assert_allclose(mobility.score_rows(counts), mobility.f, atol=1e-6)
+    assert_allclose(mobility.score_columns(counts), mobility.g, atol=1e-6)
+
+
+def test_rows_without_finite_scores_are_nan(health):
+    with pytest.warns(gslfast.InputWarning, match="'0', '1'"):
+        scores = health.score_rows([[9, 0, 0, 0], [0, 0, 0, 0], [0, 9, 0, 0]])
+    assert scores[1].isna().tolist() == [True, True, False]
+
+
+def test_dimensions_that_the_fit_does_not_use_score_zero(example):
+    fit = gslfast.fit(example("caith"), 4)
+    assert_allclose(fit.score_rows(fit.table), fit.f, atol=1e-6)
+    assert gslfast.fit(example("caith"), 0).score_rows([1, 2, 3, 4, 5]).shape == (1, 0)

@@ -1,0 +1,127 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gslfast
+from gslfast.analysis.options import AnalysisOptions
+from gslfast.cli import main
+from gslfast.cli.arguments import parse_ks
+from gslfast.options import Options
+from gslfast.tables.options import ReadOptions
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command line in a folder of the example tables."""
+    shutil.copytree(Path(gslfast.__file__).parent / "data", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return lambda command: (main(command.split()), *capsys.readouterr())
+
+
+def record(run, command):
+    status, out, _ = run(f"{command} --json")
+    assert status == 0
+    return json.loads(out, parse_constant=pytest.fail)
+
+
+def test_json_has_every_column_of_fit_many(run):
+    found = record(run, "fit mental_health.csv -k 1")
+    assert set(gslfast.fit_many(np.ones((1, 2, 2)), 1)) <= set(found)
+    assert (found["deviance"], found["df"], found["certified"]) == (pytest.approx(3.570562451), 8, True)
+
+
+def test_json_stays_strict_and_alone_beside_a_warning(run):
+    Path("gaps.csv").write_text(",x,y,z\na,5,0,0\nb,2,4,0\n")
+    status, out, err = run("fit gaps.csv -k 1 --json")
+    found = json.loads(out, parse_constant=pytest.fail)
+    assert (status, found["status"], found["pmi_rank"]) == (0, "unbounded", None)
+    assert "a" in found["diverging_rows"] and err.count("gslfast: warning:") == 1
+
+
+def test_a_range_of_k_gives_the_analysis_of_association(run):
+    assert [each["df"] for each in record(run, "fit caith.csv -k 0-2")["fits"]] == [12, 6, 2]
+    assert "bic at k = 2" in run("fit caith.csv -k 0-2")[1]
+    assert parse_ks("3,0..1") == parse_ks("0:1, 3") == [0, 1, 3]
+
+
+def test_every_option_has_a_flag(capsys):
+    with pytest.raises(SystemExit):
+        main(["fit", "--help"])
+    names = [each.name for options in (Options, ReadOptions, AnalysisOptions) for each in fields(options)]
+    shown = capsys.readouterr().out
+    assert [
+        name for name in [*names, "resume", "progress"] if f"--{name.replace('_', '-')}" not in shown
+    ] == []
+
+
+def test_a_mask_is_matched_to_the_table_by_label(run):
+    lines = [
+        ",".join([str(row), *(str(int(row == column)) for column in range(1, 9))]) for row in range(8, 0, -1)
+    ]
+    Path("mask.csv").write_text("\n".join(["origin\\destination,1,2,3,4,5,6,7,8", *lines]))
+    assert record(run, "fit occupational_status.csv -k 1 --exclude mask.csv")["deviance"] == pytest.approx(
+        29.1491528
+    )
+
+
+def test_new_rows_are_scored(run):
+    Path("new.csv").write_text("eye,black,dark,medium,red,fair\ntwice blue,6,220,482,76,652\n")
+    scores = record(run, "fit caith.csv --new-rows new.csv")["new_rows"]["twice blue"]
+    assert scores == pytest.approx(gslfast.fit("caith.csv", 2).f.loc["blue"].tolist())
+
+
+def test_a_fit_resumes_from_the_output_of_another(run):
+    assert record(run, "fit caith.csv -k 1 --max-iterations 1 -o out")["status"] == "stopped"
+    assert record(run, "fit caith.csv -k 2 --resume out/k1/fit.npz")["deviance"] == pytest.approx(5.426482827)
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("", "required"),
+        ("fit absent.csv", "absent.csv"),
+        ("fit caith.csv -k -1", "negative"),
+        ("fit caith.csv -k 1.5", "whole number"),
+        ("fit caith.csv -k 3-1", "upwards"),
+        ("fit caith.csv -k 0-99999999999", "at most"),
+        ("fit caith.csv --smoothing 2", "smoothing"),
+        ("fit caith.csv --smothing 0.1", "--smothing"),
+        ("fit caith.csv --exclude diagonal", "square"),
+        ("fit caith.csv --exclude diagonl", "'diagonal' or a file"),
+        ("fit caith.csv --exclude caith.csv", "only 0 and 1"),
+        ("fit caith.csv --new-rows hair_eye.csv", "absent"),
+        ("fit caith.csv --resume caith.csv", "not a saved fit"),
+        ("fit caith.csv -o caith.csv", "not a writable folder"),
+        ("init caith.csv", "caith.csv"),
+    ],
+)
+def test_bad_input_gets_one_message_and_status_2(run, command, cause):
+    status, out, err = run(command)
+    assert (status, out, len(err.splitlines())) == (2, "", 1) and cause in err
+
+
+def test_init_creates_a_project(run):
+    assert run("init project")[0] == 0 and Path("project/Snakefile").is_file()
+
+
+def test_ctrl_c_returns_the_best_fit_so_far(tmp_path):
+    np.save(tmp_path / "large.npy", np.random.default_rng(0).poisson(3, (400, 300)))
+    flags = ["-k", "10-12", "--starts", "1000", "--threads", "1", "--progress", "--json"]
+    command = [sys.executable, "-m", "gslfast.cli", "fit", tmp_path / "large.npy", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert process.stderr.read(1)  # progress shows that the fit is under way
+            process.send_signal(signal.SIGINT)
+            out, err = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    (found,) = json.loads(out)["fits"]
+    assert (process.returncode, found["status"]) == (0, "stopped") and b"Traceback" not in err
+    assert found["kl"] <= found["mutual_information"]
