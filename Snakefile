@@ -11,12 +11,7 @@ include: "workflow/rules/solve.smk"
 include: "workflow/rules/diagnose.smk"
 include: "workflow/rules/gather.smk"
 include: "workflow/rules/plot.smk"
-
-
-STUDY_TARGETS = STUDY_FIGURES = []
-if Path(workflow.current_basedir.get_path_or_uri(secret_free=True), "workflow/rules/studies.smk").exists():
-
-    include: "workflow/rules/studies.smk"
+include: "workflow/rules/studies.smk"
 
 
 rule all:

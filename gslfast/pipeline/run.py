@@ -22,6 +22,7 @@ from gslfast.pipeline.orders import Order, reading_orders, solving_orders
 from gslfast.pipeline.parquet import read_notes
 from gslfast.pipeline.points import Piece, Point
 from gslfast.pipeline.store import Store
+from gslfast.pipeline.study_orders import study_orders
 
 # A cluster job reads the workflow anew, perhaps hours later. This gives it the config of its run.
 _CONFIG_VARIABLE = "GSLFAST_RUN_CONFIG"
@@ -55,7 +56,8 @@ class Run:
             self._refuse_newer_outputs()
             self.pieces = plan.missing_pieces(config.points, self._store)
             solving = solving_orders(config, self.pieces, self._store, Options().thread_count)
-            self._orders = {(each.step, each.name): each for each in solving + reading_orders(config)}
+            orders = [*solving, *reading_orders(config), *study_orders(config)]
+            self._orders = {(each.step, each.name): each for each in orders}
 
     def order(self, step: str, name: str = "all") -> Order:
         if self._is_remote:
