@@ -175,7 +175,9 @@ def _label(row: Row, names: list[str]) -> str:
         for name in names
         if row[name] is not None
     )
-    return f" {', '.join(parts) or 'no ' + ' or '.join(names)}" if names else "_"  # the space keeps a leading _ in the legend
+    return (
+        f" {', '.join(parts) or 'no ' + ' or '.join(names)}" if names else "_"
+    )  # the space keeps a leading _ in the legend
 
 
 def _text(value: Any) -> str:
