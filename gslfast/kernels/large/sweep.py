@@ -1,30 +1,24 @@
 """One pass over all cells, which sums Q − P along rows and columns without ever storing Q.
 
-Four rows by four vectors of columns stay in registers from log Q to the sums. A panel is every
-`panels`-th block of columns, and is one thread's unit of work. All but `sort_cells` serve both precisions.
+A panel is every `panels`-th block of columns, and is one thread's unit of work. A tile is a strip of rows
+within a panel, and stays in the cache. Each inner loop keeps 16 vectors in registers and gives them 16
+multiply-adds for 8 loads. Indices are unsigned, which spares Numba its test for negative ones.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
+from numpy import uint64
 
 from gslfast.kernels.exponential import exp
-from gslfast.kernels.jit import kernel, subroutine
+from gslfast.kernels.jit import kernel
 from gslfast.kernels.lanes import lane_sum, splat, vectors, where
 from gslfast.kernels.large import BLOCK
+from gslfast.kernels.large.quads import inlined, quads
 
-STRIP = 4  # rows
-# A line's slots. Its features are 1, its k scores, and whatever else is to be summed.
+STRIP = 8  # rows
+# A line's slots. Its features are 1, its k scores and whatever else is to be summed, padded to fours.
 INTERCEPT, FLOOR, FEATURES = 0, 1, 2
 EXCLUDED = -1.0  # the value that marks a cell as left out
-
-
-def _inlined(function: Callable[..., Any]) -> Any:
-    """A subroutine that is never a call, which would pass its vectors through memory."""
-    compiled = subroutine(function)
-    compiled.targetoptions["forceinline"] = True
-    return compiled
 
 
 @kernel
@@ -56,118 +50,124 @@ def sweep(first: int, last: int, k: int, lines: tuple, tiles: tuple, sums: tuple
 
     P is a cell's value in `tiles` plus the product of its row's and its column's FLOOR.
     lines: columns as (blocks, slots, vectors, lanes), and rows as (blocks, slots, BLOCK).
-    sums: for columns, (blocks, features, vectors, lanes); for rows, (panels, blocks, features, BLOCK);
-        and of P f·g, (panels,).
-    scratch: zeros for P, (blocks in a panel, STRIP, vectors, lanes), and the same flat; for cells in
-        hand, (STRIP, 4, lanes); and for its sums, (features, STRIP, lanes).
+    sums: for columns, (blocks, features, vectors, lanes), added to; for rows, (panels, blocks, features,
+        BLOCK); and of P f·g, (panels,).
+    scratch: a tile as (blocks, STRIP, vectors, lanes) and as flat integers, and (STRIP, 4, lanes).
     """
-    columns, column_sums = vectors(lines[0]), vectors(sums[0])
-    work = vectors(scratch[0]), scratch[1], vectors(scratch[2]), vectors(scratch[3])
+    sides, outputs = (vectors(lines[0]), lines[1]), (vectors(sums[0]), sums[1])
+    work = vectors(scratch[0]), scratch[1], quads(vectors(scratch[2]))
     for panel in range(first, last):
-        sums[2][panel] = _panel(
-            (panel, len(sums[2])), k, (columns, lines[1]), tiles, (column_sums, sums[1]), work
-        )
+        sums[2][panel] = _panel((panel, len(sums[2])), k, sides, tiles, outputs, work)
 
 
-@_inlined
-def _panel(which: tuple, k: int, lines: tuple, tiles: tuple, sums: tuple, work: tuple) -> float:
-    (panel, panels), (columns, rows), (column_sums, row_sums) = which, lines, sums
-    (bounds, offsets, values), (p, flat_p, cells, strip_sums) = tiles, work
+@inlined
+def _panel(which: tuple, k: int, sides: tuple, tiles: tuple, sums: tuple, work: tuple) -> float:
+    (panel, panels), (columns, rows), (column_sums, row_sums) = which, sides, sums
+    (bounds, offsets, values), (tile, flat_tile, products) = tiles, work
     strips = (len(bounds) - 2) // panels
     blocks = (len(columns) - panel + panels - 1) // panels
-    zero = splat(flat_p[0])
     total = 0.0
     for strip in range(strips):
-        tile = panel * strips + strip
-        for cell in range(np.uint64(bounds[tile]), np.uint64(bounds[tile + 1])):
-            flat_p[offsets[cell]] = values[cell]
-        row_block, row = strip * STRIP // BLOCK, strip * STRIP % BLOCK
-        linear = zero
+        for cell in range(len(flat_tile)):
+            flat_tile[cell] = 0
+        # As integers, since CPUs store those faster.
+        for cell in range(uint64(bounds[panel * strips + strip]), uint64(bounds[panel * strips + strip + 1])):
+            flat_tile[offsets[cell]] = values[cell]
+        row_block, top = uint64(strip * STRIP // BLOCK), strip * STRIP % BLOCK
         for at in range(blocks):
-            block = np.uint64(panel + at * panels)
+            block = uint64(panel + at * panels)
             for part in range(columns.shape[2] // 4):
-                place = (rows[row_block], row, columns[block], 4 * part)
-                _products(place, k, cells, zero)
-                linear += _residuals(place, p[at], cells, zero)
-                _accumulate(place, cells, strip_sums, column_sums[block])
-        total += lane_sum(linear)
-        for feature in range(len(strip_sums)):
-            s = _four(strip_sums, feature, 0)
-            _store(strip_sums, feature, 0, (zero, zero, zero, zero))
-            s = lane_sum(s[0]), lane_sum(s[1]), lane_sum(s[2]), lane_sum(s[3])
-            _store(row_sums[np.uint64(panel), row_block], feature, row, s)
+                place = rows[row_block], top, quads(columns[block]), part
+                _multiply(place, k, products)
+                total += _subtract(place, products, quads(tile[at]))
+                _sum_columns(place, quads(tile[at]), quads(column_sums[block]))
+        _sum_rows((panel, panels, blocks), columns, tile, row_sums[uint64(panel), row_block], top)
     return total
 
 
-@_inlined
-def _products(place: tuple, k: int, cells: Any, zero: Any) -> None:
-    rows, row, columns, at = place
-    t0 = t1 = t2 = t3 = (zero, zero, zero, zero)
-    for score in range(k):
-        f, g = _four(rows, FEATURES + 1 + score, row), _four(columns, FEATURES + 1 + score, at)
-        t0, t1, t2, t3 = _add(t0, f[0], g), _add(t1, f[1], g), _add(t2, f[2], g), _add(t3, f[3], g)
-    _store(cells, 0, 0, t0)
-    _store(cells, 1, 0, t1)
-    _store(cells, 2, 0, t2)
-    _store(cells, 3, 0, t3)
+@inlined
+def _multiply(place: tuple, k: int, products: Any) -> None:
+    """f·g for the strip and one quad of columns."""
+    rows, top, columns, part = place
+    for i in range(0, STRIP, 4):
+        t0 = t1 = t2 = t3 = columns[FEATURES, part] * 0
+        for score in range(k):
+            f, g = _along(rows, FEATURES + 1 + score, top + i), columns[uint64(FEATURES + 1 + score), part]
+            t0, t1, t2, t3 = t0 + f[0] * g, t1 + f[1] * g, t2 + f[2] * g, t3 + f[3] * g
+        _store_down(products, i, 0, (t0, t1, t2, t3))
 
 
-@_inlined
-def _residuals(place: tuple, p: Any, cells: Any, zero: Any) -> Any:
-    """Turn f·g into Q − P, clear `p`, and give the sum of P f·g."""
-    rows, row, columns, at = place
-    b, v = _four(columns, INTERCEPT, at), _four(columns, FLOOR, at)
-    linear = zero
+@inlined
+def _subtract(place: tuple, products: Any, cells: Any) -> float:
+    """Turn the stored values in `cells` into Q − P, and give the sum of P f·g."""
+    rows, top, columns, part = place
+    linear = columns[FEATURES, part] * 0
     for i in range(len(cells)):
-        a, u = rows[INTERCEPT, np.uint64(row + i)], rows[FLOOR, np.uint64(row + i)]
-        products, values = _four(cells, i, 0), _four(p, i, at)
-        r0, p0 = _residual(products[0] + (a + b[0]), values[0], u, v[0])
-        r1, p1 = _residual(products[1] + (a + b[1]), values[1], u, v[1])
-        r2, p2 = _residual(products[2] + (a + b[2]), values[2], u, v[2])
-        r3, p3 = _residual(products[3] + (a + b[3]), values[3], u, v[3])
-        _store(cells, i, 0, (r0, r1, r2, r3))
-        _store(p, i, at, (zero, zero, zero, zero))
-        linear = _dot(linear, (p0, p1, p2, p3), products)
-    return linear
+        kept = cells[i, part] >= 0
+        p = where(kept, cells[i, part] + rows[FLOOR, uint64(top + i)] * columns[FLOOR, part], 0)
+        linear += p * products[i, 0]
+        q = exp(products[i, 0] + (rows[INTERCEPT, uint64(top + i)] + columns[INTERCEPT, part]))
+        cells[i, part] = where(kept, q - p, 0)
+    return lane_sum(linear)
 
 
-@_inlined
-def _residual(log_q: Any, value: Any, u: Any, v: Any) -> tuple:
-    kept = value >= 0
-    p = where(kept, value + u * v, 0)
-    return where(kept, exp(log_q) - p, 0), p
+@inlined
+def _sum_columns(place: tuple, cells: Any, sums: Any) -> None:
+    rows, top, _, part = place
+    for four in range(len(sums) // 4):
+        s0, s1, s2, s3 = _down(sums, 4 * four, part)
+        for i in range(len(cells)):
+            f, r = _down(rows, FEATURES + 4 * four, top + i), cells[i, part]
+            s0, s1, s2, s3 = s0 + f[0] * r, s1 + f[1] * r, s2 + f[2] * r, s3 + f[3] * r
+        _store_down(sums, 4 * four, part, (s0, s1, s2, s3))
 
 
-@_inlined
-def _accumulate(place: tuple, cells: Any, strip_sums: Any, column_sums: Any) -> None:
-    rows, row, columns, at = place
-    r0, r1, r2, r3 = _four(cells, 0, 0), _four(cells, 1, 0), _four(cells, 2, 0), _four(cells, 3, 0)
-    for feature in range(len(strip_sums)):
-        f, g = _four(rows, FEATURES + feature, row), _four(columns, FEATURES + feature, at)
-        s, c = _four(strip_sums, feature, 0), _four(column_sums, feature, at)
-        s = _dot(s[0], r0, g), _dot(s[1], r1, g), _dot(s[2], r2, g), _dot(s[3], r3, g)
-        _store(strip_sums, feature, 0, s)
-        _store(column_sums, feature, at, _add(_add(_add(_add(c, f[0], r0), f[1], r1), f[2], r2), f[3], r3))
+@inlined
+def _sum_rows(which: tuple, columns: Any, tile: Any, sums: Any, top: int) -> None:
+    panel, panels, blocks = which
+    zero = splat(sums.dtype.type(0))
+    for four in range(len(sums) // 4):
+        for i in range(0, STRIP, 4):
+            s0 = s1 = s2 = s3 = (zero, zero, zero, zero)
+            for at in range(blocks):
+                features, cells = columns[uint64(panel + at * panels)], tile[at]
+                for v in range(tile.shape[2]):
+                    g, r = _down(features, FEATURES + 4 * four, v), _down(cells, i, v)
+                    s0, s1, s2, s3 = (
+                        _add(s0, r[0], g),
+                        _add(s1, r[1], g),
+                        _add(s2, r[2], g),
+                        _add(s3, r[3], g),
+                    )
+            _store_down(sums, 4 * four, top + i, _lane_sums(s0))
+            _store_down(sums, 4 * four, top + i + 1, _lane_sums(s1))
+            _store_down(sums, 4 * four, top + i + 2, _lane_sums(s2))
+            _store_down(sums, 4 * four, top + i + 3, _lane_sums(s3))
 
 
-# Unsigned indices spare Numba its test for negative ones.
-@_inlined
-def _four(array: Any, slot: int, at: int) -> tuple:
-    line = array[np.uint64(slot)]
-    return line[np.uint64(at)], line[np.uint64(at + 1)], line[np.uint64(at + 2)], line[np.uint64(at + 3)]
+@inlined
+def _along(array: Any, i: int, j: int) -> tuple:
+    line = array[uint64(i)]
+    return line[uint64(j)], line[uint64(j + 1)], line[uint64(j + 2)], line[uint64(j + 3)]
 
 
-@_inlined
-def _store(array: Any, slot: int, at: int, values: tuple) -> None:
-    line = array[np.uint64(slot)]
-    line[np.uint64(at)], line[np.uint64(at + 1)], line[np.uint64(at + 2)], line[np.uint64(at + 3)] = values
+@inlined
+def _down(array: Any, i: int, j: int) -> tuple:
+    at = uint64(j)
+    return array[uint64(i), at], array[uint64(i + 1), at], array[uint64(i + 2), at], array[uint64(i + 3), at]
 
 
-@_inlined
+@inlined
+def _store_down(array: Any, i: int, j: int, four: tuple) -> None:
+    at = uint64(j)
+    array[uint64(i), at], array[uint64(i + 1), at], array[uint64(i + 2), at], array[uint64(i + 3), at] = four
+
+
+@inlined
 def _add(total: tuple, scale: Any, x: tuple) -> tuple:
     return total[0] + scale * x[0], total[1] + scale * x[1], total[2] + scale * x[2], total[3] + scale * x[3]
 
 
-@_inlined
-def _dot(total: Any, x: tuple, y: tuple) -> Any:
-    return total + x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3]
+@inlined
+def _lane_sums(x: tuple) -> tuple:
+    return lane_sum(x[0]), lane_sum(x[1]), lane_sum(x[2]), lane_sum(x[3])

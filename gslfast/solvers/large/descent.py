@@ -8,9 +8,13 @@ from gslfast.solvers.large.objective import Objective, Point
 from gslfast.solvers.large.preconditioner import Preconditioner
 
 _MEMORY = 8
-_REFRESH = 3, 10  # the least and the most steps that one preconditioner serves
+_REFRESH = 3, 15  # the least and the most steps that one preconditioner serves
 _SUFFICIENT = 1e-4  # Armijo's constant
 _TRIALS = 10
+# Refused trials come from lines that meet the wall of a cell that was near 0, which their blocks do not see.
+# So each raises the damping, which then falls back over 20 steps.
+_DAMPING = 0.3, 100.0
+_DAMPING_RISE = 1.25
 
 
 class Descent:
@@ -26,6 +30,7 @@ class Descent:
         shape = (_MEMORY, x.size // LANES, LANES)
         self._history = aligned_zeros(shape), aligned_zeros(shape), np.zeros(_MEMORY)
         self._order: list[int] = []
+        self._damping = _DAMPING[0]
 
     def step(self) -> bool:
         """Move to a lower point. False if this precision can tell none."""
@@ -37,10 +42,11 @@ class Descent:
             if not self._search(self._direction()):
                 return False
         self.steps += 1
+        self._damping = max(_DAMPING[0], self._damping / _DAMPING_RISE ** (1 / 20))
         return True
 
     def _refresh(self) -> None:
-        self._preconditioner = Preconditioner(self.objective, self.point, self._rough)
+        self._preconditioner = Preconditioner(self.objective, self.point, self._damping, self._rough)
         self._refresh_at = self.steps + min(max(_REFRESH[0], self.steps // 2), _REFRESH[1])
 
     def _direction(self) -> np.ndarray:
@@ -76,6 +82,7 @@ class Descent:
                 self._remember(step, new, new_slope - slope)
                 self.point, self.gain = new, -change
                 return True
+            self._damping = min(_DAMPING[1], self._damping * _DAMPING_RISE)
             # The lowest point of a parabola, which a few exploding cells can put far too near.
             step *= max(0.1 if trial else 0.3, -slope / (2 * (change - slope)))
         return False

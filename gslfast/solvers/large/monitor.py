@@ -5,6 +5,8 @@ import time
 
 from gslfast.interrupt import stop_requested
 
+_DELAY = 0.5  # seconds: a shorter fit shows no progress
+
 
 class Monitor:
     def __init__(self, max_seconds: float | None, progress: bool) -> None:
@@ -13,8 +15,7 @@ class Monitor:
         if progress:
             from tqdm import tqdm
 
-            # Short fits end before the delay, and show nothing.
-            self._bar = tqdm(bar_format="{elapsed}  iteration {n}{postfix}", delay=0.5, leave=False)
+            self._bar = tqdm(bar_format="{elapsed}  iteration {n}{postfix}", delay=_DELAY, leave=False)
 
     def seconds(self) -> float:
         return time.monotonic() - self._began

@@ -62,7 +62,7 @@ class Objective:
         """Each line's sums of Q times 1, the other side's scores, and the products of `pairs` of those."""
         space = self._loaded(x, x.shape[1] + len(pairs))
         space.lines[:, FLOOR] = 0
-        scores = space.lines[:, FEATURES + 1 :]
+        scores = space.lines[:, FEATURES + 1 : FEATURES + space.features]
         np.multiply(scores[:, pairs[:, 0]], scores[:, pairs[:, 1]], out=scores[:, x.shape[1] - 1 :])
         return self._sums(space, x.shape[1] - 1, self._marks)
 
@@ -75,7 +75,7 @@ class Objective:
         )
         lines = (columns, rows) if self.target.transposed else (rows, columns)
         sort_cells((*(line.astype(np.int32, copy=False) for line in lines), values), self._panels, tiles)
-        return tiles
+        return *tiles[:2], _as_integers(tiles[2])
 
     def _loaded(self, x: np.ndarray, features: int) -> "_Workspace":
         if features not in self._workspaces:
@@ -98,9 +98,9 @@ class Objective:
         sweep(*jobs[0])
         for other in others:
             other.result()
-        sums = aligned_zeros((self.target.blocks, *space.lane_sums.shape[1:]))
-        sums[: self.target.lane_blocks] = space.lane_sums
-        sums[self.target.lane_blocks :] = space.strip_sums.sum(axis=0)
+        sums = aligned_zeros((self.target.blocks, space.features, BLOCK))
+        sums[: self.target.lane_blocks] = space.lane_sums[:, : space.features]
+        sums[self.target.lane_blocks :] = space.strip_sums.sum(axis=0)[:, : space.features]
         return sums
 
 
@@ -110,16 +110,19 @@ class Objectives:
     def __init__(self, target: Target, pool: ThreadPoolExecutor, threads: int) -> None:
         self.target, self._pool, self._threads = target, pool, threads
 
+    def of(self, dtype: type) -> Objective:
+        return Objective(self.target, dtype, self._pool, self._threads)
+
     @cached_property
     def fine(self) -> Objective:
-        return Objective(self.target, np.float64, self._pool, self._threads)
+        return self.of(np.float64)
 
     @cached_property
     def coarse(self) -> Objective:
         r, c = self.target.marginals
         if len(r) * len(c) < _FLOAT32_CELLS or r.min() * c.min() < _FLOAT32_MASS:
             return self.fine
-        return Objective(self.target, np.float32, self._pool, self._threads)
+        return self.of(np.float32)
 
 
 @contextmanager
@@ -143,6 +146,7 @@ class _Workspace:
 
     def __init__(self, target: Target, features: int, dtype: type, shares: list[tuple[int, int]]) -> None:
         panels, split = shares[-1][1], target.lane_blocks
+        self.features, features = features, -(-features // 4) * 4
         self.lines = aligned_zeros((target.blocks, FEATURES + features, BLOCK), dtype)
         self.lines[:, FEATURES] = 1
         self.lane_sums = aligned_zeros((split, features, BLOCK), dtype)
@@ -153,9 +157,12 @@ class _Workspace:
         self.scratch: list[Any] = []
         for _ in shares:
             p = aligned_zeros((-(-split // panels), STRIP, BLOCK), dtype)
-            sums = aligned_zeros((features, STRIP, VECTOR_BYTES // p.itemsize), dtype)
-            cells = aligned_zeros((STRIP, 4, sums.shape[2]), dtype)
-            self.scratch.append((in_vectors(p), p.reshape(-1), cells, sums))
+            products = aligned_zeros((STRIP, 4, VECTOR_BYTES // p.itemsize), dtype)
+            self.scratch.append((in_vectors(p), _as_integers(p.reshape(-1)), products))
+
+
+def _as_integers(array: np.ndarray) -> np.ndarray:
+    return array.view(f"i{array.itemsize}")
 
 
 def in_vectors(array: np.ndarray) -> np.ndarray:

@@ -9,15 +9,17 @@ from gslfast.kernels.large import blocks
 from gslfast.solvers.large.objective import Objective, Point, in_vectors
 
 _MAX_FULL_K = 20  # beyond this only variances are kept, so that memory stays in proportion to k
-_DAMPING = 0.3  # times a line's relative gradient: far from its optimum a line trusts its block less
 _STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
 _FLAT = 1e-10  # a pivot this small, beside the variance under the marginal, is zero
 
 
 class Preconditioner:
-    """The blocks at one point. `rough` ones keep no covariances, and cost little more than a gradient."""
+    """The blocks at one point, each damped by `damping` times its line's relative gradient.
 
-    def __init__(self, objective: Objective, point: Point, rough: bool = False) -> None:
+    `rough` ones keep no covariances, and cost little more than a gradient.
+    """
+
+    def __init__(self, objective: Objective, point: Point, damping: float = 1, rough: bool = False) -> None:
         target, k = objective.target, point.x.shape[1] - 1
         self._group = 1 if rough or not 0 < k <= _MAX_FULL_K else k
         pairs, self._squares = _layout(k, self._group)
@@ -27,7 +29,7 @@ class Preconditioner:
         slope = np.sqrt((np.square(point.gradient / mass) / variances).sum(axis=1, keepdims=True))
         resolution = 10 * float(np.finfo(objective.dtype).eps)
         moments = objective.moments(point.x, pairs)
-        moments[:, self._squares] += mass * (_DAMPING * slope + resolution + (target.mass == 0)) * variances
+        moments[:, self._squares] += mass * (damping * slope + resolution + (target.mass == 0)) * variances
         self._factors = in_vectors(moments)
         blocks.factor(self._factors, k, self._group, resolution)
 

@@ -11,8 +11,8 @@ from gslfast.solvers.large.run import EXACT, Run
 from gslfast.solvers.large.starts import random_start, spectral_start, widened
 from gslfast.solvers.large.target import Target
 
-_MAX_DEFAULT_STARTS = 12
-_WORK = 4e6  # what default starts may add up to, in the units of `_work`
+_MAX_DEFAULT_STARTS = 16
+_WORK = 8e6  # what default starts may add up to, in the units of `_work`
 _WINDOW = 50  # iterations in which a diverging kl must have settled; more where they are cheap
 _SAME_KL = 1e-10
 
@@ -56,7 +56,7 @@ def _search(
     starts = options.starts or (1 if continued else min(max(affordable, 1), _MAX_DEFAULT_STARTS))
     ends, winner = [(best.point.kl, best.status)], 0
     while len(ends) < starts and not monitor.stopped() and (options.starts or best.point.kl > EXACT):
-        run = run_from(random_start(objectives, best.point.x, rng, monitor))
+        run = run_from(random_start(target, k, rng))
         if run.point.kl < best.point.kl - _SAME_KL:
             best, winner = run, len(ends)
         ends.append((run.point.kl, run.status))

@@ -9,7 +9,7 @@ from gslfast.kernels.large.sparse import multiply, multiply_transposed
 from gslfast.solvers.large.target import Target
 
 _LANES = 16
-_ROUNDS = 2
+_ROUNDS = 3
 
 
 def spectral_scores(target: Target, k: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -18,7 +18,7 @@ def spectral_scores(target: Target, k: int, rng: np.random.Generator) -> tuple[n
     r, c = target.marginals
     ratios = p.data * np.repeat(1 / r, np.diff(p.indptr)) * (1 / c).take(p.indices)
     matrix = p.indptr, p.indices, np.log1p(np.minimum(ratios, 1e30, dtype=np.float32))
-    width = -(-(k + 2) // _LANES) * _LANES
+    width = -(-(k + 1) // _LANES) * _LANES
     g = rng.standard_normal((len(c), width)) / np.sqrt(c)[:, None]
     for _ in range(_ROUNDS):
         f, _ = _orthonormal(_product(multiply, matrix, g * c[:, None], len(r)), r)

@@ -1,0 +1,110 @@
+"""One pass over the cells: beside the machine's limit, on two threads, and on ten times the cells."""
+
+import multiprocessing
+import time
+import timeit
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import numba
+import numpy as np
+import scipy.sparse
+
+from benchmarks.large_tables.common import K, load, print_table
+from gslfast.kernels.exponential import exp
+from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros, vectors
+from gslfast.kernels.large.quads import quads
+from gslfast.solvers.contract import SparseProblem
+from gslfast.solvers.large.objective import working
+from gslfast.solvers.large.starts import random_start
+from gslfast.solvers.large.target import Target
+
+_REPEATS = 20_000
+
+
+def report(_: int, quick: bool) -> None:
+    tables = {name: load(name, quick) for name in ("kjv_cooc", "pbmc")}
+    rows = []
+    for dtype in (np.float32, np.float64):
+        limit = arithmetic_limit(dtype)
+        for name, counts in tables.items():
+            cost = _nanoseconds_a_cell(counts, dtype)
+            rows.append([name, dtype.__name__, f"{cost:.2f}", f"{limit:.2f}", f"{cost / limit:.2f}×"])
+    print_table("One pass on one thread", ["table", "precision", "ns a cell", "limit", "ratio"], rows)
+
+    rows = []
+    with (
+        ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool,
+        multiprocessing.Manager() as manager,
+    ):
+        barrier, seconds = manager.Barrier(2), 0.2 if quick else 1.5
+        for name, counts in tables.items():
+            apart = sum(pool.map(_passes_a_second, *zip(*[(counts, 1, seconds, barrier)] * 2, strict=True)))
+            together = _passes_a_second(counts, 2, seconds)
+            rows.append([name, f"{together:.0f}", f"{apart:.0f}", f"{together / apart:.0%}"])
+    print_table("Passes a second", ["table", "two threads", "two processes", "share"], rows)
+
+    small = tables["kjv_cooc"]
+    large = scipy.sparse.block_array([[small] * 5] * 2, format="csr")
+    ratio = 10 * _nanoseconds_a_cell(large, np.float32) / _nanoseconds_a_cell(small, np.float32)
+    print_table(
+        "Ten times the cells", ["table", "time of a pass"], [["kjv_cooc, 2 × 5 copies", f"{ratio:.1f}×"]]
+    )
+
+
+def arithmetic_limit(dtype: type) -> float:
+    """Nanoseconds a cell for a pass's 3k + 2 multiply-adds and one exp, each at its best rate on this CPU."""
+    x = aligned_zeros((16, VECTOR_BYTES // np.dtype(dtype).itemsize), dtype)
+    out = aligned_zeros(x.shape, dtype)
+    multiply_add = _least_seconds(lambda: _multiply_adds(x)) / (_REPEATS * x.size)
+    exponential = _least_seconds(lambda: _exponentials(x, out)) / (_REPEATS * x.size)
+    return 1e9 * ((3 * K + 2) * multiply_add + exponential)
+
+
+@numba.njit
+def _multiply_adds(x: np.ndarray) -> None:
+    values = quads(vectors(x))
+    a, b, c, d = values[0], values[1], values[2], values[3]
+    for _ in range(_REPEATS):
+        a, b, c, d = a * a + a, b * b + b, c * c + c, d * d + d
+    values[0], values[1], values[2], values[3] = a, b, c, d
+
+
+@numba.njit
+def _exponentials(x: np.ndarray, out: np.ndarray) -> None:
+    source, target = quads(vectors(x)), quads(vectors(out))
+    for repeat in range(_REPEATS):
+        for at in range(len(source)):
+            target[at] = exp(source[(at + repeat) & 3])
+
+
+@contextmanager
+def _pass(counts: Any, dtype: type, threads: int) -> Iterator[Callable[[], Any]]:
+    target = Target(SparseProblem(counts / counts.sum()))
+    x = random_start(target, K, np.random.default_rng(0))
+    with working(target, threads) as objectives:
+        objective = objectives.of(dtype)
+        objective(x)
+        yield lambda: objective(x)
+
+
+def _nanoseconds_a_cell(counts: Any, dtype: type) -> float:
+    with _pass(counts, dtype, 1) as run:
+        return 1e9 * _least_seconds(run) / np.prod(counts.shape)
+
+
+def _passes_a_second(counts: Any, threads: int, seconds: float, barrier: Any = None) -> float:
+    with _pass(counts, np.float32, threads) as run:
+        if barrier is not None:
+            barrier.wait()
+        began, passes = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - began) < seconds:
+            run()
+            passes += 1
+    return passes / elapsed
+
+
+def _least_seconds(run: Callable[[], Any]) -> float:
+    return min(timeit.repeat(run, number=1, repeat=15))
