@@ -19,6 +19,7 @@ _HOMES = {
     "load_fit": "gslfast.pipeline.load",
     "pmi_rank": "gslfast.fitting",
     "read_table": "gslfast.tables.read",
+    "snakefile": "gslfast.pipeline.project",
 }
 __all__ = sorted(_HOMES)
 

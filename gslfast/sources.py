@@ -12,15 +12,18 @@ _IMPORT = re.compile(
 
 
 @cache
-def source_digest(*modules: str) -> str:
-    """A hash of these gslfast modules and of every gslfast module that they import, directly or not."""
+def source_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
+    """A hash of these gslfast modules and of every gslfast module that they import, directly or not.
+
+    Imports of modules whose names start with one of `without` are not followed.
+    """
     digest = hashlib.sha256()
-    for module in sorted(imported_modules(*modules)):
+    for module in sorted(imported_modules(*modules, without=without)):
         digest.update(f"{module}\0{_source(module)}\0".encode())
     return digest.hexdigest()[:16]
 
 
-def imported_modules(*modules: str) -> set[str]:
+def imported_modules(*modules: str, without: tuple[str, ...] = ()) -> set[str]:
     """These modules and all of gslfast that they import, found without importing any."""
     found: set[str] = set()
     waiting = list(modules)
@@ -28,7 +31,7 @@ def imported_modules(*modules: str) -> set[str]:
         module = waiting.pop()
         if module not in found:
             found.add(module)
-            waiting += _direct_imports(module)
+            waiting += [name for name in _direct_imports(module) if not name.startswith(without)]
     return found
 
 

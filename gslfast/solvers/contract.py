@@ -1,5 +1,6 @@
 """What every solver takes and gives. Arrays have a leading axis of tables, also when there is one table."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +20,7 @@ class Status(IntEnum):
 
 STATUS_NAMES = np.array([status.name.lower() for status in Status], dtype=object)
 RESIDUAL_TOLERANCE = 1e-9
+EXACT_KL = 1e-14  # a solver's running objective cannot tell a smaller kl from 0
 
 
 @dataclass
@@ -31,6 +33,14 @@ class PerTable:
     def __setitem__(self, tables: Any, other: Self) -> None:
         for name, value in self._per_table():
             value[tables] = getattr(other, name)
+
+    def map(self, function: Callable[..., np.ndarray], *others: Self) -> Self:
+        """The record of `function` applied to each array, with the same array of each of `others`."""
+        mapped = {}
+        for name, value in self._per_table():
+            rest = [getattr(other, name) for other in others]
+            mapped[name] = value.map(function, *rest) if isinstance(value, PerTable) else function(value, *rest)
+        return replace(self, **mapped)
 
     def _per_table(self) -> list[tuple[str, Any]]:
         values = ((each.name, getattr(self, each.name)) for each in fields(self))
@@ -63,6 +73,18 @@ class Parameters(PerTable):
     f: np.ndarray  # (tables, n, k)
     g: np.ndarray  # (tables, m, k)
 
+    @classmethod
+    def filled(cls, value: float, tables: int, n: int, m: int, k: int) -> "Parameters":
+        return cls(*(np.full((tables, *shape), value) for shape in ((n,), (m,), (n, k), (m, k))))
+
+    def transposed(self) -> "Parameters":
+        return Parameters(self.b, self.a, self.g, self.f)
+
+    def padded(self, k: int) -> "Parameters":
+        """The same Q, with zero scores in the dimensions up to k."""
+        extra = ((0, 0), (0, 0), (0, k - self.f.shape[2]))
+        return Parameters(self.a, self.b, np.pad(self.f, extra), np.pad(self.g, extra)) if extra[2][1] else self
+
     def log_q(self) -> np.ndarray:
         """(tables, n, m), so for small tables only."""
         return self.a[:, :, None] + self.b[:, None, :] + self.f @ self.g.transpose(0, 2, 1)
@@ -80,8 +102,16 @@ class Solutions(PerTable):
     first_kl: np.ndarray  # where the first start ended
     certified: np.ndarray
     lower_bound: np.ndarray
+    ties: np.ndarray = None  # type: ignore[assignment]  # other optima with the best value; 0 if left out
+    miss_chance: np.ndarray = None  # type: ignore[assignment]  # that a better one exists; NaN if left out
     # Further fields of `Fit` that a solver gives for a single table, such as "trace".
     details: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.ties is None:
+            self.ties = np.zeros(self.status.shape, np.int64)
+        if self.miss_chance is None:
+            self.miss_chance = np.where(self.certified, 0.0, np.nan)
 
 
 @dataclass

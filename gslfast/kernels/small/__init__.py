@@ -1,0 +1,1 @@
+"""Kernels for small dense tables, with one problem in each vector lane."""

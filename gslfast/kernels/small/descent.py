@@ -1,0 +1,186 @@
+"""Damped Newton descent for a queue of problems. A lane takes the next problem as soon as its own ends.
+
+After each joint step the rows take a Newton step of their own before the point is judged. That follows the
+curved valleys of a bilinear model, where plain Newton steps need thousands of iterations.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.kernels.jit import kernel, subroutine
+from gslfast.kernels.lanes import LANES, any_lane, maximum, minimum, splat, vectors, where
+from gslfast.kernels.small import step
+from gslfast.kernels.small import workspace as ws
+from gslfast.kernels.small.step import Point, RowSystem
+
+# How a descent ends.
+RUNNING = 0
+REGULAR = 1  # stationary, with a clearly definite Hessian
+FLAT = 2  # stationary, with a Hessian that is definite or singular to rounding
+SADDLE = 3
+STALLED = 4  # no progress that float64 can resolve
+CUT_SHORT = 5  # by `max_iterations` or `halt`
+
+MAX_DEPTH = 1e6  # of |f·g|. The Hessian's condition is its square, so beyond this steps are noise.
+_DEEP = 100.0  # from this depth on, a valley needs more than one row step
+_DEEP_ROW_STEPS = 3
+_LEAST_DAMPING = 1e-15
+_MAX_QUIET_STEPS = 15
+_NEWTON_BELOW = 3e-3  # Fisher scoring, which cannot be indefinite, until a step gains less than this
+
+
+@kernel
+def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int, halt: np.ndarray) -> None:
+    """Solve every problem of the queue. Another thread may set `halt[0]` to end each at its next iteration."""
+    p, kept, state, lower = vectors(work.p), vectors(work.kept), vectors(work.state), vectors(work.lower)
+    u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
+    current = Point(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
+    trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
+    corrected = Point(u[ws.CORRECTED], v[ws.TRIAL], q[ws.CORRECTED])
+    rows = RowSystem(vectors(work.row_factor), vectors(work.row_solution))
+    row_mass, column_mass = vectors(work.row_mass), vectors(work.column_mass)
+    n, m = p.shape
+
+    waiting = 0
+    while True:
+        for slot in range(LANES):
+            if work.state[ws.PROBLEM, slot] == ws.IDLE and waiting < len(queue.table):
+                ws.load(queue, waiting, work, slot)
+                _reset(work.state, slot)
+                waiting += 1
+        if not any_lane(state[ws.PROBLEM] > ws.IDLE):
+            return
+
+        objective = _correct_rows(p, kept, trial, corrected, rows, vectors(work.row_objective), state, width)
+        _move(_judge(objective, state), trial, current)
+        state[ws.DEPTH] = _depth(current, width)
+
+        row_pivot = step.factor_rows(p, current, state[ws.DAMPING], rows, width)
+        step.couple(p, current, state[ws.EXACTNESS], rows, lower, width)
+        step.assemble_columns(p, current, state[ws.DAMPING], column_mass, lower, width)
+        column_pivot = step.factor_columns(lower, n * len(width), m * len(width))
+        state[ws.LEAST_PIVOT] = minimum(row_pivot, column_pivot)
+        state[ws.DECREMENT], relative_decrement = _decrements(lower, row_mass, column_mass, width)
+        step.step_columns(current.v, lower, rows, trial.v, width)
+        step.step_rows(current.u, rows, trial.u, width)
+
+        state[ws.ENDING] = _ending(state, relative_decrement, 0 if halt[0] else max_iterations)
+        for slot in range(LANES):
+            ending = work.state[ws.ENDING, slot]
+            if ending != RUNNING and work.state[ws.PROBLEM, slot] != ws.IDLE:
+                # The last step to a regular minimum squares the error, and needs no checking.
+                ws.unload(work, slot, ws.TRIAL if ending == REGULAR else ws.CURRENT, queue)
+
+
+@subroutine
+def _reset(state: np.ndarray, slot: int) -> None:
+    state[ws.ITERATIONS, slot] = state[ws.QUIET_STEPS, slot] = state[ws.DEPTH, slot] = 0.0
+    state[ws.DAMPING, slot] = state[ws.DECREMENT, slot] = 1.0
+    state[ws.EXACTNESS, slot] = 0.0
+    state[ws.OBJECTIVE, slot] = np.inf
+
+
+@subroutine
+def _correct_rows(
+    p: Any, kept: Any, trial: Point, corrected: Point, rows: RowSystem, by_row: Any, state: Any, width: Any
+) -> Any:
+    """Improve each row of the trial point by Newton steps of its own, and return the objective there."""
+    n, m = p.shape
+    for x in range(n):
+        by_row[x] = step.evaluate_row(p, kept, trial, x, width)
+    objective = splat(0.0)
+    due = state[ws.PROBLEM] > ws.IDLE
+    for _ in range(_DEEP_ROW_STEPS):
+        step.factor_rows(p, trial, state[ws.DAMPING], rows, width)
+        step.step_rows(trial.u, rows, corrected.u, width)
+        objective = splat(0.0)
+        for x in range(n):
+            after = step.evaluate_row(p, kept, corrected, x, width)
+            better = due & (after <= by_row[x] + 1e-15 * abs(after))
+            by_row[x] = where(better, after, by_row[x])
+            objective += by_row[x]
+            for i in range(1, len(width) + 1):
+                trial.u[x, i] = where(better, corrected.u[x, i], trial.u[x, i])
+            for y in range(m):
+                trial.q[x, y] = where(better, corrected.q[x, y], trial.q[x, y])
+        due &= state[ws.DEPTH] > _DEEP
+        if not any_lane(due):
+            break
+    return objective
+
+
+@subroutine
+def _judge(objective: Any, state: Any) -> Any:
+    """Decide which lanes accept their trial point, and adapt the damping. Returns that mask."""
+    gain = state[ws.OBJECTIVE] - objective
+    rounding = 2e-15 + 1e-17 * state[ws.DEPTH]
+    accepted = (gain > -rounding) | (state[ws.ITERATIONS] == 0)
+    damping, decrement = state[ws.DAMPING], state[ws.DECREMENT]
+
+    # Tying the damping to the decrement keeps the convergence quadratic.
+    eased = where(gain + rounding > 0.4 * decrement, minimum(0.25 * damping, 3e3 * decrement), damping)
+    raised = maximum(damping * state[ws.DAMPING_GROWTH], minimum(decrement, 1e-3))
+    state[ws.DAMPING] = maximum(where(accepted, eased, raised), _LEAST_DAMPING)
+    state[ws.DAMPING_GROWTH] = where(accepted, 4.0, 2 * state[ws.DAMPING_GROWTH])
+    state[ws.EXACTNESS] = where(accepted & (gain < _NEWTON_BELOW), 1.0, state[ws.EXACTNESS])
+    state[ws.QUIET_STEPS] = where(gain > rounding, 0.0, state[ws.QUIET_STEPS] + 1)
+    state[ws.OBJECTIVE] = where(accepted, objective, state[ws.OBJECTIVE])
+    state[ws.ITERATIONS] += 1
+    return accepted
+
+
+@subroutine
+def _move(mask: Any, source: Point, target: Point) -> None:
+    _copy_where(mask, source.u, target.u)
+    _copy_where(mask, source.v, target.v)
+    _copy_where(mask, source.q, target.q)
+
+
+@subroutine
+def _copy_where(mask: Any, source: Any, target: Any) -> None:
+    for i in range(source.size):
+        target.flat[i] = where(mask, source.flat[i], target.flat[i])
+
+
+@subroutine
+def _depth(point: Point, width: Any) -> Any:
+    """A bound on |f·g|."""
+    depth = splat(0.0)
+    for i in range(1, len(width)):
+        largest_f = largest_g = splat(0.0)
+        for x in range(len(point.u)):
+            largest_f = maximum(largest_f, abs(point.u[x, i]))
+        for y in range(len(point.v)):
+            largest_g = maximum(largest_g, abs(point.v[y, i]))
+        depth += largest_f * largest_g
+    return depth
+
+
+@subroutine
+def _decrements(lower: Any, row_mass: Any, column_mass: Any, width: Any) -> tuple[Any, Any]:
+    """The Newton decrement; and the same with each row and column relative to its mass, so light ones count."""
+    n, m, d = len(row_mass), len(column_mass), len(width)
+    plain = relative = splat(0.0)
+    for block in range(n + m):
+        part = splat(0.0)
+        for i in range(d):
+            part += lower[m * d, block * d + i] * lower[m * d, block * d + i]
+        plain += part
+        relative += part / (row_mass[block] if block < n else column_mass[block - n])
+    return plain, relative
+
+
+@subroutine
+def _ending(state: Any, decrement: Any, max_iterations: int) -> Any:
+    pivot, damping = state[ws.LEAST_PIVOT], state[ws.DAMPING]
+    stalled = (state[ws.QUIET_STEPS] >= _MAX_QUIET_STEPS) | (state[ws.DEPTH] > MAX_DEPTH)
+    # The pivots tell the curvature only if they are the true Hessian's, and not the damping's.
+    stationary = (state[ws.EXACTNESS] == 1) & (decrement < 1e-14)
+    flat = stationary & (pivot > 0) & (damping <= 1e-9) & (stalled | (decrement < 1e-21))
+
+    ending = where(state[ws.ITERATIONS] >= max_iterations, CUT_SHORT, RUNNING)
+    ending = where(stalled, STALLED, ending)
+    ending = where(flat, FLAT, ending)
+    ending = where(stationary & (pivot > maximum(1e3 * damping, 1e-6)), REGULAR, ending)
+    return where(stationary & (pivot < -1e-6), SADDLE, ending)

@@ -1,0 +1,232 @@
+"""The arithmetic of one damped Newton step on Σ (Q − P log Q), for a problem in each lane.
+
+A point is packed as log Q = U Vᵀ, with rows U(x) = (1, f(x), a(x)) and V(y) = (b(y), g(y), 1). So a row's
+unknowns are U[x, 1:], against V[y, 1:], and a column's are V[y, :-1], against U[x, :-1]. Each has d = k + 1
+of them. `width` is any sequence of length d: a tuple makes d a compile-time constant, and an array does not.
+"""
+
+from typing import Any, NamedTuple
+
+from gslfast.kernels.exponential import exp
+from gslfast.kernels.jit import subroutine
+from gslfast.kernels.lanes import maximum, minimum, splat, sqrt
+
+_TINY = 1e-300
+_LEAST_PIVOT = 1e-16  # relative to its diagonal entry
+
+
+class Point(NamedTuple):
+    u: Any  # (n, d + 1)
+    v: Any  # (m, d + 1)
+    q: Any  # (n, m)
+
+
+class RowSystem(NamedTuple):
+    """Each row's own Newton system, with the columns held still."""
+
+    factor: Any  # (n, d, d): Cholesky factors, with reciprocals on the diagonal
+    solution: Any  # (n, d)
+
+
+@subroutine
+def evaluate_row(p: Any, kept: Any, point: Point, x: int, width: Any) -> Any:
+    """Fill in row x of Q, and return that row's part of the objective."""
+    u, v, q = point
+    d = len(width)
+    objective = splat(0.0)
+    for y in range(len(v)):
+        log_q = u[x, d] + v[y, 0]
+        for i in range(1, d):
+            log_q += u[x, i] * v[y, i]
+        q[x, y] = cell = kept[x, y] * exp(log_q)
+        objective += cell - p[x, y] * log_q
+    return objective
+
+
+@subroutine
+def factor_rows(p: Any, point: Point, damping: Any, rows: RowSystem, width: Any) -> Any:
+    """Factor each row's Hessian block and substitute its gradient forward. Returns the least relative pivot."""
+    _, v, q = point
+    factor, solution = rows
+    n, m = p.shape
+    d = len(width)
+    for x in range(n):
+        for i in range(d):
+            gradient = splat(0.0)
+            for y in range(m):
+                gradient += (q[x, y] - p[x, y]) * v[y, i + 1]
+            solution[x, i] = gradient
+            for j in range(i + 1):
+                entry = splat(0.0)
+                for y in range(m):
+                    entry += _damped(p[x, y], q[x, y], damping) * (v[y, i + 1] * v[y, j + 1])
+                factor[x, i, j] = entry
+
+    least = splat(1.0)
+    for j in range(d):
+        for x in range(n):
+            pivot = diagonal = factor[x, j, j]
+            rest = solution[x, j]
+            for h in range(j):
+                pivot -= factor[x, j, h] * factor[x, j, h]
+                rest -= factor[x, j, h] * solution[x, h]
+            if j > 0:
+                least = minimum(least, pivot / (diagonal + _TINY))
+            factor[x, j, j] = scale = _inverse_root(pivot, diagonal)
+            solution[x, j] = rest * scale
+            for i in range(j + 1, d):
+                entry = factor[x, i, j]
+                for h in range(j):
+                    entry -= factor[x, i, h] * factor[x, j, h]
+                factor[x, i, j] = entry * scale
+    return least
+
+
+@subroutine
+def step_rows(start: Any, rows: RowSystem, end: Any, width: Any) -> None:
+    """Finish the rows' solves by back substitution, and write U after the step to `end`."""
+    factor, solution = rows
+    d = len(width)
+    for x in range(len(start)):
+        for back in range(d):
+            i = d - 1 - back
+            change = solution[x, i]
+            for j in range(i + 1, d):
+                change -= factor[x, j, i] * solution[x, j]
+            solution[x, i] = change = change * factor[x, i, i]
+            end[x, i + 1] = start[x, i + 1] - change
+
+
+@subroutine
+def couple(p: Any, point: Point, exactness: Any, rows: RowSystem, lower: Any, width: Any) -> None:
+    """Write the first n·d columns of `lower`: the Cholesky factor's block between columns and rows.
+
+    `lower` has a row for each column unknown, and then one for the gradient. An `exactness` of 0 leaves the
+    residual out of the Hessian, which gives Fisher scoring.
+    """
+    u, v, q = point
+    factor, solution = rows
+    n, m = p.shape
+    d = len(width)
+    for x in range(n):
+        for i in range(d):
+            lower[m * d, x * d + i] = solution[x, i]
+        for y in range(m):
+            residual = exactness * (q[x, y] - p[x, y])
+            for j in range(d):
+                weight = q[x, y] * u[x, j]
+                for i in range(d):
+                    entry = weight * v[y, i + 1]
+                    if i + 1 == j:
+                        entry += residual
+                    for h in range(i):
+                        entry -= factor[x, i, h] * lower[y * d + j, x * d + h]
+                    lower[y * d + j, x * d + i] = entry * factor[x, i, i]
+
+
+@subroutine
+def assemble_columns(p: Any, point: Point, damping: Any, column_mass: Any, lower: Any, width: Any) -> None:
+    """Write the columns' Hessian and gradient to the rest of `lower`.
+
+    Moving V within its own span changes only the gauge. A penalty on such moves makes the Hessian definite
+    at a strict minimum, with no damping.
+    """
+    u, v, q = point
+    n, m = p.shape
+    d = len(width)
+    offset = n * d
+    for y in range(m):
+        for i in range(d):
+            gradient = splat(0.0)
+            for x in range(n):
+                gradient += (q[x, y] - p[x, y]) * u[x, i]
+            lower[m * d, offset + y * d + i] = gradient
+            for j in range(i + 1):
+                entry = splat(0.0)
+                for x in range(n):
+                    entry += _damped(p[x, y], q[x, y], damping) * (u[x, i] * u[x, j])
+                lower[y * d + i, offset + y * d + j] = entry
+
+    # The penalty's weights wait in the unused corner beside the gradient.
+    for i in range(d):
+        weight = splat(1e300)
+        for y in range(m):
+            weight = minimum(weight, lower[y * d + i, offset + y * d + i] / column_mass[y])
+        lower[m * d + 1, offset + i] = weight
+    for y in range(m):
+        for other in range(y + 1):
+            overlap = splat(1.0)
+            for i in range(1, d):
+                overlap += v[y, i] * v[other, i]
+            overlap *= column_mass[y] * column_mass[other]
+            for i in range(d):
+                penalty = overlap * lower[m * d + 1, offset + i]
+                if other == y:
+                    lower[y * d + i, offset + y * d + i] += penalty
+                else:
+                    for j in range(d):
+                        lower[y * d + i, offset + other * d + j] = penalty if i == j else splat(0.0)
+
+
+@subroutine
+def factor_columns(lower: Any, offset: int, size: int) -> Any:
+    """Finish the Cholesky factor, two rows by two at a time, and return the least relative pivot.
+
+    The sums run over the first `offset` columns too, which forms the Schur complement on the way. A negative
+    pivot is replaced by its size, so the step still points downhill. `lower` needs size + 2 rows.
+    """
+    least = splat(1.0)
+    for j in range(0, size, 2):
+        at = offset + j
+        paired = j + 1 < size
+        first = second = link = splat(0.0)
+        for i in range(j, size + 1, 2):
+            s00, s01, s10, s11 = lower[i, at], lower[i, at + 1], lower[i + 1, at], lower[i + 1, at + 1]
+            for h in range(at):
+                s00 -= lower[i, h] * lower[j, h]
+                s01 -= lower[i, h] * lower[j + 1, h]
+                s10 -= lower[i + 1, h] * lower[j, h]
+                s11 -= lower[i + 1, h] * lower[j + 1, h]
+            if i > j:
+                lower[i, at] = s00 = s00 * first
+                lower[i + 1, at] = s10 = s10 * first
+                lower[i, at + 1] = (s01 - s00 * link) * second
+                lower[i + 1, at + 1] = (s11 - s10 * link) * second
+                continue
+            least = minimum(least, s00 / (lower[j, at] + _TINY))
+            lower[j, at] = first = _inverse_root(s00, lower[j, at])
+            lower[j + 1, at] = link = s10 * first
+            if paired:
+                s11 -= link * link
+                least = minimum(least, s11 / (lower[j + 1, at + 1] + _TINY))
+                lower[j + 1, at + 1] = second = _inverse_root(s11, lower[j + 1, at + 1])
+    return least
+
+
+@subroutine
+def step_columns(start: Any, lower: Any, rows: RowSystem, end: Any, width: Any) -> None:
+    """Substitute back for the columns, write V after the step to `end`, and pass the rest on to the rows."""
+    n, m, d = len(rows.solution), len(start), len(width)
+    offset, gradient = n * d, m * d
+    for y in range(m - 1, -1, -1):
+        for back in range(d):
+            j = d - 1 - back
+            unknown = y * d + j
+            change = lower[gradient, offset + unknown] * lower[unknown, offset + unknown]
+            end[y, j] = start[y, j] - change
+            for h in range(offset + unknown):
+                lower[gradient, h] -= change * lower[unknown, h]
+    for x in range(n):
+        for i in range(d):
+            rows.solution[x, i] = lower[gradient, x * d + i]
+
+
+@subroutine
+def _damped(p: Any, q: Any, damping: Any) -> Any:
+    # Damping by P as well holds back a step where Q is far too small, and frees the cells where both vanish.
+    return q + damping * (q + p)
+
+
+@subroutine
+def _inverse_root(pivot: Any, diagonal: Any) -> Any:
+    return 1 / sqrt(maximum(abs(pivot), _LEAST_PIVOT * diagonal + _TINY))

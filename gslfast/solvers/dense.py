@@ -1,0 +1,83 @@
+"""From a stack of small dense tables to their fits: check, normalise, solve, gauge and measure."""
+
+import numpy as np
+
+from gslfast.options import Options
+from gslfast.solvers import closed_forms
+from gslfast.solvers.contract import Problems, Solutions
+from gslfast.solvers.fits import Fits, degrees_of_freedom, report
+from gslfast.solvers.gauge import gauge, score_weights
+from gslfast.solvers.limits import Clock
+from gslfast.solvers.measures import measure
+from gslfast.solvers.ranks import ranks
+from gslfast.solvers.small import search
+
+
+def fit_dense(stack: np.ndarray, kept: np.ndarray, k: int, options: Options, clock: Clock) -> Fits:
+    """Fit each table of a float64 stack (tables, n, m) on its kept cells."""
+    fits = Fits.failed(*stack.shape, k)
+    fits.columns["error"] = errors = faults(stack, kept)
+    tables = np.flatnonzero(errors == None)  # noqa: E711
+    counts, kept = np.where(kept, stack, 0)[tables], kept[tables]
+    with np.errstate(over="ignore"):
+        total, kept_total = np.nansum(stack[tables], axis=(1, 2)), counts.sum(axis=(1, 2))
+    unsmoothed = normalised(counts)
+    p = smoothed(unsmoothed, kept, options.smoothing)
+    fits.set_columns(tables, vars(ranks(p, k)) | {"zero_cells": ((counts == 0) & kept).sum(axis=(1, 2))})
+
+    used_rows, used_columns = unsmoothed.any(axis=2), unsmoothed.any(axis=1)
+    kind = np.stack([used_rows.sum(axis=1), used_columns.sum(axis=1), kept.all(axis=(1, 2))], axis=1)
+    for group in _groups(kind):
+        rows, columns = (np.nonzero(used[group])[1].reshape(len(group), -1) for used in (used_rows, used_columns))
+        whole = (rows.shape[1], columns.shape[1]) == stack.shape[1:]
+        cells = group if whole else (group[:, None, None], rows[:, :, None], columns[:, None, :])
+        problems = Problems(p[cells], kept[cells])
+        solutions, df = _solve(problems, k, options, clock)
+        weights = score_weights(problems.p.sum(axis=2), problems.p.sum(axis=1), "marginal", options.equal_scores)
+        parameters, _ = gauge(solutions.parameters, *weights)
+        measures = measure(problems, parameters, unsmoothed[cells] if options.smoothing else None, options.equal_scores)
+        fits.set_columns(tables[group], report(solutions, measures, total[group], kept_total[group]) | {"df": df})
+        fits.set_parameters(tables[group], rows, columns, parameters)
+        fits.details = solutions.details if len(stack) == 1 else {}
+    return fits
+
+
+def faults(stack: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """For each table, why it cannot be fitted, or None."""
+    bad = kept & ~((stack >= 0) & (stack < np.inf))
+    errors = np.full(len(stack), None, object)
+    errors[~(kept & (stack > 0)).any(axis=(1, 2))] = "the table is all zero, apart from any excluded cells"
+    for table in np.flatnonzero(bad.any(axis=(1, 2))):
+        row, column = np.argwhere(bad[table])[0]
+        value = stack[table, row, column]
+        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
+        errors[table] = f"the cell in row {row}, column {column} (counting from 0) is {fault}"
+    return errors
+
+
+def normalised(counts: np.ndarray) -> np.ndarray:
+    # Scaling by a power of two first is exact, and keeps the sum from overflowing.
+    scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
+    return scaled / scaled.sum(axis=(1, 2), keepdims=True)
+
+
+def smoothed(p: np.ndarray, kept: np.ndarray, smoothing: float) -> np.ndarray:
+    if not smoothing:
+        return p
+    product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
+    return normalised((1 - smoothing) * p + smoothing * product * kept)
+
+
+def _groups(keys: np.ndarray) -> list[np.ndarray]:
+    """The positions of each distinct row of keys."""
+    code = np.ravel_multi_index(tuple(keys.T), tuple(keys.max(axis=0, initial=0) + 1))
+    return [np.flatnonzero(code == each) for each in set(code.tolist())]
+
+
+def _solve(problems: Problems, k: int, options: Options, clock: Clock) -> tuple[Solutions, np.ndarray]:
+    _, n, m = problems.p.shape
+    k = min(k, n - 1, m - 1)
+    df = degrees_of_freedom(n, m, k, (~problems.kept).sum(axis=(1, 2)))
+    if closed_forms.has_closed_form(problems, k).all():
+        return closed_forms.solve(problems, k), df
+    return search.solve(problems, k, options, clock), df

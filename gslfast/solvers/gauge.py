@@ -1,0 +1,52 @@
+"""The one set of parameters, among the many that give the same Q, that gslfast reports."""
+
+import numpy as np
+
+from gslfast.kernels.small.svd import thin_svd
+from gslfast.solvers.contract import Parameters
+
+
+def gauge(parameters: Parameters, row_weights: np.ndarray, column_weights: np.ndarray) -> tuple[Parameters, np.ndarray]:
+    """The same Q with E f = E g = 0 and E[f fᵀ] = E[g gᵀ] = diag(φ) under these weights, and φ (tables, k).
+
+    φ falls, and in each dimension the f of largest size is positive (among equals, the first).
+    """
+    a, b, f, g = parameters.a, parameters.b, parameters.f, parameters.g
+    if f.shape[2] == 0:
+        return parameters, np.zeros((len(a), 0))
+    mean_f, mean_g = _mean(f, row_weights), _mean(g, column_weights)
+    f = f - mean_f
+    a, b = a + (f * mean_g).sum(axis=2), b + (g * mean_f).sum(axis=2)
+    g = g - mean_g
+
+    # Make g orthonormal, then turn to the principal axes of f. Only right factors are used, so a row of
+    # tiny weight keeps its precision.
+    spread, axes = thin_svd(g * np.sqrt(column_weights)[:, :, None])
+    f, g = f @ axes * spread[:, None], g @ axes * _reciprocal(spread)[:, None]
+    phi, axes = thin_svd(f * np.sqrt(row_weights)[:, :, None])
+    root = np.sqrt(phi)
+    f, g = f @ axes * _reciprocal(root)[:, None], g @ axes * root[:, None]
+
+    size = np.abs(f)
+    leader = (size >= (1 - 1e-9) * size.max(axis=1, keepdims=True)).argmax(axis=1)
+    sign = np.where(np.take_along_axis(f, leader[:, None], axis=1) < 0, -1.0, 1.0)
+    return Parameters(a, b, f * sign, g * sign), phi
+
+
+def score_weights(
+    row_marginal: np.ndarray, column_marginal: np.ndarray, kind: str = "marginal", equal_scores: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row and column weights that the option `weights` names. Equal scores share one set."""
+    if kind == "marginal":
+        shared = (row_marginal + column_marginal) / 2 if equal_scores else None
+        return (row_marginal, column_marginal) if shared is None else (shared, shared)
+    rows, columns = np.ones_like(row_marginal), np.ones_like(column_marginal)
+    return (rows, columns) if kind == "none" else (rows / rows.shape[-1], columns / columns.shape[-1])
+
+
+def _mean(scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (weights / weights.sum(axis=1, keepdims=True))[:, None, :] @ scores
+
+
+def _reciprocal(values: np.ndarray) -> np.ndarray:
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
