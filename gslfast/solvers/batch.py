@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gslfast.errors import InputError
 from gslfast.options import Options
-from gslfast.solvers.dense import fit_dense
+from gslfast.solvers.dense import faults, fit_dense
 from gslfast.solvers.fits import Fits
 from gslfast.solvers.limits import running_clock
+from gslfast.solvers.shapes import check_shape, exclusion_mask
+from gslfast.solvers.single import fit_table, is_small
 from gslfast.solvers.small.newton import iteration_cost
 
 _CHUNK_WORK = 2e8  # starts times `iteration_cost`: enough that NumPy's overhead per call is small beside it
@@ -20,15 +21,26 @@ _TYPICAL_STARTS = 32
 def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
     """Fit each table of (tables, n, m). `kept` is False in cells to leave out, beside `options.exclude`."""
     tables, n, m = stack.shape
-    included = ~exclusion_mask(options.exclude, (n, m), stack.shape)
+    check_shape(n, m, options)
+    included = ~exclusion_mask(options.exclude, stack.shape, (n, m))
     kept = np.broadcast_to(included if kept is None else included & kept, stack.shape)
     fits = Fits.failed(tables, n, m, k)
-    chunks = _chunks(tables, iteration_cost(n, m, min(k, n - 1, m - 1)) * (options.starts or _TYPICAL_STARTS), options.thread_count)
+    small = is_small(n, m, k, options)
+    work = iteration_cost(n, m, min(k, n - 1, m - 1)) * (options.starts or _TYPICAL_STARTS)
+    alone = not small or options.certify == "thorough"
+    chunks = _chunks(tables, _CHUNK_WORK if alone else work, options.thread_count)
     threads = min(options.thread_count, len(chunks))
     chunk_options = options if threads <= 1 else replace(options, threads=1)
 
     def fit_chunk(chunk: slice) -> None:
-        part = fit_dense(np.ascontiguousarray(stack[chunk], np.float64), kept[chunk], k, chunk_options, clock)
+        values = np.ascontiguousarray(stack[chunk], np.float64)
+        if small:
+            part = fit_dense(values, kept[chunk], k, chunk_options, clock)
+        elif error := faults(values, kept[chunk])[0]:
+            fits.columns["error"][chunk] = error
+            return
+        else:
+            part = fit_table(np.nan_to_num(values[0]), np.argwhere(~kept[chunk][0]), k, chunk_options, clock)
         fits.set_columns(chunk, part.columns)
         fits.parameters[chunk] = part.parameters
 
@@ -36,23 +48,6 @@ def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | No
     with ThreadPoolExecutor(max(threads, 1)) as pool, running_clock(options.max_seconds) as clock:
         list((pool.map if threads > 1 else map)(fit_chunk, chunks))
     return fits
-
-
-def exclusion_mask(exclude: object, *shapes: tuple[int, ...]) -> np.ndarray:
-    """The option `exclude` as a boolean array with one of these shapes."""
-    n, m = shapes[0][-2:]
-    if exclude is None:
-        return np.zeros((n, m), bool)
-    if isinstance(exclude, str):
-        if n != m:
-            raise InputError(f"exclude='diagonal' needs a square table, not {n} x {m}")
-        return np.eye(n, dtype=bool)
-    mask = np.asarray(exclude)
-    if mask.shape not in shapes:
-        raise InputError(f"the mask for exclude has shape {mask.shape}, but the table has {shapes[0]}")
-    if mask.dtype != bool and not np.isin(mask, (0, 1)).all():
-        raise InputError("the mask for exclude must hold only true and false")
-    return mask.astype(bool, copy=False)
 
 
 def _chunks(tables: int, work_per_table: float, threads: int) -> list[slice]:

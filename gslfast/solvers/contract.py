@@ -39,7 +39,9 @@ class PerTable:
         mapped = {}
         for name, value in self._per_table():
             rest = [getattr(other, name) for other in others]
-            mapped[name] = value.map(function, *rest) if isinstance(value, PerTable) else function(value, *rest)
+            mapped[name] = (
+                value.map(function, *rest) if isinstance(value, PerTable) else function(value, *rest)
+            )
         return replace(self, **mapped)
 
     def _per_table(self) -> list[tuple[str, Any]]:
@@ -83,7 +85,9 @@ class Parameters(PerTable):
     def padded(self, k: int) -> "Parameters":
         """The same Q, with zero scores in the dimensions up to k."""
         extra = ((0, 0), (0, 0), (0, k - self.f.shape[2]))
-        return Parameters(self.a, self.b, np.pad(self.f, extra), np.pad(self.g, extra)) if extra[2][1] else self
+        return (
+            Parameters(self.a, self.b, np.pad(self.f, extra), np.pad(self.g, extra)) if extra[2][1] else self
+        )
 
     def log_q(self) -> np.ndarray:
         """(tables, n, m), so for small tables only."""

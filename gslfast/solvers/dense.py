@@ -4,19 +4,32 @@ import numpy as np
 
 from gslfast.options import Options
 from gslfast.solvers import closed_forms
-from gslfast.solvers.contract import Problems, Solutions
-from gslfast.solvers.fits import Fits, degrees_of_freedom, report
+from gslfast.solvers.contract import Parameters, Problems, Solutions
+from gslfast.solvers.fits import Fits, degrees_of_freedom, deviance, report
 from gslfast.solvers.gauge import gauge, score_weights
 from gslfast.solvers.limits import Clock
 from gslfast.solvers.measures import measure
 from gslfast.solvers.ranks import ranks
 from gslfast.solvers.small import search
 
+ALL_ZERO = "the table is all zero, apart from any excluded cells"
+UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
 
-def fit_dense(stack: np.ndarray, kept: np.ndarray, k: int, options: Options, clock: Clock) -> Fits:
-    """Fit each table of a float64 stack (tables, n, m) on its kept cells."""
+
+def fit_dense(
+    stack: np.ndarray,
+    kept: np.ndarray,
+    k: int,
+    options: Options,
+    clock: Clock,
+    resume: Parameters | None = None,
+) -> Fits:
+    """Fit each table of a float64 stack (tables, n, m) on its kept cells.
+
+    `resume` is for a single table with no empty row or column.
+    """
     fits = Fits.failed(*stack.shape, k)
-    fits.columns["error"] = errors = faults(stack, kept)
+    fits.columns["error"] = errors = faults(stack, kept, options.equal_scores)
     tables = np.flatnonzero(errors == None)  # noqa: E711
     counts, kept = np.where(kept, stack, 0)[tables], kept[tables]
     with np.errstate(over="ignore"):
@@ -28,25 +41,35 @@ def fit_dense(stack: np.ndarray, kept: np.ndarray, k: int, options: Options, clo
     used_rows, used_columns = unsmoothed.any(axis=2), unsmoothed.any(axis=1)
     kind = np.stack([used_rows.sum(axis=1), used_columns.sum(axis=1), kept.all(axis=(1, 2))], axis=1)
     for group in _groups(kind):
-        rows, columns = (np.nonzero(used[group])[1].reshape(len(group), -1) for used in (used_rows, used_columns))
+        rows, columns = (
+            np.nonzero(used[group])[1].reshape(len(group), -1) for used in (used_rows, used_columns)
+        )
         whole = (rows.shape[1], columns.shape[1]) == stack.shape[1:]
         cells = group if whole else (group[:, None, None], rows[:, :, None], columns[:, None, :])
         problems = Problems(p[cells], kept[cells])
-        solutions, df = _solve(problems, k, options, clock)
-        weights = score_weights(problems.p.sum(axis=2), problems.p.sum(axis=1), "marginal", options.equal_scores)
+        solutions, df = _solve(problems, k, options, clock, resume)
+        weights = score_weights(
+            problems.p.sum(axis=2), problems.p.sum(axis=1), "marginal", options.equal_scores
+        )
         parameters, _ = gauge(solutions.parameters, *weights)
-        measures = measure(problems, parameters, unsmoothed[cells] if options.smoothing else None, options.equal_scores)
-        fits.set_columns(tables[group], report(solutions, measures, total[group], kept_total[group]) | {"df": df})
+        measures = measure(
+            problems, parameters, unsmoothed[cells] if options.smoothing else None, options.equal_scores
+        )
+        fits.set_columns(tables[group], report(solutions, measures) | {"df": df})
         fits.set_parameters(tables[group], rows, columns, parameters)
         fits.details = solutions.details if len(stack) == 1 else {}
+    fits.columns["deviance"][tables] = deviance(fits.columns["kl"][tables], total, kept_total)
     return fits
 
 
-def faults(stack: np.ndarray, kept: np.ndarray) -> np.ndarray:
+def faults(stack: np.ndarray, kept: np.ndarray, equal_scores: bool = False) -> np.ndarray:
     """For each table, why it cannot be fitted, or None."""
     bad = kept & ~((stack >= 0) & (stack < np.inf))
     errors = np.full(len(stack), None, object)
-    errors[~(kept & (stack > 0)).any(axis=(1, 2))] = "the table is all zero, apart from any excluded cells"
+    filled = kept & (stack > 0)
+    if equal_scores:
+        errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = UNEQUAL_EMPTIES
+    errors[~filled.any(axis=(1, 2))] = ALL_ZERO
     for table in np.flatnonzero(bad.any(axis=(1, 2))):
         row, column = np.argwhere(bad[table])[0]
         value = stack[table, row, column]
@@ -61,11 +84,11 @@ def normalised(counts: np.ndarray) -> np.ndarray:
     return scaled / scaled.sum(axis=(1, 2), keepdims=True)
 
 
-def smoothed(p: np.ndarray, kept: np.ndarray, smoothing: float) -> np.ndarray:
+def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:
     if not smoothing:
         return p
     product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
-    return normalised((1 - smoothing) * p + smoothing * product * kept)
+    return (1 - smoothing) * p + smoothing * normalised(product * kept)
 
 
 def _groups(keys: np.ndarray) -> list[np.ndarray]:
@@ -74,10 +97,18 @@ def _groups(keys: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(code == each) for each in set(code.tolist())]
 
 
-def _solve(problems: Problems, k: int, options: Options, clock: Clock) -> tuple[Solutions, np.ndarray]:
+def _solve(
+    problems: Problems, k: int, options: Options, clock: Clock, resume: Parameters | None
+) -> tuple[Solutions, np.ndarray]:
     _, n, m = problems.p.shape
     k = min(k, n - 1, m - 1)
+    if options.equal_scores and k > 0:
+        from gslfast.solvers import equal_scores
+
+        return equal_scores.solve(problems, k, options, clock), equal_scores.degrees_of_freedom(
+            problems.kept, k
+        )
     df = degrees_of_freedom(n, m, k, (~problems.kept).sum(axis=(1, 2)))
     if closed_forms.has_closed_form(problems, k).all():
         return closed_forms.solve(problems, k), df
-    return search.solve(problems, k, options, clock), df
+    return search.solve(problems, k, options, clock, resume), df

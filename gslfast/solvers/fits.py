@@ -56,14 +56,19 @@ class Fits:
     @classmethod
     def failed(cls, tables: int, n: int, m: int, k: int) -> "Fits":
         """Rows that say `failed` until they are filled in."""
-        columns = {name: np.full(tables, blank, object if name in _TEXTS else None) for name, blank in _BLANKS.items()}
+        columns = {
+            name: np.full(tables, blank, object if name in _TEXTS else None)
+            for name, blank in _BLANKS.items()
+        }
         return cls(columns, Parameters.filled(np.nan, tables, n, m, k))
 
     def set_columns(self, tables: Any, columns: dict[str, Any]) -> None:
         for name, values in columns.items():
             self.columns[name][tables] = values
 
-    def set_parameters(self, tables: np.ndarray, rows: np.ndarray, columns: np.ndarray, fitted: Parameters) -> None:
+    def set_parameters(
+        self, tables: np.ndarray, rows: np.ndarray, columns: np.ndarray, fitted: Parameters
+    ) -> None:
         """Store parameters fitted to these rows (tables, n′) and columns (tables, m′) of these tables."""
         own, table = self.parameters, tables[:, None]
         fitted = fitted.padded(own.f.shape[2])
@@ -85,21 +90,27 @@ class Fits:
         import pyarrow as pa
 
         kinds = dict.fromkeys(_NULLABLE_INTEGERS, pa.int64()) | dict.fromkeys(_TEXTS, pa.string())
-        return pa.table({name: pa.array(values, kinds.get(name), from_pandas=True) for name, values in self.columns.items()})
+        return pa.table(
+            {
+                name: pa.array(values, kinds.get(name), from_pandas=True)
+                for name, values in self.columns.items()
+            }
+        )
 
 
-def report(solutions: Solutions, measures: Measures, total: np.ndarray, kept_total: np.ndarray) -> dict[str, Any]:
-    """The columns that follow from any solver's result, given the tables' totals with and without exclusions."""
+def report(solutions: Solutions, measures: Measures) -> dict[str, Any]:
+    """The columns that follow from any solver's result."""
     kl = measures.kl
     residual = np.maximum(np.abs(measures.pythagorean_residual), measures.stationarity_residual)
-    status = np.where((solutions.status == Status.CONVERGED) & ~(residual <= RESIDUAL_TOLERANCE), Status.STOPPED, solutions.status)
+    status = np.where(
+        (solutions.status == Status.CONVERGED) & ~(residual <= RESIDUAL_TOLERANCE),
+        Status.STOPPED,
+        solutions.status,
+    )
     status[~np.isfinite(kl)] = Status.FAILED
-    with np.errstate(over="ignore"):
-        deviance = np.where(np.abs(total - 1) <= _PROBABILITY_SLACK, np.nan, 2 * kl * kept_total)
     return vars(measures) | {
         "status": STATUS_NAMES[status],
         "error": np.where(status == Status.FAILED, "the cells span more than float64 can fit", None),  # type: ignore[call-overload]
-        "deviance": deviance,
         "starts": solutions.starts,
         "hits": solutions.hits,
         "optima": solutions.optima,
@@ -110,6 +121,12 @@ def report(solutions: Solutions, measures: Measures, total: np.ndarray, kept_tot
         "certified": solutions.certified & (status != Status.FAILED),
         "lower_bound": np.fmin(solutions.lower_bound, np.nan_to_num(kl)),
     }
+
+
+def deviance(kl: np.ndarray, total: Any, kept_total: Any) -> np.ndarray:
+    """2·N·kl with N the total of the kept cells, or NaN where the whole table's total marks probabilities."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.where(np.abs(total - 1) <= _PROBABILITY_SLACK, np.nan, 2 * kl * kept_total)
 
 
 def degrees_of_freedom(n: int, m: int, k: int, excluded_cells: Any) -> Any:

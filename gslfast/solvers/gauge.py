@@ -6,7 +6,9 @@ from gslfast.kernels.small.svd import thin_svd
 from gslfast.solvers.contract import Parameters
 
 
-def gauge(parameters: Parameters, row_weights: np.ndarray, column_weights: np.ndarray) -> tuple[Parameters, np.ndarray]:
+def gauge(
+    parameters: Parameters, row_weights: np.ndarray, column_weights: np.ndarray
+) -> tuple[Parameters, np.ndarray]:
     """The same Q with E f = E g = 0 and E[f fᵀ] = E[g gᵀ] = diag(φ) under these weights, and φ (tables, k).
 
     φ falls, and in each dimension the f of largest size is positive (among equals, the first).

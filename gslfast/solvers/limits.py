@@ -20,6 +20,10 @@ class Clock:
     def expired(self) -> bool:
         return bool(self.halt[0]) or stop_requested.is_set()
 
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.deadline is None else max(self.deadline - time.monotonic(), 1e-9)
+
     def expire(self) -> None:
         self.halt[0] = True
 

@@ -9,7 +9,10 @@ _ROUNDING_KL = 1e-24  # the square of the rounding error in log Q
 
 
 def measure(
-    problems: Problems, parameters: Parameters, unsmoothed: np.ndarray | None = None, equal_scores: bool = False
+    problems: Problems,
+    parameters: Parameters,
+    unsmoothed: np.ndarray | None = None,
+    equal_scores: bool = False,
 ) -> Measures:
     """The measures of gauged parameters. `unsmoothed` is P before smoothing, if there was any."""
     p, kept = problems.p, problems.kept
@@ -29,7 +32,9 @@ def measure(
         unsmoothed_kl=kl if unsmoothed is None else _divergence(unsmoothed, _log(unsmoothed), q, log_q),
         mutual_information=information,
         pythagorean_residual=kl + explained - information,
-        stationarity_residual=np.abs(np.hstack([each.reshape(len(p), -1) for each in conditions])).max(axis=1),
+        stationarity_residual=np.abs(np.hstack([each.reshape(len(p), -1) for each in conditions])).max(
+            axis=1
+        ),
     )
 
 

@@ -8,6 +8,8 @@ from gslfast.kernels.small.svd import thin_svd
 from gslfast.solvers.contract import PerTable
 
 TOLERANCE = 1e-12  # of a singular value, times the Frobenius norm of log P (at least 1)
+MAX_WORK = 4e9  # max(n, m)·min(n, m)²; about a second
+MAX_CELLS = 4_000_000
 
 
 @dataclass
@@ -17,6 +19,11 @@ class Ranks(PerTable):
     pmi_rank: np.ndarray
     interaction_rank: np.ndarray
     rank_gap: np.ndarray  # singular value k + 1 of the centred log P
+
+
+def fits_in_memory(n: int, m: int) -> bool:
+    """Whether a fit reports ranks. They need the dense table and its singular values."""
+    return n * m <= MAX_CELLS and n * m * min(n, m) <= MAX_WORK
 
 
 def ranks(p: np.ndarray, k: int = 0) -> Ranks:

@@ -7,7 +7,11 @@ from gslfast.kernels.jit import kernel
 
 @kernel
 def group(
-    value: np.ndarray, value_slack: np.ndarray, signature: np.ndarray, signature_slack: np.ndarray, leader: np.ndarray
+    value: np.ndarray,
+    value_slack: np.ndarray,
+    signature: np.ndarray,
+    signature_slack: np.ndarray,
+    leader: np.ndarray,
 ) -> None:
     """Give each start, as its leader, the first leader that agrees with it in value and signature, or itself.
 
@@ -20,7 +24,8 @@ def group(
             for other in range(start):
                 if (
                     leader[t, other] == other
-                    and abs(value[t, start] - value[t, other]) <= max(value_slack[t, start], value_slack[t, other])
+                    and abs(value[t, start] - value[t, other])
+                    <= max(value_slack[t, start], value_slack[t, other])
                     and abs(signature[t, start] - signature[t, other])
                     <= max(signature_slack[t, start], signature_slack[t, other])
                 ):

@@ -33,7 +33,9 @@ def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, 
 
 
 @kernel
-def _jacobi(stack: np.ndarray, values: np.ndarray, right: np.ndarray, work: np.ndarray, norms: np.ndarray) -> None:
+def _jacobi(
+    stack: np.ndarray, values: np.ndarray, right: np.ndarray, work: np.ndarray, norms: np.ndarray
+) -> None:
     count, n, m = stack.shape
     for first in range(0, count, LANES):
         for slot in range(LANES):

@@ -50,7 +50,9 @@ class Workspace(NamedTuple):
         tables = [(n, m), (n, m), (n,), (m,)]
         points = [(3, n, d + 1), (2, m, d + 1), (3, n, m)]
         systems = [(n,), (n, d, d), (n, d), (m * d + 2, (n + m) * d + 1)]
-        work = cls(*(aligned_zeros((*shape, LANES)) for shape in [*tables, *points, *systems, (PROBLEM + 1,)]))
+        work = cls(
+            *(aligned_zeros((*shape, LANES)) for shape in [*tables, *points, *systems, (PROBLEM + 1,)])
+        )
         work.u[:, :, 0] = work.v[:, :, d] = 1
         work.state[PROBLEM] = IDLE
         return work

@@ -35,7 +35,9 @@ class Arrangement(PerTable):
         by_rows, by_columns = rows.sum(axis=1), columns.sum(axis=1)
         _, n, m = cells.shape
         transposed = by_rows < by_columns if n == m else np.full(len(cells), n < m)
-        return cls(rows.argsort(kind="stable"), columns.argsort(kind="stable"), transposed, by_rows + by_columns)
+        return cls(
+            rows.argsort(kind="stable"), columns.argsort(kind="stable"), transposed, by_rows + by_columns
+        )
 
     def apply(self, problems: Problems) -> Problems:
         tables, n, m = problems.p.shape
@@ -46,16 +48,23 @@ class Arrangement(PerTable):
             cells = cells.transpose(0, 2, 1)
         return problems.map(lambda each: each.take(cells))
 
-    def undo(self, parameters: Parameters) -> Parameters:
+    def apply_to(self, given: Parameters) -> Parameters:
+        table = np.arange(len(self.rows))[:, None]
+        rows, columns = (table, self.rows), (table, self.columns)
+        return self._flipped(Parameters(given.a[rows], given.b[columns], given.f[rows], given.g[columns]))
+
+    def undo(self, arranged: Parameters) -> Parameters:
         """Parameters of the arranged tables, as parameters of the tables as given."""
-        n, m = self.rows.shape[1], self.columns.shape[1]
-        if n == m:
-            flip = self.transposed
-            parameters = parameters.map(lambda own, other: np.where(flip, other.T, own.T).T, parameters.transposed())
-        elif n < m:
-            parameters = parameters.transposed()
+        parameters = self._flipped(arranged)
         given = parameters.map(lambda each: np.empty(each.shape))
         table = np.arange(len(self.rows))[:, None]
         given.a[table, self.rows], given.f[table, self.rows] = parameters.a, parameters.f
         given.b[table, self.columns], given.g[table, self.columns] = parameters.b, parameters.g
         return given
+
+    def _flipped(self, parameters: Parameters) -> Parameters:
+        n, m = self.rows.shape[1], self.columns.shape[1]
+        if n != m:
+            return parameters.transposed() if n < m else parameters
+        flip = self.transposed
+        return parameters.map(lambda own, other: np.where(flip, other.T, own.T).T, parameters.transposed())

@@ -49,7 +49,9 @@ def descend(
     """Descend from each start on its table. It is fastest where tables have more rows than columns."""
     p, kept = np.require(problems.p, np.float64, "CW"), np.require(problems.kept, bool, "CW")
     table = np.require(table_of_start, np.int64, "CW")
-    ends = Parameters(*(np.array(each, np.float64, order="C") for each in (starts.a, starts.b, starts.f, starts.g)))
+    ends = Parameters(
+        *(np.array(each, np.float64, order="C") for each in (starts.a, starts.b, starts.f, starts.g))
+    )
     outcomes = np.empty((len(table), ws.OUTCOMES))
     (_, n, m), k = p.shape, ends.f.shape[2]
     width = (0,) * (k + 1) if k in _SPECIALISED_KS else np.zeros(k + 1)
@@ -58,7 +60,9 @@ def descend(
     def run(share: slice) -> None:
         part = ends[share]
         queue = ws.Queue(p, kept, table[share], part.a, part.b, part.f, part.g, outcomes[share])
-        descent.descend(queue, ws.Workspace.allocate(n, m, k), width, max_iterations or DEFAULT_ITERATIONS, halt)
+        descent.descend(
+            queue, ws.Workspace.allocate(n, m, k), width, max_iterations or DEFAULT_ITERATIONS, halt
+        )
 
     vectors = -(-len(table) // LANES)
     threads = int(min(threads, vectors, vectors * iteration_cost(n, m, k) / _WORK_PER_THREAD))
@@ -79,9 +83,13 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     # Only a zero or an excluded cell lets the scores run off. A vanished cell alone does not show that they
     # do: the other cells must also fail to pin the point down.
     has_excluded = ~problems.kept.all(axis=(1, 2))[table]
-    escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (has_excluded & (outcomes[ws.DEPTH] > _RUNAWAY_DEPTH))
+    escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (
+        has_excluded & (outcomes[ws.DEPTH] > _RUNAWAY_DEPTH)
+    )
     flat = ending == descent.FLAT
-    loose = (ending == descent.STALLED) | (flat & (outcomes[ws.LEAST_PIVOT] < _SINGULAR_PIVOT)) | (kl < EXACT_KL)
+    loose = (
+        (ending == descent.STALLED) | (flat & (outcomes[ws.LEAST_PIVOT] < _SINGULAR_PIVOT)) | (kl < EXACT_KL)
+    )
     # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
     minimum = (ending == descent.REGULAR) | flat | ((kl < EXACT_KL) & (ending != descent.CUT_SHORT))
 

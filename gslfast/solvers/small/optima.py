@@ -25,7 +25,13 @@ class Optima:
         finite = ends.status == Status.CONVERGED
         kl_slack = np.where(finite, _FINITE_KL, _DISTANT_KL)
         self.leader = np.empty(ends.kl.shape, np.int64)  # the first start that ended at the same place
-        group(ends.kl, kl_slack, ends.signature, np.where(finite, _FINITE_SIGNATURE, _DISTANT_SIGNATURE), self.leader)
+        group(
+            ends.kl,
+            kl_slack,
+            ends.signature,
+            np.where(finite, _FINITE_SIGNATURE, _DISTANT_SIGNATURE),
+            self.leader,
+        )
 
         self.best = best_start(ends)
         self._tables = np.arange(len(self.best))

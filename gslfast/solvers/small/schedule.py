@@ -23,4 +23,6 @@ def rounds(n: int, m: int, k: int, starts: int | None) -> list[range]:
 
 def wants_more(so_far: Solutions, k: int, starts: int | None) -> np.ndarray:
     """Which tables go on to another round."""
-    return ~so_far.certified & ((so_far.starts == 1) | (so_far.hits < 12) | (so_far.starts < 16 * so_far.optima))
+    return ~so_far.certified & (
+        (so_far.starts == 1) | (so_far.hits < 12) | (so_far.starts < 16 * so_far.optima)
+    )

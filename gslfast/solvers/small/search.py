@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gslfast.options import Options
+from gslfast.solvers.certificate import certify
 from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
+from gslfast.solvers.evidence import miss_chance
 from gslfast.solvers.limits import Clock
 from gslfast.solvers.small import schedule, starts
 from gslfast.solvers.small.canonical import Arrangement, scramble
@@ -16,10 +18,18 @@ _TRIAL_ITERATIONS = 150  # for every start; only the best one is then followed f
 _SADDLE_ESCAPES = 3
 
 
-def solve(problems: Problems, k: int, options: Options, clock: Clock) -> Solutions:
-    """The best fit of each table, for k < min(n, m). With one table, `details["ends"]` has every start."""
+def solve(
+    problems: Problems, k: int, options: Options, clock: Clock, resume: Parameters | None = None
+) -> Solutions:
+    """The best fit of each table, for k < min(n, m). `resume` takes the place of the first start.
+
+    With one table, `details["ends"]` has the end of every start.
+    """
     arrangement, search = _arranged(problems, k, options, clock)
-    solutions, ends = search.run()
+    solutions, ends = search.run(resume and arrangement.apply_to(resume))
+    if options.certify == "thorough":
+        search.prove(solutions, np.flatnonzero(~solutions.certified), thorough=True)
+    solutions.miss_chance[solutions.certified] = 0
     solutions.parameters = arrangement.undo(solutions.parameters)
     if len(problems.p) == 1:
         solutions.details["ends"] = _undo(arrangement, ends)
@@ -60,12 +70,13 @@ class _Search:
     def of(self, tables: np.ndarray) -> "_Search":
         return replace(self, problems=self.problems[tables], seeds=self.seeds[tables])
 
-    def run(self) -> tuple[Solutions, Descents]:
+    def run(self, resume: Parameters | None = None) -> tuple[Solutions, Descents]:
         """Every table's solution, and the ends of the tables that were in the last round."""
         first, *later = schedule.rounds(*self.problems.p.shape[1:], self.k, self.options.starts)
-        ends = self._round(first)
+        ends = self._round(first, resume)
         solutions = self._conclude(ends)
         open_tables = np.arange(len(self.seeds))
+        self.prove(solutions, open_tables)
         for numbers in later:
             more = schedule.wants_more(solutions[open_tables], self.k, self.options.starts)
             if not more.any():
@@ -76,16 +87,29 @@ class _Search:
                 break
             search = self.of(open_tables)
             ends = ends.map(lambda old, new: np.concatenate([old, new], axis=1), search._round(numbers))
-            solutions[open_tables] = search._conclude(ends)
+            latest = search._conclude(ends)
+            latest.lower_bound = solutions.lower_bound[open_tables]
+            solutions[open_tables] = latest
+            self.prove(solutions, open_tables[best_start(ends) >= numbers.start])
         return solutions, ends
 
-    def _round(self, numbers: range) -> Descents:
+    def prove(self, solutions: Solutions, tables: np.ndarray, thorough: bool = False) -> None:
+        """Try to certify these tables' fits. A bound holds whichever fit it came from, so the best is kept."""
+        if len(tables):
+            fitted = self.problems[tables], solutions.parameters[tables]
+            solutions.certified[tables], bound = certify(
+                *fitted, thorough=thorough, deadline=self.clock.deadline
+            )
+            solutions.lower_bound[tables] = np.maximum(solutions.lower_bound[tables], bound)
+
+    def _round(self, numbers: range, resume: Parameters | None = None) -> Descents:
         points = starts.numbered_starts(self.problems, self.k, self.seeds, numbers)
+        if resume is not None:
+            points[:, 0] = starts.extended(resume, self.k, self.seeds)
         if self.options.starts is None and self.k > 1 and 1 in numbers:
             # Start 1 continues from the best fit at k − 1, so kl cannot rise with k.
             lower, _ = replace(self, k=self.k - 1).run()
-            points = points.map(np.array)
-            points[:, numbers.index(1)] = starts.extended(lower.parameters, self.seeds)
+            points[:, numbers.index(1)] = starts.extended(lower.parameters, self.k, self.seeds)
         return self.descend_all(points, self.options.max_iterations or _TRIAL_ITERATIONS)
 
     def descend_all(self, points: Parameters, max_iterations: int | None) -> Descents:
@@ -120,6 +144,7 @@ class _Search:
             optima=optima.count,
             ties=optima.ties,
             first_kl=ends.kl[:, 0].copy(),
+            miss_chance=miss_chance(ends.kl),
             certified=np.zeros(len(tables), bool),
             lower_bound=np.zeros(len(tables)),
         )

@@ -4,6 +4,8 @@ A start is the independent model with f = 0 and some g. The descent's first row 
 goes with that g, so a start is no more than a guess at the span of the column scores.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from gslfast.kernels.small.svd import thin_svd
@@ -19,17 +21,15 @@ def numbered_starts(problems: Problems, k: int, seeds: np.ndarray, numbers: rang
     g = noise(seeds, numbers, (m, k))
     if 0 in numbers:
         g[:, 0] = _correspondence_scores(problems, rows, columns)[:, :, :k]
-    a = np.broadcast_to(np.log(rows)[:, None], (tables, count, n))
-    b = np.broadcast_to(np.log(columns)[:, None], (tables, count, m))
-    return Parameters(a, b, np.zeros((tables, count, n, k)), _orthonormal(g, columns[:, None, :, None]))
+    a, b = np.log(rows)[:, None].repeat(count, axis=1), np.log(columns)[:, None].repeat(count, axis=1)
+    return Parameters(a, b, np.zeros((tables, count, n, k)), g)
 
 
-def extended(lower: Parameters, seeds: np.ndarray) -> Parameters:
-    """A fit with one more dimension and the same Q, so that a descent from it can only do better."""
-    _, m, k = lower.g.shape
-    start = lower.padded(k + 1)
-    start.g[:, :, k] = noise(~seeds, range(1), (m,))[:, 0]
-    return start
+def extended(lower: Parameters, k: int, seeds: np.ndarray) -> Parameters:
+    """An earlier fit with k dimensions and the same Q, so that a descent from it can only do better."""
+    start = lower.padded(k)
+    unused = ~start.f.any(axis=1, keepdims=True)
+    return replace(start, g=np.where(unused, noise(~seeds, range(1), start.g.shape[1:])[:, 0], start.g))
 
 
 def nudged(saddles: Parameters, seeds: np.ndarray, attempt: int) -> Parameters:
@@ -55,7 +55,3 @@ def _correspondence_scores(problems: Problems, rows: np.ndarray, columns: np.nda
     scale = np.sqrt(rows)[:, :, None] * np.sqrt(columns)[:, None, :]
     _, right = thin_svd((problems.p / scale - scale) * problems.kept)
     return right / np.sqrt(columns)[:, :, None]
-
-
-def _orthonormal(g: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return g

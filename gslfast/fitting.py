@@ -1,0 +1,123 @@
+"""The public functions that fit tables."""
+
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gslfast.errors import InputError, InputWarning
+from gslfast.labelling import labelled_fit, parameters_of
+from gslfast.options import Options, checked_k
+from gslfast.result import Fit
+from gslfast.solvers import ranks
+from gslfast.solvers.batch import fit_stack
+from gslfast.solvers.dense import normalised
+from gslfast.solvers.limits import running_clock
+from gslfast.solvers.shapes import check_shape, check_size, excluded_cells
+from gslfast.solvers.single import fit_table
+from gslfast.tables.convert import as_table
+from gslfast.tables.table import Table
+
+
+def fit(
+    table: Any, k: int, *, resume: Fit | None = None, progress: bool | None = None, **options: Any
+) -> Fit:
+    """Fit Q ∝ exp(f(x)·g(y) + a(x) + b(y)), with scores of dimension k, at the least KL divergence.
+
+    `table` is what `read_table` returns, a nested list, an array, a DataFrame or a SciPy sparse matrix.
+    `resume` continues from an earlier fit of the same or a lower k. `progress` shows a long fit's progress,
+    by default on a terminal. The options are `starts`, `seed`, `threads`, `smoothing`, `exclude`,
+    `max_iterations`, `max_seconds`, `certify`, `equal_scores` and `weights`: see docs/python.md.
+    """
+    k, settings = checked_k(k), Options.from_keywords(options)
+    table = as_table(table, settings.exclude)
+    check_shape(*table.shape, settings)
+    check_size(*table.shape, k)
+    _check_labels(table, settings)
+    excluded = excluded_cells(settings.exclude, table.shape)
+    if table.missing is not None:
+        excluded = np.concatenate([excluded, np.argwhere(table.missing)])
+    excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
+    if resume is not None:
+        _check_resume(resume, table, k)
+
+    shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+    with running_clock(settings.max_seconds) as clock:
+        fits = fit_table(table.values, excluded, k, settings, clock, resume and parameters_of(resume), shown)
+    for side, labels in (("rows", table.rows), ("columns", table.columns)):
+        if len(empty := labels.delete(fits.details[side])):
+            names = ", ".join(map(repr, empty[:10].tolist())) + ", ..." * (len(empty) > 10)
+            message = f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {names}"
+            warnings.warn(message, InputWarning, stacklevel=2)
+    return labelled_fit(table, k, settings, excluded, fits)
+
+
+def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
+    """Fit each table of an array (tables, rows, columns), and give a row for each.
+
+    A bad table's row has the status `failed` and its cause in `error`. The options are those of `fit`;
+    `exclude` may also be a mask for each table, and `max_seconds` is for the whole call.
+    """
+    k, settings = checked_k(k), Options.from_keywords(options)
+    values = _as_stack(stack)
+    check_size(*values.shape[1:], k)
+    kept = ~np.ma.getmaskarray(stack) if np.ma.isMaskedArray(stack) else None
+    return fit_stack(values, k, settings, kept).frame()
+
+
+def pmi_rank(table: Any) -> int | None:
+    """The numerical rank of log P(x, y) / (P_X(x) P_Y(y)), or None if the table has a zero."""
+    return _rank(table, "pmi_rank")
+
+
+def interaction_rank(table: Any) -> int | None:
+    """The least k that fits the table exactly: the rank of the centred log P. None if it has a zero."""
+    return _rank(table, "interaction_rank")
+
+
+def _rank(table: Any, name: str) -> int | None:
+    table = as_table(table)
+    n, m = table.shape
+    if (table.values > 0).sum() < n * m:
+        return None
+    rank = getattr(ranks.ranks(normalised(np.asarray(table)[None])), name)[0]
+    return None if np.isnan(rank) else int(rank)
+
+
+def _as_stack(stack: Any) -> np.ndarray:
+    try:
+        values = np.asarray(stack)
+        values = values.astype(np.float64) if values.dtype == object else values
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"fit_many needs tables of numbers, all of one shape: {error}") from None
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"fit_many needs real numbers, not {values.dtype}")
+    if values.ndim != 3:
+        hint = "; use fit for one table" * (values.ndim == 2)
+        raise InputError(f"fit_many needs an array (tables, rows, columns), not shape {values.shape}{hint}")
+    return values
+
+
+def _check_labels(table: Table, options: Options) -> None:
+    """Row x and column x are paired by position, which is wrong if the same labels run in another order."""
+    if options.equal_scores or isinstance(options.exclude, str):
+        rows, columns = list(map(str, table.rows)), list(map(str, table.columns))
+        if rows != columns and set(rows) == set(columns):
+            option = "equal_scores" if options.equal_scores else "exclude='diagonal'"
+            raise InputError(f"{option} needs rows and columns in one order, but the same labels run in two")
+    mask = options.exclude
+    if isinstance(mask, pd.DataFrame):
+        for own, labels in ((mask.index, table.rows), (mask.columns, table.columns)):
+            if not own.equals(labels) and set(own) == set(labels):
+                raise InputError("the mask for exclude has the table's labels in another order")
+
+
+def _check_resume(resume: Fit, table: Table, k: int) -> None:
+    if not isinstance(resume, Fit):
+        raise InputError(f"resume must be an earlier Fit, not {type(resume).__name__}")
+    if resume.table.shape != table.shape:
+        raise InputError(f"resume is a fit of shape {resume.table.shape}, but the table has {table.shape}")
+    if resume.k > k:
+        raise InputError(f"resume has k = {resume.k}; a fit can continue only at the same or a higher k")

@@ -1,0 +1,53 @@
+"""Checks of the options that depend on the table's shape."""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.errors import InputError
+from gslfast.options import Options
+
+MAX_SCORES = 500_000_000  # (n + m)·k: 4 GB for one copy of f and g
+
+
+def check_shape(n: int, m: int, options: Options) -> None:
+    if min(n, m) == 0:
+        raise InputError(f"the table has no cells: its shape is {n} x {m}")
+    if n != m and options.equal_scores:
+        raise InputError(f"equal_scores needs a square table, not {n} x {m}")
+    if n != m and isinstance(options.exclude, str):
+        raise InputError(f"exclude='diagonal' needs a square table, not {n} x {m}")
+
+
+def check_size(n: int, m: int, k: int) -> None:
+    if (n + m) * k > MAX_SCORES:
+        raise InputError(
+            f"k = {k} gives a {n} x {m} table {(n + m) * k:,} scores; the limit is {MAX_SCORES:,}"
+        )
+
+
+def exclusion_mask(exclude: Any, *shapes: tuple[int, ...]) -> np.ndarray:
+    """The option `exclude` as a dense boolean array with one of these shapes."""
+    n, m = shapes[0][-2:]
+    if exclude is None or isinstance(exclude, str):
+        return np.zeros((n, m), bool) if exclude is None else np.eye(n, dtype=bool)
+    mask = exclude.toarray() if hasattr(exclude, "toarray") else np.asarray(exclude)
+    _check_mask(mask, mask.shape, shapes)
+    return mask.astype(bool, copy=False)
+
+
+def excluded_cells(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
+    """The option `exclude` as (cells, 2) row and column numbers. Only a dense mask is ever dense."""
+    if exclude is None or isinstance(exclude, str):
+        return np.arange(0 if exclude is None else shape[0])[:, None].repeat(2, axis=1)
+    if hasattr(exclude, "tocoo"):
+        _check_mask(exclude.tocoo().data, exclude.shape, (shape,))
+        return np.column_stack(exclude.nonzero())
+    return np.argwhere(exclusion_mask(exclude, shape))
+
+
+def _check_mask(values: np.ndarray, shape: tuple[int, ...], allowed: tuple[tuple[int, ...], ...]) -> None:
+    if shape not in allowed:
+        raise InputError(f"the mask for exclude has shape {shape}, but the table has {allowed[0]}")
+    if values.dtype != bool and not np.isin(values, (0, 1)).all():
+        raise InputError("the mask for exclude must hold only true and false")
