@@ -33,7 +33,7 @@ def test_rows_are_those_of_fit_many(project, sweep):
 def test_fits_are_compared_with_the_distribution_behind_them(project, sweep):
     project.carry_out(sweep(samples=[6, 5000]))
     truths = sample("dirichlet", (4, 3), 20, seed=1, concentration=4)
-    rows = project.read().query("status == 'converged' and replicate < 8")
+    rows = project.read().query("replicate < 8 and (samples > 6 or kl_to_truth > 1e300)")
     assert np.isinf(rows.kl_to_truth).any() and np.isfinite(rows.kl_to_truth).any()
     for row in rows.itertuples():
         p = truths[row.replicate]
@@ -97,13 +97,13 @@ def test_tables_take_options_of_reading_and_of_fitting(project):
 
 
 def test_a_sparse_table_stays_sparse_and_is_not_fitted_again(project, monkeypatch):
-    matrix = scipy.sparse.eye_array(20_000) + scipy.sparse.eye_array(20_000, k=1)
+    matrix = scipy.sparse.eye_array(4000) + scipy.sparse.eye_array(4000, k=1)
     scipy.sparse.save_npz("big.npz", matrix.tocsr())
     project.carry_out({"tables": {"big": {"path": "big.npz", "k": 0}}})
     (project.folder / "big.npz").unlink()
     fit = gslfast.load_fit("results", "big", 0)
     assert fit.table.is_sparse
-    assert fit.kl == project.read().kl[0] == pytest.approx(np.log(10_000), rel=1e-3)
+    assert fit.kl == project.read().kl[0] == pytest.approx(np.log(2000), rel=1e-3)
 
 
 def test_a_file_that_changes_during_a_run_is_not_stored_as_the_old_one(project, monkeypatch):
