@@ -2,19 +2,18 @@
 
 import numpy as np
 
-_SAME_KL = 1e-9
-_PRIOR_OPTIMA = 0.1
+# Fits that run off to infinity stop at slightly different values, which are not different optima.
+_SAME_KL, _SAME_SHARE, _ROUNDING = 2e-6, 1e-4, 1e-12
 
 
 def miss_chance(kl: np.ndarray, valid: np.ndarray | None = None) -> np.ndarray:
-    """For each table, from `kl` (tables, starts). Starts that are not `valid` or not finite do not count."""
+    """One chance per table, from `kl` (tables, starts). Starts that are not `valid` or finite do not count.
+
+    With w distinct values in s starts the odds are (w − ½) / (s (s + 1)); docs/certificate.md says why.
+    """
     usable = np.isfinite(kl) if valid is None else np.isfinite(kl) & valid
     ordered = np.sort(np.where(usable, kl, np.nan), axis=1)
+    apart = np.minimum(_SAME_KL, _SAME_SHARE * ordered[:, 1:]) + _ROUNDING
+    novelty = 0.5 + (np.diff(ordered, axis=1) > apart).sum(axis=1)
     starts = usable.sum(axis=1)
-    position = np.arange(kl.shape[1])
-    opens = np.ones(kl.shape, bool)
-    opens[:, 1:] = np.diff(ordered, axis=1) > _SAME_KL
-    rank = position - np.maximum.accumulate(np.where(opens, position, 0), axis=1) + 1
-    seen = (2 * rank * (position < starts[:, None])).sum(axis=1)
-    novelty = (opens.sum(axis=1) - 1 + _PRIOR_OPTIMA) / np.log(starts + 2)
-    return novelty / (novelty + seen)
+    return novelty / (novelty + starts * (starts + 1))
