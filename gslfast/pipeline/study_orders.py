@@ -29,13 +29,13 @@ def study_orders(config: Config) -> list[Order]:
         figure, code = _figure(config, study), [study.digest("draw"), _step_code("draw")]
         task = common | {"source": study.source, "files": [figure.png, figure.pdf], "code": code}
         orders.append(Order("draw", study.name, task, Cost(3), (figure.png, figure.pdf)))
-    claims = {study.source: study.digest("check") for study in config.studies if study.is_claim}
-    orders.append(
-        Order(
-            "claims", "all", common | {"claims": list(claims.items()), "code": _step_code("claims")}, Cost(2)
-        )
-    )
-    return [*orders, Order("report", "all", common | _page(config), Cost(1))]
+    claims = [[study.source, study.digest("check")] for study in config.studies if study.is_claim]
+    verdicts = (f"{config.output}/claims.parquet", f"{config.output}/checks.parquet")
+    return [
+        *orders,
+        Order("claims", "all", common | {"claims": claims, "code": _step_code("claims")}, Cost(2), verdicts),
+        Order("report", "all", common | _page(config), Cost(1), (f"{config.output}/report.html",)),
+    ]
 
 
 def _running(config: Config, study: Study, common: dict[str, Any]) -> Order:

@@ -14,7 +14,7 @@ else:  # Reading a config imports the studies, and must not import Matplotlib.
 GREY = "0.55"
 FLOOR = 1e-17  # where a logarithmic axis shows an exact 0
 _WIDTH = 7.2  # inches: a journal's two columns
-_MOST_POINTS = 4_000
+_MOST_POINTS = 20_000
 
 
 def panels(figure: Figure, *titles: str, height: float = 2.9, **options: Any) -> list[Axes]:
@@ -78,8 +78,11 @@ def diagonal(axes: Axes, label: str) -> None:
     )
 
 
-def legend(axes: Axes, **options: Any) -> None:
-    """A legend in which the points of a cloud are large and solid enough to tell apart."""
-    for handle in axes.legend(**{"fontsize": 8, "handletextpad": 0.4, **options}).legend_handles:
+def legend(axes: Axes, below: bool = False, **options: Any) -> None:
+    """A legend, in the panel or below the figure, whose points are large and solid enough to tell apart."""
+    owner: Any = axes.figure if below else axes
+    place = {"loc": "outside lower center", "ncols": 5, "columnspacing": 1.2} if below else {}
+    drawn = owner.legend(*axes.get_legend_handles_labels(), fontsize=8, handletextpad=0.4, **place, **options)
+    for handle in drawn.legend_handles:
         if hasattr(handle, "set_sizes"):
-            handle.set(sizes=[18], alpha=1)  # type: ignore[union-attr]
+            handle.set(sizes=[18], alpha=1)

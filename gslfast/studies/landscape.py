@@ -22,7 +22,7 @@ from gslfast.studies.protocol import Count, Grid, Positive, Shape, Starts
 class Settings(TrainingCases):
     replicates: Count = 150
     shapes: Grid[Shape] = [(8, 6), (16, 12)]
-    concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.5, 2, 10, 50]
+    concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.3, 1, 3, 10]
     starts: Starts = 32
     samples: Pairs = 10_000
     learning_rate: Rate = 0.03
@@ -71,4 +71,4 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
                 label=case,
             )
         axes.set(xscale="log", xlabel="concentration", ylabel=label, ylim=(0, 102 if scale == 100 else None))
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, fontsize=8)
+    drawing.legend(row[0], below=True)

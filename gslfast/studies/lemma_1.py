@@ -113,4 +113,4 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
         drawing.diagonal(axes, "the bound")
     cells.set(xlabel=r"$-\log \delta_Q$", ylabel=r"$-\log\, \min Q$")
     parameters.set(xlabel="$M(P)$", ylabel=r"largest of $|\alpha|, |\beta|, \|f\|, \|g\|$")
-    drawing.legend(cells, loc="upper left", bbox_to_anchor=(0, -0.22), ncols=3)
+    drawing.legend(cells, below=True)

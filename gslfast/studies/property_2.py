@@ -101,18 +101,9 @@ def _draw_triangle(axes: drawing.Axes, points: pd.DataFrame) -> None:
     }
     for text, (start, end) in sides.items():
         slope = np.degrees(np.arctan2(end[1] - start[1], end[0] - start[0]))
-        middle_x, middle_y = np.add(start, end) / 2
-        axes.text(
-            middle_x,
-            middle_y,
-            f"\n{text}",
-            rotation=slope,
-            rotation_mode="anchor",
-            ha="center",
-            va="top",
-            size=8,
-            linespacing=0.4,
-        )
+        above = -8 * np.sin(np.radians(slope)), 8 * np.cos(np.radians(slope))
+        style: dict = {"rotation": slope, "ha": "center", "va": "center", "size": 8}
+        axes.annotate(text, tuple(np.add(start, end) / 2), above, textcoords="offset points", **style)
     for name, place, offset in (
         ("$P$", (0, 0), -11),
         ("$P_X P_Y$", (base, 0), -13),

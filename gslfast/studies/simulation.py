@@ -20,7 +20,7 @@ TOLERANCE = 0.01
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 200
+    replicates: Count = 250
     shapes: Grid[Shape] = [(8, 6), (10, 14)]
     family: str = "uniform"
 

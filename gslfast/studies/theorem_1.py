@@ -1,8 +1,8 @@
 """Theorem 1: a positive table has an optimum
 
-Tables of few sampled pairs have zeros. (a) With those zeros raised to a tiny probability, every fit is
-finite, though its least cell sinks as that probability does; the line is the median and the band holds 80%
-of the tables. (b) With the zeros left in place the theorem does not apply, and many fits run off to infinity.
+Tables of few sampled pairs have zeros. (a) With those zeros raised to a tiny probability the optimum is
+finite, though in many tables its least cell sinks as that probability does. Grey points are fits that a limit
+stopped first. (b) With the zeros left in place the theorem does not apply, and many fits run off to infinity.
 """
 
 from collections.abc import Iterator
@@ -66,14 +66,14 @@ def check(frame: pd.DataFrame) -> list[Check]:
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     positive, zeros = drawing.panels(figure, "Positive tables: finite, but far out", "Tables with zeros")
+    groups = dict(list(frame[frame.tables == "raised"].groupby("least_cell", sort=False)))
+    depths = {f"{least_cell:g}".replace("e-0", "e-"): group.depth for least_cell, group in groups.items()}
+    drawing.strips(positive, depths, ["C2"] * len(groups))
+    for place, group in enumerate(groups.values()):
+        drawing.strip(positive, place, group.depth[group.status == "stopped"], "0.3", median=False)
+    positive.set(xlabel=r"$-\log\, \min Q$", ylabel="probability in place of each zero")
     for label, group in drawing.by_case(frame).items():
-        finite = group[(group.tables == "raised") & (group.status == "converged")]
-        drawing.band(positive, finite, "least_cell", "depth", label=label)
         share = (group.status == "unbounded").groupby(group.samples).mean()
         zeros.plot(share.index, 100 * share, marker="o", markersize=3, label=label)
-    positive.set(
-        xscale="log", yscale="log", xlabel="probability in place of each zero", ylabel=r"$-\log\, \min Q$"
-    )
-    positive.invert_xaxis()
     zeros.set(xscale="log", xlabel="sampled pairs N", ylabel="unbounded fits (%)", ylim=(0, None))
     drawing.legend(zeros)

@@ -143,3 +143,8 @@ def test_the_experiments_reach_the_cases_they_are_about():
     assert honest("property_1").control_gradient.min() > 1e-6
     assert honest("lemma_3").control.min() > 1e-6
     assert (honest("theorem_1").query("tables == 'zeros'").status == "unbounded").any()
+
+
+@pytest.mark.parametrize("name", PAPER_ORDER)
+def test_the_figure_can_be_drawn(name, check_figure):
+    check_figure(name, honest(name))

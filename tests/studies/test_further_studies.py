@@ -7,8 +7,14 @@ from gslfast.studies.lab import Lab
 from gslfast.studies.registry import built_in, named_studies, study
 
 
-def run(name, **settings):
-    return Lab(seed=1).run(study(name, settings))
+@pytest.fixture
+def run(check_figure):
+    def run_and_draw(name, **settings):
+        frame = Lab(seed=1).run(study(name, settings))
+        check_figure(name, frame)
+        return frame
+
+    return run_and_draw
 
 
 def test_gsl_derivatives_match_finite_differences():
@@ -29,7 +35,7 @@ def test_gsl_derivatives_match_finite_differences():
     np.testing.assert_allclose(hessian[0], (above - below) / 2e-5, atol=1e-8)
 
 
-def test_the_bottleneck_opens_at_the_planted_rank():
+def test_the_bottleneck_opens_at_the_planted_rank(run):
     frame = run("bottleneck", replicates=8, shapes="8x6", k=[1, 2, 3], planted_rank=2)
     share = frame.groupby(["source", "k"]).share
     assert share.min()["planted", 2] == pytest.approx(1, abs=1e-9)
@@ -37,7 +43,7 @@ def test_the_bottleneck_opens_at_the_planted_rank():
     assert share.max()["dirichlet", 3] < 1 - 1e-6
 
 
-def test_correspondence_analysis_is_exact_only_in_the_weak_limit():
+def test_correspondence_analysis_is_exact_only_in_the_weak_limit(run):
     frame = run("spectral", replicates=16, k=1, strength=[0.001, 2])
     loss = frame.groupby(["method", "strength"]).loss.median()
     assert frame.loss.min() > -1e-6  # no shortcut beats the exact fit
@@ -45,13 +51,13 @@ def test_correspondence_analysis_is_exact_only_in_the_weak_limit():
     assert loss["correspondence analysis", 2] > 0.1
 
 
-def test_errors_approach_their_asymptotic_rates():
+def test_errors_approach_their_asymptotic_rates(run):
     frame = run("sample_complexity", replicates=600, k=1, samples=10**9)
     assert (frame.kl_to_truth / frame.asymptotic_kl).mean() == pytest.approx(1, abs=0.05)
     assert ((frame.feature_error / frame.asymptotic_feature_error) ** 2).mean() == pytest.approx(1, abs=0.1)
 
 
-def test_rough_tables_have_more_optima_whose_basins_add_up():
+def test_rough_tables_have_more_optima_whose_basins_add_up(run):
     frame = run("landscape", replicates=40, shapes="8x6", k=1, concentration=[0.5, 1000])
     optima = frame.groupby("concentration").optima.mean()
     assert optima[0.5] > 1.2 > optima[1000]

@@ -1,10 +1,5 @@
 """Run and draw each study, judge the claims, and write the report."""
 
-from gslfast.pipeline.study_orders import study_orders
-
-if not workflow.remote_exec:
-    RUN._orders |= {(order.step, order.name): order for order in study_orders(CONFIG)}
-
 STUDY_NAMES = [study.name for study in CONFIG.studies]
 STUDY_TABLE = f"{OUTPUT}/studies/{{name}}.parquet"
 STUDY_PNG, STUDY_PDF = (f"{OUTPUT}/figures/studies/{{name}}.{suffix}" for suffix in ("png", "pdf"))
@@ -88,6 +83,4 @@ rule write_report:
 
 rule claims:
     input:
-        CLAIM_FILES,
-        [RUN.order("study", study.name).path for study in CONFIG.studies if study.is_claim and RUN.orders("study")],
-        [order.path for order in RUN.orders("claims")],
+        targets("study", "claims", files=CLAIM_FILES),

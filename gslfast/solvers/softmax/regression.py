@@ -19,9 +19,9 @@ def regress(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> Mod
 
 
 def random_start(p: np.ndarray, k: int, rng: np.random.Generator) -> Models:
-    start = Models.random(rng, p.shape, k, scale=max(k, 1) ** -0.25)
-    start.b = np.log(p.sum(1))
-    return start
+    """Heavy tails find the narrow optima in which a few rows and columns carry a whole dimension."""
+    normal = Models.random(rng, p.shape, k, scale=1)
+    return Models(normal.f**3, normal.g**3, np.log(p.sum(1)))
 
 
 def descend(p: np.ndarray, starts: Models) -> Models:
