@@ -10,10 +10,12 @@ import pandas as pd
 from gslfast.analysis.bootstrap import Bootstrap, bootstrap
 from gslfast.analysis.choose_k import compare
 from gslfast.analysis.exports import fit_record, plain
+from gslfast.analysis.matching import label_positions
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.analysis.summary import add_labelled, describe, describe_choice, formatted
 from gslfast.errors import InputError, InputWarning
 from gslfast.result import Fit
+from gslfast.tables.read import read_table
 from gslfast.tables.table import Table
 
 
@@ -62,12 +64,16 @@ class Findings:
         return records
 
 
-def read_new_tables(options: AnalysisOptions, read_options: dict[str, Any]) -> dict[str, Table]:
+def read_new_tables(table: Table, options: AnalysisOptions, read_options: dict[str, Any]) -> dict[str, Table]:
     """The rows and columns to score, read as the table itself was, but from the file's own sheet."""
-    from gslfast.tables.read import read_table
-
-    paths = {"new_rows": options.new_rows, "new_columns": options.new_columns}
-    return {name: read_table(path, **read_options | {"sheet": None}) for name, path in paths.items() if path}
+    tables, reading = {}, read_options | {"sheet": None}
+    if options.new_rows is not None:
+        tables["new_rows"] = new = read_table(options.new_rows, **reading)
+        label_positions(new.columns, table.columns, "column", "the new rows")
+    if options.new_columns is not None:
+        tables["new_columns"] = new = read_table(options.new_columns, **reading)
+        label_positions(new.rows, table.rows, "row", "the new columns")
+    return tables
 
 
 def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table]) -> Findings:
@@ -79,7 +85,7 @@ def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str,
 
 def _analyse_fit(fit: Fit, options: AnalysisOptions, new_tables: dict[str, Table]) -> FitFindings:
     found = FitFindings(fit)
-    if fit.k == 0 or fit.status == "failed":
+    if fit.k == 0:
         return found
     for name, table in new_tables.items():
         score, letter = (fit.score_rows, "f") if name == "new_rows" else (fit.score_columns, "g")

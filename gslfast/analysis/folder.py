@@ -22,7 +22,8 @@ def write_analysis(
     read_options: dict[str, Any] | None = None,
 ) -> None:
     """Analyse the fits of one table at its several k, and write all that is found to `folder`."""
-    write_findings(analyse(fits, options, read_new_tables(options, read_options or {})), Path(folder))
+    new_tables = read_new_tables(fits[0].table, options, read_options or {})
+    write_findings(analyse(fits, options, new_tables), Path(folder))
 
 
 def check_folder(folder: Path, ks: Iterable[int]) -> None:
@@ -50,8 +51,6 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
     fit.save(folder / "fit.npz")
     _write_text(found.text(), folder / "summary.txt")
     _write_text(json.dumps(found.record(), indent=2), folder / "fit.json")
-    if fit.status == "failed":
-        return
     for name, table in (fit_tables(fit, found.bootstrap) | found.new_scores).items():
         write_csv(table, folder / f"{name}.csv")
     figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})

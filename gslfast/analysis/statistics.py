@@ -20,8 +20,6 @@ def fit_statistics(fit: "Fit") -> dict[str, float | None]:
     from scipy.special import chdtrc
 
     statistics: dict[str, float | None] = dict.fromkeys(("p_value", "aic", "bic", "explained"))
-    if fit.status == "failed":
-        return statistics
     if fit.deviance is not None:
         statistics["aic"] = fit.deviance - 2 * fit.df
         statistics["bic"] = fit.deviance - math.log(total(fit)) * fit.df

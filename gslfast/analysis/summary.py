@@ -21,7 +21,6 @@ _STATUSES = {
     "their size means nothing.",
     "stopped": "a limit (max_iterations, max_seconds or Ctrl-C) ended the search first. This is the best fit "
     "so far; resume continues from it.",
-    "failed": "no fit.",
 }
 _CHOICE_FORMATS = {
     **{"status": "", "kl": ".6f", "deviance": ".3f", "df": "d", "p_value": ".3g", "aic": ".2f", "bic": ".2f"},
@@ -33,9 +32,6 @@ def describe(fit: "Fit", bootstrap: "Bootstrap | None" = None) -> Page:
     page = Page()
     rows, columns = fit.table.shape
     title = f"Fit at k = {fit.k} of {rows:,} rows{_named(fit.f)} by {columns:,} columns{_named(fit.g)}"
-    if fit.status == "failed":
-        page.add(title, {"status": f"failed: {fit.error}"})
-        return page
     page.add(title, _setting(fit) | _verdict(fit) | _measures(fit))
     if fit.local_optima is not None and len(fit.local_optima) > 1:
         page.add("Local optima found, best first", _optima(fit.local_optima))

@@ -78,8 +78,8 @@ def _title(fit: "Fit", subject: str) -> str:
 
 
 def _dimensions(fit: "Fit", dimensions: Any) -> list[int]:
-    if fit.k == 0 or fit.status == "failed":
-        raise InputError("a fit at k = 0, or one that failed, has no scores to draw")
+    if fit.k == 0:
+        raise InputError("a fit at k = 0 has no scores to draw")
     if dimensions is None:
         return [1, 2] if fit.k > 1 and fit.phi[2] > NEGLIGIBLE_PHI else [1]
     chosen = np.atleast_1d(dimensions).tolist()

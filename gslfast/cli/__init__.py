@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
             warnings.showwarning = _WarningPrinter()
-            status = _run(vars(build_parser().parse_args(arguments)))
+            _run(vars(build_parser().parse_args(arguments)))
         sys.stdout.flush()
     except BrokenPipeError:  # as in `gslfast fit ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -30,20 +30,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("error", "interrupted")
         return 130
-    return status
+    return 0
 
 
-def _run(arguments: dict[str, Any]) -> int:
+def _run(arguments: dict[str, Any]) -> None:
     if arguments["command"] == "fit":
         from gslfast.cli.fit import run_fit
 
-        return run_fit(arguments)
+        run_fit(arguments)
+        return
     from gslfast.pipeline.project import create_project
 
     folder: Path = arguments["folder"]
     create_project(folder)
     print(f"Created a project in {folder}. Edit its config.yaml, then run `snakemake -j 16` in that folder.")
-    return 0
 
 
 def _say(kind: str, message: object) -> None:

@@ -17,8 +17,8 @@ from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_table
 
 
-def run_fit(arguments: dict[str, Any]) -> int:
-    """The exit status: 1 if a fit failed. All that can be refused is refused before the first fit."""
+def run_fit(arguments: dict[str, Any]) -> None:
+    """All that can be refused is refused before the first fit."""
     ks, output = parse_ks(arguments["k"]), arguments.get("output")
     options, reading = _given(arguments, Options), _given(arguments, ReadOptions)
     analysis = AnalysisOptions(**_given(arguments, AnalysisOptions))
@@ -27,7 +27,7 @@ def run_fit(arguments: dict[str, Any]) -> int:
     table = read_table(arguments["table"], **reading)
     if options.get("exclude", "diagonal") != "diagonal":
         options["exclude"] = read_mask(options["exclude"], table)
-    new_tables = read_new_tables(analysis, reading)
+    new_tables = read_new_tables(table, analysis, reading)
     resume = Fit.load(arguments["resume"]) if "resume" in arguments else None
 
     with stop_on_interrupt():
@@ -46,7 +46,6 @@ def run_fit(arguments: dict[str, Any]) -> int:
             print(json.dumps(records[0] if len(ks) == 1 else {"fits": records}, indent=2))
         else:
             print(findings.text())
-    return int(any(each.status == "failed" for each in fits))
 
 
 def _given(arguments: dict[str, Any], options: Any) -> dict[str, Any]:

@@ -53,7 +53,8 @@ def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours:
     """
     figure = axes.figure
     assert isinstance(figure, Figure)
-    figure.draw_without_rendering()
+    for _ in range(2):  # the first pass changes the limits, and so the ticks that the layout must fit
+        figure.draw_without_rendering()
     figure.set_layout_engine("none")
     centres = axes.transData.transform(points) * 72 / figure.dpi
     frame = axes.bbox.extents * 72 / figure.dpi

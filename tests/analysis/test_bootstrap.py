@@ -59,8 +59,18 @@ def test_replicates_keep_the_fits_options(example, options):
 
 def test_one_by_one_gives_what_a_stack_gives(health, monkeypatch):
     stacked = gslfast.bootstrap(health, 12)
-    monkeypatch.setattr(resampling, "_STACKED_CELLS", 0)
+    monkeypatch.setattr(resampling, "_BATCH_CELLS", 0)
     assert_allclose(gslfast.bootstrap(health, 12).f, stacked.f, atol=1e-6)
+
+
+def test_a_replicate_may_end_at_a_rival_optimum():
+    fit = gslfast.fit([[6, 3, 9, 29], [20, 30, 4, 3], [147, 6, 15, 22], [62, 1, 4, 4]], 1, smoothing=0.05)
+    counts = fit.table.values
+    stack = np.random.default_rng(0).multinomial(365, counts.ravel() / 365, 40).reshape(40, 4, 4)
+    searched = [gslfast.fit(table, 1, smoothing=0.05).phi[1] for table in stack]
+    assert_allclose(
+        resampling.fit_replicates(fit, 40, np.random.default_rng(0)).phi[:, 0], searched, rtol=1e-6
+    )
 
 
 def test_a_bootstrap_repeats_and_follows_its_seed(health):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from gslfast.solvers.limits import Clock
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -10,6 +9,7 @@ from numpy.testing import assert_allclose
 import gslfast
 from gslfast.solvers.contract import Problems, Status
 from gslfast.solvers.equal_scores import newton
+from gslfast.solvers.limits import Clock
 
 
 def test_mobility_without_its_diagonal_matches_gnm(example):

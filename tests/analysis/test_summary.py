@@ -1,5 +1,3 @@
-import dataclasses
-
 import numpy as np
 
 import gslfast
@@ -53,10 +51,6 @@ def test_a_long_table_prints_briefly():
     counts = np.random.default_rng(0).poisson(30, (300, 4))
     text = repr(gslfast.fit(counts, 1, starts=1))
     assert "15 heaviest of 300" in text and len(text.splitlines()) < 60
-
-
-def test_a_failed_fit_prints_its_cause(health):
-    assert "failed: too wide" in repr(dataclasses.replace(health, status="failed", error="too wide"))
 
 
 def test_shortened_labels_stay_distinct():

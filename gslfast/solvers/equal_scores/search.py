@@ -4,8 +4,9 @@ import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.options import Options
-from gslfast.solvers.contract import Problems, Solutions, Status
+from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
 from gslfast.solvers.equal_scores import newton
+from gslfast.solvers.evidence import miss_chance
 from gslfast.solvers.limits import Clock
 from gslfast.solvers.small.newton import Descents
 from gslfast.solvers.small.optima import Optima
@@ -25,8 +26,10 @@ def degrees_of_freedom(kept: np.ndarray, k: int) -> np.ndarray:
     return np.maximum(kept.sum(axis=(1, 2)) - (2 * n - 1) - scores, 0)
 
 
-def solve(problems: Problems, k: int, options: Options, clock: Clock) -> Solutions:
-    """The best fit of each table, for k < n. With one table, `details["ends"]` has every start."""
+def solve(
+    problems: Problems, k: int, options: Options, clock: Clock, resume: Parameters | None = None
+) -> Solutions:
+    """As `small.search.solve`, with f = g and no certificate."""
     tables, n, _ = problems.p.shape
     if n * (k + 2) > MAX_PARAMETERS:
         raise InputError(
@@ -35,7 +38,12 @@ def solve(problems: Problems, k: int, options: Options, clock: Clock) -> Solutio
         )
     rounds = _ROUND_ENDS[: 1 if n * (k + 2) > _ONE_ROUND_ABOVE else None]
     first, *later = rounds if options.starts is None else [options.starts]
-    ends = _descend(problems, _starts(problems, k, options.seed, range(first)), options, clock)
+    starts = _starts(problems, k, options.seed, range(first))
+    if resume is not None:
+        starts[:, 0, :, 2:] *= 0.1  # any further dimensions start small
+        resumed = np.dstack([resume.a, resume.b, (resume.f + resume.g) / 2])
+        starts[:, 0, :, : resumed.shape[2]] = resumed
+    ends = _descend(problems, starts, options, clock)
     solutions, open_tables = _conclude(ends, clock), np.arange(tables)
     for last in later:
         so_far = solutions[open_tables]
@@ -102,4 +110,5 @@ def _conclude(ends: Descents, clock: Clock) -> Solutions:
         first_kl=ends.kl[:, 0].copy(),
         certified=np.zeros(tables, bool),
         lower_bound=np.zeros(tables),
+        miss_chance=miss_chance(ends.kl),
     )
