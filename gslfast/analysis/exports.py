@@ -74,7 +74,7 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
 def fit_record(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, Any]:
     """The scalar fields of a fit, its statistics and phi."""
     scalars = {name: value for name, value in vars(fit).items() if value is None or np.isscalar(value)}
-    record = {"rows": len(fit.f), "columns": len(fit.g)} | scalars | fit_statistics(fit)
+    record: dict[str, Any] = {"rows": len(fit.f), "columns": len(fit.g)} | scalars | fit_statistics(fit)
     record |= {
         "phi": fit.phi,
         "diverging_rows": fit.diverging_rows,

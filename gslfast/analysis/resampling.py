@@ -49,7 +49,7 @@ def refit(fit: Fit, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray, *
     else:
         values = np.zeros(table.shape)
         values[rows, columns] = counts
-    options = vars(fit.options) | {"certify": "quick", "progress": False} | changes
+    options: dict[str, Any] = vars(fit.options) | {"certify": "quick", "progress": False} | changes
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InputWarning)  # a rare row is often empty in a resample
         try:
@@ -89,7 +89,7 @@ def _fit_stack(fit: Fit, stack: np.ndarray) -> Replicates:
     groups: dict[bytes, list[int]] = {}
     for table, pattern in enumerate(used):
         groups.setdefault(pattern.tobytes(), []).append(table)
-    for tables in groups.values():
+    for tables in map(np.array, groups.values()):
         rows, columns = np.flatnonzero(used[tables[0], :n]), np.flatnonzero(used[tables[0], n:])
         if not fit.options.equal_scores or np.array_equal(rows, columns):
             part = _fit_block(fit, stack[np.ix_(tables, rows, columns)], rows, columns)

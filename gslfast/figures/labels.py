@@ -57,7 +57,7 @@ def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours:
         figure.draw_without_rendering()
     figure.set_layout_engine("none")
     centres = axes.transData.transform(points) * 72 / figure.dpi
-    frame = axes.bbox.extents * 72 / figure.dpi
+    frame = np.array(axes.bbox.extents) * 72 / figure.dpi
     taken = np.hstack([centres - _MARKER_RADIUS, centres + _MARKER_RADIUS])
     placed = np.zeros(len(points), bool)
     for number, (label, colour) in enumerate(zip(labels, colours, strict=True)):
@@ -68,10 +68,10 @@ def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours:
         anchor, middle = place
         placed[number] = True
         taken = np.vstack([taken, [*(middle - half), *(middle + half)]])
-        at = axes.transData.inverted().transform(np.array([anchor, middle]) * figure.dpi / 72)
-        axes.text(*at[1], literal(label), color=colour, size=LABEL_SIZE, ha="center", va="center", zorder=5)
+        end, (x, y) = axes.transData.inverted().transform(np.array([anchor, middle]) * figure.dpi / 72)
+        axes.text(x, y, literal(label), color=colour, size=LABEL_SIZE, ha="center", va="center", zorder=5)
         if np.hypot(*(anchor - centres[number])) > _DISTANCES[0] * 2:
-            line = np.array([points[number], at[0]]).T
+            line = np.array([points[number], end]).T
             axes.plot(*line, color=colour, linewidth=0.4, alpha=0.7, scalex=False, scaley=False)
     return placed
 

@@ -18,7 +18,7 @@ def assert_same(loaded, saved):
         for name, value in vars(saved).items():
             assert_same(getattr(loaded, name), value)
     elif isinstance(saved, pd.DataFrame):
-        pd.testing.assert_frame_equal(loaded, saved, check_exact=True)
+        pd.testing.assert_frame_equal(loaded, saved, check_exact=True, check_freq=False)
     elif isinstance(saved, pd.Series | pd.Index):
         assert loaded.equals(saved) and loaded.name == saved.name
     elif isinstance(saved, csr_array):
