@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 
 from gslfast.interrupt import stop_requested
-from gslfast.solvers.certificate import TOLERANCE, certify, thorough
+from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.certificate.confinement import confined_bound
 from gslfast.solvers.certificate.goal import Goal
 from gslfast.solvers.contract import Parameters, Problems
@@ -172,13 +172,3 @@ def test_a_deadline_or_an_interrupt_leaves_the_quick_bound():
         assert certify(*hard_case(), thorough=True)[1] == 0
     finally:
         stop_requested.clear()
-
-
-def test_time_to_spare_buys_one_table_more_work(monkeypatch):
-    monkeypatch.setattr(thorough, "WORK", 10**6)
-    problems, parameters = stationary_points(
-        np.random.default_rng(11), 1, (6, 5), 1, noise=0.95, strength=0.2
-    )
-    _, usual = certify(problems, parameters, thorough=True)
-    _, unhurried = certify(problems, parameters, thorough=True, deadline=time.monotonic() + 1e6)
-    assert usual < unhurried <= kl_of(problems, parameters)

@@ -14,8 +14,8 @@ def certify(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each table, whether its fit is proved optimal within TOLERANCE, and a proved bound on the optimum.
 
-    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`. It ends the
-    thorough search, and lets that of a single table go on past its usual work.
+    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`, and ends the
+    thorough search with what it has proved by then.
     """
     fits = _upright(problems, parameters)
     tables, n, m = fits.p.shape
@@ -34,8 +34,7 @@ def certify(
         goal = Goal(fits.p[table], fits.kept[table], k, ceiling[table], TOLERANCE, deadline if k else None)
         with np.errstate(all="ignore"):
             theta = fits.a[table, :, None] + fits.b[table] + fits.f[table] @ fits.g[table].T
-        # In a batch, one hopeless table must not use up the time of the others.
-        bound[table] = max(bound[table], thorough_bound(goal, theta, persist=tables == 1))
+        bound[table] = max(bound[table], thorough_bound(goal, theta))
     return ceiling - bound <= TOLERANCE, bound
 
 

@@ -19,7 +19,7 @@ _SLICE_WORK = 2**26  # between looks at the clock: some 10 ms
 def box_work(n: int, m: int, k: int) -> int:
     """Roughly the multiplications that bounding one box takes."""
     free = m - k - 1
-    return n * m * (100 + 10 * (k + 1) * free + 3 * n * k * free + (k * free) ** 2)
+    return 6000 + n * m * (100 + 10 * (k + 1) * free + 3 * n * k * free + (k * free) ** 2)
 
 
 def within_reach(n: int, m: int, k: int, work: int) -> bool:

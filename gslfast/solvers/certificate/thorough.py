@@ -11,23 +11,21 @@ from gslfast.solvers.certificate.confinement import confined_bound
 from gslfast.solvers.certificate.goal import Goal
 
 WORK = 15 * 10**9  # for one search: a few seconds
-_PERSISTENCE = (8, 64)  # multiples of WORK, while there is time
 _BLOCK_ROWS = 24
 _BLOCK_HEADROOM = 20  # a block should finish, and not merely be within reach
 _WORTH_BLOCKS = 0.7  # blocks seldom prove more than this share of the optimum
 
 
-def thorough_bound(goal: Goal, theta: np.ndarray, persist: bool) -> float:
-    """A lower bound on the optimum, from a fit's log Q. `persist` spends more work until the deadline."""
+def thorough_bound(goal: Goal, theta: np.ndarray) -> float:
+    """A lower bound on the optimum, from a fit's log Q."""
+    if goal.expired():
+        return 0.0
     n, m = goal.p.shape
     bound = confined_bound(goal, theta)
-    for multiple in (1, *_PERSISTENCE) if persist and goal.deadline is not None else (1,):
-        if goal.met_by(bound) or goal.expired():
-            break
-        if within_reach(n, m, goal.k, multiple * WORK):
-            bound = max(bound, search(goal, multiple * WORK))
-        if multiple == 1 and goal.k > 0 and bound < _WORTH_BLOCKS * goal.ceiling - goal.tolerance:
-            bound = max(bound, _block_bound(goal))
+    if not goal.met_by(bound) and within_reach(n, m, goal.k, WORK):
+        bound = max(bound, search(goal, WORK))
+    if goal.k > 0 and bound < _WORTH_BLOCKS * goal.ceiling - goal.tolerance:
+        bound = max(bound, _block_bound(goal))
     return bound
 
 

@@ -1,0 +1,146 @@
+"""Try to break the certificate: `python -m benchmarks.certificate_soundness [--quick] [--tables N]`.
+
+Heavy multistart gives each table's best value. The proofs are then handed every point that it passed.
+"""
+
+import argparse
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from gslfast.families import sample
+from gslfast.options import Options
+from gslfast.solvers.certificate import TOLERANCE, certify
+from gslfast.solvers.certificate import thorough as thorough_proof
+from gslfast.solvers.contract import Parameters, Problems
+from gslfast.solvers.small.search import explore
+
+RESULTS = Path(__file__).parent / "results"
+KINDS = ("dirichlet", "planted", "counts", "near ties", "tiny cells", "excluded")
+FAULTS = ("false certificates", "bounds above a value reached")
+STARTS = 48
+_ROUNDING = 1e-13  # in this module's own kl
+
+
+def draw(rng: np.random.Generator, kind: str, tables: int, longest: int) -> tuple[Problems, int]:
+    """Tables of one random shape with no empty row or column, and a k for them."""
+    n, m = (int(side) for side in rng.integers(3, longest + 1, 2))
+    m = n if kind in ("near ties", "excluded") else m
+    k = int(min(rng.choice([0, 1, 2, 3, 4], p=[0.03, 0.52, 0.27, 0.12, 0.06]), n - 2, m - 2))
+    seed, concentration = int(rng.integers(2**31)), float(rng.choice([0.3, 1, 3, 10, 100, 1000]))
+    if kind == "planted" or (kind == "counts" and rng.random() < 0.7):
+        samples = int(n * m * 10 ** rng.uniform(*((0.7, 2) if kind == "counts" else (2, 5))))
+        keys = {"rank": int(rng.integers(1, 4)), "strength": rng.uniform(0.1, 1.2)}
+        p = sample("planted", (n, m), tables, seed=seed, samples=samples, **keys)
+    elif kind == "near ties":
+        p = sample("diagonal", (n, n), tables, seed=seed, mass=rng.uniform(0.5 / n, 2.5 / n))
+        p = p * np.exp(10 ** rng.uniform(-9, -1, (tables, 1, 1)) * rng.normal(size=p.shape))
+    else:
+        samples = 10 * n * m if kind == "counts" else None
+        p = sample("dirichlet", (n, m), tables, seed=seed, samples=samples, concentration=concentration)
+    if kind == "tiny cells":
+        p = p * np.where(rng.random(p.shape) < 1 / (n * m), 10 ** -rng.uniform(0, 300, p.shape), 1)
+    kept = np.broadcast_to(~np.eye(n, m, dtype=bool) | (kind != "excluded"), p.shape)
+    p = p * kept
+    whole = p.any(axis=1).all(axis=1) & p.any(axis=2).all(axis=1)
+    return Problems(p[whole] / p[whole].sum(axis=(1, 2), keepdims=True), kept[whole]), k
+
+
+def points(problems: Problems, k: int) -> Parameters:
+    """With axes (tables, points): the ends of all starts, then unfinished fits, then saddles."""
+    found = [explore(problems, k, Options(starts=STARTS, threads=1, max_iterations=300)).parameters]
+    found += [
+        explore(problems, k, Options(starts=2, threads=1, max_iterations=few)).parameters for few in (3, 7)
+    ]
+    for lower in range(k):
+        ends = explore(problems, lower, Options(starts=3 if lower else 1, threads=1, max_iterations=300))
+        a, b, f, g = vars(ends.parameters).values()
+        found.append(Parameters(a, b, *(np.pad(each, [(0, 0)] * 3 + [(0, k - lower)]) for each in (f, g))))
+    return Parameters(*(np.concatenate([getattr(each, name) for each in found], axis=1) for name in "abfg"))
+
+
+def kl_of(problems: Problems, parameters: Parameters) -> np.ndarray:
+    """From the definition, in extended precision where the machine has it."""
+    a, b, f, g = (each.astype(np.longdouble) for each in vars(parameters).values())
+    theta = np.where(problems.kept, a[:, :, None] + b[:, None] + f @ g.transpose(0, 2, 1), -1e30).astype(
+        float
+    )
+    with np.errstate(all="ignore"):
+        theta -= theta.max(axis=(1, 2), keepdims=True)
+        theta -= np.log(np.exp(theta).sum(axis=(1, 2), keepdims=True))
+        kl = np.where(problems.p > 0, problems.p * (np.log(problems.p) - theta), 0).sum(axis=(1, 2))
+    return np.where(np.isnan(kl), np.inf, kl)
+
+
+def trial(problems: Problems, k: int, thorough: bool) -> Counter:
+    """Counts of what was tried and what went wrong. `thorough` gets the best point and the runner-up."""
+    candidates = points(problems, k)
+    tables, each = candidates.a.shape[:2]
+    table = np.repeat(np.arange(tables), each)
+    flat = Parameters(*(part.reshape(tables * each, *part.shape[2:]) for part in vars(candidates).values()))
+    kl = kl_of(problems[table], flat)
+    best = kl.reshape(tables, each).min(axis=1)[table]
+    worse = kl > best + TOLERANCE + _ROUNDING
+    if thorough:
+        picks = [
+            np.where(wanted, kl, np.inf).reshape(tables, each).argmin(axis=1) for wanted in (True, worse)
+        ]
+        chosen = np.unique(np.arange(tables) * each + picks)
+        table, flat, best, worse = table[chosen], flat[chosen], best[chosen], worse[chosen]
+    certified, bound = certify(problems[table], flat, thorough=thorough)
+    return Counter(
+        {
+            "tables": tables,
+            "tables certified": len(set(table[certified])),
+            "points": len(table),
+            "points known to be worse": int(worse.sum()),
+            FAULTS[0]: int((certified & worse).sum()),
+            FAULTS[1]: int((~((bound >= 0) & (bound <= best + _ROUNDING))).sum()),
+        }
+    )
+
+
+def run(kind: str, tables: int, thorough: bool, seed: int, batch: int) -> Counter:
+    rng = np.random.default_rng([seed, KINDS.index(kind), thorough])
+    total: Counter = Counter()
+    while total["tables"] < tables:
+        # One batch in ten is wider. Those are slow, and so smaller.
+        wide = rng.random() < 0.1
+        longest = (10 if wide else 5) if thorough else (20 if wide else 9)
+        problems, k = draw(rng, kind, max(1, batch // 5) if wide else batch, longest)
+        if len(problems.p):
+            total.update(trial(problems, k, thorough))
+    return total
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a hundredth of the tables")
+    parser.add_argument("--tables", type=int, default=100_000, help="for the quick proof")
+    parser.add_argument("--thorough-tables", type=int, default=1_500)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+
+    thorough_proof.WORK //= 20  # many short searches test more than a few long ones
+    lines, faults = [], 0
+    for proof, tables, batch in (
+        ("quick", arguments.tables, 100),
+        ("thorough", arguments.thorough_tables, 5),
+    ):
+        for kind in KINDS if tables else ():
+            share = tables / len(KINDS) / (100 if arguments.quick else 1)
+            total = run(kind, share, proof == "thorough", arguments.seed, batch)
+            if not lines:
+                lines += [f"| proof | kind | {' | '.join(total)} |", "|---" * (len(total) + 2) + "|"]
+                print(*lines, sep="\n")
+            lines.append(f"| {proof} | {kind} | {' | '.join(f'{count:,}' for count in total.values())} |")
+            print(lines[-1], flush=True)
+            faults += sum(total[fault] for fault in FAULTS)
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / "certificate_soundness.md").write_text("\n".join(lines) + "\n")
+    raise SystemExit(f"{faults} faults" if faults else 0)
+
+
+if __name__ == "__main__":
+    main()
