@@ -80,29 +80,22 @@ def _by_family(summary: list[Row], measure: str) -> Figure:
 def _draw_lines(axes: Axes, rows: list[Row], x: str, measure: str) -> None:
     """A line for each setting of the other axes. If they outnumber the colours, one axis sets the colour."""
     others = [name for name in _varied(rows) if name != x]
-    lines = grouped(rows, lambda row: tuple(row[name] for name in others))
-    is_crowded = len(lines) > len(COLOURS)
-    named = sorted(others, key=lambda name: _count(rows, name) > len(COLOURS))[:1] if is_crowded else others
-    colours = list(grouped(rows, lambda row: _label(row, named)))
     place = _x_scale(axes, [row[x] for row in rows])
-    for line in lines.values():
-        line.sort(key=lambda row: place[row[x]])
-        label, xs = _label(line[0], named), [place[row[x]] for row in line]
-        colour = COLOURS[colours.index(label)] if len(colours) <= len(COLOURS) else COLOURS[0]
-        low, middle, high = np.ma.masked_invalid(np.array([_values(row, measure) for row in line], float).T)
-        style: Any = {
-            "marker": "o",
-            "markersize": 3,
-            "linewidth": 0.7 if is_crowded else 1.4,
-            "clip_on": False,
-        }
-        if isinstance(line[0][x], str):
-            style |= {"linestyle": "none"}
-        axes.plot(xs, middle, color=colour, label=label if len(colours) <= len(COLOURS) else None, **style)
-        if len(line) == 1 or "linestyle" in style:
-            axes.vlines(xs, low, high, color=colour, alpha=0.4)
+    lines = grouped(sorted(rows, key=lambda row: place[row[x]]), lambda row: tuple(map(row.get, others)))
+    is_crowded, is_categorical = len(lines) > len(COLOURS), isinstance(rows[0][x], str)
+    named = [name for name in others if _count(rows, name) <= len(COLOURS)][:1] if is_crowded else others
+    style: Any = {"marker": "o", "markersize": 3, "linewidth": 0.7 if is_crowded else 1.4, "clip_on": False}
+    for label, members in grouped(rows, lambda row: _label(row, named)).items():
+        # The lines of one colour are drawn as one, with gaps: thousands of separate ones would take minutes.
+        points = []
+        for setting in dict.fromkeys(tuple(map(row.get, others)) for row in members):
+            points += [*([place[row[x]], *_values(row, measure)] for row in lines[setting]), [None] * 4]
+        xs, low, middle, high = np.ma.masked_invalid(np.array(points[:-1], float).T)
+        (drawn,) = axes.plot(xs, middle, linestyle="none" if is_categorical else "-", label=label, **style)
+        if len(xs) == 1 or (is_categorical and not is_crowded):
+            axes.vlines(xs, low, high, color=drawn.get_color(), alpha=0.4)
         elif not is_crowded:
-            axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
+            axes.fill_between(xs, low, high, color=drawn.get_color(), alpha=0.15, linewidth=0)
     _y_scale(axes, measure)
 
 
@@ -158,6 +151,8 @@ def _varied(rows: list[Row]) -> list[str]:
     # A family's key is null in other families' rows, and a real table's shape comes with its name.
     keys = names[names.index("family") + 1 : names.index("samples")]
     names = [name for name in names if rows[0]["family"] or name not in ("rows", "columns")]
+    if all(row["rows"] == row["columns"] for row in rows):
+        names = [name for name in names if name != "columns"]
     return [
         name
         for name in names

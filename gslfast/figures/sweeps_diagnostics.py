@@ -1,14 +1,17 @@
 """Figures of ranks, residuals and scores, from rows that come here as dictionaries."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from gslfast.figures.labels import place_labels
 from gslfast.figures.style import COLOURS
 from gslfast.figures.sweeps import Row, grouped, panels, shortened
 
-_MOST_LABELS = 12  # on each side of a table: those farthest from the origin
+_MOST_LABELS = 30  # in a panel: those farthest from the origin
 
 
 def ranks(histograms: list[Row]) -> Figure:
@@ -56,41 +59,37 @@ def residuals(histograms: list[Row]) -> Figure:
 
 def scores(rows: list[Row]) -> Figure:
     tables = grouped((row for row in rows if row["score"] is not None), lambda row: row["table"])
-    figure, grid = panels(max(len(tables), 1), height=3.6, most_across=2 if len(tables) <= 4 else 3)
+    figure, grid = panels(max(len(tables), 1), height=3.4, most_across=2 if len(tables) <= 4 else 3)
     figure.set_figwidth(1.4 * figure.get_figwidth())
     if not tables:
         return _noted(grid[0], figure, "No table was fitted.")
-    for axes, (name, table) in zip(grid, tables.items(), strict=True):
-        is_plane = any(row["dimension"] == 2 and row["score"] for row in table)
-        for side, marker, colour in (("row", "o", COLOURS[0]), ("column", "s", COLOURS[1])):
-            _draw_side(axes, [row for row in table if row["side"] == side], is_plane, marker, colour)
-        axes.set(title=f"{shortened(name, 40)}, k = {table[0]['k']}", xlabel="dimension 1")
-        axes.axvline(0, color="0.85", linewidth=0.8, zorder=0)
-        axes.margins(0.15)
-        if is_plane:
-            axes.axhline(0, color="0.85", linewidth=0.8, zorder=0)
-            axes.set_ylabel("dimension 2")
-        else:
-            axes.set_yticks([0, 1], ["columns", "rows"])
-            axes.set_ylim(-0.3, 1.9)
+    labelled = [_draw_scores(axes, table) for axes, table in zip(grid, tables.values(), strict=True)]
+    for axes, (points, labels, colours) in zip(grid, labelled, strict=True):
+        place_labels(axes, points, labels, colours)
     return figure
 
 
-def _draw_side(axes: Axes, rows: list[Row], is_plane: bool, marker: str, colour: str) -> None:
-    first, second = ([row for row in rows if row["dimension"] == each] for each in (1, 2))
-    x = np.array([row["score"] for row in first])
-    y = np.array([row["score"] for row in second]) if is_plane else np.full(len(x), float(marker == "o"))
-    axes.scatter(x, y, s=18 if len(x) < 100 else 3, marker=marker, color=colour, rasterized=len(x) > 2000)
-    for number in np.argsort(-np.hypot(x, y))[:_MOST_LABELS]:
-        axes.annotate(
-            shortened(first[number]["label"], 18),
-            (x[number], y[number]),
-            xytext=(3, 3),
-            textcoords="offset points",
-            rotation=0 if is_plane else 60,
-            color=colour,
-            fontsize=7,
-        )
+def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], list[str]]:
+    """Draw one table's points, and give the place, label and colour of those that are to be labelled."""
+    first, second = ([row for row in table if row["dimension"] == each] for each in (1, 2))
+    is_row, is_plane = np.array([row["side"] == "row" for row in first]), any(row["score"] for row in second)
+    heights = [row["score"] for row in second] if is_plane else is_row
+    points = np.column_stack([[row["score"] for row in first], heights])
+    style: Any = {"s": 18 if len(points) < 200 else 3, "rasterized": len(points) > 2000}
+    axes.scatter(*points[is_row].T, marker="o", color=COLOURS[0], **style)
+    axes.scatter(*points[~is_row].T, marker="s", color=COLOURS[1], **style)
+    axes.set(title=f"{shortened(table[0]['table'], 40)}, k = {table[0]['k']}", xlabel="dimension 1")
+    axes.axvline(0, color="0.85", linewidth=0.8, zorder=0)
+    axes.margins(0.15)
+    if is_plane:
+        axes.axhline(0, color="0.85", linewidth=0.8, zorder=0)
+        axes.set_ylabel("dimension 2")
+    else:
+        axes.set(yticks=[0, 1], yticklabels=["columns", "rows"], ylim=(-0.6, 1.6))
+    chosen = np.argsort(-np.linalg.norm(points[:, : 1 + is_plane], axis=1))[:_MOST_LABELS]
+    labels = [" ".join(first[number]["label"].split()) for number in chosen]
+    labels = [label if len(label) <= 20 else f"{label[:19]}…" for label in labels]
+    return points[chosen], labels, [COLOURS[0 if is_row[number] else 1] for number in chosen]
 
 
 def _noted(axes: Axes, figure: Figure, text: str) -> Figure:

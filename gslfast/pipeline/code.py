@@ -20,7 +20,8 @@ def sweep_code(family: str) -> str:
 
 @cache
 def table_code() -> str:
-    return fingerprint(source_digest("gslfast.pipeline.steps.fit_file", without=_PRESENTATION), _libraries())
+    modules = ("gslfast.pipeline.steps.fit_file", "gslfast.analysis.matching")
+    return fingerprint(source_digest(*modules, without=_PRESENTATION), _libraries())
 
 
 def present_code(point: Point) -> str:

@@ -50,6 +50,15 @@ def fit_options(options: dict[str, Any]) -> dict[str, Any]:
     return options | {"exclude": read_table(path, totals="keep").values != 0}
 
 
+def fit_keywords(options: dict[str, Any], table: "Table") -> dict[str, Any]:
+    """For `fit`, with a mask's file read and matched to the table by its labels."""
+    if (path := mask_file(options)) is None:
+        return options
+    from gslfast.analysis.matching import read_mask
+
+    return options | {"exclude": read_mask(path, table)}
+
+
 def content_digest(path: Path) -> str:
     """A hash of a table's files. An unreadable one has a digest too, which changes once it is mended."""
     if suffix(path) == ".h5ad" and not find_spec("h5py"):

@@ -144,3 +144,10 @@ def test_a_mistake_in_the_users_family_is_met_before_any_job(parse, tmp_path, so
     (tmp_path / "own.py").write_text(source)
     with pytest.raises(InputError, match=message):
         parse(f"sweeps: {{a: {{family: {tmp_path}/own.py, rows: 4, columns: 3}}}}")
+
+
+def test_data_in_a_folder_that_the_run_overwrites_is_refused(parse, project):
+    (project.folder / "tables").mkdir()
+    (project.folder / "tables" / "t.csv").touch()
+    with pytest.raises(InputError, match="which a run overwrites"):
+        parse("{output: ., tables: {t: {path: tables/t.csv}}}")

@@ -83,7 +83,7 @@ def test_an_unreadable_file_is_named_and_costs_the_others_nothing(project):
 
 def test_tables_take_options_of_reading_and_of_fitting(project):
     write_counts("t [1].txt", sep="!")
-    write_counts("mask.csv", np.eye(4, dtype=int))
+    pd.DataFrame(np.eye(4, dtype=int), list("abcd"), list("wxyz")).iloc[::-1].to_csv("mask.csv")
     masks = [None, "diagonal", "mask.csv", np.eye(4, dtype=int).tolist()]
     entry = {"path": "t [1].txt", "delimiter": "!", "exclude": masks, "k": 0, "starts": 3}
     project.carry_out({"tables": {"t": entry}})

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from gslfast.errors import InputError
@@ -47,9 +48,11 @@ def checked_config(plain: dict[str, Any]) -> Config:
     if not (points or studies):
         raise InputError("the config is empty: it names no sweep, table or study")
     _check_size(points)
+    output = top.one("output", _output, "results")
+    _check_apart(tables, output)
     return Config(
         seed=seed,
-        output=top.one("output", _output, "results"),
+        output=output,
         batch_seconds=top.one("batch_seconds", _batch_seconds, None),
         keep_old_results=top.flag("keep_old_results", False),
         points=points,
@@ -76,6 +79,16 @@ def _batch_seconds(value: Any) -> float:
     if type(value) not in (int, float) or not 0 < value <= MAX_BATCH_SECONDS:
         raise InputError(f"must be a positive number of seconds, at most {MAX_BATCH_SECONDS}, not {value!r}")
     return float(value)
+
+
+def _check_apart(tables: list[TableEntry], output: str) -> None:
+    """A run deletes and replaces what is in these folders."""
+    folders = {Path(output, name).resolve() for name in ("store", "tables")}
+    for table in tables:
+        for folder in folders & set(table.file.location.resolve().parents):
+            raise InputError(
+                f"tables.{table.experiment}.path: {table.file.path} lies in {folder}, which a run overwrites"
+            )
 
 
 def _check_size(points: list[Point]) -> None:

@@ -4,18 +4,15 @@ import glob
 import os
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError
 from gslfast.pipeline.code import table_code
 from gslfast.pipeline.config.values import FIT_KEYS, Entry, as_number, grid_size, nearest, option_sets
 from gslfast.pipeline.points import Point
-from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, fit_options, locate, mask_file
+from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate, mask_file
 from gslfast.tables.options import ReadOptions
-
-if TYPE_CHECKING:
-    from gslfast.tables.table import Table
 
 _READ_KEYS = tuple(each.name for each in fields(ReadOptions))
 _ANALYSIS_KEYS = tuple(each.name for each in fields(AnalysisOptions))
@@ -32,15 +29,6 @@ class TableEntry:
     options: list[dict[str, Any]]
     threads: int | None
     analysis: dict[str, Any] | None  # the fields of AnalysisOptions, if an analysis is asked for
-
-    fit_options = staticmethod(fit_options)
-
-    @property
-    def digest(self) -> str:
-        return self.file.digest
-
-    def table(self) -> "Table":
-        return self.file.table()
 
     def points(self) -> list[Point]:
         return [point for options in self.options for point in self.points_with(options)]

@@ -11,7 +11,7 @@ from gslfast.files import atomic_path
 from gslfast.fitting import fit
 from gslfast.pipeline.points import Point
 from gslfast.pipeline.results import RESULTS, rows_of
-from gslfast.pipeline.table_files import TableFile, content_digest, fit_options, mask_file
+from gslfast.pipeline.table_files import TableFile, content_digest, fit_keywords, mask_file
 
 
 def fitted_row(point: Point, saved: Path, threads: int) -> pa.Table:
@@ -22,7 +22,7 @@ def fitted_row(point: Point, saved: Path, threads: int) -> pa.Table:
         try:
             table = file.table()
             values["rows"], values["columns"] = table.shape
-            result = fit(table, point.k, threads=threads, **fit_options(point.options))
+            result = fit(table, point.k, threads=threads, **fit_keywords(point.options, table))
         except (MemoryError, OSError):
             raise
         except Exception as error:

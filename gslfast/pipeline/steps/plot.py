@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.figures import sweeps, sweeps_diagnostics
-from gslfast.figures.style import paper_style, save_figure
+from gslfast.figures.labels import labelled_style
+from gslfast.figures.style import save_figure
 from gslfast.pipeline.figures import MOST_SCORE_PANELS, FigureFile
 from gslfast.pipeline.parquet import read_parquet
 
@@ -21,7 +22,7 @@ def run(order: dict[str, Any], output: Path) -> None:
         "scores": lambda file: sweeps_diagnostics.scores(_scores_to_show(summary, output)),
     }
     for file in (FigureFile(**plain) for plain in order["figures"]):
-        with paper_style():
+        with labelled_style():
             figure = draw[file.kind](file)
         save_figure(figure, file.png)
         figure.set_layout_engine("none")  # it is laid out now, and doing so again would double the time
