@@ -102,7 +102,7 @@ def _growth(settings: Sizes) -> float:
         counts += [getattr(sizes, "samples", 1)] * hasattr(sizes, "epochs")
         return prod(count for count in counts if isinstance(count, int) and count)
 
-    return work(settings) / work(type(settings).model_construct())
+    return work(settings) / work(type(settings)())
 
 
 def _step_code(step: str, *without: str) -> str:

@@ -1,8 +1,10 @@
 """The report: one page that needs no other file and no network."""
 
 import base64
+import html
 import math
 import platform
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +29,7 @@ def render(claims: list[dict], checks: list[dict], figures: list[dict], about: d
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = _number
+    environment.filters |= {"number": _number, "symbols": _symbols}
     versions = {"gslfast": gslfast.__version__, "python": platform.python_version(), **about["versions"]}
     titles = {figure.get("study"): figure["title"] for figure in figures}
     page = about | {"claims": claims, "titles": titles, "sections": sections, "versions": versions}
@@ -36,3 +38,9 @@ def render(claims: list[dict], checks: list[dict], figures: list[dict], about: d
 
 def _number(value: float | None) -> str:
     return "not measured" if value is None or math.isnan(value) else f"{value:.3g}".replace("e-0", "e-")
+
+
+def _symbols(text: str) -> str:
+    """Escaped text, with the subscripts and superscripts of symbols such as E_k^X set as such."""
+    marked = re.sub(r"\b([EPQδ])_(?:([kXYQ1])(?![a-zA-Z0-9_])|\((k\+1)\))", r"\1<sub>\2\3</sub>", html.escape(text))
+    return re.sub(r"(?<=</sub>)\^([XY0])", r"<sup>\1</sup>", marked)

@@ -81,6 +81,7 @@ def study(source: str, settings: Any = None) -> Study:
     if not isinstance(settings, Mapping | None):
         raise InputError(f"studies.{source}: must be settings such as {{replicates: 100}}, not {settings!r}")
     try:
+        model()  # the defaults must be valid too, since a job's cost is judged against them
         return Study(source, model.model_validate(settings or {}))
     except ValidationError as invalid:
         error = invalid.errors()[0]

@@ -1,4 +1,4 @@
-"""Stationarity and Figure 1: optima ⊂ E_k⁰ ⊂ E_k^X ∩ E_k^Y ⊂ E_k
+"""Stationarity and Figure 1: optima ⊂ E_k^0 ⊂ E_k^X ∩ E_k^Y ⊂ E_k
 
 For each table, one member of each region of Figure 1. (a) The regions, with the number of members whose
 measurements put them there. (b) The median amount by which each kind of member misses each condition: an

@@ -64,17 +64,18 @@ def test_the_worked_example_runs_and_repeats_only_what_changed(folder):
     assert jobs(folder, "mine.yaml", "-n") == {"draw", "write_report"}
     edit(module, 'marker="s"', 'marker="o"')
     edit(module, "tolerance=0.75", "tolerance=0.01")
-    edit(module, "One dimension", "<b>One</b> dimension")
+    edit(module, "One dimension", "<b>E_k^X</b> dimension")
     assert jobs(folder, "mine.yaml") == {"judge", "write_report"}
     page = (results / "report.html").read_text("utf-8")
     assert "0 of 1 hold; failed: bands" in page and "FAILS" in page and "<b>" not in page
+    assert "&lt;b&gt;E<sub>k</sub><sup>X</sup>" in page
 
     edit(folder / "mine" / "banded.py", "gamma(20", "gamma(30")
     assert "study" in jobs(folder, "mine.yaml", "-n")
-    assert "study" not in jobs(folder, "mine.yaml", "-n", "--config", "keep_old_results=true")
+    assert "study" not in jobs(folder, "mine.yaml", "-n", "--config", "keep_old_results=True")
 
     edit(folder / "mine.yaml", "studies:\n  - mine/bands.py: {replicates: 100}\n", "")
-    assert jobs(folder, "mine.yaml", "--config", "keep_old_results=true") == {"judge", "write_report"}
+    assert jobs(folder, "mine.yaml", "--config", "keep_old_results=True") == {"judge", "write_report"}
     page = (results / "report.html").read_text("utf-8")
     assert "tests no claim" in page and "Sweep: bands" in page
     assert pd.read_parquet(results / "claims.parquet").empty
@@ -96,8 +97,8 @@ def test_sizes_and_own_tables_reach_the_studies(folder):
         .sort_index()
     )
     # The deviance that R's gnm reaches on caith, whose total is 5,387.
-    assert 2 * 5387 * own.kl["eyes", 1].item() == pytest.approx(64.62236371, rel=1e-6)
-    assert own.status["bad", 1].item() == "failed"
+    assert 2 * 5387 * own.kl["eyes", 1] == pytest.approx(64.62236371, rel=1e-6)
+    assert own.status["bad", 1] == "failed"
 
 
 def test_the_python_example_runs():
