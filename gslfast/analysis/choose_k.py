@@ -61,7 +61,7 @@ def held_out_kl(fit: Fit, folds: int) -> float:
     Every k gets the same folds. Observations in a row or column that the other folds lack are passed over.
     """
     rows, columns, counts = kept_counts(fit)
-    if not folds or fit.deviance is None or counts.sum() > MAX_TOTAL:
+    if not folds or fit.deviance is None or not folds <= counts.sum() <= MAX_TOTAL:
         return math.nan
     divergences = []
     for held in split(counts, folds, np.random.default_rng(fit.options.seed)):

@@ -21,7 +21,7 @@ from gslfast.solvers.single import is_small
 MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers
 MAX_SCORES = 100_000_000  # replicates × (rows + columns) × k, all of which are kept
 _BATCH_CELLS = 100_000
-_MOST_RIVALS = 7
+_PILOT = 48  # replicates that get a full search, to learn whether the others need one
 
 
 @dataclass
@@ -68,12 +68,15 @@ def fit_replicates(fit: Fit, count: int, random: np.random.Generator) -> Replica
         raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
     found = Replicates.failed(count, fit)
     size = max(_BATCH_CELLS // (n * m), 1) if is_small(n, m, fit.k, fit.options) else 1
+    starts: int | None = 1
     for first in range(0, count, size):
         drawn = random.multinomial(round(total), counts / total, min(size, count - first))
         if size > 1:
             stack = np.zeros((len(drawn), n, m))
             stack[:, rows, columns] = drawn
-            found[first : first + size] = _fit_stack(fit, stack)
+            if first == 0 and _search_matters(fit, stack[:_PILOT]):
+                starts = fit.options.starts
+            found[first : first + size] = _fit_stack(fit, stack, starts)
         elif one := refit(fit, rows, columns, drawn[0], resume=fit, starts=1):
             found.f[first], found.g[first], found.phi[first] = one.f, one.g, one.phi
             found.status[first] = one.status
@@ -82,7 +85,14 @@ def fit_replicates(fit: Fit, count: int, random: np.random.Generator) -> Replica
     return found
 
 
-def _fit_stack(fit: Fit, stack: np.ndarray) -> Replicates:
+def _search_matters(fit: Fit, stack: np.ndarray) -> bool:
+    """Whether a search over starts ends, on any of these tables, somewhere else than a descent from the fit."""
+    near, best = _fit_stack(fit, stack, 1), _fit_stack(fit, stack, fit.options.starts)
+    moved = (best.status == "converged") & ~np.isclose(near.phi, best.phi, rtol=1e-5).all(axis=1)
+    return bool((moved | (near.status != best.status)).any())
+
+
+def _fit_stack(fit: Fit, stack: np.ndarray, starts: int | None) -> Replicates:
     """Tables with the same empty rows and columns are fitted together, without those."""
     found, n = Replicates.failed(len(stack), fit), stack.shape[1]
     used = np.hstack([stack.any(axis=2), stack.any(axis=1)])
@@ -92,45 +102,29 @@ def _fit_stack(fit: Fit, stack: np.ndarray) -> Replicates:
     for tables in map(np.array, groups.values()):
         rows, columns = np.flatnonzero(used[tables[0], :n]), np.flatnonzero(used[tables[0], n:])
         if not fit.options.equal_scores or np.array_equal(rows, columns):
-            part = _fit_block(fit, stack[np.ix_(tables, rows, columns)], rows, columns)
+            part = _fit_block(fit, stack[np.ix_(tables, rows, columns)], rows, columns, starts)
             found.f[np.ix_(tables, rows)], found.g[np.ix_(tables, columns)] = part.f, part.g
             found.phi[tables], found.status[tables] = part.phi, part.status
     return found
 
 
-def _fit_block(fit: Fit, stack: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> Replicates:
-    """The best descent on each table of these rows and columns, from the fit and from each of its rivals."""
-    options, k = replace(fit.options, starts=1, certify="quick"), min(fit.k, len(rows) - 1, len(columns) - 1)
+def _fit_block(
+    fit: Fit, stack: np.ndarray, rows: np.ndarray, columns: np.ndarray, starts: int | None
+) -> Replicates:
+    """Fit tables of these rows and columns. The first start is the fit."""
+    options, k = (
+        replace(fit.options, starts=starts, certify="quick"),
+        min(fit.k, len(rows) - 1, len(columns) - 1),
+    )
     whole = np.ones(fit.table.shape, bool)
     whole[tuple(fit.excluded.T)] = False
     kept = np.broadcast_to(whole[np.ix_(rows, columns)], stack.shape)
-    fits = []
-    for start in _optima(fit):
-        inside = Parameters(
-            start.a[:, rows], start.b[:, columns], start.f[:, rows, :k], start.g[:, columns, :k]
-        )
-        fits.append(fit_dense(stack, kept, k, options, Clock(), inside[np.zeros(len(stack), int)]))
-    best, *rivals = fits
-    for rival in rivals:
-        better = rival.columns["kl"] < best.columns["kl"] - 1e-12
-        best.parameters[better] = rival.parameters[better]
-        best.set_columns(better, {name: rival.columns[name][better] for name in ("kl", "status")})
+    own = parameters_of(fit)
+    start = Parameters(own.a[:, rows], own.b[:, columns], own.f[:, rows, :k], own.g[:, columns, :k])
+    fits = fit_dense(stack, kept, k, options, Clock(), start[np.zeros(len(stack), int)])
 
     p = smoothed(normalised(stack), kept, options.smoothing)
     weights = score_weights(p.sum(axis=2), p.sum(axis=1), options.weights, options.equal_scores)
-    gauged, phi = gauge(best.parameters, *weights)
+    gauged, phi = gauge(fits.parameters, *weights)
     gauged = gauged.padded(fit.k)
-    return Replicates(gauged.f, gauged.g, np.pad(phi, ((0, 0), (0, fit.k - k))), best.columns["status"])
-
-
-def _optima(fit: Fit) -> list[Parameters]:
-    """The fit, and the next best finite optima: on a resampled table one of them may win."""
-    fits = [fit]
-    if fit.local_optima is not None:
-        rivals = fit.local_optima.iloc[1:]
-        for rival in rivals[rivals["status"] == "converged"].head(_MOST_RIVALS).itertuples():
-            arrays = {
-                name: type(getattr(fit, name))(getattr(rival, name)) for name in ("f", "g", "alpha", "beta")
-            }
-            fits.append(replace(fit, **arrays))
-    return [parameters_of(each) for each in fits]
+    return Replicates(gauged.f, gauged.g, np.pad(phi, ((0, 0), (0, fit.k - k))), fits.columns["status"])

@@ -92,13 +92,18 @@ def _to_label(side: Points) -> np.ndarray:
 def _draw_side(axes: Axes, side: Points, chosen: np.ndarray, colour: str, marker: str) -> None:
     rest = np.delete(side.scores, chosen, axis=0)
     axes.scatter(
-        rest[:, 0], rest[:, 1], s=5, color=colour, marker=marker, alpha=0.18, linewidths=0, rasterized=len(rest) > 2000
+        rest[:, 0],
+        rest[:, 1],
+        s=5,
+        color=colour,
+        marker=marker,
+        alpha=0.18,
+        linewidths=0,
+        rasterized=len(rest) > 2000,
     )
     # A legend leaves out a label that starts with an underscore.
     label, (x, y) = literal(f" {side.title}"), side.scores[chosen].T
-    axes.scatter(
-        x, y, s=20, color=colour, marker=marker, linewidths=0, zorder=4, label=label
-    )
+    axes.scatter(x, y, s=20, color=colour, marker=marker, linewidths=0, zorder=4, label=label)
     if side.ellipses is not None:
         for outline in side.scores[chosen, :, None] + side.ellipses[chosen] @ _CIRCLE:
             axes.fill(

@@ -110,5 +110,5 @@ def _conclude(ends: Descents, clock: Clock) -> Solutions:
         first_kl=ends.kl[:, 0].copy(),
         certified=np.zeros(tables, bool),
         lower_bound=np.zeros(tables),
-        miss_chance=miss_chance(ends.kl),
+        miss_chance=miss_chance(ends.kl, valid=ends.status <= Status.UNBOUNDED),
     )
