@@ -149,7 +149,7 @@ def _share(centre: Centre, box: Enclosure) -> Any:
         for y in range(m):
             shortfall = centre.q[x, y] * (box.linear[x, y] + box.rest[x, y] - centre.z[x, y] - 1)
             need = maximum(shortfall / centre.p[x, y], need)
-    return 1 / (1 + 1.05 * need)
+    return 1 / (1 + 1.05 * need + where(need > 0, 1e-13, 0.0))  # a tiny need must not round to none
 
 
 @subroutine

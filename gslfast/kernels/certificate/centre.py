@@ -49,8 +49,8 @@ def settle(centre: Centre, level: float, due: Any) -> tuple[Any, Any, int]:
     for step in range(_MAX_STEPS + 1):
         value = _evaluate(centre)
         condition = _factor_system(centre)
-        decrement, length = _newton_step(centre)
-        due &= (decrement > 0.01 * abs(value - level) + 1e-13) & (decrement < 1e300)
+        decrement, length, lagging = _newton_step(centre)
+        due &= (lagging | (decrement > 0.01 * abs(value - level) + 1e-13)) & (decrement < 1e300)
         if step == _MAX_STEPS or not any_lane(due):
             break
         width = centre.h.shape[1]
@@ -123,8 +123,8 @@ def _factor_system(centre: Centre) -> Any:
 
 
 @subroutine
-def _newton_step(centre: Centre) -> tuple[Any, Any]:
-    """Returns the Newton decrement, and the share of the step that is safe to take."""
+def _newton_step(centre: Centre) -> tuple[Any, Any, Any]:
+    """Returns the Newton decrement, the share of the step that is safe, and whether a light cell lags."""
     p, q, b_step, c_step = centre.p, centre.q, centre.b_step, centre.c_step
     n, m, width = centre.lever.shape
     for other in range(m - width):
@@ -135,7 +135,7 @@ def _newton_step(centre: Centre) -> tuple[Any, Any]:
         b_step[other] = total
     solve(centre.schur, b_step)
 
-    decrement, excess = splat(0.0), splat(1.0)
+    decrement, excess, lag = splat(0.0), splat(1.0), splat(0.0)
     for x in range(n):
         for y in range(m):
             centre.z[x, y] = b_step[y - width] if y >= width else splat(0.0)
@@ -150,7 +150,8 @@ def _newton_step(centre: Centre) -> tuple[Any, Any]:
                 z += c_step[x, i] * centre.h[y, i]
             centre.z[x, y] = z
             decrement += q[x, y] * z * z
+            lag = maximum(-q[x, y] * (z + 1.2) - 0.01 * p[x, y], lag)
             # A cell may rise by a factor of e, or as far as its count.
             room = where(p[x, y] > 0, centre.log_p[x, y], -12.0) - centre.theta[x, y]
             excess = maximum(centre.kept[x, y] * z / maximum(room, 1.0), excess)
-    return decrement, 1 / excess
+    return decrement, 1 / excess, lag > 1e-13
