@@ -41,15 +41,6 @@ def mask_file(options: dict[str, Any]) -> Path | None:
     return locate(exclude) if isinstance(exclude, str) and exclude != "diagonal" else None
 
 
-def fit_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Keywords for `fit`, with a mask's file read: its cells that are not 0 are left out."""
-    if (path := mask_file(options)) is None:
-        return options
-    from gslfast.tables.read import read_table
-
-    return options | {"exclude": read_table(path, totals="keep").values != 0}
-
-
 def fit_keywords(options: dict[str, Any], table: "Table") -> dict[str, Any]:
     """For `fit`, with a mask's file read and matched to the table by its labels."""
     if (path := mask_file(options)) is None:

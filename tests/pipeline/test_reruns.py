@@ -111,8 +111,8 @@ def test_snakemake_runs_only_the_jobs_that_an_edit_needs(project, sweep):
     edit("solvers/batch.py")
     assert project.planned("fits")[0] == 21
 
-    project.configure(sweep("renamed", replicates=15) | tables | {"keep_old_results": True})
-    assert "rule solve" not in project.snakemake("fits")
+    project.configure(sweep("renamed", replicates=15) | tables)
+    assert "rule solve" not in project.snakemake("fits", "--config", "keep_old_results=true")
     assert project.read().experiment.value_counts().to_dict() == {"renamed": 15, "t": 1}
 
 

@@ -10,7 +10,7 @@ from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.pipeline.config.sweeps import sweep_points
 from gslfast.pipeline.config.tables import TableEntry, table_entries
-from gslfast.pipeline.config.values import MAX_POINTS, Entry, as_number
+from gslfast.pipeline.config.values import MAX_POINTS, Entry, parsed
 from gslfast.pipeline.config.yaml_files import SECTIONS
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.plan import MAX_BATCH_SECONDS, MAX_BATCHES
@@ -35,7 +35,7 @@ class Config:
 def checked_config(plain: dict[str, Any]) -> Config:
     top = Entry("", plain)
     top.allow(_KEYS)
-    seed = top.one("seed", lambda value: Options(seed=as_number(value)).seed, 0)
+    seed = top.one("seed", lambda value: Options(seed=parsed(value)).seed, 0)
     points: list[Point] = []
     tables = []
     for name, entry in top.entries("sweeps"):
@@ -75,7 +75,7 @@ def _output(value: Any) -> str:
 
 
 def _batch_seconds(value: Any) -> float:
-    value = as_number(value)
+    value = parsed(value)
     if type(value) not in (int, float) or not 0 < value <= MAX_BATCH_SECONDS:
         raise InputError(f"must be a positive number of seconds, at most {MAX_BATCH_SECONDS}, not {value!r}")
     return float(value)

@@ -8,7 +8,7 @@ from gslfast.families import NAMES, Source, load_family
 from gslfast.options import whole_number
 from gslfast.pipeline.code import sweep_code
 from gslfast.pipeline.columns import RESERVED
-from gslfast.pipeline.config.values import FIT_KEYS, REQUIRED, Entry, as_number, grid, grid_size, option_sets
+from gslfast.pipeline.config.values import FIT_KEYS, REQUIRED, Entry, grid, grid_size, option_sets, parsed
 from gslfast.pipeline.points import Point
 
 MAX_CELLS = 25_000_000
@@ -98,11 +98,11 @@ def _key(family: str, key: str, value: Any) -> Any:
     try:
         return load_family(family).checked(key, value)
     except InputError:
-        return load_family(family).checked(key, as_number(value))
+        return load_family(family).checked(key, parsed(value))
 
 
 def _size(name: str, most: int, value: Any) -> int:
-    return whole_number(name, as_number(value), 1, most)
+    return whole_number(name, parsed(value), 1, most)
 
 
 def _no_mask_file(value: str) -> None:

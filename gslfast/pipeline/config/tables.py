@@ -9,7 +9,7 @@ from typing import Any
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError
 from gslfast.pipeline.code import table_code
-from gslfast.pipeline.config.values import FIT_KEYS, Entry, as_number, grid_size, nearest, option_sets
+from gslfast.pipeline.config.values import FIT_KEYS, Entry, grid_size, nearest, option_sets, parsed
 from gslfast.pipeline.points import Point
 from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate, mask_file
 from gslfast.tables.options import ReadOptions
@@ -98,7 +98,7 @@ def _analysis_options(entry: Entry) -> dict[str, Any] | None:
 
 
 def _analysis_option(key: str, value: Any) -> Any:
-    value = _existing_file("a table's file", value) if key.startswith("new_") else as_number(value)
+    value = _existing_file("a table's file", value) if key.startswith("new_") else parsed(value)
     return getattr(AnalysisOptions(**{key: value}), key)
 
 

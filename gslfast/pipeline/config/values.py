@@ -76,7 +76,7 @@ class Entry:
         for name, default in (vars(Options()) | {"seed": seed}).items():
             if name not in ("exclude", "threads"):
                 axes[name] = self.axis(name, partial(_option, name), default)
-        return axes | {"k": self.axis("k", lambda value: checked_k(as_number(value)), 1)}
+        return axes | {"k": self.axis("k", lambda value: checked_k(parsed(value)), 1)}
 
     def threads(self) -> int | None:
         return self.one("threads", partial(_option, "threads"), None)
@@ -106,8 +106,10 @@ def option_sets(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
     return [{name: value for name, value in each.items() if value != defaults[name]} for each in combinations]
 
 
-def as_number(value: Any) -> Any:
-    """Text such as `1e5` or `08` as its number. `--config` and other workflows pass numbers on as text."""
+def parsed(value: Any) -> Any:
+    """Text such as `1e5`, `08` or `true` as what it means. `--config` and other workflows pass on text."""
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
     for kind in (int, float) if isinstance(value, str) else ():
         with suppress(ValueError):
             return kind(value)
@@ -119,14 +121,14 @@ def nearest(word: Any, known: list[str]) -> str:
 
 
 def _option(name: str, value: Any) -> Any:
-    checked = getattr(Options(**{name: as_number(value)}), name)
+    checked = getattr(Options(**{name: parsed(value)}), name)
     if name == "max_seconds":
         return float(checked) if math.isfinite(checked) else None
     return checked
 
 
 def _flag(value: Any) -> bool:
-    if not isinstance(value, bool):
+    if not isinstance(value := parsed(value), bool):
         raise InputError(f"must be true or false, not {value!r}")
     return value
 

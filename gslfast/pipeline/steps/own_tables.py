@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from gslfast.pipeline.table_files import TableFile, fit_options
+from gslfast.pipeline.table_files import TableFile, fit_keywords
 
 if TYPE_CHECKING:
     from gslfast.result import Fit
@@ -25,4 +25,4 @@ class TableFromConfig:
     def fit(self, k: int) -> "Fit":
         from gslfast.fitting import fit
 
-        return fit(self.table, k, threads=self.threads, **fit_options(self.options))
+        return fit(self.table, k, threads=self.threads, **fit_keywords(self.options, self.table))
