@@ -68,6 +68,8 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
     if fit.local_optima is not None and len(fit.local_optima) > 1:
         optima = fit.local_optima[["kl", "status", "tied"]].assign(starts=fit.local_optima["starts"].map(len))
         tables["local_optima"] = optima.set_axis(pd.RangeIndex(1, len(optima) + 1, name="optimum"))
+    if fit.trace is not None:
+        tables["trace"] = fit.trace.set_index(fit.trace.columns[0])
     return tables
 
 

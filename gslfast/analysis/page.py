@@ -1,6 +1,7 @@
 """Headings, paragraphs and tables that print in a terminal and in a notebook. Labels stay text in both."""
 
 import html
+import re
 import textwrap
 import unicodedata
 from collections.abc import Collection
@@ -35,6 +36,7 @@ class Page:
 def printable(label: object) -> str:
     """A label on one line, with the characters that would steer a terminal spelled out."""
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    text = re.sub(r"[\t\r\n]+", " ", text)
     return "".join(repr(each)[1:-1] if _is_control(each) else each for each in text)
 
 

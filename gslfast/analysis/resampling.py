@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
 from gslfast.analysis.cells import kept_counts
 from gslfast.errors import InputError, InputWarning
@@ -69,7 +70,7 @@ def fit_replicates(fit: Fit, count: int, random: np.random.Generator) -> Replica
     found = Replicates.failed(count, fit)
     size = max(_BATCH_CELLS // (n * m), 1) if is_small(n, m, fit.k, fit.options) else 1
     starts: int | None = 1
-    for first in range(0, count, size):
+    for first in tqdm(range(0, count, size), "bootstrap", disable=None, delay=2, leave=False):
         drawn = random.multinomial(round(total), counts / total, min(size, count - first))
         if size > 1:
             stack = np.zeros((len(drawn), n, m))
@@ -86,7 +87,7 @@ def fit_replicates(fit: Fit, count: int, random: np.random.Generator) -> Replica
 
 
 def _search_matters(fit: Fit, stack: np.ndarray) -> bool:
-    """Whether a search over starts ends, on any of these tables, somewhere else than a descent from the fit."""
+    """Whether a search over starts ends elsewhere than a descent from the fit, on any of these tables."""
     near, best = _fit_stack(fit, stack, 1), _fit_stack(fit, stack, fit.options.starts)
     moved = (best.status == "converged") & ~np.isclose(near.phi, best.phi, rtol=1e-5).all(axis=1)
     return bool((moved | (near.status != best.status)).any())

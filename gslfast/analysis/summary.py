@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _MOST_LINES = 50  # of a table that is printed whole
 _FEW_LINES = 15  # of a longer one
 _MOST_DIMENSIONS = 5
+_COUNTS_PER_CELL = 5  # on average, for the deviance to be near chi-squared
 _STATUSES = {
     "converged": "a local minimum, not a saddle.",
     "unbounded": "the best fit found lies at infinity. kl has settled, but the scores grow without bound, so "
@@ -108,12 +109,10 @@ def _verdict(fit: "Fit") -> dict[str, str]:
         )
     if fit.certified:
         facts["certified"] = (
-            f"yes: proved to be the global optimum (lower bound on kl {fit.lower_bound:.6g})."
+            f"no: not proved to be the global optimum (lower bound on kl {fit.lower_bound:.6g})."
         )
-        return facts
-    facts["certified"] = (
-        f"no: not proved to be the global optimum. No fit has kl below {fit.lower_bound:.6g}."
-    )
+    if fit.status == "converged" and fit.options.certify == "quick" and fit.local_optima is not None:
+        facts["certified"] += " --certify thorough tries harder." * (not fit.options.equal_scores)
     facts["evidence"] = (
         f"{fit.hits} of {_counted(fit.starts, 'start')} reached this kl; "
         f"distinct local optima seen: {fit.optima}."
@@ -137,6 +136,10 @@ def _measures(fit: "Fit") -> dict[str, str]:
         if statistics["p_value"] is not None:
             facts["deviance"] += f", p = {statistics['p_value']:.3g}"
         facts["deviance"] += f"; AIC {statistics['aic']:z.2f}, BIC {statistics['bic']:z.2f}"
+        if cells.total(fit) < _COUNTS_PER_CELL * (len(fit.f) * len(fit.g) - len(fit.excluded)):
+            facts["caution"] = (
+                "with so few counts a cell, p, AIC and BIC are unreliable; use the held-out kl."
+            )
     facts["residuals"] = (
         f"Pythagorean {fit.pythagorean_residual:.1e}, stationarity {fit.stationarity_residual:.1e}"
     )

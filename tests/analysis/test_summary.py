@@ -18,7 +18,7 @@ def test_the_summary_has_the_fit_its_status_and_labelled_scores(health):
         "0.1665",
     ):
         assert part in text
-    assert "yes: proved" in text
+    assert "yes: proved" in text and "caution" not in text
     line = next(line for line in repr(health).splitlines() if line.split()[:1] == ["impaired"])
     assert line.split()[2].lstrip("-") == "1.4137"
 
@@ -39,10 +39,11 @@ def test_without_a_proof_the_summary_gives_the_evidence():
 def test_an_unbounded_fit_names_what_diverges_and_suggests_smoothing():
     text = words(gslfast.fit(gslfast.Table(np.array([[5, 0], [2, 4]]), ["rare", "common"], ["x", "y"]), 1))
     assert "lies at infinity" in text and "diverging rows 'rare'" in text and "--smoothing" in text
+    assert "so few counts a cell" in text
 
 
 def test_labels_stay_text_in_a_terminal_and_in_a_notebook(awkward):
-    assert "\x1b" not in repr(awkward) and "\\x1b[31mred\\nline" in repr(awkward)
+    assert "\x1b" not in repr(awkward) and "\\x1b[31mred line" in repr(awkward)
     page = awkward._repr_html_()
     assert "<b>" not in page and "&lt;b&gt;bold&lt;/b&gt;" in page
 
