@@ -1,5 +1,6 @@
 """One pass over the cells: beside the machine's limit, on two threads, and on ten times the cells."""
 
+import math
 import multiprocessing
 import time
 import timeit
@@ -15,22 +16,19 @@ import scipy.sparse
 from benchmarks.large_tables.common import K, load, print_table
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros, vectors
-from gslfast.kernels.large.quads import quads
+from gslfast.kernels.large.intrinsics import quads
 from gslfast.solvers.contract import SparseProblem
 from gslfast.solvers.large.objective import working
 from gslfast.solvers.large.starts import random_start
 from gslfast.solvers.large.target import Target
-
-_REPEATS = 20_000
 
 
 def report(_: int, quick: bool) -> None:
     tables = {name: load(name, quick) for name in ("kjv_cooc", "pbmc")}
     rows = []
     for dtype in (np.float32, np.float64):
-        limit = arithmetic_limit(dtype)
         for name, counts in tables.items():
-            cost = _nanoseconds_a_cell(counts, dtype)
+            cost, limit = _beside_the_limit(counts, dtype)
             rows.append([name, dtype.__name__, f"{cost:.2f}", f"{limit:.2f}", f"{cost / limit:.2f}×"])
     print_table("One pass on one thread", ["table", "precision", "ns a cell", "limit", "ratio"], rows)
 
@@ -48,34 +46,39 @@ def report(_: int, quick: bool) -> None:
 
     small = tables["kjv_cooc"]
     large = scipy.sparse.block_array([[small] * 5] * 2, format="csr")
-    ratio = 10 * _nanoseconds_a_cell(large, np.float32) / _nanoseconds_a_cell(small, np.float32)
+    with _pass(large, np.float32, 1) as ten, _pass(small, np.float32, 1) as one:
+        ratio = np.divide(*_least_seconds(ten, one))
     print_table(
         "Ten times the cells", ["table", "time of a pass"], [["kjv_cooc, 2 × 5 copies", f"{ratio:.1f}×"]]
     )
 
 
-def arithmetic_limit(dtype: type) -> float:
-    """Nanoseconds a cell for a pass's 3k + 2 multiply-adds and one exp, each at its best rate on this CPU."""
-    x = aligned_zeros((16, VECTOR_BYTES // np.dtype(dtype).itemsize), dtype)
-    out = aligned_zeros(x.shape, dtype)
-    multiply_add = _least_seconds(lambda: _multiply_adds(x)) / (_REPEATS * x.size)
-    exponential = _least_seconds(lambda: _exponentials(x, out)) / (_REPEATS * x.size)
-    return 1e9 * ((3 * K + 2) * multiply_add + exponential)
+def _beside_the_limit(counts: Any, dtype: type) -> np.ndarray:
+    """Nanoseconds a cell of a pass, and of just its 3k + 2 multiply-adds and one exp, loading nothing."""
+    x, out = aligned_zeros((2, 16, VECTOR_BYTES // np.dtype(dtype).itemsize), dtype)
+    cells = math.prod(counts.shape)
+
+    def arithmetic() -> None:
+        _multiply_adds(x, (3 * K + 2) * cells // x.size)
+        _exponentials(x, out, cells // x.size)
+
+    with _pass(counts, dtype, 1) as run:
+        return 1e9 * _least_seconds(run, arithmetic) / cells
 
 
 @numba.njit
-def _multiply_adds(x: np.ndarray) -> None:
+def _multiply_adds(x: np.ndarray, repeats: int) -> None:
     values = quads(vectors(x))
     a, b, c, d = values[0], values[1], values[2], values[3]
-    for _ in range(_REPEATS):
+    for _ in range(repeats):
         a, b, c, d = a * a + a, b * b + b, c * c + c, d * d + d
     values[0], values[1], values[2], values[3] = a, b, c, d
 
 
 @numba.njit
-def _exponentials(x: np.ndarray, out: np.ndarray) -> None:
+def _exponentials(x: np.ndarray, out: np.ndarray, repeats: int) -> None:
     source, target = quads(vectors(x)), quads(vectors(out))
-    for repeat in range(_REPEATS):
+    for repeat in range(repeats):
         for at in range(len(source)):
             target[at] = exp(source[(at + repeat) & 3])
 
@@ -90,11 +93,6 @@ def _pass(counts: Any, dtype: type, threads: int) -> Iterator[Callable[[], Any]]
         yield lambda: objective(x)
 
 
-def _nanoseconds_a_cell(counts: Any, dtype: type) -> float:
-    with _pass(counts, dtype, 1) as run:
-        return 1e9 * _least_seconds(run) / np.prod(counts.shape)
-
-
 def _passes_a_second(counts: Any, threads: int, seconds: float, barrier: Any = None) -> float:
     with _pass(counts, np.float32, threads) as run:
         if barrier is not None:
@@ -106,5 +104,6 @@ def _passes_a_second(counts: Any, threads: int, seconds: float, barrier: Any = N
     return passes / elapsed
 
 
-def _least_seconds(run: Callable[[], Any]) -> float:
-    return min(timeit.repeat(run, number=1, repeat=15))
+def _least_seconds(*runs: Callable[[], Any]) -> np.ndarray:
+    """The runs take turns, so that they meet the same load on the machine."""
+    return np.min([[timeit.timeit(run, number=1) for run in runs] for _ in range(20)], axis=0)

@@ -13,7 +13,7 @@ from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import kernel
 from gslfast.kernels.lanes import lane_sum, splat, vectors, where
 from gslfast.kernels.large import BLOCK
-from gslfast.kernels.large.quads import inlined, quads
+from gslfast.kernels.large.intrinsics import inlined, prefetch, quads
 
 STRIP = 8  # rows
 # A line's slots. Its features are 1, its k scores and whatever else is to be summed, padded to fours.
@@ -45,8 +45,8 @@ def sort_cells(cells: tuple, panels: int, tiles: tuple) -> None:
 
 
 @kernel
-def sweep(first: int, last: int, k: int, lines: tuple, tiles: tuple, sums: tuple, scratch: tuple) -> None:
-    """For panels `first` to `last`, sum (Q − P) times the other side's features, and sum P f·g.
+def sweep(panel: int, k: int, lines: tuple, tiles: tuple, sums: tuple, scratch: tuple) -> None:
+    """Over one panel, sum (Q − P) times the other side's features, and sum P f·g.
 
     P is a cell's value in `tiles` plus the product of its row's and its column's FLOOR.
     lines: columns as (blocks, slots, vectors, lanes), and rows as (blocks, slots, BLOCK).
@@ -56,8 +56,7 @@ def sweep(first: int, last: int, k: int, lines: tuple, tiles: tuple, sums: tuple
     """
     sides, outputs = (vectors(lines[0]), lines[1]), (vectors(sums[0]), sums[1])
     work = vectors(scratch[0]), scratch[1], quads(vectors(scratch[2]))
-    for panel in range(first, last):
-        sums[2][panel] = _panel((panel, len(sums[2])), k, sides, tiles, outputs, work)
+    sums[2][panel] = _panel((panel, len(sums[2])), k, sides, tiles, outputs, work)
 
 
 @inlined
@@ -68,14 +67,19 @@ def _panel(which: tuple, k: int, sides: tuple, tiles: tuple, sums: tuple, work: 
     blocks = (len(columns) - panel + panels - 1) // panels
     total = 0.0
     for strip in range(strips):
+        number = panel * strips + strip
+        begin, end, next_end = bounds[number], bounds[number + 1], bounds[number + 2]
         for cell in range(len(flat_tile)):
             flat_tile[cell] = 0
         # As integers, since CPUs store those faster.
-        for cell in range(uint64(bounds[panel * strips + strip]), uint64(bounds[panel * strips + strip + 1])):
+        for cell in range(uint64(begin), uint64(end)):
             flat_tile[offsets[cell]] = values[cell]
         row_block, top = uint64(strip * STRIP // BLOCK), strip * STRIP % BLOCK
         for at in range(blocks):
             block = uint64(panel + at * panels)
+            for cell in range(end + 16 * at, next_end, 16 * blocks):
+                prefetch(offsets, cell)
+                prefetch(values, cell)
             for part in range(columns.shape[2] // 4):
                 place = rows[row_block], top, quads(columns[block]), part
                 _multiply(place, k, products)

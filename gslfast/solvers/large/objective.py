@@ -1,5 +1,6 @@
 """The objective, its gradient and its moments: everything that takes a pass over the cells."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -36,10 +37,7 @@ class Objective:
         self.passes = 0
         self.noise = 2e-7 if dtype is np.float32 else 1e-13  # the most that rounding changes kl
         self._panels = min(_MAX_PANELS, 1 << max(0, (target.lane_blocks // _PANEL_BLOCKS).bit_length() - 1))
-        threads = max(1, min(threads, self._panels, target.shape[0] * target.shape[1] // _CELLS_PER_THREAD))
-        self._shares = [
-            (self._panels * at // threads, self._panels * (at + 1) // threads) for at in range(threads)
-        ]
+        self._threads = max(1, min(threads, self._panels, math.prod(target.shape) // _CELLS_PER_THREAD))
         marks = (*target.excluded, np.full(len(target.excluded[0]), EXCLUDED))
         cells: tuple = (*target.cells, target.share * target.p.data if target.smoothing else target.p.data)
         if len(marks[0]):
@@ -55,8 +53,7 @@ class Objective:
         gradient = self._sums(space, x.shape[1] - 1, self._tiles)
         # The intercepts as the pass saw them, so that their rounding cancels.
         linear = space.linear.sum() + np.vdot(self.target.mass, space.lines[:, INTERCEPT].astype(float))
-        surplus = gradient[: self.target.lane_blocks, 0].sum()
-        return Point(x, float(surplus - linear - self.target.entropy), gradient)
+        return Point(x, float(self.target.surplus(gradient) - linear - self.target.entropy), gradient)
 
     def moments(self, x: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """Each line's sums of Q times 1, the other side's scores, and the products of `pairs` of those."""
@@ -81,7 +78,9 @@ class Objective:
         if features not in self._workspaces:
             if len(self._workspaces) == 2:  # a gradient's and a Hessian's: these were for another k
                 self._workspaces.clear()
-            self._workspaces[features] = _Workspace(self.target, features, self.dtype, self._shares)
+            self._workspaces[features] = _Workspace(
+                self.target, features, self.dtype, self._panels, self._threads
+            )
         space = self._workspaces[features]
         space.lines[:, INTERCEPT] = x[:, 0] + self._padding
         space.lines[:, FEATURES + 1 : FEATURES + x.shape[1]] = x[:, 1:]
@@ -90,12 +89,14 @@ class Objective:
     def _sums(self, space: "_Workspace", k: int, tiles: tuple) -> np.ndarray:
         self.passes += 1
         space.lane_sums[:] = 0
-        jobs = [
-            (*share, k, space.sides, tiles, space.outputs, scratch)
-            for share, scratch in zip(self._shares, space.scratch, strict=True)
-        ]
-        others = [self._pool.submit(sweep, *job) for job in jobs[1:]]
-        sweep(*jobs[0])
+        waiting = iter(range(self._panels))
+
+        def work(scratch: tuple) -> None:
+            for panel in waiting:
+                sweep(panel, k, space.sides, tiles, space.outputs, scratch)
+
+        others = [self._pool.submit(work, scratch) for scratch in space.scratch[1:]]
+        work(space.scratch[0])
         for other in others:
             other.result()
         sums = aligned_zeros((self.target.blocks, space.features, BLOCK))
@@ -144,8 +145,8 @@ def _libraries() -> ThreadpoolController:
 class _Workspace:
     """The arrays that `sweep` reads and writes, for a given number of features."""
 
-    def __init__(self, target: Target, features: int, dtype: type, shares: list[tuple[int, int]]) -> None:
-        panels, split = shares[-1][1], target.lane_blocks
+    def __init__(self, target: Target, features: int, dtype: type, panels: int, threads: int) -> None:
+        split = target.lane_blocks
         self.features, features = features, -(-features // 4) * 4
         self.lines = aligned_zeros((target.blocks, FEATURES + features, BLOCK), dtype)
         self.lines[:, FEATURES] = 1
@@ -155,7 +156,7 @@ class _Workspace:
         self.sides = in_vectors(self.lines[:split]), self.lines[split:]
         self.outputs = in_vectors(self.lane_sums), self.strip_sums, self.linear
         self.scratch: list[Any] = []
-        for _ in shares:
+        for _ in range(threads):
             p = aligned_zeros((-(-split // panels), STRIP, BLOCK), dtype)
             products = aligned_zeros((STRIP, 4, VECTOR_BYTES // p.itemsize), dtype)
             self.scratch.append((in_vectors(p), _as_integers(p.reshape(-1)), products))

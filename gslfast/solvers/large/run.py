@@ -18,6 +18,7 @@ _FIRST_RESTART = 200  # the scores are balanced again at this iteration, and at 
 _STILL = 1e-3  # scores that move less in a lap have stopped moving
 _LAP = 10
 _SETTLED = 1e-4  # of the gain I − kl, in a window of iterations
+_ENORMOUS = 100.0  # a standard deviation of f·g along a line
 _VANISHED = -20.0  # log Q/(P_X P_Y) in a cell that is 0 in all but name
 
 
@@ -31,7 +32,7 @@ class Run:
         self.point: Point = self._descent.point
         self.status: Status | None = None
         self.trace: list[tuple[float, float]] = []  # seconds and kl
-        self._sizes: list[float] = []  # of the largest score, at each lap
+        self._sizes: list[float] = []  # the largest spread of a line, at each lap
         self._record()
 
     def advance(self, window: int) -> None:
@@ -107,9 +108,11 @@ class Run:
         if not self._target.may_diverge or len(self._sizes) <= laps:
             return False
         first, middle, last = (self.trace[-1 - back][1] for back in (laps * _LAP, laps * _LAP // 2, 0))
-        settled = first - last <= _SETTLED * (self._target.information - last)
+        # Very sparse tables keep finding further cells to empty, so patience must run out.
+        impatience = max(1, len(self._sizes) / (4 * laps)) ** 2
+        settled = first - last <= _SETTLED * impatience * (self._target.information - last)
         slow = middle - last >= (first - middle) / 20
-        growing = self._sizes[-1] > 1.2 * self._sizes[len(self._sizes) // 2 - 1]
+        growing = self._sizes[-1] > min(1.2 * self._sizes[len(self._sizes) // 2 - 1], _ENORMOUS)
         return settled and slow and growing and self._has_vanished_cells()
 
     def _has_vanished_cells(self) -> bool:
@@ -123,7 +126,9 @@ class Run:
     def _is_stationary(self, margin: float = 1) -> bool:
         x, _, gradient = self.point
         pythagorean = self._target.against_log_ratio(gradient, x, self._target.independence)
-        return bool(max(np.abs(gradient).max(), abs(pythagorean)) <= margin * _TOLERANCE)
+        # Normalising Q at the end moves the Pythagorean residual by this much at most.
+        shift = abs(self._target.surplus(gradient)) * (1 + self._target.information)
+        return bool(max(np.abs(gradient).max(), abs(pythagorean) + shift) <= margin * _TOLERANCE)
 
     def _restart(self, x: np.ndarray) -> None:
         self._descent = Descent(self._objectives.fine, self._target.balanced(x))

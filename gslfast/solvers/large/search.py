@@ -79,7 +79,7 @@ def _work(target: Target, k: int) -> int:
 
 def _solutions(target: Target, best: Run, ends: list[tuple[float, Status | None]]) -> Solutions:
     x, kl, gradient = best.point
-    total = 1 + gradient[: target.lane_blocks, 0].sum()
+    total = 1 + target.surplus(gradient)
     x = x.copy()
     x[: target.lane_blocks, 0] -= np.log(total)
     kl = max(0.0, kl + np.log(total) + 1 - total)

@@ -86,6 +86,10 @@ class Target:
         by_column = (g @ (f.T * self.marginals[0] @ f) * g).sum(axis=1)
         return float(np.sqrt(max(by_row.max(), by_column.max(), 0)))
 
+    def surplus(self, gradient: np.ndarray) -> float:
+        """Σ Q − 1."""
+        return float(gradient[: self.lane_blocks, 0].sum())
+
     def against_log_ratio(self, sums: np.ndarray, x: np.ndarray, base: np.ndarray) -> float:
         """Σ W log(Q/Q₀), from the sums of any W along lines. `base` holds the intercepts of Q₀."""
         split = self.lane_blocks
@@ -116,4 +120,5 @@ class Target:
 
 
 def _entropy(values: np.ndarray) -> float:
-    return -float(np.sum(values * np.log(np.maximum(values, np.finfo(float).tiny))))
+    terms = np.maximum(values, np.finfo(float).tiny)
+    return -float(np.multiply(np.log(terms, out=terms), values, out=terms).sum())
