@@ -107,10 +107,10 @@ def _verdict(fit: "Fit") -> dict[str, str]:
             if fit.options.smoothing or not fit.zero_cells
             else "for finite scores, fit with smoothing=0.01 (--smoothing 0.01), or try a lower k."
         )
+    bound = f"the global optimum (lower bound on kl {fit.lower_bound:.6g})."
     if fit.certified:
-        facts["certified"] = (
-            f"no: not proved to be the global optimum (lower bound on kl {fit.lower_bound:.6g})."
-        )
+        return facts | {"certified": f"yes: proved to be {bound}"}
+    facts["certified"] = f"no: not proved to be {bound}"
     if fit.status == "converged" and fit.options.certify == "quick" and fit.local_optima is not None:
         facts["certified"] += " --certify thorough tries harder." * (not fit.options.equal_scores)
     facts["evidence"] = (
