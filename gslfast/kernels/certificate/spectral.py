@@ -128,13 +128,13 @@ def _evaluate(work: Workspace) -> tuple[Any, Any]:
 def _choose_weights(work: Workspace) -> None:
     """Fit r·s under W: alternating harmonic means, which heed the small cells, and then minima."""
     weight, r, s = work.weight, work.r, work.s
+    inverse = work.witness  # free until the witness is chosen
     n, m = weight.shape
     for x in range(n):
         r[x] = splat(0.0)
         for y in range(m):
             r[x] += weight[x, y]
-            work.witness[x, y] = 1 / weight[x, y]
-    inverse = work.witness
+            inverse[x, y] = 1 / weight[x, y]
     for _ in range(2):
         for y in range(m):
             total = splat(0.0)
@@ -181,12 +181,9 @@ def _choose_witness(work: Workspace) -> None:
     ridge = splat(0.0)
     for x in range(n):
         for y in range(m):
-            centred[x, y] = work.theta[x, y]
+            centred[x, y] = r[x] * s[y] * work.theta[x, y]
             ridge += (q[x, y] - p[x, y]) * (q[x, y] - p[x, y]) / (r[x] * s[y])
     ridge *= _SHRINKAGE
-    for x in range(n):
-        for y in range(m):
-            centred[x, y] *= r[x] * s[y]
     _clear_margins(centred, r, s)
 
     # With C = r·s·(centred log Q), the shrunken copy is C (ridge·diag(s) + Cᵀ C / r)⁻¹ ridge·diag(s).
@@ -279,7 +276,7 @@ def _gap(work: Workspace, k: int, blur: Any) -> Any:
             scale = 1 / root
             a, b = root * work.centred[x, y], (q[x, y] - p[x, y]) * scale
             z[x, y] = cell = z[x, y] * scale
-            work.centred[x, y] = b - a - 0.5 * cell
+            work.centred[x, y] = b - a - 0.5 * cell  # M is Zᵀ times this, made symmetric
             residual += b * b
             norms += a * a + b * b + cell * cell
             error = (blur * (r[x] / mass + s[y]) + rounding * q[x, y]) * scale

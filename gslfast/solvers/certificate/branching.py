@@ -12,7 +12,7 @@ from gslfast.solvers.certificate.goal import Goal
 
 _LEAST_RADIUS = 2.0**-45  # centres stay exact in float64
 _POOL_NUMBERS = 2**23  # in the boxes that are open at once
-_WORKSPACE_VECTORS = 2**22
+_WORKSPACE_VECTORS = 2**21
 _SLICE_WORK = 2**26  # between looks at the clock: some 10 ms
 
 
