@@ -108,20 +108,21 @@ def train(
     *,
     predict: Predict = "columns",
     features: Any = None,
-    epochs: int = training.Training.epochs,
+    epochs: int | None = None,
     batch_size: int = training.Training.batch_size,
     learning_rate: float = training.Training.learning_rate,
     seed: int = 0,
 ) -> Softmax:
     """Train a network on the pairs that the table counts, by minibatch Adam with a rate that falls to 0.
 
-    Given `features`, a row for each input, only the softmax layer is trained.
+    By default it runs 30 epochs, or as many as make 20,000 steps. Given `features`, a row for each input,
+    only the softmax layer is trained.
     """
     data, k = _Data.checked(table, predict), checked_k(k)
     if isinstance(learning_rate, bool) or not (isinstance(learning_rate, Real) and 0 < learning_rate <= 1e3):
         raise InputError(f"learning_rate must be above 0 and at most 1000, not {learning_rate!r}")
     schedule = training.Training(
-        whole_number("epochs", epochs, 1, _MAX_STEPS),
+        None if epochs is None else whole_number("epochs", epochs, 1, _MAX_STEPS),
         whole_number("batch_size", batch_size, 1, _MAX_PAIRS),
         float(learning_rate),
         fixed_features=features is not None,
@@ -129,7 +130,7 @@ def train(
     pairs = data.counts.sum()
     if (data.counts % 1).any():
         raise InputError("a network trains on pairs, so the table must hold whole counts; or use regress")
-    if pairs > _MAX_PAIRS or schedule.epochs * math.ceil(pairs / schedule.batch_size) > _MAX_STEPS:
+    if pairs > _MAX_PAIRS or (schedule.epochs or 30) * math.ceil(pairs / schedule.batch_size) > _MAX_STEPS:
         raise InputError(f"train takes at most {_MAX_PAIRS:,} pairs and {_MAX_STEPS:,} steps; {_INSTEAD}")
     rng = np.random.default_rng(Options(seed=seed).seed)
     start = Models.random(rng, data.counts.shape, k, training.START_SCALE)

@@ -42,5 +42,7 @@ def _number(value: float | None) -> str:
 
 def _symbols(text: str) -> str:
     """Escaped text, with the subscripts and superscripts of symbols such as E_k^X set as such."""
-    marked = re.sub(r"\b([EPQδ])_(?:([kXYQ1])(?![a-zA-Z0-9_])|\((k\+1)\))", r"\1<sub>\2\3</sub>", html.escape(text))
+    marked = re.sub(
+        r"\b([EPQδ])_(?:([kXYQ1])(?![a-zA-Z0-9_])|\((k\+1)\))", r"\1<sub>\2\3</sub>", html.escape(text)
+    )
     return re.sub(r"(?<=</sub>)\^([XY0])", r"<sup>\1</sup>", marked)

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from gslfast.studies import drawing, geometry, search
 from gslfast.studies.lab import Lab
-from gslfast.studies.networks import SAME_OPTIMUM, Pairs, Rate, TrainingCases, landing
+from gslfast.studies.networks import SAME_OPTIMUM, Epochs, Pairs, Rate, TrainingCases, landing
 from gslfast.studies.protocol import Count, Grid, Positive, Shape, Starts
 
 
@@ -25,6 +25,7 @@ class Settings(TrainingCases):
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.3, 1, 3, 10]
     starts: Starts = 32
     samples: Pairs = 10_000
+    epochs: Epochs = 30
     learning_rate: Rate = 0.03
 
 

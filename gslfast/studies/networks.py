@@ -13,6 +13,7 @@ from gslfast.studies.protocol import Cases, Count, Positive, Samples
 
 SAME_OPTIMUM = 1e-8  # in D(P‖Q)
 
+Epochs = Annotated[Count, Field(le=10_000)] | None
 Pairs = Annotated[Samples, Field(le=5_000_000)]
 Rate = Annotated[Positive, Field(le=10)]
 
@@ -25,7 +26,7 @@ class Trained(NamedTuple):
 
 class TrainingCases(Cases):
     samples: Pairs = 100_000
-    epochs: Annotated[Count, Field(le=1_000)] = training.Training.epochs
+    epochs: Epochs = None
     batch_size: Annotated[Count, Field(ge=8)] = training.Training.batch_size
     learning_rate: Rate = training.Training.learning_rate
 

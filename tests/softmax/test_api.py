@@ -50,8 +50,8 @@ def test_conversion_from_gsl_keeps_the_conditional(health, predict):
 
 
 def test_section_v_by_hand(health):
-    forward = softmax.train(health * 60, 1)
-    backward = softmax.train(health * 60, 1, predict="rows", features=forward.weights[::-1])
+    forward = softmax.train(health, 1)
+    backward = softmax.train(health, 1, predict="rows", features=forward.weights[::-1])
     assert backward.features.equals(forward.weights)
     f, f_hat = (scores - scores.mean() for scores in (forward.features, backward.weights))
     assert np.linalg.norm(f_hat - f) < 0.01 * np.linalg.norm(f)

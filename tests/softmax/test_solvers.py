@@ -93,6 +93,6 @@ def test_a_network_does_not_depend_on_its_neighbours():
     rng = np.random.default_rng(3)
     counts = rng.multinomial(500, np.full(12, 1 / 12), 11).reshape(11, 4, 3)
     start = Models.random(rng, counts.shape, 1, scale=0.1)
-    together = training.train(counts, start, training.Training(), np.random.default_rng(0))
-    alone = training.train(counts[9:10], start[9:10], training.Training(), np.random.default_rng(0))
+    together = training.train(counts, start, training.Training(epochs=5), np.random.default_rng(0))
+    alone = training.train(counts[9:10], start[9:10], training.Training(epochs=5), np.random.default_rng(0))
     assert (flat(together, 9) == flat(alone)).all()

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from gslfast.errors import InputError
-from gslfast.studies import calculus, geometry
+from gslfast.sources import imported_modules
+from gslfast.studies import calculus, digest, geometry
 from gslfast.studies.lab import Lab
 from gslfast.studies.registry import built_in, named_studies, study
 
@@ -88,3 +89,14 @@ def test_settings_survive_being_written_to_an_order(name):
 def test_impossible_sizes_are_refused(entries, message):
     with pytest.raises(InputError, match=message):
         named_studies(entries)
+
+
+@pytest.mark.parametrize("name", built_in())
+def test_no_shipped_experiment_depends_on_drawing_code(monkeypatch, name):
+    used = set()
+    monkeypatch.setattr(
+        digest, "source_digest", lambda module, without: used.update(imported_modules(module)) or ""
+    )
+    study(name).digest("run")
+    assert "gslfast.solvers.small.newton" in used
+    assert not {"gslfast.studies.drawing", "gslfast.figures.style"} & used

@@ -10,22 +10,24 @@ from gslfast.solvers.softmax.models import Models
 
 MAX_CELLS = 2**16  # a pair is stored in 16 bits
 _PAIRS_AT_ONCE = 30_000_000
+_ENOUGH_STEPS = 20_000
 START_SCALE = 0.1
 
 
 @dataclass(frozen=True)
 class Training:
-    """The batches and epochs are those of the paper's demo. The learning rate falls to 0 along a parabola."""
+    """Adam's schedule. The learning rate falls to 0 along a parabola."""
 
-    epochs: int = 30
+    epochs: int | None = None  # the 30 of the paper's demo, or more where the pairs are few
     batch_size: int = 128
     learning_rate: float = 0.01
     fixed_features: bool = False  # train only the softmax layer, g and b
 
     def rates(self, pairs: int) -> np.ndarray:
         """(epochs, batches)."""
-        steps = self.epochs * -(-pairs // self.batch_size)
-        return self.learning_rate * (1 - np.arange(steps) / steps).reshape(self.epochs, -1) ** 2
+        batches = -(-pairs // self.batch_size)
+        steps = batches * (self.epochs or max(30, -(-_ENOUGH_STEPS // batches)))
+        return self.learning_rate * (1 - np.arange(steps) / steps).reshape(-1, batches) ** 2
 
 
 def train(counts: np.ndarray, starts: Models, training: Training, rng: np.random.Generator) -> Models:
