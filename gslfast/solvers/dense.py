@@ -26,7 +26,7 @@ def fit_dense(
 ) -> Fits:
     """Fit each table of a float64 stack (tables, n, m) on its kept cells.
 
-    `resume` is for a single table with no empty row or column.
+    `resume` has a start for each table; then none may have a fault or an empty row or column.
     """
     fits = Fits.failed(*stack.shape, k)
     fits.columns["error"] = errors = faults(stack, kept, options.equal_scores)
@@ -105,7 +105,7 @@ def _solve(
     if options.equal_scores and k > 0:
         from gslfast.solvers import equal_scores
 
-        return equal_scores.solve(problems, k, options, clock), equal_scores.degrees_of_freedom(
+        return equal_scores.solve(problems, k, options, clock, resume), equal_scores.degrees_of_freedom(
             problems.kept, k
         )
     df = degrees_of_freedom(n, m, k, (~problems.kept).sum(axis=(1, 2)))

@@ -22,17 +22,17 @@ SADDLE = 3
 STALLED = 4  # no progress that float64 can resolve
 CUT_SHORT = 5  # by `max_iterations` or `halt`
 
+EXACT_KL = 1e-14  # the running objective cannot tell a smaller kl from 0
 MAX_DEPTH = 1e6  # of |f·g|. The Hessian's condition is its square, so beyond this steps are noise.
 _DEEP = 100.0  # from this depth on, a valley needs more than one row step
 _DEEP_ROW_STEPS = 3
 _LEAST_DAMPING = 1e-15
 _MAX_QUIET_STEPS = 15
-_NEWTON_BELOW = 3e-3  # Fisher scoring, which cannot be indefinite, until a step gains less than this
 
 
 @kernel
 def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int, halt: np.ndarray) -> None:
-    """Solve every problem of the queue. Another thread may set `halt[0]` to end each at its next iteration."""
+    """Solve every problem of the queue. Another thread may set `halt[0]` to end them all early."""
     p, kept, state, lower = vectors(work.p), vectors(work.kept), vectors(work.state), vectors(work.lower)
     u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
     current = Point(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
@@ -53,19 +53,21 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
             return
 
         objective = _correct_rows(p, kept, trial, corrected, rows, vectors(work.row_objective), state, width)
-        _move(_judge(objective, state), trial, current)
+        _move(_judge(objective - state[ws.FLOOR], state), trial, current)
         state[ws.DEPTH] = _depth(current, width)
 
         row_pivot = step.factor_rows(p, current, state[ws.DAMPING], rows, width)
         step.couple(p, current, state[ws.EXACTNESS], rows, lower, width)
-        step.assemble_columns(p, current, state[ws.DAMPING], column_mass, lower, width)
+        step.assemble_columns(p, current, state[ws.DAMPING], lower, width)
+        ridge = minimum(state[ws.DAMPING], 0.1 * state[ws.DECREMENT])
+        ridge = step.regularise_columns(current.v, column_mass, ridge, lower, n * len(width), width)
         column_pivot = step.factor_columns(lower, n * len(width), m * len(width))
         state[ws.LEAST_PIVOT] = minimum(row_pivot, column_pivot)
         state[ws.DECREMENT], relative_decrement = _decrements(lower, row_mass, column_mass, width)
         step.step_columns(current.v, lower, rows, trial.v, width)
         step.step_rows(current.u, rows, trial.u, width)
 
-        state[ws.ENDING] = _ending(state, relative_decrement, 0 if halt[0] else max_iterations)
+        state[ws.ENDING] = _ending(state, relative_decrement, ridge, 0 if halt[0] else max_iterations)
         for slot in range(LANES):
             ending = work.state[ws.ENDING, slot]
             if ending != RUNNING and work.state[ws.PROBLEM, slot] != ws.IDLE:
@@ -78,7 +80,7 @@ def _reset(state: np.ndarray, slot: int) -> None:
     state[ws.ITERATIONS, slot] = state[ws.QUIET_STEPS, slot] = state[ws.DEPTH, slot] = 0.0
     state[ws.DAMPING, slot] = state[ws.DECREMENT, slot] = 1.0
     state[ws.EXACTNESS, slot] = 0.0
-    state[ws.OBJECTIVE, slot] = np.inf
+    state[ws.KL, slot] = np.inf
 
 
 @subroutine
@@ -111,21 +113,25 @@ def _correct_rows(
 
 
 @subroutine
-def _judge(objective: Any, state: Any) -> Any:
+def _judge(kl: Any, state: Any) -> Any:
     """Decide which lanes accept their trial point, and adapt the damping. Returns that mask."""
-    gain = state[ws.OBJECTIVE] - objective
+    gain = state[ws.KL] - kl
     rounding = 2e-15 + 1e-17 * state[ws.DEPTH]
     accepted = (gain > -rounding) | (state[ws.ITERATIONS] == 0)
     damping, decrement = state[ws.DAMPING], state[ws.DECREMENT]
 
     # Tying the damping to the decrement keeps the convergence quadratic.
-    eased = where(gain + rounding > 0.4 * decrement, minimum(0.25 * damping, 3e3 * decrement), damping)
+    ceiling = decrement * minimum(1e9 * decrement, 3e3)
+    eased = where(gain + rounding > 0.4 * decrement, minimum(0.25 * damping, ceiling), damping)
     raised = maximum(damping * state[ws.DAMPING_GROWTH], minimum(decrement, 1e-3))
     state[ws.DAMPING] = maximum(where(accepted, eased, raised), _LEAST_DAMPING)
     state[ws.DAMPING_GROWTH] = where(accepted, 4.0, 2 * state[ws.DAMPING_GROWTH])
-    state[ws.EXACTNESS] = where(accepted & (gain < _NEWTON_BELOW), 1.0, state[ws.EXACTNESS])
+    # Fisher scoring cannot be indefinite and is best while kl falls fast, as it does towards an exact fit.
+    too_small_to_tell = (kl < EXACT_KL) & (state[ws.QUIET_STEPS] < 4)
+    exactness = where(gain < 0.03 * kl, 1.0, where(gain > 0.5 * kl, 0.0, state[ws.EXACTNESS]))
+    state[ws.EXACTNESS] = where(accepted, where(too_small_to_tell, 0.0, exactness), state[ws.EXACTNESS])
     state[ws.QUIET_STEPS] = where(gain > rounding, 0.0, state[ws.QUIET_STEPS] + 1)
-    state[ws.OBJECTIVE] = where(accepted, objective, state[ws.OBJECTIVE])
+    state[ws.KL] = where(accepted, kl, state[ws.KL])
     state[ws.ITERATIONS] += 1
     return accepted
 
@@ -159,7 +165,7 @@ def _depth(point: Point, width: Any) -> Any:
 
 @subroutine
 def _decrements(lower: Any, row_mass: Any, column_mass: Any, width: Any) -> tuple[Any, Any]:
-    """The Newton decrement; and the same with each row and column relative to its mass, so light ones count."""
+    """The Newton decrement, plain and with each row and column relative to its mass, so light ones count."""
     n, m, d = len(row_mass), len(column_mass), len(width)
     plain = relative = splat(0.0)
     for block in range(n + m):
@@ -172,8 +178,8 @@ def _decrements(lower: Any, row_mass: Any, column_mass: Any, width: Any) -> tupl
 
 
 @subroutine
-def _ending(state: Any, decrement: Any, max_iterations: int) -> Any:
-    pivot, damping = state[ws.LEAST_PIVOT], state[ws.DAMPING]
+def _ending(state: Any, decrement: Any, ridge: Any, max_iterations: int) -> Any:
+    pivot, damping = state[ws.LEAST_PIVOT], state[ws.DAMPING] + ridge
     stalled = (state[ws.QUIET_STEPS] >= _MAX_QUIET_STEPS) | (state[ws.DEPTH] > MAX_DEPTH)
     # The pivots tell the curvature only if they are the true Hessian's, and not the damping's.
     stationary = (state[ws.EXACTNESS] == 1) & (decrement < 1e-14)
@@ -181,6 +187,7 @@ def _ending(state: Any, decrement: Any, max_iterations: int) -> Any:
 
     ending = where(state[ws.ITERATIONS] >= max_iterations, CUT_SHORT, RUNNING)
     ending = where(stalled, STALLED, ending)
+    flat |= (state[ws.KL] < EXACT_KL) & (decrement < 1e-24)
     ending = where(flat, FLAT, ending)
     ending = where(stationary & (pivot > maximum(1e3 * damping, 1e-6)), REGULAR, ending)
     return where(stationary & (pivot < -1e-6), SADDLE, ending)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import subroutine
 from gslfast.kernels.lanes import maximum, minimum, splat, sqrt
+from gslfast.kernels.small.registers import registers
 
 _TINY = 1e-300
 _LEAST_PIVOT = 1e-16  # relative to its diagonal entry
@@ -45,22 +46,12 @@ def evaluate_row(p: Any, kept: Any, point: Point, x: int, width: Any) -> Any:
 
 @subroutine
 def factor_rows(p: Any, point: Point, damping: Any, rows: RowSystem, width: Any) -> Any:
-    """Factor each row's Hessian block and substitute its gradient forward. Returns the least relative pivot."""
+    """Factor each row's Hessian block, substitute its gradient forward, and return the least pivot."""
     _, v, q = point
     factor, solution = rows
-    n, m = p.shape
-    d = len(width)
+    n, d = len(p), len(width)
     for x in range(n):
-        for i in range(d):
-            gradient = splat(0.0)
-            for y in range(m):
-                gradient += (q[x, y] - p[x, y]) * v[y, i + 1]
-            solution[x, i] = gradient
-            for j in range(i + 1):
-                entry = splat(0.0)
-                for y in range(m):
-                    entry += _damped(p[x, y], q[x, y], damping) * (v[y, i + 1] * v[y, j + 1])
-                factor[x, i, j] = entry
+        _line_system(p[x], q[x], v, 1, damping, factor[x], solution[x], width)
 
     least = splat(1.0)
     for j in range(d):
@@ -125,34 +116,35 @@ def couple(p: Any, point: Point, exactness: Any, rows: RowSystem, lower: Any, wi
 
 
 @subroutine
-def assemble_columns(p: Any, point: Point, damping: Any, column_mass: Any, lower: Any, width: Any) -> None:
-    """Write the columns' Hessian and gradient to the rest of `lower`.
-
-    Moving V within its own span changes only the gauge. A penalty on such moves makes the Hessian definite
-    at a strict minimum, with no damping.
-    """
-    u, v, q = point
+def assemble_columns(p: Any, point: Point, damping: Any, lower: Any, width: Any) -> None:
+    """Write each column's Hessian block and gradient to the rest of `lower`."""
+    u, _, q = point
     n, m = p.shape
     d = len(width)
-    offset = n * d
     for y in range(m):
-        for i in range(d):
-            gradient = splat(0.0)
-            for x in range(n):
-                gradient += (q[x, y] - p[x, y]) * u[x, i]
-            lower[m * d, offset + y * d + i] = gradient
-            for j in range(i + 1):
-                entry = splat(0.0)
-                for x in range(n):
-                    entry += _damped(p[x, y], q[x, y], damping) * (u[x, i] * u[x, j])
-                lower[y * d + i, offset + y * d + j] = entry
+        at = (n + y) * d
+        _line_system(p[:, y], q[:, y], u, 0, damping, lower[y * d :, at:], lower[m * d, at:], width)
 
-    # The penalty's weights wait in the unused corner beside the gradient.
+
+@subroutine
+def regularise_columns(v: Any, column_mass: Any, ridge: Any, lower: Any, offset: int, width: Any) -> Any:
+    """Complete the columns' Hessian with two terms, and return the ridge's size relative to the diagonal.
+
+    Moving V within its own span changes only the gauge: a penalty on such moves makes the Hessian definite
+    at a strict minimum. And a dimension whose f vanishes leaves its g undamped: the ridge holds that g.
+    """
+    d = len(width)
+    terms = registers(2, d)
+    m = len(v)
+    share = splat(0.0)
     for i in range(d):
-        weight = splat(1e300)
+        weight, largest = splat(1e300), splat(_TINY)
         for y in range(m):
             weight = minimum(weight, lower[y * d + i, offset + y * d + i] / column_mass[y])
-        lower[m * d + 1, offset + i] = weight
+            largest = maximum(largest, v[y, i] * v[y, i])
+        terms[0, i] = weight
+        terms[1, i] = ridge / largest if i > 0 else splat(0.0)
+        share = maximum(share, terms[1, i] / (weight + _TINY))
     for y in range(m):
         for other in range(y + 1):
             overlap = splat(1.0)
@@ -160,12 +152,13 @@ def assemble_columns(p: Any, point: Point, damping: Any, column_mass: Any, lower
                 overlap += v[y, i] * v[other, i]
             overlap *= column_mass[y] * column_mass[other]
             for i in range(d):
-                penalty = overlap * lower[m * d + 1, offset + i]
+                penalty = overlap * terms[0, i]
                 if other == y:
-                    lower[y * d + i, offset + y * d + i] += penalty
+                    lower[y * d + i, offset + y * d + i] += penalty + terms[1, i] * column_mass[y]
                 else:
                     for j in range(d):
                         lower[y * d + i, offset + other * d + j] = penalty if i == j else splat(0.0)
+    return share
 
 
 @subroutine
@@ -207,24 +200,49 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
 def step_columns(start: Any, lower: Any, rows: RowSystem, end: Any, width: Any) -> None:
     """Substitute back for the columns, write V after the step to `end`, and pass the rest on to the rows."""
     n, m, d = len(rows.solution), len(start), len(width)
-    offset, gradient = n * d, m * d
-    for y in range(m - 1, -1, -1):
-        for back in range(d):
-            j = d - 1 - back
-            unknown = y * d + j
-            change = lower[gradient, offset + unknown] * lower[unknown, offset + unknown]
-            end[y, j] = start[y, j] - change
-            for h in range(offset + unknown):
-                lower[gradient, h] -= change * lower[unknown, h]
+    offset, size = n * d, m * d
+    changes = lower[size, offset:]
+    for back in range(size):
+        i = size - 1 - back
+        change = changes[i]
+        for later in range(back):
+            change -= lower[size - 1 - later, offset + i] * changes[size - 1 - later]
+        changes[i] = change * lower[i, offset + i]
+    for y in range(m):
+        for j in range(d):
+            end[y, j] = start[y, j] - changes[y * d + j]
     for x in range(n):
         for i in range(d):
-            rows.solution[x, i] = lower[gradient, x * d + i]
+            rest = rows.solution[x, i]
+            for j in range(size):
+                rest -= lower[j, x * d + i] * changes[j]
+            rows.solution[x, i] = rest
 
 
 @subroutine
-def _damped(p: Any, q: Any, damping: Any) -> Any:
-    # Damping by P as well holds back a step where Q is far too small, and frees the cells where both vanish.
-    return q + damping * (q + p)
+def _line_system(
+    p: Any, q: Any, design: Any, first: int, damping: Any, hessian: Any, gradient: Any, width: Any
+) -> None:
+    """The gradient and the damped Hessian's lower triangle for one row or column, against design[:, first:]."""
+    d = len(width)
+    sums = registers(d + 1, d)
+    for i in range(d + 1):
+        for j in range(d):
+            sums[i, j] = splat(0.0)
+    for cell in range(len(p)):
+        # Damping by P too holds back a step where Q is far too small, and frees cells where both vanish.
+        weight, residual = q[cell] + damping * (q[cell] + p[cell]), q[cell] - p[cell]
+        for i in range(d):
+            sums[d, i] += residual * design[cell, first + i]
+            weighted = weight * design[cell, first + i]
+            for j in range(d):
+                if j <= i:
+                    sums[i, j] += weighted * design[cell, first + j]
+    for i in range(d):
+        gradient[i] = sums[d, i]
+        for j in range(d):
+            if j <= i:
+                hessian[i, j] = sums[i, j]
 
 
 @subroutine

@@ -8,8 +8,8 @@ from gslfast.kernels.jit import subroutine
 from gslfast.kernels.lanes import LANES, aligned_zeros
 
 # The rows of `Workspace.state`. The first six are a descent's outcome.
-OBJECTIVE, ITERATIONS, DEPTH, LEAST_PIVOT, SIGNATURE, LEAST_ZERO_CELL = range(6)
-ENDING, DAMPING, DAMPING_GROWTH, EXACTNESS, QUIET_STEPS, DECREMENT, PROBLEM = range(6, 13)
+KL, ITERATIONS, DEPTH, LEAST_PIVOT, SIGNATURE, LEAST_ZERO_CELL = range(6)
+ENDING, DAMPING, DAMPING_GROWTH, EXACTNESS, QUIET_STEPS, DECREMENT, FLOOR, PROBLEM = range(6, 14)
 OUTCOMES = ENDING + 1
 CURRENT, TRIAL, CORRECTED = range(3)
 IDLE = -1
@@ -20,6 +20,7 @@ class Queue(NamedTuple):
 
     p: np.ndarray  # (tables, n, m)
     kept: np.ndarray
+    floor: np.ndarray  # (tables,): the objective at Q = P
     table: np.ndarray  # (problems,)
     a: np.ndarray  # (problems, n)
     b: np.ndarray  # (problems, m)
@@ -80,7 +81,7 @@ def load(queue: Queue, problem: int, work: Workspace, slot: int) -> None:
         work.u[TRIAL, x, k + 1, slot] = queue.a[problem, x]
         for i in range(k):
             work.u[TRIAL, x, i + 1, slot] = queue.f[problem, x, i]
-    work.state[PROBLEM, slot] = problem
+    work.state[PROBLEM, slot], work.state[FLOOR, slot] = problem, queue.floor[table]
 
 
 @subroutine

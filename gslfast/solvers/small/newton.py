@@ -8,13 +8,13 @@ import numpy as np
 from gslfast.kernels.lanes import LANES
 from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
-from gslfast.solvers.contract import EXACT_KL, Parameters, PerTable, Problems, Status
+from gslfast.solvers.contract import Parameters, PerTable, Problems, Status
 from gslfast.solvers.limits import Clock
 
 DEFAULT_ITERATIONS = 2_000
 _SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
 _VANISHED = 1e-11  # a zero cell fitted below this may be on its way to 0
-_SINGULAR_PIVOT = 1e-10
+_SINGULAR_PIVOT = 1e-12
 _RUNAWAY_DEPTH = 1e4
 _WORK_PER_THREAD = 1e5  # in `iteration_cost`; less is not worth a thread
 
@@ -55,11 +55,12 @@ def descend(
     outcomes = np.empty((len(table), ws.OUTCOMES))
     (_, n, m), k = p.shape, ends.f.shape[2]
     width = (0,) * (k + 1) if k in _SPECIALISED_KS else np.zeros(k + 1)
+    floor = 1 - (p * np.log(np.where(p > 0, p, 1))).sum(axis=(1, 2))
     halt = (clock or Clock()).halt
 
     def run(share: slice) -> None:
         part = ends[share]
-        queue = ws.Queue(p, kept, table[share], part.a, part.b, part.f, part.g, outcomes[share])
+        queue = ws.Queue(p, kept, floor, table[share], part.a, part.b, part.f, part.g, outcomes[share])
         descent.descend(
             queue, ws.Workspace.allocate(n, m, k), width, max_iterations or DEFAULT_ITERATIONS, halt
         )
@@ -76,33 +77,47 @@ def descend(
 
 
 def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes: np.ndarray) -> Descents:
-    p, ending = problems.p, outcomes[ws.ENDING]
-    constant = (p * np.log(p, out=np.zeros_like(p), where=p > 0)).sum(axis=(1, 2)) - 1
-    kl = np.maximum(outcomes[ws.OBJECTIVE] + constant[table], 0)
-
+    kl, ending = np.maximum(outcomes[ws.KL], 0), outcomes[ws.ENDING]
+    exact, cut_short, flat = kl < descent.EXACT_KL, ending == descent.CUT_SHORT, ending == descent.FLAT
+    stationary = flat | (ending == descent.REGULAR)
     # Only a zero or an excluded cell lets the scores run off. A vanished cell alone does not show that they
     # do: the other cells must also fail to pin the point down.
-    has_excluded = ~problems.kept.all(axis=(1, 2))[table]
-    escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (
-        has_excluded & (outcomes[ws.DEPTH] > _RUNAWAY_DEPTH)
-    )
-    flat = ending == descent.FLAT
+    far = outcomes[ws.DEPTH] > _RUNAWAY_DEPTH
+    escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & ~problems.kept.all(axis=(1, 2))[table])
+    crawling = far & (outcomes[ws.ITERATIONS] >= DEFAULT_ITERATIONS)
     loose = (
-        (ending == descent.STALLED) | (flat & (outcomes[ws.LEAST_PIVOT] < _SINGULAR_PIVOT)) | (kl < EXACT_KL)
+        (ending == descent.STALLED)
+        | crawling
+        | (~cut_short & exact)
+        | (flat & (outcomes[ws.LEAST_PIVOT] < _SINGULAR_PIVOT))
     )
-    # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
-    minimum = (ending == descent.REGULAR) | flat | ((kl < EXACT_KL) & (ending != descent.CUT_SHORT))
+    for start in np.flatnonzero(escaping & stationary & ~loose):
+        loose[start] = not _is_pinned(problems[table[start]], ends[start : start + 1])
 
     status = np.full(len(table), Status.STOPPED, np.int8)
-    status[minimum] = Status.CONVERGED
-    status[escaping & loose & (ending != descent.CUT_SHORT)] = Status.UNBOUNDED
+    # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
+    status[stationary | (~cut_short & exact)] = Status.CONVERGED
+    status[escaping & loose] = Status.UNBOUNDED
     status[~np.isfinite(kl)] = Status.FAILED
     return Descents(
         parameters=ends,
         kl=np.where(np.isfinite(kl), kl, np.inf),
         status=status,
         at_saddle=(ending == descent.SADDLE) & (status == Status.STOPPED),
-        cut_short=ending == descent.CUT_SHORT,
+        cut_short=cut_short & (status == Status.STOPPED),
         signature=outcomes[ws.SIGNATURE].copy(),
         iterations=outcomes[ws.ITERATIONS].astype(np.int64),
     )
+
+
+def _is_pinned(problem: Problems, point: Parameters) -> bool:
+    """Whether every move that changes a vanished cell changes another cell too, to first order.
+
+    Small pivots cannot tell, since they square the condition number. The Jacobian's rank can.
+    """
+    n, m = problem.p.shape
+    u, v = (np.linalg.qr(np.column_stack([np.ones(len(each)), each]))[0] for each in (point.f[0], point.g[0]))
+    jacobian = np.hstack([np.kron(np.eye(n), v), np.kron(u, np.eye(m))])
+    alive = problem.kept & ((problem.p > 0) | (point.log_q()[0] > np.log(_VANISHED)))
+    ranks = [np.linalg.matrix_rank(jacobian[cells.ravel()], tol=1e-9) for cells in (alive, problem.kept)]
+    return ranks[0] == ranks[1]

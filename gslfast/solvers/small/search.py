@@ -144,7 +144,7 @@ class _Search:
             optima=optima.count,
             ties=optima.ties,
             first_kl=ends.kl[:, 0].copy(),
-            miss_chance=miss_chance(ends.kl),
+            miss_chance=miss_chance(ends.kl, valid=ends.status <= Status.UNBOUNDED),
             certified=np.zeros(len(tables), bool),
             lower_bound=np.zeros(len(tables)),
         )
