@@ -61,6 +61,7 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
         k: each for k, each in compiling.items() if not (store.folder / "compiled" / each.name).exists()
     }
     count = plan.batch_count(plan.total_seconds(pieces), config.batch_seconds, cores)
+    most_threads = cores if config.batch_seconds is None else min(cores, 8)  # wide jobs wait long in a queue
     for batch in plan.packed(pieces, count):
         name = fingerprint([(piece.point.key, piece.point.code, piece.start, piece.stop) for piece in batch])
         while store.batch_path(
@@ -69,7 +70,7 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
             name = fingerprint(name)
         kernels = sorted({compiling[each.point.k].name for each in batch if each.point.k in compiling})
         task = _common(config) | {"pieces": [piece.plain() for piece in batch], "kernels": kernels}
-        orders.append(Order("solve", name, task, batch_cost(batch, min(cores, 8))))
+        orders.append(Order("solve", name, task, batch_cost(batch, most_threads)))
     return [*compiling.values(), *orders]
 
 

@@ -34,7 +34,8 @@ def write_stream(
     schema = schema.with_metadata({**(schema.metadata or {}), _KEY: json.dumps(notes)})
     # A dictionary of values that never repeat only costs time.
     repeating = [each.name for each in schema if not pa.types.is_floating(each.type) and each.name != "table"]
-    with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema, use_dictionary=repeating) as writer:
+    settings = {"use_dictionary": repeating, "write_page_checksum": True}
+    with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema, **settings) as writer:
         for group in _groups(tables):
             writer.write_table(group.combine_chunks())
 

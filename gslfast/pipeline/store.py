@@ -121,6 +121,8 @@ def _filled(span: Span, offer: Span) -> list[Span]:
 
 
 def _row_group(path: Path, group: int, columns: tuple[str, ...] | None) -> pa.Table:
-    with pq.ParquetFile(path) as file:
-        table = file.read_row_group(group, columns, use_threads=False)
-    return table.replace_schema_metadata()
+    try:
+        with pq.ParquetFile(path, page_checksum_verification=True) as file:
+            return file.read_row_group(group, columns, use_threads=False).replace_schema_metadata()
+    except (pa.ArrowInvalid, OSError) as error:
+        raise OSError(f"cannot read {path} ({error}); if it is damaged, delete it and run again") from None

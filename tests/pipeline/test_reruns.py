@@ -58,6 +58,16 @@ def test_a_damaged_batch_is_made_again(project, sweep):
     assert project.result_bytes() == before
 
 
+def test_a_flipped_bit_in_a_batch_is_never_gathered(project, sweep):
+    project.carry_out(sweep())
+    (batch,) = project.results.glob("store/batches/*")
+    content = bytearray(batch.read_bytes())
+    content[content.index(project.read().kl[7].tobytes())] ^= 1
+    batch.write_bytes(content)
+    with pytest.raises(OSError, match=f"{batch.name}.*delete it"):
+        project.carry_out(sweep())
+
+
 def test_a_changed_file_or_option_solves_what_depends_on_it(project, sweep):
     for name in "ab":
         (project.folder / f"{name}.csv").write_text(",x,y,z\nu,1,2,3\nv,4,9,6\nw,9,1,1\n")

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -75,6 +76,8 @@ def _matches(pattern: str) -> list[str]:
     if os.path.lexists(locate(pattern)):
         return [pattern]
     if found := glob.glob(str(locate(pattern)), recursive=True):
+        for path in filter(re.compile("[\ud800-\udfff]").search, found):
+            raise InputError(f"the name of {path!r} is not UTF-8; rename the file")
         return found
     beside = glob.glob(os.path.join(glob.escape(str(locate(pattern).parent)), "*"))
     hint = f"; did you mean {nearest(pattern, beside)!r}?" if beside else ""

@@ -14,8 +14,9 @@ def main(path: Path, threads: int) -> None:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[name] = "1"
     order = json.loads(path.read_text()) | {"threads": threads}
+    output = path.parents[2]  # not the order's own word for it: the folder may have moved since
     print(f"{path.stem} on {threads} thread(s)", flush=True)
-    import_module(f"gslfast.pipeline.steps.{order['step']}").run(order, Path(order["output"]))
+    import_module(f"gslfast.pipeline.steps.{order['step']}").run(order, output)
     print(f"done in {time.monotonic() - began:.1f} s", flush=True)
 
 
