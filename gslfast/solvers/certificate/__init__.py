@@ -3,6 +3,7 @@
 import numpy as np
 
 from gslfast.kernels.certificate import spectral
+from gslfast.kernels.certificate.witness import new_workspace
 from gslfast.solvers.certificate.goal import Goal
 from gslfast.solvers.contract import Parameters, Problems
 
@@ -21,7 +22,7 @@ def certify(
     tables, n, m = fits.p.shape
     k = fits.f.shape[2]
     ceiling, bound = bounds = np.empty((2, tables))
-    spectral.spectral_bounds(fits, spectral.workspace(n, m, k), TOLERANCE, bounds)
+    spectral.spectral_bounds(fits, new_workspace(n, m, k), TOLERANCE, bounds)
     if k == 0:
         np.maximum(bound, _independence_bound(fits), out=bound)
 
