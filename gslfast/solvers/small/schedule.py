@@ -1,13 +1,18 @@
 """How many starts a table gets."""
 
+from itertools import pairwise
+
 import numpy as np
 
-from gslfast.solvers.contract import Solutions
+from gslfast.solvers.contract import Solutions, Status
 from gslfast.solvers.small.newton import iteration_cost
 
-_ROUND_ENDS = (1, 16, 32, 64, 128)
-_WORK_PER_TABLE = 2e7  # starts times `iteration_cost`
+# Fewer than 32 starts agree on a wrong optimum too often: on 6 in 10,000 Dirichlet(1) tables with 16.
+_ROUND_ENDS = (1, 32, 64, 128)
+_WORK_PER_TABLE = 3e7  # starts times `iteration_cost`
 _LEAST_STARTS = 16
+_ENOUGH_HITS = 12
+_STARTS_PER_OPTIMUM = 12
 
 
 def rounds(n: int, m: int, k: int, starts: int | None) -> list[range]:
@@ -16,13 +21,13 @@ def rounds(n: int, m: int, k: int, starts: int | None) -> list[range]:
         return [range(starts)]
     if k == 0:  # the one convex case
         return [range(1)]
-    most = max(_LEAST_STARTS, _WORK_PER_TABLE / iteration_cost(n, m, k))
-    ends = [end for end in _ROUND_ENDS if end <= most]
-    return [range(*pair) for pair in zip([0, *ends], ends, strict=False)]
+    affordable = [end for end in _ROUND_ENDS if end * iteration_cost(n, m, k) <= _WORK_PER_TABLE]
+    ends = affordable if len(affordable) > 2 else [1, _LEAST_STARTS, 2 * _LEAST_STARTS]
+    return [range(*pair) for pair in pairwise([0, *ends])]
 
 
-def wants_more(so_far: Solutions, k: int, starts: int | None) -> np.ndarray:
-    """Which tables go on to another round."""
-    return ~so_far.certified & (
-        (so_far.starts == 1) | (so_far.hits < 12) | (so_far.starts < 16 * so_far.optima)
-    )
+def wants_more(so_far: Solutions) -> np.ndarray:
+    """Which tables go on to another round: those with no proof whose starts are few or disagree."""
+    agreed = (so_far.hits >= _ENOUGH_HITS) & (so_far.starts >= _STARTS_PER_OPTIMUM * so_far.optima)
+    proved = so_far.certified & (so_far.status != Status.STOPPED)
+    return ~(agreed | proved)

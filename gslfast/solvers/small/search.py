@@ -78,7 +78,7 @@ class _Search:
         open_tables = np.arange(len(self.seeds))
         self.prove(solutions, open_tables)
         for numbers in later:
-            more = schedule.wants_more(solutions[open_tables], self.k, self.options.starts)
+            more = schedule.wants_more(solutions[open_tables])
             if not more.any():
                 break
             open_tables, ends = open_tables[more], ends[more]

@@ -1,28 +1,36 @@
 """Where descents begin.
 
-A start is the independent model with f = 0 and some g. The descent's first row step then finds the f that
-goes with that g, so a start is no more than a guess at the span of the column scores.
+Start 0 is correspondence analysis. The others project the table's log ratios on random directions: they miss
+the best optimum several times less often than plain random scores, since log ratios show the tiny cells that
+make the hard cases.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from gslfast.kernels.small.projection import project
 from gslfast.kernels.small.svd import thin_svd
 from gslfast.solvers.contract import Parameters, Problems
 from gslfast.solvers.small.canonical import scramble
 
+_DEEPEST_RATIO = -12.0  # a lower one would make other cells of a start overflow
+
 
 def numbered_starts(problems: Problems, k: int, seeds: np.ndarray, numbers: range) -> Parameters:
-    """These starts of each table, with axes (tables, starts). Start 0 is correspondence analysis."""
+    """These starts of each tall table, with axes (tables, starts)."""
     p = problems.p
     (tables, n, m), count = p.shape, len(numbers)
     rows, columns = p.sum(axis=2), p.sum(axis=1)
-    g = noise(seeds, numbers, (m, k))
-    if 0 in numbers:
-        g[:, 0] = _correspondence_scores(problems, rows, columns)[:, :, :k]
     a, b = np.log(rows)[:, None].repeat(count, axis=1), np.log(columns)[:, None].repeat(count, axis=1)
-    return Parameters(a, b, np.zeros((tables, count, n, k)), g)
+    f, g = np.empty((tables, count, n, k)), np.empty((tables, count, m, k))
+    if numbers.stop > 1:
+        project(_log_ratios(problems, rows, columns), noise(seeds, numbers, (n, k)), numbers.start, f, g)
+    if 0 in numbers:
+        # The descent's first row step finds the f that goes with this g.
+        f[:, 0], g[:, 0] = 0, _correspondence_scores(problems, rows, columns)[:, :, :k]
+    return Parameters(a, b, f, g)
 
 
 def extended(lower: Parameters, k: int, seeds: np.ndarray) -> Parameters:
@@ -41,14 +49,23 @@ def nudged(saddles: Parameters, seeds: np.ndarray, attempt: int) -> Parameters:
 
 
 def noise(seeds: np.ndarray, numbers: range, shape: tuple[int, ...]) -> np.ndarray:
-    """Standard normal draws (tables, starts, *shape), each a function of its seed, start number and place."""
-    size = int(np.prod(shape))
+    """Nearly normal draws (tables, starts, *shape), each a function of its seed, start number and place."""
+    size = math.prod(shape)
     counters = np.arange(numbers.start * size, numbers.stop * size, dtype=np.uint64)
-    bits = scramble(seeds[:, None] + scramble(counters))
-    uniform = ((bits >> np.uint64(40)).astype(np.float32) + np.float32(0.5)) * np.float32(2.0**-24)
-    angle = bits.astype(np.uint32).astype(np.float32) * np.float32(2 * np.pi / 2**32)
-    normal = np.sqrt(-2 * np.log(uniform)) * np.cos(angle)
-    return normal.astype(np.float64).reshape(len(seeds), len(numbers), *shape)
+    quarters = scramble(seeds[:, None] + scramble(counters)).view(np.int16)
+    total = quarters[:, 0::4].astype(np.float64) + quarters[:, 1::4] + quarters[:, 2::4] + quarters[:, 3::4]
+    return (total * (math.sqrt(3) / 2**16)).reshape(len(seeds), len(numbers), *shape)
+
+
+def _log_ratios(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The PMI matrix, clipped and centred, with a zero cell counted as a tenth of the least positive one."""
+    p = problems.p
+    least = p.min(axis=(1, 2), where=p > 0, initial=1, keepdims=True)
+    ratios = np.where(p > 0, 0, -math.log(10)) + np.log(np.maximum(p, least))
+    ratios -= np.log(rows)[:, :, None] + np.log(columns)[:, None, :]
+    ratios = np.clip(ratios, _DEEPEST_RATIO, np.where(p > 0, -_DEEPEST_RATIO, 0)) * problems.kept
+    ratios -= ratios.mean(axis=2, keepdims=True)
+    return ratios - ratios.mean(axis=1, keepdims=True)
 
 
 def _correspondence_scores(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
