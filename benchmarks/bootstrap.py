@@ -53,7 +53,7 @@ def gnm_seconds(path: Path, terms: str, tables: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    replicates, tables = (1000, 10) if parser.parse_args().quick else (2000, 100)
+    replicates, tables = (1000, 20) if parser.parse_args().quick else (2000, 100)
     if not shutil.which("Rscript"):
         raise SystemExit("This benchmark needs R with gnm (Debian's r-cran-gnm).")
     lines = ["| table | k | a replicate | gnm | ratio | gnm, started at the fit | ratio |", "|---" * 7 + "|"]

@@ -53,7 +53,7 @@ def coverage(truth: gslfast.Fit, samples: int, replicates: int) -> dict[str, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    samples, replicates = (30, 200) if parser.parse_args().quick else (400, 500)
+    samples, replicates = (100, 300) if parser.parse_args().quick else (400, 500)
     kinds = ["phi", "f, g", "mu, nu", "ellipses"]
     lines = [
         f"{samples} samples, {replicates} replicates each",

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gslfast
+from gslfast.kernels.equal_scores import hessian, step
 from gslfast.solvers.contract import Problems, Status
 from gslfast.solvers.equal_scores import newton
 from gslfast.solvers.limits import Clock
@@ -54,22 +55,35 @@ def test_planted_equal_scores_are_recovered(seed, k):
     assert_allclose(fit.f, fit.g, atol=1e-8)
 
 
-def test_derivatives_match_finite_differences():
+def test_the_kernels_match_finite_differences():
     random = np.random.default_rng(0)
-    kept = random.random((1, 4, 4)) > 0.2
-    problems, point = Problems(random.random((1, 4, 4)) * kept, kept), 0.4 * random.normal(size=(1, 4, 4))
+    kept = random.random((4, 4)) > 0.2
+    p, point = (1 + random.random((4, 4))) * kept, 0.2 * random.normal(size=(4, 4))
 
     def objective(at):
-        theta = at[0, :, :1] + at[0, :, 1] + at[0, :, 2:] @ at[0, :, 2:].T
-        return (np.exp(theta) * kept - problems.p * theta).sum()
+        theta = at[:, :1] + at[:, 1] + at[:, 2:] @ at[:, 2:].T
+        return (np.exp(theta) * kept - p * theta).sum()
 
-    def slopes(function):
-        steps = 1e-6 * np.eye(16).reshape(16, 1, 4, 4)
-        return np.array([np.ravel(function(point + step) - function(point - step)) for step in steps]) / 2e-6
+    def slopes(function, at):
+        return (
+            np.array([function(at + h) - function(at - h) for h in 1e-4 * np.eye(16).reshape(16, 4, 4)])
+            / 2e-4
+        )
 
-    assert_allclose(newton.gradient(problems, point).ravel(), slopes(objective)[:, 0], atol=1e-7)
-    hessian = newton.hessian(problems, point, np.array([True]))[0]
-    assert_allclose(hessian, slopes(lambda at: newton.gradient(problems, at)), atol=1e-7)
+    curvature = slopes(lambda at: slopes(objective, at), point)
+    assert_allclose(hessian(p, kept, point), curvature, atol=1e-6)
+    expected = point
+    for _ in range(2):
+        expected = expected - np.linalg.solve(
+            curvature + 9 * np.eye(16), slopes(objective, expected)
+        ).reshape(4, 4)
+    trial, value, steepness = step(
+        p[None], kept[None], point[None], np.ones((1, 16)), np.array([True]), np.array([9.0])
+    )
+    assert_allclose(trial[0], expected, atol=1e-7)
+    assert_allclose(
+        [*value, *steepness], [objective(trial[0]), np.abs(slopes(objective, point)).max()], rtol=1e-6
+    )
 
 
 def test_a_saddle_is_not_converged():

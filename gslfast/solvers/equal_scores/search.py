@@ -14,7 +14,7 @@ from gslfast.solvers.small.optima import Optima
 MAX_PARAMETERS = 4_000  # n (k + 2): each step solves a dense system of that size
 _ROUND_ENDS = (6, 18, 48)
 _ONE_ROUND_ABOVE = 300  # parameters
-_BATCH_NUMBERS = 200_000  # in the Hessians of the starts that descend together
+_BATCH_NUMBERS = 1_000_000  # in the Hessians of a batch of starts: the clock is read between its steps
 
 
 def degrees_of_freedom(kept: np.ndarray, k: int) -> np.ndarray:
