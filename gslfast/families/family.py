@@ -73,7 +73,7 @@ def load_family(name: str) -> Family:
         except Exception as error:
             raise InputError(f"cannot load the family {name}: {type(error).__name__}: {error}") from error
     else:
-        nearest = difflib.get_close_matches(name, NAMES, n=1, cutoff=0)[0]
+        nearest = difflib.get_close_matches(name.lower(), NAMES, n=1, cutoff=0)[0]
         raise InputError(f"unknown family {name!r}; did you mean {nearest!r}, or the path of a .py file?")
     if not callable(names.get("weights")):
         raise InputError(f"the family {name} has no function weights(rng, shape, ...)")
