@@ -12,7 +12,7 @@ from gslfast.solvers.contract import EXACT_KL, Parameters, PerTable, Problems, S
 from gslfast.solvers.limits import Clock
 from gslfast.solvers.small.newton import Descents
 
-DEFAULT_ITERATIONS = 1_000
+DEFAULT_ITERATIONS = 3_000
 _LEAST_DAMPING = 1e-13
 _NEWTON_BELOW = 1e-4  # Fisher scoring, which cannot be indefinite, until a step gains less than this
 _STATIONARY = 1e-12  # of the gradient, relative to each category's mass
