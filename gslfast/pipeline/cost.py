@@ -13,7 +13,7 @@ from gslfast.tables.paths import table_file
 
 POINT_SECONDS = 0.01  # the solver's cost per call, however few the tables
 _SECONDS_PER_CELL = 4e-7
-_SECONDS_PER_OPERATION = 5e-8  # of one Newton step, over all the steps of all the starts
+_SECONDS_PER_OPERATION = 8e-8  # of one Newton step, over all the steps of all the starts
 _TYPICAL_STARTS = 32
 _PROOF_SECONDS = 0.2
 _SECONDS_PER_ROW = 3e-6  # to gather or summarise
@@ -45,7 +45,7 @@ def fit_seconds(point: Point) -> float:
     d = point.k + 1
     newton = _SECONDS_PER_OPERATION * ((m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3))
     share_of_search = point.options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
-    search = min(newton, 0.1 + _SECONDS_PER_CELL * n * m * d) * share_of_search * _hardness(point)
+    search = min(newton, 0.4 + _SECONDS_PER_CELL * n * m * d) * share_of_search * _hardness(point)
     return _SECONDS_PER_CELL * n * m + search + _PROOF_SECONDS * (point.options.get("certify") == "thorough")
 
 

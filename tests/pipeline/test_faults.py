@@ -10,7 +10,7 @@ import pytest
 
 @pytest.fixture(scope="module")
 def config(sweep):
-    return sweep(rows=8, columns=6, replicates=6000) | {"batch_seconds": 0.4}
+    return sweep(rows=8, columns=6, replicates=6000) | {"batch_seconds": 0.7}
 
 
 @pytest.fixture(scope="module")

@@ -38,7 +38,7 @@ def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, proj
 
     project.environment |= slurm
     project.configure(config)
-    arguments = ("fits", "--profile", "profiles/slurm", "--config", "batch_seconds=0.1", *QUICK_POLLS)
+    arguments = ("fits", "--profile", "profiles/slurm", "--config", "batch_seconds=0.15", *QUICK_POLLS)
     with (project.folder / "printed").open("w") as printed:
         process = project.start(*arguments, jobs=4, stdout=printed)
     try:
