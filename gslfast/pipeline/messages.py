@@ -8,7 +8,7 @@ from gslfast.pipeline.plan import total_seconds
 from gslfast.pipeline.points import Piece, Point
 
 _MOST_NAMED = 20
-_BYTES_PER_FIT = 200  # in the store and in fits.parquet together
+_BYTES_PER_FIT = 140  # in the store and in fits.parquet together
 
 
 def forecast(points: list[Point], pieces: list[Piece], batches: int) -> str:

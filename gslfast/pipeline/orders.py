@@ -80,7 +80,9 @@ def reading_orders(config: Config) -> list[Order]:
     for step, names in _READERS.items():
         code = source_digest(f"gslfast.pipeline.steps.{step}", without=_DRAWING)
         files = tuple(f"{config.output}/{name}.parquet" for name in names)
-        orders[step] = Order(step, "all", task | {"code": code}, cost, files)
+        orders[step] = Order(
+            step, "all", task | {"code": code}, cost if step == "diagnose" else Cost(cost.seconds), files
+        )
     if figures := figure_files(config.points, config.output):
         drawing = _common(config) | {
             "figures": list(map(asdict, figures)),
