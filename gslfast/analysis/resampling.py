@@ -16,7 +16,7 @@ from gslfast.result import Fit
 from gslfast.solvers.contract import Parameters, PerTable
 from gslfast.solvers.dense import fit_dense, normalised, smoothed
 from gslfast.solvers.gauge import gauge, score_weights
-from gslfast.solvers.limits import Clock
+from gslfast.solvers.limits import running_clock
 from gslfast.solvers.single import is_small
 
 MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers
@@ -122,7 +122,8 @@ def _fit_block(
     kept = np.broadcast_to(whole[np.ix_(rows, columns)], stack.shape)
     own = parameters_of(fit)
     start = Parameters(own.a[:, rows], own.b[:, columns], own.f[:, rows, :k], own.g[:, columns, :k])
-    fits = fit_dense(stack, kept, k, options, Clock(), start[np.zeros(len(stack), int)])
+    with running_clock(None) as clock:
+        fits = fit_dense(stack, kept, k, options, clock, start[np.zeros(len(stack), int)])
 
     p = smoothed(normalised(stack), kept, options.smoothing)
     weights = score_weights(p.sum(axis=2), p.sum(axis=1), options.weights, options.equal_scores)

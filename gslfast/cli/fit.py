@@ -4,13 +4,13 @@ import json
 from dataclasses import fields
 from typing import Any
 
-from gslfast.analysis.findings import analyse, read_new_tables
+from gslfast.analysis.findings import Findings, analyse, read_new_tables
 from gslfast.analysis.folder import check_folder, write_findings
 from gslfast.analysis.matching import read_mask
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import parse_ks
 from gslfast.fitting import fit
-from gslfast.interrupt import stop_on_interrupt, stop_requested
+from gslfast.interrupt import run_stoppable, stop_requested
 from gslfast.options import Options
 from gslfast.result import Fit
 from gslfast.tables.options import ReadOptions
@@ -30,13 +30,15 @@ def run_fit(arguments: dict[str, Any]) -> None:
     new_tables = read_new_tables(table, analysis, reading)
     resume = Fit.load(arguments["resume"]) if "resume" in arguments else None
 
-    with stop_on_interrupt():
+    def work() -> Findings:
         fits = []
         for k in ks:
             fits.append(fit(table, k, resume=resume, progress=arguments.get("progress"), **options))
             if stop_requested.is_set():
                 break
-        findings = analyse(fits, analysis, new_tables)
+        return analyse(fits, analysis, new_tables)
+
+    findings = run_stoppable(work)
     try:
         if output is not None:
             write_findings(findings, output)
