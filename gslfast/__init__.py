@@ -21,7 +21,7 @@ _HOMES = {
     "read_table": "gslfast.tables.read",
     "snakefile": "gslfast.pipeline.project",
 }
-__all__ = sorted(_HOMES)
+__all__ = sorted([*_HOMES, "softmax"])
 
 
 def __getattr__(name: str) -> Any:

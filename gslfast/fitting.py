@@ -13,9 +13,10 @@ from gslfast.options import Options, checked_k
 from gslfast.result import Fit
 from gslfast.solvers import ranks
 from gslfast.solvers.batch import fit_stack
+from gslfast.solvers.contract import Parameters
 from gslfast.solvers.dense import normalised
 from gslfast.solvers.limits import running_clock
-from gslfast.solvers.shapes import check_shape, check_size, excluded_cells
+from gslfast.solvers.shapes import check_shape, excluded_cells
 from gslfast.solvers.single import fit_table
 from gslfast.tables.convert import as_table
 from gslfast.tables.table import Table
@@ -33,19 +34,17 @@ def fit(
     """
     k, settings = checked_k(k), Options.from_keywords(options)
     table = as_table(table, settings.exclude)
-    check_shape(*table.shape, settings)
-    check_size(*table.shape, k)
+    check_shape(table.shape, k, settings)
     _check_labels(table, settings)
     excluded = excluded_cells(settings.exclude, table.shape)
     if table.missing is not None:
         excluded = np.concatenate([excluded, np.argwhere(table.missing)])
     excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
-    if resume is not None:
-        _check_resume(resume, table, k)
+    start = None if resume is None else _start_from(resume, table, k)
 
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
     with running_clock(settings.max_seconds) as clock:
-        fits = fit_table(table.values, excluded, k, settings, clock, resume and parameters_of(resume), shown)
+        fits = fit_table(table.values, excluded, k, settings, clock, start, shown)
     for side, labels in (("rows", table.rows), ("columns", table.columns)):
         if len(empty := labels.delete(fits.details[side])):
             names = ", ".join(map(repr, empty[:10].tolist())) + ", ..." * (len(empty) > 10)
@@ -62,7 +61,6 @@ def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
     """
     k, settings = checked_k(k), Options.from_keywords(options)
     values = _as_stack(stack)
-    check_size(*values.shape[1:], k)
     kept = ~np.ma.getmaskarray(stack) if np.ma.isMaskedArray(stack) else None
     return fit_stack(values, k, settings, kept).frame()
 
@@ -114,10 +112,11 @@ def _check_labels(table: Table, options: Options) -> None:
                 raise InputError("the mask for exclude has the table's labels in another order")
 
 
-def _check_resume(resume: Fit, table: Table, k: int) -> None:
+def _start_from(resume: Fit, table: Table, k: int) -> Parameters:
     if not isinstance(resume, Fit):
         raise InputError(f"resume must be an earlier Fit, not {type(resume).__name__}")
     if resume.table.shape != table.shape:
         raise InputError(f"resume is a fit of shape {resume.table.shape}, but the table has {table.shape}")
     if resume.k > k:
         raise InputError(f"resume has k = {resume.k}; a fit can continue only at the same or a higher k")
+    return parameters_of(resume)

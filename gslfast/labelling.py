@@ -58,7 +58,7 @@ def parameters_of(fit: Fit) -> Parameters:
 
 
 class _Scores:
-    """Turns parameters on the rows and columns that were fitted into the reported f, g, alpha, beta and phi."""
+    """Turns parameters on the fitted rows and columns into the reported f, g, alpha, beta and phi."""
 
     def __init__(self, shape: tuple[int, int], k: int, options: Options, details: dict[str, Any]) -> None:
         self.shape, self.k, self.rows, self.columns = shape, k, details["rows"], details["columns"]

@@ -31,11 +31,11 @@ def imported_modules(*modules: str, without: tuple[str, ...] = ()) -> set[str]:
         module = waiting.pop()
         if module not in found:
             found.add(module)
-            waiting += [name for name in _direct_imports(module) if not name.startswith(without)]
+            waiting += [name for name in direct_imports(module) if not name.startswith(without)]
     return found
 
 
-def _direct_imports(module: str) -> set[str]:
+def direct_imports(module: str) -> set[str]:
     names = set()
     for package, members, plain in _IMPORT.findall(_source(module)):
         names |= {package or plain, *(f"{package}.{member}" for member in re.findall(r"\w+", members))}

@@ -21,7 +21,7 @@ _TYPICAL_STARTS = 32
 def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
     """Fit each table of (tables, n, m). `kept` is False in cells to leave out, beside `options.exclude`."""
     tables, n, m = stack.shape
-    check_shape(n, m, options)
+    check_shape((n, m), k, options)
     included = ~exclusion_mask(options.exclude, stack.shape, (n, m))
     kept = np.broadcast_to(included if kept is None else included & kept, stack.shape)
     fits = Fits.failed(tables, n, m, k)

@@ -13,13 +13,13 @@ def independence(problems: Problems) -> Parameters:
     tables, n, m = problems.p.shape
     a, b = np.log(problems.p.sum(axis=2)), np.log(problems.p.sum(axis=1))
     parameters = Parameters(a, b, np.zeros((tables, n, 0)), np.zeros((tables, m, 0)))
-    if len(masked := np.flatnonzero(~problems.kept.all(axis=(1, 2)))):
+    if len(masked := np.flatnonzero(problems.has_excluded)):
         parameters[masked] = descend(problems, masked, parameters[masked]).parameters
     return parameters
 
 
 def has_closed_form(problems: Problems, k: int) -> np.ndarray:
-    return problems.kept.all(axis=(1, 2)) & (k == 0) | (k >= min(problems.p.shape[1:]) - 1)
+    return (~problems.has_excluded & (k == 0)) | (k >= min(problems.p.shape[1:]) - 1)
 
 
 def solve(problems: Problems, k: int) -> Solutions:

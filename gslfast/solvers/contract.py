@@ -56,6 +56,10 @@ class Problems(PerTable):
     p: np.ndarray  # (tables, n, m): smoothed, 0 in excluded cells, and summing to 1
     kept: np.ndarray  # (tables, n, m): False in excluded cells
 
+    @property
+    def has_excluded(self) -> np.ndarray:
+        return ~np.asarray(self.kept.all(axis=(1, 2)))
+
 
 @dataclass
 class SparseProblem:

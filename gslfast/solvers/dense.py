@@ -28,7 +28,8 @@ def fit_dense(
 
     `resume` has a start for each table; then none may have a fault or an empty row or column.
     """
-    fits = Fits.failed(*stack.shape, k)
+    _, n, m = stack.shape
+    fits = Fits.failed(len(stack), n, m, k)
     fits.columns["error"] = errors = faults(stack, kept, options.equal_scores)
     tables = np.flatnonzero(errors == None)  # noqa: E711
     counts, kept = np.where(kept, stack, 0)[tables], kept[tables]
@@ -38,7 +39,7 @@ def fit_dense(
     p = smoothed(unsmoothed, kept, options.smoothing)
     fits.set_columns(tables, vars(ranks(p, k)) | {"zero_cells": ((counts == 0) & kept).sum(axis=(1, 2))})
 
-    used_rows, used_columns = unsmoothed.any(axis=2), unsmoothed.any(axis=1)
+    used_rows, used_columns = unsmoothed.sum(axis=2) > 0, unsmoothed.sum(axis=1) > 0
     kind = np.stack([used_rows.sum(axis=1), used_columns.sum(axis=1), kept.all(axis=(1, 2))], axis=1)
     for group in _groups(kind):
         rows, columns = (

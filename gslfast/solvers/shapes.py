@@ -10,16 +10,14 @@ from gslfast.options import Options
 MAX_SCORES = 500_000_000  # (n + m)·k: 4 GB for one copy of f and g
 
 
-def check_shape(n: int, m: int, options: Options) -> None:
+def check_shape(shape: tuple[int, int], k: int, options: Options) -> None:
+    n, m = shape
     if min(n, m) == 0:
         raise InputError(f"the table has no cells: its shape is {n} x {m}")
     if n != m and options.equal_scores:
         raise InputError(f"equal_scores needs a square table, not {n} x {m}")
     if n != m and isinstance(options.exclude, str):
         raise InputError(f"exclude='diagonal' needs a square table, not {n} x {m}")
-
-
-def check_size(n: int, m: int, k: int) -> None:
     if (n + m) * k > MAX_SCORES:
         raise InputError(
             f"k = {k} gives a {n} x {m} table {(n + m) * k:,} scores; the limit is {MAX_SCORES:,}"

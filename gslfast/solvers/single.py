@@ -8,7 +8,8 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.solvers import dense
-from gslfast.solvers.contract import Parameters, SparseProblem
+from gslfast.solvers.certificate import certify
+from gslfast.solvers.contract import Parameters, Problems, SparseProblem
 from gslfast.solvers.fits import Fits, degrees_of_freedom, deviance, report
 from gslfast.solvers.gauge import gauge
 from gslfast.solvers.limits import Clock
@@ -18,6 +19,7 @@ from gslfast.solvers.small.newton import iteration_cost
 # Newton's cost grows with the cube of the unknowns. Near here the two solvers take equally long.
 _NEWTON_LIMIT = 5e6
 _MAX_EQUAL_SCORES_CELLS = 10**7
+_MAX_PROOF_CELLS = 10**5
 
 
 def is_small(n: int, m: int, k: int, options: Options) -> bool:
@@ -36,33 +38,32 @@ def fit_table(
 ) -> Fits:
     """Fit checked `values`, an array or a CSR array, without the `excluded` cells (cells, 2).
 
-    `details` gains the "rows" and "columns" that are not empty, and the "counts" and "excluded" cells in them.
+    `details` gains the "rows" and "columns" that are not empty, and their "counts" and "excluded" cells.
     """
+    n, m = values.shape
     counts = _without(values, excluded)
     rows, columns = np.flatnonzero(counts.sum(axis=1)), np.flatnonzero(counts.sum(axis=0))
     if not len(rows):
         raise InputError(dense.ALL_ZERO)
     if options.equal_scores and not np.array_equal(rows, columns):
         raise InputError(dense.UNEQUAL_EMPTIES)
-    zero_cells = values.shape[0] * values.shape[1] - len(excluded) - (counts > 0).sum()
+    zero_cells = n * m - len(excluded) - (counts > 0).sum()
     if (len(rows), len(columns)) != values.shape:
         counts = counts[rows][:, columns]
         excluded = excluded[np.isin(excluded[:, 0], rows) & np.isin(excluded[:, 1], columns)]
         excluded = np.column_stack([rows.searchsorted(excluded[:, 0]), columns.searchsorted(excluded[:, 1])])
     resume = resume and _restricted(resume, rows, columns, min(k, len(rows) - 1, len(columns) - 1))
 
-    if is_small(*counts.shape, k, options):
+    if is_small(len(rows), len(columns), k, options):
         if options.equal_scores and len(rows) ** 2 > _MAX_EQUAL_SCORES_CELLS:
             raise InputError(f"equal_scores is for small tables, not {len(rows)} x {len(rows)}")
         kept = np.ones(counts.shape, bool)
         kept[tuple(excluded.T)] = False
         part = dense.fit_dense(_array(counts)[None], kept[None], k, options, clock, resume)
     else:
-        part = _fit_large(
-            counts, excluded, k, replace(options, max_seconds=clock.seconds_left), resume, progress
-        )
+        part = _fit_large(counts, excluded, k, options, clock, resume, progress)
 
-    fits = Fits.failed(1, *values.shape, k)
+    fits = Fits.failed(1, n, m, k)
     fits.set_columns(
         0, {name: column[0] for name, column in part.columns.items()} | {"zero_cells": zero_cells}
     )
@@ -76,7 +77,13 @@ def fit_table(
 
 
 def _fit_large(
-    counts: Any, excluded: np.ndarray, k: int, options: Options, resume: Parameters | None, progress: bool
+    counts: Any,
+    excluded: np.ndarray,
+    k: int,
+    options: Options,
+    clock: Clock,
+    resume: Parameters | None,
+    progress: bool,
 ) -> Fits:
     from scipy.sparse import csr_array
 
@@ -89,8 +96,16 @@ def _fit_large(
         csr_array((np.ones(len(excluded), bool), tuple(excluded.T)), shape=(n, m)) if len(excluded) else None
     )
     problem = SparseProblem(p, options.smoothing, mask)
-    solutions = large.solve(problem, k, options, resume=resume, progress=progress)
+    solutions = large.solve(
+        problem, k, replace(options, max_seconds=clock.seconds_left), resume=resume, progress=progress
+    )
     parameters, _ = gauge(solutions.parameters, *marginals(p, excluded, options.smoothing))
+    if options.certify == "thorough" and n * m <= _MAX_PROOF_CELLS:
+        kept = np.ones((1, n, m), bool) if mask is None else ~mask.toarray()[None]
+        problems = Problems(dense.smoothed(p.toarray()[None], kept, options.smoothing), kept)
+        proof = certify(problems, parameters, thorough=True, deadline=clock.deadline)
+        solutions.certified, solutions.lower_bound = proof
+        solutions.miss_chance[solutions.certified] = 0
     measures = large.measure(problem, parameters, threads=options.threads)
 
     fits = Fits.failed(1, n, m, k)
@@ -105,12 +120,12 @@ def _fit_large(
 
 
 def marginals(counts: Any, excluded: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
-    """P_X (1, n) and P_Y (1, m) of the table that is fitted. Smoothing moves them only if cells are excluded."""
+    """P_X (1, n) and P_Y (1, m) of the fitted table. Smoothing moves them only if cells are excluded."""
     rows, columns = (dense.normalised(counts.sum(axis=axis)[None, None])[0, 0] for axis in (1, 0))
     if not (smoothing and len(excluded)):
         return rows[None], columns[None]
     lost = rows[excluded[:, 0]] * columns[excluded[:, 1]]
-    return tuple(  # type: ignore[return-value]
+    return tuple(
         ((1 - smoothing) * side + smoothing * (side - np.bincount(at, lost, len(side))) / (1 - lost.sum()))[
             None
         ]

@@ -1,4 +1,4 @@
-"""Scratch vectors on the stack. Where their number is a compile-time constant, LLVM keeps them in registers."""
+"""Scratch vectors on the stack. Where their number is known at compile time, they stay in registers."""
 
 from typing import Any
 

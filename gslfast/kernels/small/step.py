@@ -223,7 +223,7 @@ def step_columns(start: Any, lower: Any, rows: RowSystem, end: Any, width: Any) 
 def _line_system(
     p: Any, q: Any, design: Any, first: int, damping: Any, hessian: Any, gradient: Any, width: Any
 ) -> None:
-    """The gradient and the damped Hessian's lower triangle for one row or column, against design[:, first:]."""
+    """One row's or column's gradient and damped Hessian (lower triangle), against design[:, first:]."""
     d = len(width)
     sums = registers(d + 1, d)
     for i in range(d + 1):

@@ -15,7 +15,7 @@ _JACOBI_LIMIT = 5_000
 
 
 def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """For finite (count, n, m) with n ≥ m: falling singular values (count, m) and right vectors (count, m, m).
+    """Falling singular values (count, m) and right vectors (count, m, m) of finite (count, n, m), n ≥ m.
 
     The vectors are columns. Without `with_vectors` they are left out, as an array (count, 0, m).
     """
@@ -23,7 +23,7 @@ def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, 
     values, right = np.empty((count, m)), np.empty((count, m * with_vectors, m))
     if n * m * m <= _JACOBI_LIMIT:
         work = aligned_zeros((m, n + m * with_vectors, LANES))
-        _jacobi(np.require(stack, np.float64, "CW"), values, right, work, aligned_zeros((m, LANES)))
+        _jacobi(np.require(stack, np.float64, ["C", "W"]), values, right, work, aligned_zeros((m, LANES)))
     elif with_vectors:
         _, values, transposed = np.linalg.svd(stack, full_matrices=False)
         right = transposed.transpose(0, 2, 1)

@@ -47,8 +47,8 @@ def descend(
     threads: int = 1,
 ) -> Descents:
     """Descend from each start on its table. It is fastest where tables have more rows than columns."""
-    p, kept = np.require(problems.p, np.float64, "CW"), np.require(problems.kept, bool, "CW")
-    table = np.require(table_of_start, np.int64, "CW")
+    p, kept = np.require(problems.p, np.float64, ["C", "W"]), np.require(problems.kept, bool, ["C", "W"])
+    table = np.require(table_of_start, np.int64, ["C", "W"])
     ends = Parameters(
         *(np.array(each, np.float64, order="C") for each in (starts.a, starts.b, starts.f, starts.g))
     )
@@ -83,7 +83,7 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     # Only a zero or an excluded cell lets the scores run off. A vanished cell alone does not show that they
     # do: the other cells must also fail to pin the point down.
     far = outcomes[ws.DEPTH] > _RUNAWAY_DEPTH
-    escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & ~problems.kept.all(axis=(1, 2))[table])
+    escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & problems.has_excluded[table])
     crawling = far & (outcomes[ws.ITERATIONS] >= DEFAULT_ITERATIONS)
     loose = (
         (ending == descent.STALLED)

@@ -13,7 +13,7 @@ _DISTANT_KL, _DISTANT_SIGNATURE = 2e-6, 1e-4
 
 
 def best_start(ends: Descents) -> np.ndarray:
-    """The start with the least kl, for ends with axes (tables, starts). Among equals, the first to converge."""
+    """Of ends (tables, starts), the start with the least kl; among equals, the first to converge."""
     equal = ends.kl <= ends.kl.min(axis=1, keepdims=True) + 1e-14
     return np.where(equal, ends.status, len(Status)).argmin(axis=1)
 

@@ -18,7 +18,9 @@ _STARTS_PER_OPTIMUM = 12
 def rounds(n: int, m: int, k: int, starts: int | None) -> list[range]:
     """The numbers of the starts in each round. A table may leave after any round."""
     if starts is not None:
-        return [range(starts)]
+        # Doubling rounds let a time limit end a very long list of starts.
+        ends = [end for end in (2**power for power in range(9, 20)) if end < starts]
+        return [range(*pair) for pair in pairwise([0, *ends, starts])]
     if k == 0:  # the one convex case
         return [range(1)]
     affordable = [end for end in _ROUND_ENDS if end * iteration_cost(n, m, k) <= _WORK_PER_TABLE]

@@ -72,13 +72,14 @@ class _Search:
 
     def run(self, resume: Parameters | None = None) -> tuple[Solutions, Descents]:
         """Every table's solution, and the ends of the tables that were in the last round."""
-        first, *later = schedule.rounds(*self.problems.p.shape[1:], self.k, self.options.starts)
+        _, n, m = self.problems.p.shape
+        first, *later = schedule.rounds(n, m, self.k, self.options.starts)
         ends = self._round(first, resume)
         solutions = self._conclude(ends)
         open_tables = np.arange(len(self.seeds))
         self.prove(solutions, open_tables)
         for numbers in later:
-            more = schedule.wants_more(solutions[open_tables])
+            more = schedule.wants_more(solutions[open_tables]) | (self.options.starts is not None)
             if not more.any():
                 break
             open_tables, ends = open_tables[more], ends[more]
@@ -94,7 +95,7 @@ class _Search:
         return solutions, ends
 
     def prove(self, solutions: Solutions, tables: np.ndarray, thorough: bool = False) -> None:
-        """Try to certify these tables' fits. A bound holds whichever fit it came from, so the best is kept."""
+        """Try to certify these tables' fits. A bound holds whichever fit gave it, so the best is kept."""
         if len(tables):
             fitted = self.problems[tables], solutions.parameters[tables]
             solutions.certified[tables], bound = certify(
