@@ -19,6 +19,8 @@ from gslfast.solvers.contract import Problems
 RESULTS = Path(__file__).parent / "results"
 SEED = 7
 REFERENCE_STARTS = 500
+# shape, concentration, k, tables
+ROUGH = [((8, 6), 1, 1, 10_000), ((8, 6), 1, 2, 10_000), ((6, 6), 0.5, 1, 2_000), ((14, 9), 3, 2, 1_000)]
 
 
 def real(_: float) -> Iterator[str]:
@@ -94,8 +96,7 @@ def cost(scale: float) -> Iterator[str]:
 def misses(scale: float) -> Iterator[str]:
     """How often the search misses the best of 500 other starts, and how often it says that it will."""
     frames = []
-    cases = [((8, 6), 1, 1, 10_000), ((8, 6), 1, 2, 10_000), ((6, 6), 0.5, 1, 2_000), ((14, 9), 3, 2, 1_000)]
-    for shape, concentration, k, count in cases:
+    for shape, concentration, k, count in ROUGH:
         stack = sample("dirichlet", shape, int(count * scale), seed=SEED, concentration=concentration)
         best = gslfast.fit_many(stack, k, starts=REFERENCE_STARTS, seed=1).kl
         for starts in (None, 1, 4, 16):

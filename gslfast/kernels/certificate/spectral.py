@@ -15,15 +15,7 @@ from gslfast.kernels.certificate.witness import (
 )
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import kernel, subroutine
-from gslfast.kernels.lanes import (
-    LANES,
-    any_lane,
-    lane,
-    minimum,
-    splat,
-    sqrt,
-    where,
-)
+from gslfast.kernels.lanes import LANES, any_lane, lane, minimum, splat, sqrt, where
 
 _ROUNDS = 2
 
