@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gslfast.interrupt import stop_requested
+from gslfast.interrupt import on_stop, stop_requested
 
 
 @dataclass
@@ -36,7 +36,8 @@ def running_clock(seconds: float | None) -> Iterator[Clock]:
     if seconds is not None:
         timer.start()
     try:
-        yield clock
+        with on_stop(clock.expire):
+            yield clock
     finally:
         timer.cancel()
         clock.expire()
