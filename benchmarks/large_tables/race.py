@@ -84,7 +84,7 @@ def _print(title: str, curves: dict[str, Curve], target: float, limit: float) ->
         rows.append(
             [tool, f"{over}{seconds or limit:.2f}", ratio, f"{min(kl for _, kl in curves[tool]):.7f}"]
         )
-    print_table(title, ["tool", "seconds to the target", "beside gslfast", f"lowest kl in {limit} s"], rows)
+    print_table(title, ["tool", "seconds to the target", "beside gslfast", "lowest kl"], rows)
 
 
 def plot(results: pd.DataFrame) -> None:
@@ -97,9 +97,9 @@ def plot(results: pd.DataFrame) -> None:
         axes = figure.subplots(1, results.table.nunique(), sharey=True)
         for panel, (name, table) in zip(axes, results.groupby("table"), strict=True):
             for tool, curve in table.groupby("tool", sort=False):
-                panel.loglog(curve.seconds, curve.gap.clip(lower=1e-6), label=tool)
+                panel.loglog(curve.seconds, curve.gap.clip(lower=1e-6), ".-", markersize=3, label=tool)
             panel.axhline(0.001, color="grey", linestyle=":", label="target")
             panel.set(title=f"{name}, k = {K}", xlabel="seconds", ylim=(7e-7, 2))
-        axes[0].set_ylabel("kl above the best known, as a share of I − best")
+        axes[0].set_ylabel("(kl − best) / (I − best)")
         figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
         save_figure(figure, RESULTS / "large_tables.png")

@@ -141,9 +141,9 @@ def test_the_objective_never_rises(dense, planted, dtype, rounding):
     assert len(values) > 50 and np.diff(values).max() <= rounding
 
 
-def separated():
+def separated(seed=0):
     """Row 7 occurs only in column 3, whose score is the most extreme."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     g = np.r_[rng.uniform(-1, 1, 3), 2, rng.uniform(-1, 1, 36)]
     counts = 1.0 + rng.poisson(50 * np.exp(np.outer(rng.normal(size=60) / 2, g)))
     counts[7] = 20 * (np.arange(40) == 3)
@@ -173,9 +173,23 @@ def test_tables_with_no_optimum_are_unbounded(dense, counts, k):
     assert sum(map(len, diverging(table.p, solutions.parameters, None))) > 0
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_row_with_one_extreme_cell_is_never_converged(dense, seed):
+    assert solve(dense(separated(seed)), 1 + seed % 3, starts=1).status[0] == Status.UNBOUNDED
+
+
 def test_zeros_and_tiny_fitted_cells_alone_are_not_unbounded(dense):
     scores = np.linspace(-4, 4, 50)
     table = dense(np.round(1000 * np.exp(-(np.subtract.outer(scores, scores) ** 2))))
+    solutions = solve(table, 1)
+    assert solutions.parameters.log_q().min() < -60
+    assert_converged(table, solutions)
+
+
+def test_tiny_smoothed_cells_beside_excluded_ones_are_not_unbounded(dense):
+    scores = np.linspace(-4, 4, 50)
+    counts = np.round(1000 * np.exp(-(np.subtract.outer(scores, scores) ** 2)))
+    table = dense(counts, 1e-6, np.eye(50, dtype=bool))
     solutions = solve(table, 1)
     assert solutions.parameters.log_q().min() < -60
     assert_converged(table, solutions)

@@ -34,10 +34,10 @@ class Objective:
 
     def __init__(self, target: Target, dtype: type, pool: ThreadPoolExecutor, threads: int) -> None:
         self.target, self.dtype, self._pool = target, dtype, pool
-        self.passes = 0
         self.noise = 2e-7 if dtype is np.float32 else 1e-13  # the most that rounding changes kl
         self._panels = min(_MAX_PANELS, 1 << max(0, (target.lane_blocks // _PANEL_BLOCKS).bit_length() - 1))
         self._threads = max(1, min(threads, self._panels, math.prod(target.shape) // _CELLS_PER_THREAD))
+        self.bytes_per_feature = 8 * (4 * sum(target.shape) + self._panels * target.strip_lines)
         marks = (*target.excluded, np.full(len(target.excluded[0]), EXCLUDED))
         cells: tuple = (*target.cells, target.share * target.p.data if target.smoothing else target.p.data)
         if len(marks[0]):
@@ -87,7 +87,6 @@ class Objective:
         return space
 
     def _sums(self, space: "_Workspace", k: int, tiles: tuple) -> np.ndarray:
-        self.passes += 1
         space.lane_sums[:] = 0
         waiting = iter(range(self._panels))
 

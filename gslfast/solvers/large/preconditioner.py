@@ -1,5 +1,6 @@
 """Each line's own block of the Hessian, which makes rare and frequent lines converge alike."""
 
+import math
 from functools import cache
 
 import numpy as np
@@ -8,9 +9,12 @@ from gslfast.kernels.lanes import aligned_zeros
 from gslfast.kernels.large import blocks
 from gslfast.solvers.large.objective import Objective, Point, in_vectors
 
-_MAX_FULL_K = 20  # beyond this only variances are kept, so that memory stays in proportion to k
+# Covariances are kept within groups of dimensions, so that time and memory grow with k and not its square.
+_GROUP = 4, 32  # the least and the most dimensions in one
+_WHOLE_K = 10  # up to here there is always one group
+_BUDGET = 2e8  # bytes for groups above the least
+_FLAT = 1e-7  # a pivot this small, beside the variance under the marginal, is zero
 _STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
-_FLAT = 1e-10  # a pivot this small, beside the variance under the marginal, is zero
 
 
 class Preconditioner:
@@ -21,7 +25,7 @@ class Preconditioner:
 
     def __init__(self, objective: Objective, point: Point, damping: float = 1, rough: bool = False) -> None:
         target, k = objective.target, point.x.shape[1] - 1
-        self._group = 1 if rough or not 0 < k <= _MAX_FULL_K else k
+        self._group = 1 if rough else _group(objective, k)
         pairs, self._squares = _layout(k, self._group)
         self._variances = _variances(objective, point)
         mass = np.where(target.mass > 0, target.mass, 1)
@@ -50,6 +54,13 @@ class Preconditioner:
         """Whether some line can move freely, because the cells that would hold it have vanished."""
         inverses = self._factors[:, self._squares[1:]]
         return bool((np.square(inverses) * self._variances[:, 1:, None, None] > 1 / _FLAT).any())
+
+
+def _group(objective: Objective, k: int) -> int:
+    if k <= _WHOLE_K:
+        return max(k, 1)
+    affordable = 2 * _BUDGET / (k * objective.bytes_per_feature)
+    return math.ceil(k / math.ceil(k / min(max(affordable, _GROUP[0]), _GROUP[1])))
 
 
 @cache

@@ -3,23 +3,20 @@
 import numpy as np
 
 from gslfast.solvers.contract import RESIDUAL_TOLERANCE, Status
-from gslfast.solvers.divergence import lowest_log_ratio
 from gslfast.solvers.large.curvature import escape
 from gslfast.solvers.large.descent import Descent
+from gslfast.solvers.large.looseness import has_vanished_cells, is_loose
 from gslfast.solvers.large.monitor import Monitor
 from gslfast.solvers.large.objective import Objectives, Point
-from gslfast.solvers.large.preconditioner import Preconditioner
 
 MAX_ITERATIONS = 20_000
 EXACT = 1e-13  # a kl that rounding cannot tell from 0
 _TOLERANCE = RESIDUAL_TOLERANCE / 4
 _COARSE_GAIN = 1e-11  # steps that gain less need float64
 _FIRST_RESTART = 200  # the scores are balanced again at this iteration, and at each doubling of it
-_STILL = 1e-3  # scores that move less in a lap have stopped moving
 _LAP = 10
 _SETTLED = 1e-4  # of the gain I − kl, in a window of iterations
 _ENORMOUS = 100.0  # a standard deviation of f·g along a line
-_VANISHED = -20.0  # log Q/(P_X P_Y) in a cell that is 0 in all but name
 
 
 class Run:
@@ -72,7 +69,7 @@ class Run:
         elif iteration % _FIRST_RESTART == 0 and (iteration // _FIRST_RESTART).bit_count() == 1:
             self._descent = Descent(descent.objective, self._target.balanced(self.point.x))
         if iteration % _LAP == 0:
-            self._sizes.append(self._target.largest_spread(self.point.x))
+            self._sizes.append(self._target.spreads(self.point.x).max())
             if self._has_run_off(window // _LAP):
                 return Status.UNBOUNDED
         return None
@@ -80,28 +77,16 @@ class Run:
     def _conclude(self, stuck: bool) -> Status | None:
         """The gradient has vanished, as it also does on the way to infinity."""
         steps = self._descent.steps if self._descent else 0
-        if self._has_vanished_cells() and self._keeps_moving():
-            return Status.UNBOUNDED
         self._restart(self.point.x)
         if self._is_stationary(margin=2):
-            return Status.CONVERGED
+            self._descent = None  # so that two histories are never held at once
+            loose = is_loose(
+                self._objectives.fine, self.point, 100 + 2 * len(self.trace), self._monitor.stopped
+            )
+            return Status.UNBOUNDED if loose else Status.CONVERGED
         if stuck and steps == 0:
-            return Status.UNBOUNDED if self._has_vanished_cells() else Status.STOPPED
+            return Status.UNBOUNDED if has_vanished_cells(self._target, self.point.x) else Status.STOPPED
         return None
-
-    def _keeps_moving(self) -> bool:
-        """Towards a finite optimum further steps soon shrink to nothing, and no line is left loose."""
-        descent = self._descent
-        assert descent is not None
-        for _ in range(5):
-            before = descent.point.x
-            for _ in range(_LAP):
-                if self._monitor.stopped() or descent.gain < 1e-26 or not descent.step():
-                    break
-            self.point = descent.point
-            if np.abs(self.point.x - before).max() < _STILL:
-                return Preconditioner(descent.objective, self.point).has_flat_line()
-        return True
 
     def _has_run_off(self, laps: int) -> bool:
         """Whether kl has settled, slowly as no finite optimum is approached, while the scores grow."""
@@ -113,15 +98,7 @@ class Run:
         settled = first - last <= _SETTLED * impatience * (self._target.information - last)
         slow = middle - last >= (first - middle) / 20
         growing = self._sizes[-1] > min(1.2 * self._sizes[len(self._sizes) // 2 - 1], _ENORMOUS)
-        return settled and slow and growing and self._has_vanished_cells()
-
-    def _has_vanished_cells(self) -> bool:
-        target = self._target
-        if not target.may_diverge:
-            return False
-        return (
-            lowest_log_ratio(target.p, target.parameters(self.point.x), target.problem.excluded) < _VANISHED
-        )
+        return settled and slow and growing and has_vanished_cells(self._target, self.point.x)
 
     def _is_stationary(self, margin: float = 1) -> bool:
         x, _, gradient = self.point

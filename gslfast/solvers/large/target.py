@@ -77,14 +77,14 @@ class Target:
         """The same Q in the gauge that is reported, where the dimensions fall in strength."""
         return self.point(gauge(self.parameters(x), self.marginals[0][None], self.marginals[1][None])[0])
 
-    def largest_spread(self, x: np.ndarray) -> float:
-        """The most that f·g varies along any line, as a standard deviation."""
+    def spreads(self, x: np.ndarray) -> np.ndarray:
+        """How much f·g varies along each line, as a standard deviation."""
         rows, columns = self.unblocked(x[:, 1:])
         sides = (rows, self.marginals[0]), (columns, self.marginals[1])
         f, g = (scores - weights @ scores for scores, weights in sides)
         by_row = (f @ (g.T * self.marginals[1] @ g) * f).sum(axis=1)
         by_column = (g @ (f.T * self.marginals[0] @ f) * g).sum(axis=1)
-        return float(np.sqrt(max(by_row.max(), by_column.max(), 0)))
+        return np.sqrt(np.maximum(self.blocked(by_row[:, None], by_column[:, None]), 0))
 
     def surplus(self, gradient: np.ndarray) -> float:
         """Σ Q − 1."""
