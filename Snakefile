@@ -1,4 +1,4 @@
-"""Sample tables, fit them, and gather the fits into Parquet files, figures and a report."""
+# Sample tables, fit them, and gather the fits into Parquet files, figures and a report.
 
 from snakemake.utils import min_version
 

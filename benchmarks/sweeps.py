@@ -63,7 +63,7 @@ def pipeline_rows(parts: list[str], tables: int, folder: Path) -> Iterator[str]:
     yield f"| pipeline, {tables:,} tables, `-j {CORES}` | {seconds:.1f} | | | {memory:.0f} |"
     if "overhead" in parts:
         alone = fit_many_seconds(tables)
-        yield f"| `fit_many` on the same tables | {alone:.1f} | pipeline {seconds / alone:.2f}× this | ≤ 1.5× | |"
+        yield f"| `fit_many` alone | {alone:.1f} | pipeline: {seconds / alone:.2f}× | ≤ 1.5× | |"
         yield f"| a run with nothing to do | {snakemake(folder / 'base', tables, CORES)[0]:.1f} | | ≤ 5 s | |"
         size = sum(path.stat().st_size for path in (folder / "base" / "results").rglob("*.parquet"))
         yield f"| disk: {size / tables:.0f} bytes a fit | | | | |"
@@ -72,7 +72,7 @@ def pipeline_rows(parts: list[str], tables: int, folder: Path) -> Iterator[str]:
         yield f"| `-j 16` | {crowded:.1f} | {crowded / seconds:.2f}× | ≤ 1.15× | {memory:.0f} |"
     if "scaling" in parts:
         large, memory = snakemake(folder / "large", 10 * tables, CORES)
-        yield f"| {10 * tables:,} tables | {large:.1f} | {large / seconds:.2f}× | ≤ 11×, 2 GB | {memory:.0f} |"
+        yield f"| ten times as many | {large:.1f} | {large / seconds:.2f}× | ≤ 11×, 2 GB | {memory:.0f} |"
 
 
 def cost_rows(seconds: float) -> Iterator[str]:

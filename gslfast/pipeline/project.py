@@ -11,7 +11,7 @@ _PACKAGE = Path(__file__).parent.parent
 _ROOT = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent
 DEFAULT_CONFIG = _ROOT / "config.yaml"
 
-_SNAKEFILE = '''"""The gslfast pipeline. Edit config.yaml, then run `snakemake -j 16`."""
+_SNAKEFILE = """# The gslfast pipeline. Edit config.yaml, then run `snakemake -j 16`.
 
 from gslfast.pipeline.project import snakefile
 
@@ -23,7 +23,7 @@ rule everything:
     default_target: True
     input:
         rules.all.input,
-'''
+"""
 
 
 def snakefile() -> str:

@@ -1,4 +1,4 @@
-"""The checked config, the plan of this run, and what the rules share."""
+# The checked config, the plan of this run, and what the rules share.
 
 import sys
 
@@ -37,7 +37,9 @@ def targets(*steps, files):
 
 
 FIT_TARGETS = targets("gather", "diagnose", files=[f"{OUTPUT}/fits.parquet", f"{OUTPUT}/summary.parquet"])
-FIGURE_TARGETS = targets("diagnose", "plot", files=[figure.png for figure in FIGURES] + [figure.pdf for figure in FIGURES])
+FIGURE_TARGETS = targets(
+    "diagnose", "plot", files=[figure.png for figure in FIGURES] + [figure.pdf for figure in FIGURES]
+)
 ANALYSIS_TARGETS = targets("analyse", files=[order.outputs[0] for order in RUN.orders("analyse")])
 
 

@@ -1,4 +1,4 @@
-"""Count, summarise and analyse the fits, whose ranks and residuals were measured as they were made."""
+# Count, summarise and analyse the fits, whose ranks and residuals were measured as they were made.
 
 
 rule diagnose:
@@ -30,10 +30,10 @@ rule analyse:
         batches=batches_for("analyse"),
     output:
         directory(f"{OUTPUT}/tables/{{name}}"),
-    wildcard_constraints:
-        name="[^/]+",
     log:
         f"{OUTPUT}/logs/analyse/{{name}}.log",
+    wildcard_constraints:
+        name="[^/]+",
     localrule: RUN.is_tiny("analyse")
     conda:
         "../envs/gslfast.yaml"

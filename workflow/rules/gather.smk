@@ -1,4 +1,4 @@
-"""Join the batches into one table, and delete stored fits on request."""
+# Join the batches into one table, and delete stored fits on request.
 
 
 rule gather:

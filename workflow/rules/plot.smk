@@ -1,4 +1,4 @@
-"""Draw the summary figures."""
+# Draw the summary figures.
 
 
 rule plot:

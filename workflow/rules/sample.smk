@@ -1,8 +1,7 @@
-"""Decide which tables each job samples or reads.
-
-The tables themselves are drawn from their seeds inside the job that fits them, which is quicker than reading
-them back from a disk and takes no space on it.
-"""
+# Decide which tables each job samples or reads.
+#
+# The tables themselves are drawn from their seeds inside the job that fits them, which is quicker than reading
+# them back from a disk and takes no space on it.
 
 
 rule sample:

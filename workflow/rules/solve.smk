@@ -1,4 +1,4 @@
-"""Fit the batches that the store lacks."""
+# Fit the batches that the store lacks.
 
 
 rule compile:
@@ -27,11 +27,11 @@ rule solve:
         kernels=kernels_for,
     output:
         f"{OUTPUT}/store/batches/{{name}}.parquet",
+    log:
+        f"{OUTPUT}/logs/solve/{{name}}.log",
     wildcard_constraints:
         name=RUN.new_batches,
     priority: 1
-    log:
-        f"{OUTPUT}/logs/solve/{{name}}.log",
     localrule: RUN.is_tiny("solve")
     conda:
         "../envs/gslfast.yaml"
