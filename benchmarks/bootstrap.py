@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import gslfast
-from benchmarks.bootstrap_coverage import EXAMPLES, report
+from benchmarks.bootstrap_coverage import EXAMPLES
+from benchmarks.reporting import report
 
 CASES = [
     ("mental_health", 1, {}, "Mult(row, col)"),
@@ -66,7 +67,7 @@ def main() -> None:
         ours = replicate_seconds(fit, replicates)
         cells = " | ".join(f"{1e3 * peer:.1f} ms | {peer / ours:,.0f}×" for peer in peers)
         lines.append(f"| {', '.join([name, *options])} | {k} | {1e6 * ours:.0f} µs | {cells} |")
-    report(lines, "bootstrap")
+    report("bootstrap", lines)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import gslfast
+from benchmarks.reporting import report
 from gslfast.analysis.cells import total
 from gslfast.analysis.statistics import all_scores
 
@@ -65,14 +66,7 @@ def main() -> None:
         shares = coverage(gslfast.fit(EXAMPLES / f"{name}.csv", k, **options), samples, replicates)
         cells = [f"{shares[kind]:.1%}" if kind in shares else "" for kind in kinds]
         lines.append(f"| {', '.join([name, *options.values()])} | {k} | {' | '.join(cells)} |")
-    report(lines, "bootstrap_coverage")
-
-
-def report(lines: list[str], name: str) -> None:
-    path = Path(__file__).parent / "results" / f"{name}.md"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text("\n".join(lines) + "\n")
-    print(*lines, sep="\n")
+    report("bootstrap_coverage", lines)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 import gslfast
-from benchmarks.reporting import report
+from benchmarks.reporting import markdown, report
 
 TOTAL = 100_000
 STARTS = 16
@@ -145,7 +145,7 @@ def main() -> None:
     with threadpool_limits(1):
         rows = [compare(*case, [size // share for size in sizes]) for case, sizes in cases]
     header = ["table", "gslfast, one start", "gslfast, default", "gnm, one start", "L-BFGS-B, one start"]
-    report("small_tables", header, rows)
+    report("small_tables", markdown(header, rows))
 
     scaling = np.median(
         [throughput(1, 2, 20_000 // share) / throughput(2, 1, 20_000 // share) for _ in range(3)]
@@ -157,7 +157,7 @@ def main() -> None:
         ["two threads against two processes", f"{scaling:.0%}"],
         ["a new process's import and first fit", f"{first_fit:.2f} s"],
     ]
-    report("small_tables_process", ["measure", "value"], rows)
+    report("small_tables_process", markdown(["measure", "value"], rows))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+from benchmarks.reporting import markdown, report
 from gslfast.options import Options
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import fit_seconds
@@ -18,10 +19,11 @@ from gslfast.pipeline.points import Piece
 from gslfast.pipeline.project import create_project
 from gslfast.pipeline.steps.fit_sampled import fitted_rows
 
-RESULTS = Path(__file__).parent / "results"
 PARTS = ("overhead", "jobs", "scaling", "costs")
 CORES = Options().thread_count
 SWEEP = {"family": "dirichlet", "rows": 8, "columns": 6, "k": 1}
+# These are certified after one start, so the pipeline's own costs weigh several times more beside them.
+EASY_SWEEP = SWEEP | {"family": "planted", "samples": 100_000}
 
 # Only the call is timed: not the imports, the sampling or the loading of kernels.
 FIT_MANY = """
@@ -39,12 +41,12 @@ def fit_many_seconds(tables: int) -> float:
     return float(subprocess.check_output([sys.executable, "-c", FIT_MANY, str(tables)]))
 
 
-def snakemake(folder: Path, tables: int, jobs: int) -> tuple[float, float]:
+def snakemake(folder: Path, tables: int, jobs: int, sweep: dict = SWEEP) -> tuple[float, float]:
     """The seconds of a whole run, report included, and the megabytes of its largest process."""
     if not folder.exists():
         create_project(folder)
         (folder / "config.yaml").write_text(
-            yaml.safe_dump({"seed": 1, "sweeps": {"a": SWEEP | {"replicates": tables}}})
+            yaml.safe_dump({"seed": 1, "sweeps": {"a": sweep | {"replicates": tables}}})
         )
     began = time.perf_counter()
     with (folder / "printed").open("w") as printed:
@@ -56,28 +58,33 @@ def snakemake(folder: Path, tables: int, jobs: int) -> tuple[float, float]:
     return time.perf_counter() - began, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def pipeline_rows(parts: list[str], tables: int, folder: Path) -> Iterator[str]:
-    yield "| measure | seconds | ratio | floor | largest process, MB |\n|---|---|---|---|---|"
+def pipeline_rows(parts: list[str], tables: int, folder: Path) -> Iterator[list[str]]:
+    def row(name: str, seconds: float, ratio: str = "", memory: float | None = None) -> list[str]:
+        return [name, f"{seconds:.1f}", ratio, f"{memory:.0f}" if memory else ""]
+
     fit_many_seconds(1)  # compiles
-    seconds, memory = snakemake(folder / "base", tables, CORES)
-    yield f"| pipeline, {tables:,} tables, `-j {CORES}` | {seconds:.1f} | | | {memory:.0f} |"
+    if {"overhead", "jobs"} & set(parts):
+        seconds, memory = snakemake(folder / "base", tables, CORES)
+        yield row(f"pipeline, {tables:,} Dirichlet tables, `-j {CORES}`", seconds, memory=memory)
     if "overhead" in parts:
         alone = fit_many_seconds(tables)
-        yield f"| `fit_many` alone | {alone:.1f} | pipeline: {seconds / alone:.2f}× | ≤ 1.5× | |"
-        yield f"| a run with nothing to do | {snakemake(folder / 'base', tables, CORES)[0]:.1f} | | ≤ 5 s | |"
+        yield row("`fit_many` on the same tables", alone, f"the pipeline takes {seconds / alone:.2f}× this")
         size = sum(path.stat().st_size for path in (folder / "base" / "results").rglob("*.parquet"))
-        yield f"| disk: {size / tables:.0f} bytes a fit | | | | |"
+        idle, _ = snakemake(folder / "base", tables, CORES)
+        yield row(f"a run with nothing to do, on {size / tables:.0f} stored bytes a fit", idle)
     if "jobs" in parts:
         crowded, memory = snakemake(folder / "crowded", tables, 16)
-        yield f"| `-j 16` | {crowded:.1f} | {crowded / seconds:.2f}× | ≤ 1.15× | {memory:.0f} |"
+        yield row("`-j 16`", crowded, f"{crowded / seconds:.2f}×", memory)
     if "scaling" in parts:
-        large, memory = snakemake(folder / "large", 10 * tables, CORES)
-        yield f"| ten times as many | {large:.1f} | {large / seconds:.2f}× | ≤ 11×, 2 GB | {memory:.0f} |"
+        seconds, memory = snakemake(folder / "easy", tables, CORES, EASY_SWEEP)
+        yield row(f"pipeline, {tables:,} planted tables", seconds, memory=memory)
+        large, memory = snakemake(folder / "large", 10 * tables, CORES, EASY_SWEEP)
+        yield row(f"{10 * tables:,} planted tables", large, f"{large / seconds:.2f}×", memory)
 
 
 def cost_rows(seconds: float) -> Iterator[str]:
     """The estimate that sizes batches, beside the time of about `seconds` of such fits."""
-    yield "\n| sweep | estimated µs a fit | measured |\n|---|---|---|"
+    yield "| sweep | estimated µs a fit | measured |\n|---|---|---|"
     for changes in (
         {"k": 0},
         {},
@@ -104,18 +111,15 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all by default")
     parser.add_argument("--quick", action="store_true", help="20,000 tables instead of a million")
     arguments = parser.parse_args()
-    parts, lines = arguments.parts or list(PARTS), []
+    parts = arguments.parts or list(PARTS)
     if unknown := set(parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}")
-    with tempfile.TemporaryDirectory() as folder:
-        tables = 20_000 if arguments.quick else 1_000_000
-        timed = pipeline_rows(parts, tables, Path(folder)) if parts != ["costs"] else ()
-        costs = cost_rows(0.1 if arguments.quick else 1) if "costs" in parts else ()
-        for line in (line for rows in (timed, costs) for line in rows):
-            print(line, flush=True)
-            lines.append(line)
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / "sweeps.md").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    if parts != ["costs"]:
+        with tempfile.TemporaryDirectory() as folder:
+            rows = pipeline_rows(parts, 20_000 if arguments.quick else 1_000_000, Path(folder))
+            report("sweeps", markdown(["measure", "seconds", "ratio", "largest process, MB"], rows))
+    if "costs" in parts:
+        report("sweep_costs", cost_rows(0.1 if arguments.quick else 1))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from gslfast.solvers.single import fit_table, is_small
 from gslfast.solvers.small.newton import iteration_cost
 
 _CHUNK_WORK = 2e8  # starts times `iteration_cost`: enough that NumPy's overhead per call is small beside it
-_CHUNK_TABLES = 2048  # and few enough for a chunk to stay in cache
+_CHUNK_TABLES = 1024  # and few enough for a chunk to stay in cache
 _TYPICAL_STARTS = 32
 
 

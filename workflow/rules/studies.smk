@@ -1,4 +1,4 @@
-"""Run and draw each study, judge the claims, and write the report."""
+# Run and draw each study, judge the claims, and write the report.
 
 STUDY_NAMES = [study.name for study in CONFIG.studies]
 STUDY_TABLE = f"{OUTPUT}/studies/{{name}}.parquet"

@@ -1,0 +1,19 @@
+"""Every benchmark in turn: `python -m benchmarks [--quick]`."""
+
+import subprocess
+import sys
+
+NAMES = (
+    "small_tables",
+    "large_tables",
+    "sweeps",
+    "bootstrap",
+    "bootstrap_coverage",
+    "certificate",
+    "certificate_soundness",
+)
+
+failed = [
+    name for name in NAMES if subprocess.call([sys.executable, "-m", f"benchmarks.{name}", *sys.argv[1:]])
+]
+raise SystemExit(f"failed: {', '.join(failed)}" if failed else 0)
