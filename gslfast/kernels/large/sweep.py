@@ -7,6 +7,7 @@ multiply-adds for 8 loads. Indices are unsigned, which spares Numba its test for
 
 from typing import Any
 
+import numpy as np
 from numpy import uint64
 
 from gslfast.kernels.exponential import exp
@@ -45,10 +46,11 @@ def sort_cells(cells: tuple, panels: int, tiles: tuple) -> None:
 
 
 @kernel
-def sweep(panel: int, k: int, lines: tuple, tiles: tuple, sums: tuple, scratch: tuple) -> None:
+def sweep(panel: int, k: int, plain: bool, lines: tuple, tiles: tuple, sums: tuple, scratch: tuple) -> None:
     """Over one panel, sum (Q − P) times the other side's features, and sum P f·g.
 
-    P is a cell's value in `tiles` plus the product of its row's and its column's FLOOR.
+    P is a cell's value in `tiles` plus the product of its row's and its column's FLOOR. A `plain`
+    table has no floor and no excluded cell.
     lines: columns as (blocks, slots, vectors, lanes), and rows as (blocks, slots, BLOCK).
     sums: for columns, (blocks, features, vectors, lanes), added to; for rows, (panels, blocks, features,
         BLOCK); and of P f·g, (panels,).
@@ -56,12 +58,28 @@ def sweep(panel: int, k: int, lines: tuple, tiles: tuple, sums: tuple, scratch: 
     """
     sides, outputs = (vectors(lines[0]), lines[1]), (vectors(sums[0]), sums[1])
     work = vectors(scratch[0]), scratch[1], quads(vectors(scratch[2]))
-    sums[2][panel] = _panel((panel, len(sums[2])), k, sides, tiles, outputs, work)
+    sums[2][panel] = _panel((panel, len(sums[2]), plain), k, sides, tiles, outputs, work)
+
+
+@kernel
+def collect(column_sums: np.ndarray, row_sums: np.ndarray, out: np.ndarray) -> None:
+    """Add the panels' sums into the zeros of `out`, and clear the columns' for the next pass."""
+    for block in range(len(column_sums)):
+        for feature in range(out.shape[1]):
+            for line in range(BLOCK):
+                out[block, feature, line] = column_sums[block, feature, line]
+                column_sums[block, feature, line] = 0
+    rows = out[len(column_sums) :]
+    for block in range(len(rows)):
+        for panel in range(len(row_sums)):
+            for feature in range(out.shape[1]):
+                for line in range(BLOCK):
+                    rows[block, feature, line] += row_sums[panel, block, feature, line]
 
 
 @inlined
 def _panel(which: tuple, k: int, sides: tuple, tiles: tuple, sums: tuple, work: tuple) -> float:
-    (panel, panels), (columns, rows), (column_sums, row_sums) = which, sides, sums
+    (panel, panels, plain), (columns, rows), (column_sums, row_sums) = which, sides, sums
     (bounds, offsets, values), (tile, flat_tile, products) = tiles, work
     strips = (len(bounds) - 2) // panels
     blocks = (len(columns) - panel + panels - 1) // panels
@@ -83,7 +101,10 @@ def _panel(which: tuple, k: int, sides: tuple, tiles: tuple, sums: tuple, work: 
             for part in range(columns.shape[2] // 4):
                 place = rows[row_block], top, quads(columns[block]), part
                 _multiply(place, k, products)
-                total += _subtract(place, products, quads(tile[at]))
+                if plain:  # a constant in each call, so that the test leaves the inner loop
+                    total += _subtract(place, products, quads(tile[at]), True)
+                else:
+                    total += _subtract(place, products, quads(tile[at]), False)
                 _sum_columns(place, quads(tile[at]), quads(column_sums[block]))
         _sum_rows((panel, panels, blocks), columns, tile, row_sums[uint64(panel), row_block], top)
     return total
@@ -102,16 +123,18 @@ def _multiply(place: tuple, k: int, products: Any) -> None:
 
 
 @inlined
-def _subtract(place: tuple, products: Any, cells: Any) -> float:
+def _subtract(place: tuple, products: Any, cells: Any, plain: bool) -> float:
     """Turn the stored values in `cells` into Q − P, and give the sum of P f·g."""
     rows, top, columns, part = place
     linear = columns[FEATURES, part] * 0
     for i in range(len(cells)):
-        kept = cells[i, part] >= 0
-        p = where(kept, cells[i, part] + rows[FLOOR, uint64(top + i)] * columns[FLOOR, part], 0)
-        linear += p * products[i, 0]
+        p = cells[i, part]
         q = exp(products[i, 0] + (rows[INTERCEPT, uint64(top + i)] + columns[INTERCEPT, part]))
-        cells[i, part] = where(kept, q - p, 0)
+        if not plain:
+            q = where(p >= 0, q, 0)
+            p = where(p >= 0, p + rows[FLOOR, uint64(top + i)] * columns[FLOOR, part], 0)
+        linear += p * products[i, 0]
+        cells[i, part] = q - p
     return lane_sum(linear)
 
 

@@ -12,7 +12,16 @@ from threadpoolctl import ThreadpoolController
 
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
 from gslfast.kernels.large import BLOCK
-from gslfast.kernels.large.sweep import EXCLUDED, FEATURES, FLOOR, INTERCEPT, STRIP, sort_cells, sweep
+from gslfast.kernels.large.sweep import (
+    EXCLUDED,
+    FEATURES,
+    FLOOR,
+    INTERCEPT,
+    STRIP,
+    collect,
+    sort_cells,
+    sweep,
+)
 from gslfast.solvers.large.target import Target
 
 _PANEL_BLOCKS = 6  # at least, on average: narrower panels spend their time on adding up lanes
@@ -43,6 +52,7 @@ class Objective:
         if len(marks[0]):
             cells = tuple(np.concatenate(pair) for pair in zip(cells, marks, strict=True))
         self._tiles, self._marks = self._tiled(*cells), self._tiled(*marks)
+        self._plain = target.smoothing == 0 and not len(marks[0])
         self._floors = target.blocked(target.floors[0][:, None], target.floors[1][:, None])[:, 0]
         self._padding = np.where(target.mass[:, 0] > 0, 0, _ABSENT)
         self._workspaces: dict[int, _Workspace] = {}
@@ -87,20 +97,18 @@ class Objective:
         return space
 
     def _sums(self, space: "_Workspace", k: int, tiles: tuple) -> np.ndarray:
-        space.lane_sums[:] = 0
         waiting = iter(range(self._panels))
 
         def work(scratch: tuple) -> None:
             for panel in waiting:
-                sweep(panel, k, space.sides, tiles, space.outputs, scratch)
+                sweep(panel, k, self._plain, space.sides, tiles, space.outputs, scratch)
 
         others = [self._pool.submit(work, scratch) for scratch in space.scratch[1:]]
+        sums = aligned_zeros((self.target.blocks, space.features, BLOCK))
         work(space.scratch[0])
         for other in others:
             other.result()
-        sums = aligned_zeros((self.target.blocks, space.features, BLOCK))
-        sums[: self.target.lane_blocks] = space.lane_sums[:, : space.features]
-        sums[self.target.lane_blocks :] = space.strip_sums.sum(axis=0)[:, : space.features]
+        collect(space.lane_sums, space.strip_sums, sums)
         return sums
 
 
