@@ -41,7 +41,7 @@ def real(_: float) -> Iterator[str]:
                 groups[group].append((f"{name} k={k}", *fits))
     for group, cases in groups.items():
         quick, thorough = (sum(case[how].certified for case in cases) for how in (1, 2))
-        left = [f"{name} ({fit.lower_bound / fit.kl:.0%})" for name, _, fit in cases if not fit.certified]
+        left = [f"{name} ({fit.lower_bound / fit.kl:.1%})" for name, _, fit in cases if not fit.certified]
         yield f"| {group} | {len(cases)} | {quick} | {thorough} | {', '.join(left)} |"
 
 
@@ -64,7 +64,8 @@ def shares(scale: float) -> Iterator[str]:
                 frame = gslfast.fit_many(stack, k, certify=how)
                 milliseconds = 1e3 * (time.process_time() - began) / len(stack)
                 name = f"{family}, {', '.join(f'{key} {value:,}' for key, value in keys.items())}"
-                figures = f"{frame.certified.mean():.2%} | {(frame.lower_bound / frame.kl).mean():.1%}"
+                proved = (frame.lower_bound / frame.kl).mean()
+                figures = f"{frame.certified.sum():,} ({frame.certified.mean():.1%}) | {proved:.1%}"
                 yield f"| {name} | {k} | {how} | {len(stack):,} | {figures} | {milliseconds:.3g} |"
 
 
