@@ -30,10 +30,11 @@ class Settings(Cases):
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        sources = [("dirichlet", {"concentration": each}) for each in settings.concentration]
-        for (family, keys), samples in itertools.product(
-            [*sources, ("planted", {"rank": case.k})], settings.samples
-        ):
+        sources: list[tuple[str, dict]] = [
+            ("dirichlet", {"concentration": c}) for c in settings.concentration
+        ]
+        sources.append(("planted", {"rank": case.k}))
+        for (family, keys), samples in itertools.product(sources, settings.samples):
             fits = case.fit(case.sample(family, samples=samples, **keys), certify=settings.certify).columns
             yield case.frame(
                 family=family,
