@@ -37,10 +37,13 @@ def report(_: int, quick: bool) -> None:
         ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool,
         multiprocessing.Manager() as manager,
     ):
-        barrier, seconds = manager.Barrier(2), 0.2 if quick else 1.5
+        barrier, seconds = manager.Barrier(2), 0.05 if quick else 0.5
         for name, counts in tables.items():
-            apart = sum(pool.map(_passes_a_second, *zip(*[(counts, 1, seconds, barrier)] * 2, strict=True)))
-            together = _passes_a_second(counts, 2, seconds)
+            apart = together = 0.0
+            for _ in range(5):  # in turns, and the best of each
+                jobs = [pool.submit(_passes_a_second, counts, 1, seconds, barrier) for _ in range(2)]
+                apart = max(apart, sum(job.result() for job in jobs))
+                together = max(together, _passes_a_second(counts, 2, seconds))
             rows.append([name, f"{together:.0f}", f"{apart:.0f}", f"{together / apart:.0%}"])
     print_table("Passes a second", ["table", "two threads", "two processes", "share"], rows)
 
