@@ -7,7 +7,6 @@ multiply-adds for 8 loads. Indices are unsigned, which spares Numba its test for
 
 from typing import Any
 
-import numpy as np
 from numpy import uint64
 
 from gslfast.kernels.exponential import exp
@@ -59,22 +58,6 @@ def sweep(panel: int, k: int, plain: bool, lines: tuple, tiles: tuple, sums: tup
     sides, outputs = (vectors(lines[0]), lines[1]), (vectors(sums[0]), sums[1])
     work = vectors(scratch[0]), scratch[1], quads(vectors(scratch[2]))
     sums[2][panel] = _panel((panel, len(sums[2]), plain), k, sides, tiles, outputs, work)
-
-
-@kernel
-def collect(column_sums: np.ndarray, row_sums: np.ndarray, out: np.ndarray) -> None:
-    """Add the panels' sums into the zeros of `out`, and clear the columns' for the next pass."""
-    for block in range(len(column_sums)):
-        for feature in range(out.shape[1]):
-            for line in range(BLOCK):
-                out[block, feature, line] = column_sums[block, feature, line]
-                column_sums[block, feature, line] = 0
-    rows = out[len(column_sums) :]
-    for block in range(len(rows)):
-        for panel in range(len(row_sums)):
-            for feature in range(out.shape[1]):
-                for line in range(BLOCK):
-                    rows[block, feature, line] += row_sums[panel, block, feature, line]
 
 
 @inlined

@@ -12,16 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
 from gslfast.kernels.large import BLOCK
-from gslfast.kernels.large.sweep import (
-    EXCLUDED,
-    FEATURES,
-    FLOOR,
-    INTERCEPT,
-    STRIP,
-    collect,
-    sort_cells,
-    sweep,
-)
+from gslfast.kernels.large.sweep import EXCLUDED, FEATURES, FLOOR, STRIP, sort_cells, sweep
+from gslfast.kernels.large.transfer import collect, load
 from gslfast.solvers.large.target import Target
 
 _PANEL_BLOCKS = 6  # at least, on average: narrower panels spend their time on adding up lanes
@@ -29,7 +21,6 @@ _MAX_PANELS = 32  # each panel keeps sums for every row
 _CELLS_PER_THREAD = 200_000  # fewer are done before a thread wakes
 _FLOAT32_CELLS = 200_000  # with fewer, passes are not what takes the time
 _FLOAT32_MASS = 1e-22  # float32's exp ends at 1e-35
-_ABSENT = -1e30  # the intercept of padding, where Q is then 0
 
 
 class Point(NamedTuple):
@@ -54,21 +45,19 @@ class Objective:
         self._tiles, self._marks = self._tiled(*cells), self._tiled(*marks)
         self._plain = target.smoothing == 0 and not len(marks[0])
         self._floors = target.blocked(target.floors[0][:, None], target.floors[1][:, None])[:, 0]
-        self._padding = np.where(target.mass[:, 0] > 0, 0, _ABSENT)
-        self._workspaces: dict[int, _Workspace] = {}
+        self._workspaces: dict[bool, _Workspace] = {}
 
     def __call__(self, x: np.ndarray) -> Point:
-        space = self._loaded(x, x.shape[1])
-        space.lines[:, FLOOR] = self._floors
+        space = self._workspace(x.shape[1], with_p=True)
+        linear = load(np.ascontiguousarray(x), self.target.mass, space.lines)
         gradient = self._sums(space, x.shape[1] - 1, self._tiles)
-        # The intercepts as the pass saw them, so that their rounding cancels.
-        linear = space.linear.sum() + np.vdot(self.target.mass, space.lines[:, INTERCEPT].astype(float))
+        linear += space.linear.sum()
         return Point(x, float(self.target.surplus(gradient) - linear - self.target.entropy), gradient)
 
     def moments(self, x: np.ndarray, pairs: np.ndarray) -> np.ndarray:
         """Each line's sums of Q times 1, the other side's scores, and the products of `pairs` of those."""
-        space = self._loaded(x, x.shape[1] + len(pairs))
-        space.lines[:, FLOOR] = 0
+        space = self._workspace(x.shape[1] + len(pairs), with_p=False)
+        load(np.ascontiguousarray(x), self.target.mass, space.lines)
         scores = space.lines[:, FEATURES + 1 : FEATURES + space.features]
         np.multiply(scores[:, pairs[:, 0]], scores[:, pairs[:, 1]], out=scores[:, x.shape[1] - 1 :])
         return self._sums(space, x.shape[1] - 1, self._marks)
@@ -84,16 +73,12 @@ class Objective:
         sort_cells((*(line.astype(np.int32, copy=False) for line in lines), values), self._panels, tiles)
         return *tiles[:2], _as_integers(tiles[2])
 
-    def _loaded(self, x: np.ndarray, features: int) -> "_Workspace":
-        if features not in self._workspaces:
-            if len(self._workspaces) == 2:  # a gradient's and a Hessian's: these were for another k
-                self._workspaces.clear()
-            self._workspaces[features] = _Workspace(
-                self.target, features, self.dtype, self._panels, self._threads
-            )
-        space = self._workspaces[features]
-        space.lines[:, INTERCEPT] = x[:, 0] + self._padding
-        space.lines[:, FEATURES + 1 : FEATURES + x.shape[1]] = x[:, 1:]
+    def _workspace(self, features: int, with_p: bool) -> "_Workspace":
+        space = self._workspaces.get(with_p)
+        if space is None or space.features != features:
+            space = _Workspace(self.target, features, self.dtype, self._panels, self._threads)
+            space.lines[:, FLOOR] = self._floors if with_p else 0
+            self._workspaces[with_p] = space
         return space
 
     def _sums(self, space: "_Workspace", k: int, tiles: tuple) -> np.ndarray:
@@ -104,10 +89,10 @@ class Objective:
                 sweep(panel, k, self._plain, space.sides, tiles, space.outputs, scratch)
 
         others = [self._pool.submit(work, scratch) for scratch in space.scratch[1:]]
-        sums = aligned_zeros((self.target.blocks, space.features, BLOCK))
         work(space.scratch[0])
         for other in others:
             other.result()
+        sums = np.empty((self.target.blocks, space.features, BLOCK))
         collect(space.lane_sums, space.strip_sums, sums)
         return sums
 
