@@ -51,8 +51,8 @@ def sweep(panel: int, k: int, plain: bool, lines: tuple, tiles: tuple, sums: tup
     P is a cell's value in `tiles` plus the product of its row's and its column's FLOOR. A `plain`
     table has no floor and no excluded cell.
     lines: columns as (blocks, slots, vectors, lanes), and rows as (blocks, slots, BLOCK).
-    sums: for columns, (blocks, features, vectors, lanes), added to; for rows, (panels, blocks, features,
-        BLOCK); and of P f·g, (panels,).
+    sums: each with a first axis of panels, so that threads write far apart. For the panel's own columns,
+        (blocks, features, vectors, lanes), added to; for rows, (blocks, features, BLOCK); and of P f·g.
     scratch: a tile as (blocks, STRIP, vectors, lanes) and as flat integers, and (STRIP, 4, lanes).
     """
     sides, outputs = (vectors(lines[0]), lines[1]), (vectors(sums[0]), sums[1])
@@ -88,7 +88,7 @@ def _panel(which: tuple, k: int, sides: tuple, tiles: tuple, sums: tuple, work: 
                     total += _subtract(place, products, quads(tile[at]), True)
                 else:
                     total += _subtract(place, products, quads(tile[at]), False)
-                _sum_columns(place, quads(tile[at]), quads(column_sums[block]))
+                _sum_columns(place, quads(tile[at]), quads(column_sums[uint64(panel), at]))
         _sum_rows((panel, panels, blocks), columns, tile, row_sums[uint64(panel), row_block], top)
     return total
 

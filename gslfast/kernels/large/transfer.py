@@ -28,12 +28,14 @@ def load(x: np.ndarray, mass: np.ndarray, lines: np.ndarray) -> float:
 @kernel
 def collect(column_sums: np.ndarray, row_sums: np.ndarray, out: np.ndarray) -> None:
     """Add up the panels' sums in `out`, and clear the columns' for the next pass."""
-    for block in range(len(column_sums)):
+    split = len(out) - row_sums.shape[1]
+    for block in range(split):
+        sums = column_sums[block % len(column_sums), block // len(column_sums)]
         for feature in range(out.shape[1]):
             for line in range(BLOCK):
-                out[block, feature, line] = column_sums[block, feature, line]
-                column_sums[block, feature, line] = 0
-    rows = out[len(column_sums) :]
+                out[block, feature, line] = sums[feature, line]
+                sums[feature, line] = 0
+    rows = out[split:]
     for block in range(len(rows)):
         rows[block] = 0
         for panel in range(len(row_sums)):

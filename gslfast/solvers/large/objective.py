@@ -142,14 +142,14 @@ class _Workspace:
         self.features, features = features, -(-features // 4) * 4
         self.lines = aligned_zeros((target.blocks, FEATURES + features, BLOCK), dtype)
         self.lines[:, FEATURES] = 1
-        self.lane_sums = aligned_zeros((split, features, BLOCK), dtype)
+        self.lane_sums = aligned_zeros((panels, -(-split // panels), features, BLOCK), dtype)
         self.strip_sums = aligned_zeros((panels, target.blocks - split, features, BLOCK), dtype)
         self.linear = np.zeros(panels)
         self.sides = in_vectors(self.lines[:split]), self.lines[split:]
         self.outputs = in_vectors(self.lane_sums), self.strip_sums, self.linear
         self.scratch: list[Any] = []
         for _ in range(threads):
-            p = aligned_zeros((-(-split // panels), STRIP, BLOCK), dtype)
+            p = aligned_zeros((self.lane_sums.shape[1], STRIP, BLOCK), dtype)
             products = aligned_zeros((STRIP, 4, VECTOR_BYTES // p.itemsize), dtype)
             self.scratch.append((in_vectors(p), _as_integers(p.reshape(-1)), products))
 
