@@ -54,6 +54,8 @@ def test_known_optima(dense, counts, k, kl):
     solutions = solve(table, k)
     assert_converged(table, solutions)
     assert table.kl(solutions.parameters) == pytest.approx(kl, abs=1e-6)
+    assert solutions.certified[0] == (k == 0 or kl == 0)
+    assert solutions.lower_bound[0] == pytest.approx(kl * (k == 0), abs=1e-6)
 
 
 @settings(max_examples=25)
@@ -249,6 +251,7 @@ def test_starts_are_counted_and_more_never_do_worse(dense):
     assert (one.starts[0], one.hits[0], one.optima[0], many.starts[0]) == (1, 1, 1, 15)
     assert many.first_kl[0] == pytest.approx(table.kl(one.parameters), abs=1e-12)
     assert table.kl(many.parameters) <= many.first_kl[0] + 1e-12
+    assert np.isnan(one.miss_chance[0]) and 0 < many.miss_chance[0] < 0.1
     assert many.optima[0] > 1 and many.hits[0] + many.optima[0] - 1 <= 15
 
 

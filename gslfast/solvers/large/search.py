@@ -4,6 +4,7 @@ import numpy as np
 
 from gslfast.options import Options
 from gslfast.solvers.contract import Parameters, Solutions, SparseProblem, Status
+from gslfast.solvers.evidence import miss_chance
 from gslfast.solvers.large.merging import merge
 from gslfast.solvers.large.monitor import Monitor
 from gslfast.solvers.large.objective import Objectives, working
@@ -91,6 +92,10 @@ def _solutions(target: Target, best: Run, ends: list[tuple[float, Status | None]
     values = np.maximum(np.minimum.accumulate(np.r_[values[:-1], kl]), kl)
     optima = np.sort([value for value, status in ends if status == Status.CONVERGED])
     kls = np.array([value for value, _ in ends])
+    finished = np.array([status != Status.STOPPED for _, status in ends])
+    chance = miss_chance(kls[None], finished[None])[0] if finished.sum() > 1 else np.nan
+    independence = x.shape[1] == 1 and target.problem.excluded is None  # P_X P_Y is the optimum at k = 0
+    certified = best.status == Status.CONVERGED and (independence or kl <= EXACT)
     return Solutions(
         parameters=target.parameters(x),
         status=np.array([best.status]),
@@ -98,7 +103,8 @@ def _solutions(target: Target, best: Run, ends: list[tuple[float, Status | None]
         hits=np.array([np.sum(kls <= best.point.kl + _SAME_KL)]),
         optima=np.array([np.sum(np.diff(optima, prepend=-np.inf) > _SAME_KL)]),
         first_kl=np.array([kl if kls[0] == best.point.kl else max(kl, kls[0])]),
-        certified=np.array([kl <= EXACT and best.status == Status.CONVERGED]),
-        lower_bound=np.zeros(1),
+        certified=np.array([certified]),
+        lower_bound=np.array([target.information if independence else 0.0]).clip(0),
+        miss_chance=np.array([0.0 if certified else chance]),
         details={"trace": {"iteration": np.arange(len(values)), "seconds": seconds, "kl": values}},
     )
