@@ -53,11 +53,13 @@ class Run:
         self.pieces: list[Piece] = []
         self._orders: dict[tuple[str, str], Order] = {}
         if not is_remote:
-            self._refuse_newer_outputs()
+            is_ours = self._has_own_outputs() or self._store.folder.exists()
             self.pieces = plan.missing_pieces(config.points, self._store)
             solving = solving_orders(config, self.pieces, self._store, Options().thread_count)
             orders = [*solving, *reading_orders(config), *study_orders(config)]
             self._orders = {(each.step, each.name): each for each in orders}
+            if not is_ours:
+                _refuse_overwriting(orders)
 
     def order(self, step: str, name: str = "all") -> Order:
         if self._is_remote:
@@ -99,8 +101,8 @@ class Run:
             raise InputError(f"another run is writing to {self.config.output}; wait for it to end") from None
         except (OSError, NotImplementedError):
             pass  # a file system without locks
-        for folder in (self.config.output, f"{self.config.output}/figures"):
-            for leftover in Path(folder).glob(".partial-*"):
+        for folder in ("", "figures", "studies", "figures/studies"):
+            for leftover in Path(self.config.output, folder).glob(".partial-*"):
                 leftover.unlink(missing_ok=True)
         frozen = (self._store.folder / "config.json").absolute()
         with atomic_path(frozen) as scratch:
@@ -135,7 +137,15 @@ class Run:
                 names.setdefault(piece.point.key, set()).add(order.name)
         return names
 
-    def _refuse_newer_outputs(self) -> None:
+    def _has_own_outputs(self) -> bool:
+        """Reading their notes also refuses outputs of a newer format."""
+        notes = []
         for path in Path(self.config.output).glob("[!.]*.parquet"):
             with suppress(pa.ArrowInvalid, OSError):
-                read_notes(path)
+                notes.append(read_notes(path))
+        return any(notes)
+
+
+def _refuse_overwriting(orders: list[Order]) -> None:
+    for path in (path for order in orders for path in order.outputs if os.path.lexists(path)):
+        raise InputError(f"output: {path} is not from gslfast and would be replaced; choose another folder")

@@ -130,3 +130,11 @@ def test_files_say_what_wrote_them_and_a_newer_format_is_refused(project, sweep,
     for action in (lambda: project.carry_out(sweep()), lambda: gslfast.load_fit("results", table, 1)):
         with pytest.raises(ValueError, match="format version 1, which is newer"):
             action()
+
+
+def test_a_first_run_does_not_replace_a_file_of_the_user(project, sweep):
+    project.results.mkdir(exist_ok=True)
+    (project.results / "report.html").write_text("my own report")
+    with pytest.raises(ValueError, match=r"report\.html is not from gslfast"):
+        project.carry_out(sweep())
+    assert (project.results / "report.html").read_text() == "my own report"
