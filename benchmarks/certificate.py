@@ -10,17 +10,24 @@ from pathlib import Path
 import pandas as pd
 
 import gslfast
+from benchmarks.reporting import report
 from gslfast.families import sample
 from gslfast.options import Options
 from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.contract import Problems
 
-RESULTS = Path(__file__).parent / "results"
 SEED = 7
 REFERENCE_STARTS = 500
-# shape, concentration, k, tables
-ROUGH = [((8, 6), 1, 1, 10_000), ((8, 6), 1, 2, 10_000), ((6, 6), 0.5, 1, 2_000), ((14, 9), 3, 2, 1_000)]
+# shape, concentration, samples, k, tables
+ROUGH = [
+    ((8, 6), 1, None, 1, 10_000),
+    ((8, 6), 1, None, 2, 10_000),
+    ((6, 6), 0.5, None, 1, 2_000),
+    ((14, 9), 3, None, 2, 1_000),
+    ((7, 5), 1, 200, 1, 1_500),
+]
+UNBOUNDED_SLACK = 1e-4  # fits at infinity end this far from each other on the way to one limit
 
 
 def real(_: float) -> Iterator[str]:
@@ -97,13 +104,17 @@ def cost(scale: float) -> Iterator[str]:
 def misses(scale: float) -> Iterator[str]:
     """How often the search misses the best of 500 other starts, and how often it says that it will."""
     frames = []
-    for shape, concentration, k, count in ROUGH:
-        stack = sample("dirichlet", shape, int(count * scale), seed=SEED, concentration=concentration)
-        best = gslfast.fit_many(stack, k, starts=REFERENCE_STARTS, seed=1).kl
+    for shape, concentration, samples, k, count in ROUGH:
+        stack = sample(
+            "dirichlet", shape, int(count * scale), seed=SEED, samples=samples, concentration=concentration
+        )
+        best = gslfast.fit_many(stack, k, starts=REFERENCE_STARTS, seed=1)
+        reached = best.kl + (best.status == "unbounded") * UNBOUNDED_SLACK + TOLERANCE
         for starts in (None, 1, 4, 16):
             frame = gslfast.fit_many(stack, k, starts=starts)
-            name = f"Dirichlet({concentration}) {shape[0]}×{shape[1]}, k={k} | {starts or 'default'}"
-            frames.append(frame.assign(missed=frame.kl > best + TOLERANCE, name=name))
+            name = f"Dirichlet({concentration}) {shape[0]}×{shape[1]}, N={samples or '∞'}, k={k}"
+            name += f" | {starts or 'default'}"
+            frames.append(frame.assign(missed=frame.kl > reached, name=name))
 
     def row(name: str, part: pd.DataFrame) -> str:
         return f"| {name} | {len(part):,} | {part.missed.sum():,} | {part.miss_chance.sum():,.1f} |"
@@ -127,14 +138,8 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown part {min(unknown)}")
     gslfast.fit([[9, 1, 3], [2, 7, 1], [1, 30, 8]], 0, exclude="diagonal")  # compile the search off the clock
-    RESULTS.mkdir(exist_ok=True)
     for name in arguments.parts or PARTS:
-        lines = []
-        for line in PARTS[name](0.05 if arguments.quick else 1):
-            print(line, flush=True)
-            lines.append(line)
-        (RESULTS / f"certificate_{name}.md").write_text("\n".join(lines) + "\n")
-        print()
+        report(f"certificate_{name}", PARTS[name](0.05 if arguments.quick else 1))
 
 
 if __name__ == "__main__":

@@ -5,10 +5,10 @@ Heavy multistart gives each table's best value. The proofs are then handed every
 
 import argparse
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.reporting import report
 from gslfast.families import sample
 from gslfast.options import Options
 from gslfast.solvers.certificate import TOLERANCE, certify
@@ -16,7 +16,6 @@ from gslfast.solvers.certificate import thorough as thorough_proof
 from gslfast.solvers.contract import Parameters, Problems
 from gslfast.solvers.small.search import explore
 
-RESULTS = Path(__file__).parent / "results"
 KINDS = ("dirichlet", "planted", "counts", "near ties", "tiny cells", "excluded")
 FAULTS = ("false certificates", "bounds above a value reached")
 STARTS = 48
@@ -133,12 +132,9 @@ def main() -> None:
             total = run(kind, share, proof == "thorough", arguments.seed, batch)
             if not lines:
                 lines += [f"| proof | kind | {' | '.join(total)} |", "|---" * (len(total) + 2) + "|"]
-                print(*lines, sep="\n")
             lines.append(f"| {proof} | {kind} | {' | '.join(f'{count:,}' for count in total.values())} |")
-            print(lines[-1], flush=True)
             faults += sum(total[fault] for fault in FAULTS)
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / "certificate_soundness.md").write_text("\n".join(lines) + "\n")
+    report("certificate_soundness", lines)
     raise SystemExit(f"{faults} faults" if faults else 0)
 
 

@@ -1,6 +1,7 @@
 """The tables, the one function that scores every tool, and printing."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,8 +9,9 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
+from benchmarks.reporting import markdown, report
+
 K = 10
-RESULTS = Path(__file__).parent.parent / "results"
 
 
 class Model(NamedTuple):
@@ -47,6 +49,5 @@ class Scorer:
 
 
 def print_table(title: str, header: list[str], rows: list[list[Any]]) -> None:
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+    name = re.sub(r"\W+", "_", title.partition(":")[0].lower())
+    report(f"large_tables_{name}", [title, "", *markdown(header, rows)])

@@ -11,8 +11,9 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import gslfast
-from benchmarks.large_tables.common import RESULTS, K, Model, Scorer, load, print_table
+from benchmarks.large_tables.common import K, Model, Scorer, load, print_table
 from benchmarks.large_tables.peers import PEERS, OutOfTimeError, Stopwatch
+from benchmarks.reporting import RESULTS
 
 BEST_KNOWN = {"kjv_cooc": 0.2237413, "pbmc": 0.561390}  # lowered by any tool that does better
 Curve = list[tuple[float, float]]  # seconds and kl
