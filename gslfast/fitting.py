@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from gslfast.solvers import ranks
 from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.contract import Parameters
 from gslfast.solvers.dense import normalised
+from gslfast.solvers.freedom import determined_cells
 from gslfast.solvers.limits import running_clock
 from gslfast.solvers.shapes import check_shape, excluded_cells
 from gslfast.solvers.single import fit_table
@@ -35,7 +37,7 @@ def fit(
     k, settings = checked_k(k), Options.from_keywords(options)
     table = as_table(table, settings.exclude)
     check_shape(table.shape, k, settings)
-    _check_labels(table, settings)
+    _check_labels(table.rows, table.columns, settings)
     excluded = excluded_cells(settings.exclude, table.shape)
     if table.missing is not None:
         excluded = np.concatenate([excluded, np.argwhere(table.missing)])
@@ -45,11 +47,8 @@ def fit(
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
     with running_clock(settings.max_seconds) as clock:
         fits = fit_table(table.values, excluded, k, settings, clock, start, shown)
-    for side, labels in (("rows", table.rows), ("columns", table.columns)):
-        if len(empty := labels.delete(fits.details[side])):
-            names = ", ".join(map(repr, empty[:10].tolist())) + ", ..." * (len(empty) > 10)
-            message = f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {names}"
-            warnings.warn(message, InputWarning, stacklevel=2)
+    for message in _cautions(table, k, settings, fits.details):
+        warnings.warn(message, InputWarning, stacklevel=2)
     return labelled_fit(table, k, settings, excluded, fits)
 
 
@@ -60,9 +59,8 @@ def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
     `exclude` may also be a mask for each table, and `max_seconds` is for the whole call.
     """
     k, settings = checked_k(k), Options.from_keywords(options)
-    values = _as_stack(stack)
-    kept = ~np.ma.getmaskarray(stack) if np.ma.isMaskedArray(stack) else None
-    return fit_stack(values, k, settings, kept).frame()
+    values, unknown = _as_stack(stack, settings)
+    return fit_stack(values, k, settings, ~unknown if unknown.any() else None).frame()
 
 
 def pmi_rank(table: Any) -> int | None:
@@ -84,8 +82,30 @@ def _rank(table: Any, name: str) -> int | None:
     return None if np.isnan(rank) else int(rank)
 
 
-def _as_stack(stack: Any) -> np.ndarray:
+def _cautions(table: Table, k: int, options: Options, fitted: dict[str, Any]) -> Iterator[str]:
+    for side, labels in (("rows", table.rows), ("columns", table.columns)):
+        if len(empty := labels.delete(fitted[side])):
+            names = ", ".join(map(repr, empty[:10].tolist())) + ", ..." * (len(empty) > 10)
+            yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {names}"
+    n, m = fitted["counts"].shape
+    if not options.equal_scores and determined_cells(n, m, k, fitted["excluded"]) < len(fitted["excluded"]):
+        yield (
+            f"too many cells are excluded to identify the parameters at k = {k}: the fit of the kept cells "
+            "stands, but other scores and another phi would give it too"
+        )
+
+
+def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """The cells, and which of them are unknown."""
+    tables = stack if isinstance(stack, list | tuple) else []
+    for table in tables:
+        if isinstance(table, pd.DataFrame | Table):
+            _check_labels(
+                table.index if isinstance(table, pd.DataFrame) else table.rows, table.columns, options
+            )
     try:
+        if any(isinstance(table, Table | np.ma.MaskedArray) or hasattr(table, "toarray") for table in tables):
+            stack = np.ma.stack([_masked(table) for table in tables])
         values = np.asarray(stack)
         values = values.astype(np.float64) if values.dtype == object else values
     except (TypeError, ValueError, OverflowError) as error:
@@ -95,19 +115,25 @@ def _as_stack(stack: Any) -> np.ndarray:
     if values.ndim != 3:
         hint = "; use fit for one table" * (values.ndim == 2)
         raise InputError(f"fit_many needs an array (tables, rows, columns), not shape {values.shape}{hint}")
-    return values
+    return values, np.asarray(np.ma.getmask(stack))
 
 
-def _check_labels(table: Table, options: Options) -> None:
+def _masked(table: Any) -> np.ma.MaskedArray:
+    if isinstance(table, Table):
+        return np.ma.array(np.asarray(table), mask=False if table.missing is None else table.missing)
+    return np.ma.array(table.toarray() if hasattr(table, "toarray") else table)
+
+
+def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Options) -> None:
     """Row x and column x are paired by position, which is wrong if the same labels run in another order."""
     if options.equal_scores or isinstance(options.exclude, str):
-        rows, columns = list(map(str, table.rows)), list(map(str, table.columns))
+        rows, columns = list(map(str, row_labels)), list(map(str, column_labels))
         if rows != columns and set(rows) == set(columns):
             option = "equal_scores" if options.equal_scores else "exclude='diagonal'"
             raise InputError(f"{option} needs rows and columns in one order, but the same labels run in two")
     mask = options.exclude
     if isinstance(mask, pd.DataFrame):
-        for own, labels in ((mask.index, table.rows), (mask.columns, table.columns)):
+        for own, labels in ((mask.index, row_labels), (mask.columns, column_labels)):
             if not own.equals(labels) and set(own) == set(labels):
                 raise InputError("the mask for exclude has the table's labels in another order")
 

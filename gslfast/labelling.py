@@ -97,9 +97,10 @@ def _local_optima(details: dict[str, Any], scores: _Scores, scalars: dict[str, A
         return None
     optima, ends = Optima(details["ends"]), details["ends"][0]
     leader = optima.leader[0]
-    members = [np.flatnonzero(leader == each) for each in np.flatnonzero(optima.is_optimum[0])]
-    # The fit that is reported stands for its own group, and comes first.
+    # The fit that is reported stands for its own group, and comes first, even if it was stopped.
     winner = optima.best[0]
+    leaders = {leader[winner], *np.flatnonzero(optima.is_optimum[0])}
+    members = [np.flatnonzero(leader == each) for each in sorted(leaders)]
     members.sort(key=lambda group: (winner not in group, ends.kl[group].min()))
     picks = np.array(
         [winner if winner in group else group[ends.kl[group].argmin()] for group in members], int
@@ -109,7 +110,7 @@ def _local_optima(details: dict[str, Any], scores: _Scores, scalars: dict[str, A
     return pd.DataFrame(
         {
             "kl": np.where(is_winner, scalars["kl"], ends.kl[picks]),
-            "status": STATUS_NAMES[ends.status[picks]],
+            "status": np.where(is_winner, scalars["status"], STATUS_NAMES[ends.status[picks]]),
             "starts": [group.tolist() for group in members],
             "tied": optima.at_best_value[0, picks] & (scalars["ties"] > 0),
             **{name: list(values) for name, values in arrays.items()},

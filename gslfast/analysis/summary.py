@@ -20,8 +20,8 @@ _STATUSES = {
     "converged": "a local minimum, not a saddle.",
     "unbounded": "the best fit found lies at infinity. kl has settled, but the scores grow without bound, so "
     "their size means nothing.",
-    "stopped": "a limit (max_iterations, max_seconds or Ctrl-C) ended the search first. This is the best fit "
-    "so far; resume continues from it.",
+    "stopped": "a limit ended the search first, and this is the best fit so far. After max_iterations, "
+    "max_seconds or Ctrl-C, resume continues from it. Otherwise the optimum is too far out: try smoothing.",
 }
 _CHOICE_FORMATS = {
     **{"status": "", "kl": ".6f", "deviance": ".3f", "df": "d", "p_value": ".3g", "aic": ".2f", "bic": ".2f"},

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gslfast.kernels.lanes import LANES
 from gslfast.options import Options
 from gslfast.solvers.dense import faults, fit_dense
 from gslfast.solvers.fits import Fits
@@ -28,7 +29,7 @@ def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | No
     small = is_small(n, m, k, options)
     work = iteration_cost(n, m, min(k, n - 1, m - 1)) * (options.starts or _TYPICAL_STARTS)
     alone = not small or options.certify == "thorough"
-    chunks = _chunks(tables, _CHUNK_WORK if alone else work, options.thread_count)
+    chunks = _chunks(tables, _CHUNK_WORK if alone else min(work, _CHUNK_WORK / LANES), options.thread_count)
     threads = min(options.thread_count, len(chunks))
     chunk_options = options if threads <= 1 else replace(options, threads=1)
 

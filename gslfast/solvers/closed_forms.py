@@ -24,10 +24,9 @@ def has_closed_form(problems: Problems, k: int) -> np.ndarray:
 
 def solve(problems: Problems, k: int) -> Solutions:
     """For tables that have a closed form, with k < min(n, m)."""
-    p = problems.p
-    tables, n, m = p.shape
+    tables, n, m = problems.p.shape
     saturated = k == min(n, m) - 1
-    at_infinity = saturated & ((p == 0) & problems.kept).any(axis=(1, 2))
+    at_infinity = saturated & problems.has_zeros
     return Solutions(
         parameters=_saturated(problems) if saturated else independence(problems),
         status=np.where(at_infinity, Status.UNBOUNDED, Status.CONVERGED),

@@ -57,6 +57,10 @@ class Problems(PerTable):
     kept: np.ndarray  # (tables, n, m): False in excluded cells
 
     @property
+    def has_zeros(self) -> np.ndarray:
+        return np.asarray(((self.p == 0) & self.kept).any(axis=(1, 2)))
+
+    @property
     def has_excluded(self) -> np.ndarray:
         return ~np.asarray(self.kept.all(axis=(1, 2)))
 

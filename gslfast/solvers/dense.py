@@ -4,8 +4,9 @@ import numpy as np
 
 from gslfast.options import Options
 from gslfast.solvers import closed_forms
-from gslfast.solvers.contract import Parameters, Problems, Solutions
-from gslfast.solvers.fits import Fits, degrees_of_freedom, deviance, report
+from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
+from gslfast.solvers.fits import Fits, deviance, report
+from gslfast.solvers.freedom import degrees_of_freedom_of_stack
 from gslfast.solvers.gauge import gauge, score_weights
 from gslfast.solvers.limits import Clock
 from gslfast.solvers.measures import measure
@@ -13,6 +14,7 @@ from gslfast.solvers.ranks import ranks
 from gslfast.solvers.small import search
 
 ALL_ZERO = "the table is all zero, apart from any excluded cells"
+TOO_WIDE = "the largest cell is over 1e305 times the least positive one, a ratio that float64 cannot fit"
 UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
 
 
@@ -49,6 +51,7 @@ def fit_dense(
         cells = group if whole else (group[:, None, None], rows[:, :, None], columns[:, None, :])
         problems = Problems(p[cells], kept[cells])
         solutions, df = _solve(problems, k, options, clock, resume)
+        _match_row_totals(problems, solutions)
         weights = score_weights(
             problems.p.sum(axis=2), problems.p.sum(axis=1), "marginal", options.equal_scores
         )
@@ -70,6 +73,7 @@ def faults(stack: np.ndarray, kept: np.ndarray, equal_scores: bool = False) -> n
     filled = kept & (stack > 0)
     if equal_scores:
         errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = UNEQUAL_EMPTIES
+    errors[spans_too_much(np.where(filled, stack, 0))] = TOO_WIDE
     errors[~filled.any(axis=(1, 2))] = ALL_ZERO
     for table in np.flatnonzero(bad.any(axis=(1, 2))):
         row, column = np.argwhere(bad[table])[0]
@@ -77,6 +81,10 @@ def faults(stack: np.ndarray, kept: np.ndarray, equal_scores: bool = False) -> n
         fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
         errors[table] = f"the cell in row {row}, column {column} (counting from 0) is {fault}"
     return errors
+
+
+def spans_too_much(counts: np.ndarray) -> np.ndarray:
+    return ((counts > 0) & (counts < 1e-305 * counts.max(axis=(1, 2), keepdims=True))).any(axis=(1, 2))
 
 
 def normalised(counts: np.ndarray) -> np.ndarray:
@@ -90,6 +98,15 @@ def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.nda
         return p
     product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
     return (1 - smoothing) * p + smoothing * normalised(product * kept)
+
+
+def _match_row_totals(problems: Problems, solutions: Solutions) -> None:
+    """Give each fit that is not stationary its best a, so that its Q sums to 1 too."""
+    if len(tables := np.flatnonzero(solutions.status != Status.CONVERGED)):
+        log_q = np.where(problems.kept[tables], solutions.parameters[tables].log_q(), -np.inf)
+        solutions.parameters.a[tables] += np.log(problems.p[tables].sum(axis=2)) - np.logaddexp.reduce(
+            log_q, axis=2
+        )
 
 
 def _groups(keys: np.ndarray) -> list[np.ndarray]:
@@ -109,7 +126,7 @@ def _solve(
         return equal_scores.solve(problems, k, options, clock, resume), equal_scores.degrees_of_freedom(
             problems.kept, k
         )
-    df = degrees_of_freedom(n, m, k, (~problems.kept).sum(axis=(1, 2)))
+    df = degrees_of_freedom_of_stack(problems.kept, k)
     if closed_forms.has_closed_form(problems, k).all():
         return closed_forms.solve(problems, k), df
     return search.solve(problems, k, options, clock, resume), df

@@ -127,8 +127,3 @@ def deviance(kl: np.ndarray, total: Any, kept_total: Any) -> np.ndarray:
     """2·N·kl with N the total of the kept cells, or NaN where the whole table's total marks probabilities."""
     with np.errstate(over="ignore", invalid="ignore"):
         return np.where(np.abs(total - 1) <= _PROBABILITY_SLACK, np.nan, 2 * kl * kept_total)
-
-
-def degrees_of_freedom(n: int, m: int, k: int, excluded_cells: Any) -> Any:
-    k = min(k, n - 1, m - 1)
-    return np.maximum((n - 1 - k) * (m - 1 - k) - excluded_cells, 0)

@@ -51,4 +51,4 @@ def _log(p: np.ndarray) -> np.ndarray:
 
 
 def _exp(logarithm: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    return np.exp(np.minimum(logarithm, 700)) * kept
+    return np.exp(np.where(kept, logarithm, -np.inf))

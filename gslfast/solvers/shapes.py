@@ -29,7 +29,10 @@ def exclusion_mask(exclude: Any, *shapes: tuple[int, ...]) -> np.ndarray:
     n, m = shapes[0][-2:]
     if exclude is None or isinstance(exclude, str):
         return np.zeros((n, m), bool) if exclude is None else np.eye(n, dtype=bool)
-    mask = exclude.toarray() if hasattr(exclude, "toarray") else np.asarray(exclude)
+    try:
+        mask = exclude.toarray() if hasattr(exclude, "toarray") else np.asarray(exclude)
+    except ValueError:
+        raise InputError("the rows of the mask for exclude differ in length") from None
     _check_mask(mask, mask.shape, shapes)
     return mask.astype(bool, copy=False)
 

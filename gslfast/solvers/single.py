@@ -10,7 +10,8 @@ from gslfast.options import Options
 from gslfast.solvers import dense
 from gslfast.solvers.certificate import certify
 from gslfast.solvers.contract import Parameters, Problems, SparseProblem
-from gslfast.solvers.fits import Fits, degrees_of_freedom, deviance, report
+from gslfast.solvers.fits import Fits, deviance, report
+from gslfast.solvers.freedom import degrees_of_freedom
 from gslfast.solvers.gauge import gauge
 from gslfast.solvers.limits import Clock
 from gslfast.solvers.ranks import fits_in_memory, ranks
@@ -42,12 +43,15 @@ def fit_table(
     """
     n, m = values.shape
     counts = _without(values, excluded)
-    rows, columns = np.flatnonzero(counts.sum(axis=1)), np.flatnonzero(counts.sum(axis=0))
+    filled = counts > 0
+    rows, columns = np.flatnonzero(filled.sum(axis=1)), np.flatnonzero(filled.sum(axis=0))
     if not len(rows):
         raise InputError(dense.ALL_ZERO)
+    if dense.spans_too_much(counts[None] if isinstance(counts, np.ndarray) else counts.data[None, None]):
+        raise InputError(dense.TOO_WIDE)
     if options.equal_scores and not np.array_equal(rows, columns):
         raise InputError(dense.UNEQUAL_EMPTIES)
-    zero_cells = n * m - len(excluded) - (counts > 0).sum()
+    zero_cells = n * m - len(excluded) - filled.sum()
     if (len(rows), len(columns)) != values.shape:
         counts = counts[rows][:, columns]
         excluded = excluded[np.isin(excluded[:, 0], rows) & np.isin(excluded[:, 1], columns)]
@@ -109,9 +113,7 @@ def _fit_large(
     measures = large.measure(problem, parameters, threads=options.threads)
 
     fits = Fits.failed(1, n, m, k)
-    fits.set_columns(
-        slice(None), report(solutions, measures) | {"df": degrees_of_freedom(n, m, k, len(excluded))}
-    )
+    fits.set_columns(slice(None), report(solutions, measures) | {"df": degrees_of_freedom(n, m, k, excluded)})
     if mask is None and (options.smoothing or p.nnz == n * m) and fits_in_memory(n, m):
         fits.set_columns(
             slice(None), vars(ranks(dense.smoothed(p.toarray()[None], True, options.smoothing), k))

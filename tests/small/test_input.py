@@ -125,3 +125,29 @@ def test_rank_gap_is_the_next_singular_value():
     assert gslfast.fit(TABLE, 1).rank_gap == pytest.approx(
         np.linalg.svd(centring @ np.log(TABLE) @ centring)[1][1]
     )
+
+
+@pytest.mark.parametrize("k", [0, 1])
+def test_a_mask_that_splits_the_table_gives_the_df_of_its_parts(k):
+    table = np.random.default_rng(0).poisson(30, (6, 6))
+    with pytest.warns(gslfast.InputWarning, match="identify"):
+        fit = gslfast.fit(table, k, exclude=np.kron(1 - np.eye(2), np.ones((3, 3))))
+    parts = gslfast.fit_many([table[:3, :3], table[3:, 3:]], k)
+    assert (fit.df, fit.deviance) == (parts.df.sum(), pytest.approx(parts.deviance.sum()))
+
+
+def test_a_list_of_tables_keeps_its_masks_and_labels():
+    mask = np.isnan(with_cell(np.nan))
+    frame = gslfast.fit_many([np.ma.array(TABLE, mask=mask), csr_array(TABLE)], 1)
+    assert list(frame.kl) == [gslfast.fit(TABLE, 1, exclude=mask).kl, gslfast.fit(TABLE, 1).kl]
+    with pytest.raises(ValueError, match="one order"):
+        gslfast.fit_many([pd.DataFrame(TABLE, list("abcd"), list("bacd"))], 1, exclude="diagonal")
+
+
+@pytest.mark.parametrize("size", [4, 150])
+def test_cells_whose_ratio_underflows_are_refused(size):
+    good = np.random.default_rng(0).uniform(1, 2, (size, size))
+    bad = good * np.r_[1e-300, 1e300, np.ones(size - 2)]
+    with pytest.raises(ValueError, match="1e305"):
+        gslfast.fit(bad, 1)
+    assert list(gslfast.fit_many([bad, good], 1, starts=1).status) == ["failed", "converged"]

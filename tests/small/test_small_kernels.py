@@ -21,11 +21,12 @@ def newton_step(work, damping, width):
     point = step.Point(u[0], v[0], vectors(work.q)[0])
     rows = step.RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     n, m = p.shape
+    held = step.Damping(splat(damping), splat(0.5), vectors(work.row_mass), vectors(work.column_mass))
     for x in range(n):
         vectors(work.row_objective)[x] = step.evaluate_row(p, vectors(work.kept), point, x, width)
-    step.factor_rows(p, point, splat(damping), rows, width)
+    step.factor_rows(p, point, held, rows, width)
     step.couple(p, point, splat(1.0), rows, lower, width)
-    step.assemble_columns(p, point, splat(damping), lower, width)
+    step.assemble_columns(p, point, held, lower, width)
     step.regularise_columns(point.v, vectors(work.column_mass), splat(0.0), lower, n * len(width), width)
     step.factor_columns(lower, n * len(width), m * len(width))
     step.step_columns(point.v, lower, rows, v[1], width)
@@ -33,13 +34,14 @@ def newton_step(work, damping, width):
 
 
 def damped_system(vector, p, k, damping):
-    """The Hessian with the kernel's two additions: damping by P + Q, and the gauge penalty."""
+    """The Hessian with the kernel's two additions: damping, and the gauge penalty."""
     (n, m), d = p.shape, k + 1
     a, b, f, g = oracles.unpack(vector, n, m, k)
     weight = damping * (p + np.exp(a[:, None] + b + f @ g.T))
     system = oracles.hessian(vector, p, k)
     by_row, by_column = np.column_stack([g, np.ones(m)]), np.column_stack([np.ones(n), f])
-    blocks = [by_row.T * w @ by_row for w in weight] + [by_column.T * w @ by_column for w in weight.T]
+    blocks = [by_row.T * w @ by_row for w in weight + 0.5 * p.sum(1)[:, None]]
+    blocks += [by_column.T * w @ by_column for w in (weight + 0.5 * p.sum(0)).T]
     for i, block in enumerate(blocks):
         system[i * d : (i + 1) * d, i * d : (i + 1) * d] += block
     mass = p.sum(0)
@@ -59,6 +61,7 @@ def test_newton_step_solves_the_dense_system_in_every_lane(seed, n, m, k):
         a, b = np.log(p.sum(1)), np.log(p.sum(0))
         points.append(oracles.pack(a, b, f, g))
         work.p[..., slot], work.kept[..., slot], work.column_mass[:, slot] = p, 1, p.sum(0)
+        work.row_mass[:, slot] = p.sum(1)
         work.u[0, :, 1:, slot], work.v[0, :, :-1, slot] = np.c_[f, a], np.c_[b, g]
     newton_step(work, damping, np.zeros(k + 1))
     for slot, (p, vector) in enumerate(zip(tables, points, strict=True)):
@@ -96,7 +99,7 @@ def test_grouping_needs_both_value_and_signature_to_agree(seed):
 @given(seeds, st.integers(1, 3))
 def test_projection_matches_qr(seed, k):
     rng = np.random.default_rng(seed)
-    ratios, noise = rng.normal(size=(1, 7, 5)), rng.normal(size=(1, 2, 7, k))
+    ratios, noise = rng.normal(size=(2, 1, 7, 5)), rng.normal(size=(1, 2, 7, k))
     f, g = np.empty((1, 2, 7, k)), np.empty((1, 2, 5, k))
     project(ratios, noise, 1, f, g)
 
@@ -105,6 +108,6 @@ def test_projection_matches_qr(seed, k):
         return q * np.sign(np.diag(r))
 
     np.testing.assert_allclose(f[0, 0], orthonormal(noise[0, 0]), atol=1e-9)
-    np.testing.assert_allclose(g[0, 0], 0.5 * ratios[0].T @ f[0, 0], atol=1e-12)
+    np.testing.assert_allclose(g[0, 0], 0.5 * ratios[0, 0].T @ f[0, 0], atol=1e-12)
     np.testing.assert_allclose(g[0, 1], orthonormal(noise[0, 1, :5] ** 3), atol=1e-9)
-    np.testing.assert_allclose(f[0, 1], ratios[0] @ g[0, 1], atol=1e-12)
+    np.testing.assert_allclose(f[0, 1], ratios[1, 0] @ g[0, 1], atol=1e-12)

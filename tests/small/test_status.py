@@ -95,3 +95,19 @@ def test_a_limit_gives_the_best_so_far_as_stopped(limit):
     fit = gslfast.fit(oracles.dirichlet(1, 20, 15)[0], 2, **limit)
     assert fit.status == "stopped"
     assert np.isfinite(fit.kl)
+
+
+def test_an_unfinished_fit_is_still_a_distribution():
+    p = oracles.dirichlet(1)[0]
+    fit = gslfast.fit(p, 1, max_iterations=1)
+    assert fit.joint().sum(axis=None) == pytest.approx(1, abs=1e-14)
+    assert fit.kl == pytest.approx(oracles.kl(p, fit.joint().to_numpy()), abs=1e-14)
+    assert (fit.local_optima.kl[0], fit.local_optima.status[0]) == (fit.kl, "stopped")
+
+
+def test_a_basin_at_infinity_is_found_beside_a_finite_optimum():
+    table = [[2, 1, 3, 3, 0], [1, 2, 0, 0, 0], [1, 0, 2, 4, 0], [2, 2, 0, 1, 4], [1, 0, 2, 1, 1]]
+    fit = gslfast.fit(table, 1, starts=500)
+    assert fit.status == "unbounded"
+    assert "converged" in list(fit.local_optima.status)
+    assert fit.kl <= gslfast.fit(table, 1, smoothing=1e-8).unsmoothed_kl

@@ -12,7 +12,7 @@ from gslfast.kernels.jit import kernel, subroutine
 from gslfast.kernels.lanes import LANES, any_lane, maximum, minimum, splat, vectors, where
 from gslfast.kernels.small import step
 from gslfast.kernels.small import workspace as ws
-from gslfast.kernels.small.step import Point, RowSystem
+from gslfast.kernels.small.step import Damping, Point, RowSystem
 
 # How a descent ends.
 RUNNING = 0
@@ -23,7 +23,7 @@ STALLED = 4  # no progress that float64 can resolve
 CUT_SHORT = 5  # by `max_iterations` or `halt`
 
 EXACT_KL = 1e-14  # the running objective cannot tell a smaller kl from 0
-MAX_DEPTH = 1e6  # of |f·g|. The Hessian's condition is its square, so beyond this steps are noise.
+MAX_DEPTH = 1e6  # of |f·g|. The Hessian's condition is its square, so beyond this it misleads.
 _DEEP = 100.0  # from this depth on, a valley needs more than one row step
 _DEEP_ROW_STEPS = 3
 _LEAST_DAMPING = 1e-15
@@ -33,7 +33,7 @@ _MAX_QUIET_STEPS = 15
 @kernel
 def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int, halt: np.ndarray) -> None:
     """Solve every problem of the queue. Another thread may set `halt[0]` to end them all early."""
-    p, kept, state, lower = vectors(work.p), vectors(work.kept), vectors(work.state), vectors(work.lower)
+    p, state, lower = vectors(work.p), vectors(work.state), vectors(work.lower)
     u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
     current = Point(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
     trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
@@ -52,13 +52,14 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
         if not any_lane(state[ws.PROBLEM] > ws.IDLE):
             return
 
-        objective = _correct_rows(p, kept, trial, corrected, rows, vectors(work.row_objective), state, width)
+        objective = _correct_rows(work, trial, corrected, rows, width)
         _move(_judge(objective - state[ws.FLOOR], state), trial, current)
         state[ws.DEPTH] = _depth(current, width)
 
-        row_pivot = step.factor_rows(p, current, state[ws.DAMPING], rows, width)
+        damping = _damping(state, work)
+        row_pivot = step.factor_rows(p, current, damping, rows, width)
         step.couple(p, current, state[ws.EXACTNESS], rows, lower, width)
-        step.assemble_columns(p, current, state[ws.DAMPING], lower, width)
+        step.assemble_columns(p, current, damping, lower, width)
         ridge = minimum(state[ws.DAMPING], 0.1 * state[ws.DECREMENT])
         ridge = step.regularise_columns(current.v, column_mass, ridge, lower, n * len(width), width)
         column_pivot = step.factor_columns(lower, n * len(width), m * len(width))
@@ -84,17 +85,28 @@ def _reset(state: np.ndarray, slot: int) -> None:
 
 
 @subroutine
-def _correct_rows(
-    p: Any, kept: Any, trial: Point, corrected: Point, rows: RowSystem, by_row: Any, state: Any, width: Any
-) -> Any:
+def _damping(state: Any, work: ws.Workspace) -> Damping:
+    # This floor lets log Q of a vanished cell change by a share of the depth, and not leap to the limit.
+    level, depth = state[ws.DAMPING], state[ws.DEPTH] + 10
+    return Damping(level, 1.5 * level / (depth * depth), vectors(work.row_mass), vectors(work.column_mass))
+
+
+@subroutine
+def _correct_rows(work: ws.Workspace, trial: Point, corrected: Point, rows: RowSystem, width: Any) -> Any:
     """Improve each row of the trial point by Newton steps of its own, and return the objective there."""
+    p, kept, by_row, state = (
+        vectors(work.p),
+        vectors(work.kept),
+        vectors(work.row_objective),
+        vectors(work.state),
+    )
     n, m = p.shape
     for x in range(n):
         by_row[x] = step.evaluate_row(p, kept, trial, x, width)
     objective = splat(0.0)
     due = state[ws.PROBLEM] > ws.IDLE
     for _ in range(_DEEP_ROW_STEPS):
-        step.factor_rows(p, trial, state[ws.DAMPING], rows, width)
+        step.factor_rows(p, trial, _damping(state, work), rows, width)
         step.step_rows(trial.u, rows, corrected.u, width)
         objective = splat(0.0)
         for x in range(n):
@@ -180,7 +192,8 @@ def _decrements(lower: Any, row_mass: Any, column_mass: Any, width: Any) -> tupl
 @subroutine
 def _ending(state: Any, decrement: Any, ridge: Any, max_iterations: int) -> Any:
     pivot, damping = state[ws.LEAST_PIVOT], state[ws.DAMPING] + ridge
-    stalled = (state[ws.QUIET_STEPS] >= _MAX_QUIET_STEPS) | (state[ws.DEPTH] > MAX_DEPTH)
+    too_deep = state[ws.DEPTH] > where(state[ws.DECREMENT] < 1e-6, MAX_DEPTH, 100 * MAX_DEPTH)
+    stalled = (state[ws.QUIET_STEPS] >= _MAX_QUIET_STEPS) | too_deep
     # The pivots tell the curvature only if they are the true Hessian's, and not the damping's.
     stationary = (state[ws.EXACTNESS] == 1) & (decrement < 1e-14)
     flat = stationary & (pivot > 0) & (damping <= 1e-9) & (stalled | (decrement < 1e-21))

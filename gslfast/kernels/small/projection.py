@@ -7,18 +7,21 @@ from gslfast.kernels.jit import kernel, subroutine
 
 @kernel
 def project(ratios: np.ndarray, noise: np.ndarray, first_number: int, f: np.ndarray, g: np.ndarray) -> None:
-    """Fill f (tables, starts, n, k) and g (tables, starts, m, k) from ratios (tables, n, m), with n ≥ m > k.
+    """Fill f (tables, starts, n, k) and g (tables, starts, m, k) from ratios (kinds, tables, n, m).
 
     An odd start takes f from `noise`, which is shaped like f, and projects for g. An even one takes g from
-    the cube of the noise, which singles out a few columns, and projects for f.
+    the cube of the noise, which singles out a few columns, and projects for f. Each pair of starts takes
+    the next kind of ratios. It needs n ≥ m > k.
     """
     tables, starts, _, _ = f.shape
     for t in range(tables):
         for start in range(starts):
-            if (first_number + start) % 2:
-                _project(ratios[t], noise[t, start], False, 0.5, f[t, start], g[t, start])
+            number = first_number + start
+            table = ratios[number // 2 % len(ratios), t]
+            if number % 2:
+                _project(table, noise[t, start], False, 0.5, f[t, start], g[t, start])
             else:
-                _project(ratios[t], noise[t, start], True, 1.0, g[t, start], f[t, start])
+                _project(table, noise[t, start], True, 1.0, g[t, start], f[t, start])
 
 
 @subroutine

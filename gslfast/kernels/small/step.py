@@ -22,6 +22,18 @@ class Point(NamedTuple):
     q: Any  # (n, m)
 
 
+class Damping(NamedTuple):
+    """A cell's weight in the Hessian is Q + level·(Q + P) + floor·(its line's mass).
+
+    P holds back a step where Q is far too small. The floor holds back one in cells where both have vanished.
+    """
+
+    level: Any
+    floor: Any
+    row_mass: Any
+    column_mass: Any
+
+
 class RowSystem(NamedTuple):
     """Each row's own Newton system, with the columns held still."""
 
@@ -45,13 +57,14 @@ def evaluate_row(p: Any, kept: Any, point: Point, x: int, width: Any) -> Any:
 
 
 @subroutine
-def factor_rows(p: Any, point: Point, damping: Any, rows: RowSystem, width: Any) -> Any:
+def factor_rows(p: Any, point: Point, damping: Damping, rows: RowSystem, width: Any) -> Any:
     """Factor each row's Hessian block, substitute its gradient forward, and return the least pivot."""
     _, v, q = point
     factor, solution = rows
     n, d = len(p), len(width)
     for x in range(n):
-        _line_system(p[x], q[x], v, 1, damping, factor[x], solution[x], width)
+        held = damping.level, damping.floor * damping.row_mass[x]
+        _line_system(p[x], q[x], v, 1, held, factor[x], solution[x], width)
 
     least = splat(1.0)
     for j in range(d):
@@ -116,14 +129,15 @@ def couple(p: Any, point: Point, exactness: Any, rows: RowSystem, lower: Any, wi
 
 
 @subroutine
-def assemble_columns(p: Any, point: Point, damping: Any, lower: Any, width: Any) -> None:
+def assemble_columns(p: Any, point: Point, damping: Damping, lower: Any, width: Any) -> None:
     """Write each column's Hessian block and gradient to the rest of `lower`."""
     u, _, q = point
     n, m = p.shape
     d = len(width)
     for y in range(m):
         at = (n + y) * d
-        _line_system(p[:, y], q[:, y], u, 0, damping, lower[y * d :, at:], lower[m * d, at:], width)
+        held = damping.level, damping.floor * damping.column_mass[y]
+        _line_system(p[:, y], q[:, y], u, 0, held, lower[y * d :, at:], lower[m * d, at:], width)
 
 
 @subroutine
@@ -221,17 +235,17 @@ def step_columns(start: Any, lower: Any, rows: RowSystem, end: Any, width: Any) 
 
 @subroutine
 def _line_system(
-    p: Any, q: Any, design: Any, first: int, damping: Any, hessian: Any, gradient: Any, width: Any
+    p: Any, q: Any, design: Any, first: int, held: Any, hessian: Any, gradient: Any, width: Any
 ) -> None:
     """One row's or column's gradient and damped Hessian (lower triangle), against design[:, first:]."""
     d = len(width)
     sums = registers(d + 1, d)
+    level, floor = held
     for i in range(d + 1):
         for j in range(d):
             sums[i, j] = splat(0.0)
     for cell in range(len(p)):
-        # Damping by P too holds back a step where Q is far too small, and frees cells where both vanish.
-        weight, residual = q[cell] + damping * (q[cell] + p[cell]), q[cell] - p[cell]
+        weight, residual = q[cell] + floor + level * (q[cell] + p[cell]), q[cell] - p[cell]
         for i in range(d):
             sums[d, i] += residual * design[cell, first + i]
             weighted = weight * design[cell, first + i]

@@ -32,6 +32,9 @@ class Arrangement(PerTable):
         rounded = (np.ascontiguousarray(problems.p).view(np.uint64) + np.uint64(1 << 31)) >> np.uint64(32)
         cells = scramble(rounded - ~problems.kept)
         rows, columns = scramble(cells.sum(axis=2)), scramble(cells.sum(axis=1))
+        # Small counts give many lines the same cells. The lines that those cells lie across tell them apart.
+        rows, columns = (cells * columns[:, None, :]).sum(axis=2), (cells * rows[:, :, None]).sum(axis=1)
+        rows, columns = scramble(rows), scramble(columns)
         by_rows, by_columns = rows.sum(axis=1), columns.sum(axis=1)
         _, n, m = cells.shape
         transposed = by_rows < by_columns if n == m else np.full(len(cells), n < m)

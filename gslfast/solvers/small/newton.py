@@ -84,7 +84,7 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     # do: the other cells must also fail to pin the point down.
     far = outcomes[ws.DEPTH] > _RUNAWAY_DEPTH
     escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & problems.has_excluded[table])
-    crawling = far & (outcomes[ws.ITERATIONS] >= DEFAULT_ITERATIONS)
+    crawling = cut_short & (outcomes[ws.ITERATIONS] == DEFAULT_ITERATIONS)
     loose = (
         (ending == descent.STALLED)
         | crawling

@@ -145,7 +145,7 @@ class _Search:
             optima=optima.count,
             ties=optima.ties,
             first_kl=ends.kl[:, 0].copy(),
-            miss_chance=miss_chance(ends.kl, valid=ends.status <= Status.UNBOUNDED),
+            miss_chance=miss_chance(ends.kl, ends.status <= Status.UNBOUNDED, self.problems.has_zeros),
             certified=np.zeros(len(tables), bool),
             lower_bound=np.zeros(len(tables)),
         )

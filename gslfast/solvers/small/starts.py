@@ -15,7 +15,8 @@ from gslfast.kernels.small.svd import thin_svd
 from gslfast.solvers.contract import Parameters, Problems
 from gslfast.solvers.small.canonical import scramble
 
-_DEEPEST_RATIO = -12.0  # a lower one would make other cells of a start overflow
+_DEEPEST_RATIO = -12.0  # a lower one puts other cells of a start far too high
+_RATIOS_OF_ZEROS = (-12.0, -24.0, -40.0)
 
 
 def numbered_starts(problems: Problems, k: int, seeds: np.ndarray, numbers: range) -> Parameters:
@@ -58,14 +59,19 @@ def noise(seeds: np.ndarray, numbers: range, shape: tuple[int, ...]) -> np.ndarr
 
 
 def _log_ratios(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The PMI matrix, clipped and centred, with a zero cell counted as a tenth of the least positive one."""
+    """The clipped and centred PMI matrices, (kinds, tables, n, m).
+
+    A zero cell may be a rare event, or lead to a fit at infinity whose basin lies far out. So the first kind
+    counts it as a tenth of the least positive cell, and the others as ever smaller.
+    """
     p = problems.p
     least = p.min(axis=(1, 2), where=p > 0, initial=1, keepdims=True)
-    ratios = np.where(p > 0, 0, -math.log(10)) + np.log(np.maximum(p, least))
-    ratios -= np.log(rows)[:, :, None] + np.log(columns)[:, None, :]
-    ratios = np.clip(ratios, _DEEPEST_RATIO, np.where(p > 0, -_DEEPEST_RATIO, 0)) * problems.kept
-    ratios -= ratios.mean(axis=2, keepdims=True)
-    return ratios - ratios.mean(axis=1, keepdims=True)
+    ratios = np.log(np.where(p > 0, p, least / 10)) - np.log(rows)[:, :, None] - np.log(columns)[:, None, :]
+    ratios = np.clip(ratios, _DEEPEST_RATIO, np.where(p > 0, -_DEEPEST_RATIO, 0))
+    deeper = [] if p.all() else [np.where(p > 0, ratios, each) for each in _RATIOS_OF_ZEROS]
+    kinds = np.stack([ratios, *deeper]) * problems.kept
+    kinds -= kinds.mean(axis=3, keepdims=True)
+    return kinds - kinds.mean(axis=2, keepdims=True)
 
 
 def _correspondence_scores(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

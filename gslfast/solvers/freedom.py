@@ -1,0 +1,35 @@
+"""Degrees of freedom, which a mask of excluded cells can change by less than its size."""
+
+import numpy as np
+
+_MAX_COUNTED_CELLS = 2_000  # beyond this, every excluded cell is taken to cost a degree of freedom
+
+
+def degrees_of_freedom(n: int, m: int, k: int, excluded: np.ndarray) -> int:
+    """The kept cells less the parameters that they determine, with `excluded` as (cells, 2)."""
+    k = min(k, n - 1, m - 1)
+    return max((n - 1 - k) * (m - 1 - k) - determined_cells(n, m, k, excluded), 0)
+
+
+def degrees_of_freedom_of_stack(kept: np.ndarray, k: int) -> np.ndarray:
+    _, n, m = kept.shape
+    if (kept == kept[0]).all():
+        return np.full(len(kept), degrees_of_freedom(n, m, k, np.argwhere(~kept[0])))
+    return np.array([degrees_of_freedom(n, m, k, np.argwhere(~each)) for each in kept])
+
+
+def determined_cells(n: int, m: int, k: int, excluded: np.ndarray) -> int:
+    """How many excluded cells the kept ones predict. If not all, the scores are not identified.
+
+    Residuals lie in the space orthogonal to (1, f) on the left and to (1, g) on the right. This is the rank
+    of its projector on the excluded cells, which is the same for almost all scores, so random ones serve.
+    """
+    if not 0 < len(excluded) <= _MAX_COUNTED_CELLS:
+        return len(excluded)
+    rng, projector = np.random.default_rng(0), np.ones((len(excluded), len(excluded)))
+    for size, lines in zip((n, m), excluded.T, strict=True):
+        basis = np.linalg.qr(np.column_stack([np.ones(size), rng.normal(size=(size, min(k, size - 1)))]))[0][
+            lines
+        ]
+        projector *= np.equal.outer(lines, lines) - basis @ basis.T
+    return int((np.linalg.eigvalsh(projector) > 1e-12).sum())
