@@ -8,7 +8,9 @@ cells <- expand.grid(col = factor(seq_len(ncol(tables) / rows)), row = factor(se
 formula <- as.formula(sprintf("count ~ col + instances(Mult(row, col), %s)", arguments[3]))
 
 set.seed(1)
-for (i in c(1, seq_len(nrow(tables)))) {  # the first fit warms up
+warm_up <- data.frame(count = c(9, 2, 1, 3, 8, 2, 1, 4, 7), expand.grid(col = factor(1:3), row = factor(1:3)))
+invisible(gnm(count ~ col + Mult(row, col), eliminate = row, family = poisson, data = warm_up, verbose = FALSE))
+for (i in seq_len(nrow(tables))) {
   cells$count <- tables[i, ]
   began <- Sys.time()
   fit <- tryCatch(

@@ -24,7 +24,7 @@ CASES = [
     ((8, 6, 2), (4_000, 200, 100)),
     ((20, 15, 2), (400, 60, 20)),
     ((20, 15, 4), (100, 40, 8)),
-    ((60, 40, 3), (12, 12, 2)),
+    ((60, 40, 3), (12, 12, 1)),
 ]
 THROUGHPUT = """
 import sys, time, gslfast
@@ -84,8 +84,12 @@ def gnm(stack: np.ndarray, k: int) -> tuple[float, np.ndarray]:
         np.savetxt(path := Path(folder, "tables"), stack.reshape(len(stack), -1), "%d")
         command = ["Rscript", str(Path(__file__).with_suffix(".R")), str(path), str(stack.shape[1]), str(k)]
         printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    times, deviances = np.array(printed.split(), float).reshape(-1, 2)[1:].T
+    times, deviances = np.array(printed.split(), float).reshape(-1, 2).T
     return times.mean(), deviances / (2 * stack.sum(axis=(1, 2)))
+
+
+def _ratio(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
 
 
 def compare(n: int, m: int, k: int, sizes: list[int]) -> list[str]:
@@ -114,7 +118,7 @@ def compare(n: int, m: int, k: int, sizes: list[int]) -> list[str]:
         name: f"{np.mean(kl <= best[: len(kl)] * (1 + 1e-6)):.0%} of {len(kl)}" for name, kl in found.items()
     }
     peers = [
-        f"{1e3 * times[name]:,.1f} ms, **{times[name] / per_start:,.0f}×**; {rate[name]}"
+        f"{1e3 * times[name]:,.1f} ms, **{_ratio(times[name] / per_start)}×**; {rate[name]}"
         if name in times
         else "not installed"
         for name in ("gnm", "lbfgsb")
@@ -142,7 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="the first two cases, at a tenth of the size")
     share, cases = (10, CASES[:2]) if parser.parse_args().quick else (1, CASES)
-    with threadpool_limits(1):
+    with threadpool_limits(1), np.errstate(over="ignore", invalid="ignore"):  # a line search may overflow
         rows = [compare(*case, [size // share for size in sizes]) for case, sizes in cases]
     header = ["table", "gslfast, one start", "gslfast, default", "gnm, one start", "L-BFGS-B, one start"]
     report("small_tables", markdown(header, rows))

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gslfast.kernels.lanes import LANES, splat, vectors
-from gslfast.kernels.small import step
+from gslfast.kernels.small import alternation, step
 from gslfast.kernels.small.grouping import group
 from gslfast.kernels.small.projection import project
 from gslfast.kernels.small.svd import thin_svd
-from gslfast.kernels.small.workspace import Workspace
+from gslfast.kernels.small.workspace import OUTCOMES, Queue, Workspace
 from tests.small import oracles
 
 seeds = st.integers(0, 2**32)
@@ -30,7 +30,7 @@ def newton_step(work, damping, width):
     step.regularise_columns(point.v, vectors(work.column_mass), splat(0.0), lower, n * len(width), width)
     step.factor_columns(lower, n * len(width), m * len(width))
     step.step_columns(point.v, lower, rows, v[1], width)
-    step.step_rows(point.u, rows, u[1], width)
+    step.step_rows(point.u, rows, 1.0, u[1], width)
 
 
 def damped_system(vector, p, k, damping):
@@ -50,7 +50,7 @@ def damped_system(vector, p, k, damping):
     return system
 
 
-@given(seeds, st.integers(2, 6), st.integers(2, 5), st.integers(0, 3))
+@given(seeds, st.integers(2, 6), st.sampled_from([2, 3, 5, 11, 17]), st.integers(0, 3))
 def test_newton_step_solves_the_dense_system_in_every_lane(seed, n, m, k):
     k = min(k, n - 1, m - 1)
     rng, work, damping = np.random.default_rng(seed), Workspace.allocate(n, m, k), 50.0
@@ -111,3 +111,37 @@ def test_projection_matches_qr(seed, k):
     np.testing.assert_allclose(g[0, 0], 0.5 * ratios[0, 0].T @ f[0, 0], atol=1e-12)
     np.testing.assert_allclose(g[0, 1], orthonormal(noise[0, 1, :5] ** 3), atol=1e-9)
     np.testing.assert_allclose(f[0, 1], ratios[1, 0] @ g[0, 1], atol=1e-12)
+
+
+def stepped_rows(p, a, b, f, g, damping):
+    """Each row's overshot Newton step, kept where it lowers that row's objective."""
+    a, f, design = a.copy(), f.copy(), np.column_stack([g, np.ones(len(g))])
+    for x, cells in enumerate(p):
+        log_q = a[x] + b + g @ f[x]
+        q = np.exp(log_q)
+        weight = q + damping * (q + cells) + 0.015 * damping * cells.sum()
+        change = alternation.REACH * np.linalg.solve(design.T * weight @ design, (q - cells) @ design)
+        after = log_q - design @ change
+        if (np.exp(after) - cells * after).sum() <= (q - cells * log_q).sum():
+            f[x], a[x] = f[x] - change[:-1], a[x] - change[-1]
+    return a, f
+
+
+@given(seeds, st.integers(1, 11))
+def test_alternation_steps_rows_and_columns_in_turn(seed, count):
+    rng, p, (n, m, k) = np.random.default_rng(seed), oracles.dirichlet(count, 7, 5, seed=seed), (7, 5, 2)
+    starts = (
+        np.log(p.sum(2)),
+        np.log(p.sum(1)),
+        rng.normal(0, 0.3, (count, n, k)),
+        rng.normal(size=(count, m, k)),
+    )
+    ends = [each.copy() for each in starts]
+    queue = Queue(p, p > 0, np.zeros(count), np.arange(count), *ends, np.empty((count, OUTCOMES)))
+    alternation.alternate(queue, Workspace.allocate(n, m, k), Workspace.allocate(m, n, k), (0, 0, 0), 3)
+    for table, (a, b, f, g) in enumerate(zip(*starts, strict=True)):
+        for damping in alternation.DAMPING * alternation.DAMPING_DECAY ** np.arange(3):
+            a, f = stepped_rows(p[table], a, b, f, g, damping)
+            b, g = stepped_rows(p[table].T, b, a, g, f, damping)
+        for end, expected in zip(ends, (a, b, f, g), strict=True):
+            np.testing.assert_allclose(end[table], expected, atol=1e-10)

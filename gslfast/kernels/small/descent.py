@@ -37,7 +37,6 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
     u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
     current = Point(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
     trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
-    corrected = Point(u[ws.CORRECTED], v[ws.TRIAL], q[ws.CORRECTED])
     rows = RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     row_mass, column_mass = vectors(work.row_mass), vectors(work.column_mass)
     n, m = p.shape
@@ -52,7 +51,7 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
         if not any_lane(state[ws.PROBLEM] > ws.IDLE):
             return
 
-        objective = _correct_rows(work, trial, corrected, rows, width)
+        objective = correct_rows(work, 1.0, width)
         _move(_judge(objective - state[ws.FLOOR], state), trial, current)
         state[ws.DEPTH] = _depth(current, width)
 
@@ -66,7 +65,7 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
         state[ws.LEAST_PIVOT] = minimum(row_pivot, column_pivot)
         state[ws.DECREMENT], relative_decrement = _decrements(lower, row_mass, column_mass, width)
         step.step_columns(current.v, lower, rows, trial.v, width)
-        step.step_rows(current.u, rows, trial.u, width)
+        step.step_rows(current.u, rows, 1.0, trial.u, width)
 
         state[ws.ENDING] = _ending(state, relative_decrement, ridge, 0 if halt[0] else max_iterations)
         for slot in range(LANES):
@@ -92,7 +91,7 @@ def _damping(state: Any, work: ws.Workspace) -> Damping:
 
 
 @subroutine
-def _correct_rows(work: ws.Workspace, trial: Point, corrected: Point, rows: RowSystem, width: Any) -> Any:
+def correct_rows(work: ws.Workspace, reach: float, width: Any) -> Any:
     """Improve each row of the trial point by Newton steps of its own, and return the objective there."""
     p, kept, by_row, state = (
         vectors(work.p),
@@ -100,6 +99,10 @@ def _correct_rows(work: ws.Workspace, trial: Point, corrected: Point, rows: RowS
         vectors(work.row_objective),
         vectors(work.state),
     )
+    u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
+    trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
+    corrected = Point(u[ws.CORRECTED], v[ws.TRIAL], q[ws.CORRECTED])
+    rows = RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     n, m = p.shape
     for x in range(n):
         by_row[x] = step.evaluate_row(p, kept, trial, x, width)
@@ -107,7 +110,7 @@ def _correct_rows(work: ws.Workspace, trial: Point, corrected: Point, rows: RowS
     due = state[ws.PROBLEM] > ws.IDLE
     for _ in range(_DEEP_ROW_STEPS):
         step.factor_rows(p, trial, _damping(state, work), rows, width)
-        step.step_rows(trial.u, rows, corrected.u, width)
+        step.step_rows(trial.u, rows, reach, corrected.u, width)
         objective = splat(0.0)
         for x in range(n):
             after = step.evaluate_row(p, kept, corrected, x, width)

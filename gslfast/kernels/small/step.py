@@ -87,8 +87,8 @@ def factor_rows(p: Any, point: Point, damping: Damping, rows: RowSystem, width: 
 
 
 @subroutine
-def step_rows(start: Any, rows: RowSystem, end: Any, width: Any) -> None:
-    """Finish the rows' solves by back substitution, and write U after the step to `end`."""
+def step_rows(start: Any, rows: RowSystem, reach: float, end: Any, width: Any) -> None:
+    """Finish the rows' solves by back substitution, and write U after `reach` times the step to `end`."""
     factor, solution = rows
     d = len(width)
     for x in range(len(start)):
@@ -98,7 +98,7 @@ def step_rows(start: Any, rows: RowSystem, end: Any, width: Any) -> None:
             for j in range(i + 1, d):
                 change -= factor[x, j, i] * solution[x, j]
             solution[x, i] = change = change * factor[x, i, i]
-            end[x, i + 1] = start[x, i + 1] - change
+            end[x, i + 1] = start[x, i + 1] - reach * change
 
 
 @subroutine
@@ -177,36 +177,49 @@ def regularise_columns(v: Any, column_mass: Any, ridge: Any, lower: Any, offset:
 
 @subroutine
 def factor_columns(lower: Any, offset: int, size: int) -> Any:
-    """Finish the Cholesky factor, two rows by two at a time, and return the least relative pivot.
+    """Finish the Cholesky factor, and return the least relative pivot.
 
     The sums run over the first `offset` columns too, which forms the Schur complement on the way. A negative
-    pivot is replaced by its size, so the step still points downhill. `lower` needs size + 2 rows.
+    pivot is replaced by its size, so the step still points downhill. `lower` needs three spare rows and
+    columns.
     """
+    # Large tiles load less from the slower caches, and small ones waste less at the edges.
+    if size < 32:
+        return _factor_in_tiles(lower, offset, size, (0, 0))
+    return _factor_in_tiles(lower, offset, size, (0, 0, 0, 0))
+
+
+@subroutine
+def _factor_in_tiles(lower: Any, offset: int, size: int, tile: Any) -> Any:
+    t = len(tile)
+    sums, corner = registers(t, t), registers(t, t)
     least = splat(1.0)
-    for j in range(0, size, 2):
+    for j in range(0, size, t):
         at = offset + j
-        paired = j + 1 < size
-        first = second = link = splat(0.0)
-        for i in range(j, size + 1, 2):
-            s00, s01, s10, s11 = lower[i, at], lower[i, at + 1], lower[i + 1, at], lower[i + 1, at + 1]
+        for i in range(j, size + 1, t):
+            for a in range(t):
+                for b in range(t):
+                    sums[a, b] = lower[i + a, at + b]
             for h in range(at):
-                s00 -= lower[i, h] * lower[j, h]
-                s01 -= lower[i, h] * lower[j + 1, h]
-                s10 -= lower[i + 1, h] * lower[j, h]
-                s11 -= lower[i + 1, h] * lower[j + 1, h]
-            if i > j:
-                lower[i, at] = s00 = s00 * first
-                lower[i + 1, at] = s10 = s10 * first
-                lower[i, at + 1] = (s01 - s00 * link) * second
-                lower[i + 1, at + 1] = (s11 - s10 * link) * second
-                continue
-            least = minimum(least, s00 / (lower[j, at] + _TINY))
-            lower[j, at] = first = _inverse_root(s00, lower[j, at])
-            lower[j + 1, at] = link = s10 * first
-            if paired:
-                s11 -= link * link
-                least = minimum(least, s11 / (lower[j + 1, at + 1] + _TINY))
-                lower[j + 1, at + 1] = second = _inverse_root(s11, lower[j + 1, at + 1])
+                for a in range(t):
+                    for b in range(t):
+                        sums[a, b] -= lower[i + a, h] * lower[j + b, h]
+            for b in range(t):
+                if i == j:
+                    diagonal = lower[j + b, at + b]
+                    corner[b, b] = _inverse_root(sums[b, b], diagonal)
+                    if j + b < size:
+                        least = minimum(least, sums[b, b] / (diagonal + _TINY))
+                for a in range(t):
+                    lower[i + a, at + b] = sums[a, b] = sums[a, b] * corner[b, b]
+                if i == j:
+                    lower[j + b, at + b] = corner[b, b]
+                for later in range(t):
+                    if later > b:
+                        if i == j:
+                            corner[later, b] = sums[later, b]
+                        for a in range(t):
+                            sums[a, later] -= sums[a, b] * corner[later, b]
     return least
 
 

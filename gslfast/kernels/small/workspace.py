@@ -46,11 +46,11 @@ class Workspace(NamedTuple):
     state: np.ndarray
 
     @classmethod
-    def allocate(cls, n: int, m: int, k: int) -> "Workspace":
+    def allocate(cls, n: int, m: int, k: int, joint_steps: bool = True) -> "Workspace":
         d = k + 1
         tables = [(n, m), (n, m), (n,), (m,)]
         points = [(3, n, d + 1), (2, m, d + 1), (3, n, m)]
-        systems = [(n,), (n, d, d), (n, d), (m * d + 2, (n + m) * d + 1)]
+        systems = [(n,), (n, d, d), (n, d), (m * d + 4, (n + m) * d + 3) if joint_steps else (1, 1)]
         work = cls(
             *(aligned_zeros((*shape, LANES)) for shape in [*tables, *points, *systems, (PROBLEM + 1,)])
         )

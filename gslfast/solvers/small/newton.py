@@ -8,6 +8,7 @@ import numpy as np
 from gslfast.kernels.lanes import LANES
 from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
+from gslfast.kernels.small.alternation import alternate
 from gslfast.solvers.contract import Parameters, PerTable, Problems, Status
 from gslfast.solvers.limits import Clock
 
@@ -16,6 +17,7 @@ _SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slo
 _VANISHED = 1e-11  # a zero cell fitted below this may be on its way to 0
 _SINGULAR_PIVOT = 1e-12
 _RUNAWAY_DEPTH = 1e4
+_WORTH_SWEEPING = 2.5e4  # in `iteration_cost`: about 12 × 10 at k = 2
 _WORK_PER_THREAD = 1e5  # in `iteration_cost`; less is not worth a thread
 
 
@@ -45,8 +47,12 @@ def descend(
     max_iterations: int | None = None,
     clock: Clock | None = None,
     threads: int = 1,
+    rough: bool = False,
 ) -> Descents:
-    """Descend from each start on its table. It is fastest where tables have more rows than columns."""
+    """Descend from each start on its table. It is fastest where tables have more rows than columns.
+
+    `rough` starts are far from any optimum. Where Newton steps are dear, cheaper ones go first.
+    """
     p, kept = np.require(problems.p, np.float64, ["C", "W"]), np.require(problems.kept, bool, ["C", "W"])
     table = np.require(table_of_start, np.int64, ["C", "W"])
     ends = Parameters(
@@ -61,6 +67,9 @@ def descend(
     def run(share: slice) -> None:
         part = ends[share]
         queue = ws.Queue(p, kept, floor, table[share], part.a, part.b, part.f, part.g, outcomes[share])
+        if rough and (sweeps := _sweeps(n, m, k)):
+            sides = (ws.Workspace.allocate(*shape, k, joint_steps=False) for shape in ((n, m), (m, n)))
+            alternate(queue, *sides, width, sweeps)
         descent.descend(
             queue, ws.Workspace.allocate(n, m, k), width, max_iterations or DEFAULT_ITERATIONS, halt
         )
@@ -74,6 +83,12 @@ def descend(
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, [slice(first, first + size) for first in range(0, len(table), size)]))
     return _interpret(problems, table, ends, outcomes.T)
+
+
+def _sweeps(n: int, m: int, k: int) -> int:
+    """Sweeps of rows and columns to run first: the more, the dearer a Newton iteration is beside one."""
+    newton, sweep = iteration_cost(n, m, k), 2 * n * m * (60 + (k + 1) ** 2)
+    return int(np.clip(4 * newton / sweep, 15, 36)) if newton >= _WORTH_SWEEPING else 0
 
 
 def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes: np.ndarray) -> Descents:

@@ -111,21 +111,27 @@ class _Search:
             # Start 1 continues from the best fit at k − 1, so kl cannot rise with k.
             lower, _ = replace(self, k=self.k - 1).run()
             points[:, numbers.index(1)] = starts.extended(lower.parameters, self.k, self.seeds)
-        return self.descend_all(points, self.options.max_iterations or _TRIAL_ITERATIONS)
+        return self.descend_all(
+            points, self.options.max_iterations or _TRIAL_ITERATIONS, rough=resume is None
+        )
 
-    def descend_all(self, points: Parameters, max_iterations: int | None) -> Descents:
+    def descend_all(self, points: Parameters, max_iterations: int | None, rough: bool = True) -> Descents:
         """Descend from points with axes (tables, starts), and away from any saddle that this reaches."""
         tables, count = points.a.shape[:2]
         table = np.repeat(np.arange(tables), count)
-        ends = self._descend(table, points.map(_flat), max_iterations)
+        ends = self._descend(table, points.map(_flat), max_iterations, rough)
         for attempt in range(_SADDLE_ESCAPES):
             if len(stuck := np.flatnonzero(ends.at_saddle)):
                 nudged = starts.nudged(ends.parameters[stuck], self.seeds[table[stuck]], attempt)
                 ends[stuck] = self._descend(table[stuck], nudged, max_iterations)
         return ends.map(lambda each: each.reshape(tables, count, *each.shape[1:]))
 
-    def _descend(self, table: np.ndarray, points: Parameters, max_iterations: int | None) -> Descents:
-        return descend(self.problems, table, points, max_iterations, self.clock, self.options.thread_count)
+    def _descend(
+        self, table: np.ndarray, points: Parameters, max_iterations: int | None, rough: bool = False
+    ) -> Descents:
+        return descend(
+            self.problems, table, points, max_iterations, self.clock, self.options.thread_count, rough
+        )
 
     def _conclude(self, ends: Descents) -> Solutions:
         tables = np.arange(len(self.seeds))
