@@ -111,3 +111,10 @@ def test_a_basin_at_infinity_is_found_beside_a_finite_optimum():
     assert fit.status == "unbounded"
     assert "converged" in list(fit.local_optima.status)
     assert fit.kl <= gslfast.fit(table, 1, smoothing=1e-8).unsmoothed_kl
+
+
+@pytest.mark.parametrize("starts", [None, 1, 8])
+def test_spare_dimensions_reach_an_exact_fit_on_tables_that_get_sweeps(starts):
+    rng = np.random.default_rng(0)
+    stack = np.exp(rng.normal(size=(60, 8, 1)) * rng.normal(size=(60, 1, 8)) / 2)
+    assert (gslfast.fit_many(stack, 4, starts=starts).status == "converged").all()

@@ -67,7 +67,7 @@ def descend(
     def run(share: slice) -> None:
         part = ends[share]
         queue = ws.Queue(p, kept, floor, table[share], part.a, part.b, part.f, part.g, outcomes[share])
-        if rough and (sweeps := _sweeps(n, m, k)):
+        if rough and (sweeps := sweep_count(n, m, k)):
             sides = (ws.Workspace.allocate(*shape, k, joint_steps=False) for shape in ((n, m), (m, n)))
             alternate(queue, *sides, width, sweeps)
         descent.descend(
@@ -85,7 +85,7 @@ def descend(
     return _interpret(problems, table, ends, outcomes.T)
 
 
-def _sweeps(n: int, m: int, k: int) -> int:
+def sweep_count(n: int, m: int, k: int) -> int:
     """Sweeps of rows and columns to run first: the more, the dearer a Newton iteration is beside one."""
     newton, sweep = iteration_cost(n, m, k), 2 * n * m * (60 + (k + 1) ** 2)
     return int(np.clip(4 * newton / sweep, 15, 36)) if newton >= _WORTH_SWEEPING else 0

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from gslfast.solvers.contract import Solutions, Status
-from gslfast.solvers.small.newton import iteration_cost
+from gslfast.solvers.small.newton import iteration_cost, sweep_count
 
 # Fewer than 32 starts agree on a wrong optimum too often: on 6 in 10,000 Dirichlet(1) tables with 16.
 _ROUND_ENDS = (1, 32, 64, 128)
@@ -20,6 +20,8 @@ def rounds(n: int, m: int, k: int, starts: int | None) -> list[range]:
     if starts is not None:
         # Doubling rounds let a time limit end a very long list of starts.
         ends = [end for end in (2**power for power in range(9, 20)) if end < starts]
+        if starts > 1 and sweep_count(n, m, k):  # which the first start must not get
+            ends.insert(0, 1)
         return [range(*pair) for pair in pairwise([0, *ends, starts])]
     if k == 0:  # the one convex case
         return [range(1)]

@@ -111,9 +111,9 @@ class _Search:
             # Start 1 continues from the best fit at k − 1, so kl cannot rise with k.
             lower, _ = replace(self, k=self.k - 1).run()
             points[:, numbers.index(1)] = starts.extended(lower.parameters, self.k, self.seeds)
-        return self.descend_all(
-            points, self.options.max_iterations or _TRIAL_ITERATIONS, rough=resume is None
-        )
+        # Sweeps would leave the first start too near an exact fit for Newton steps to finish.
+        rough = numbers.start > 0
+        return self.descend_all(points, self.options.max_iterations or _TRIAL_ITERATIONS, rough)
 
     def descend_all(self, points: Parameters, max_iterations: int | None, rough: bool = True) -> Descents:
         """Descend from points with axes (tables, starts), and away from any saddle that this reaches."""
