@@ -13,8 +13,8 @@ import numpy as np
 
 import gslfast
 from benchmarks.reporting import report
-from gslfast.analysis.cells import total
-from gslfast.analysis.statistics import all_scores
+from gslfast.result.cells import total
+from gslfast.result.statistics import all_scores
 
 EXAMPLES = Path(gslfast.__file__).parent / "data"
 CASES = [

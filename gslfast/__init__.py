@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that reading a config or printing help does not import Numba.
 _HOMES = {
-    "Fit": "gslfast.result",
+    "Fit": "gslfast.result.fit",
     "InputError": "gslfast.errors",
     "InputWarning": "gslfast.errors",
     "Table": "gslfast.tables.table",
@@ -16,7 +16,7 @@ _HOMES = {
     "fit": "gslfast.fitting",
     "fit_many": "gslfast.fitting",
     "interaction_rank": "gslfast.fitting",
-    "load_fit": "gslfast.pipeline.load",
+    "load_fit": "gslfast.pipeline.storage.load",
     "pmi_rank": "gslfast.fitting",
     "read_table": "gslfast.tables.read",
     "snakefile": "gslfast.pipeline.project",

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
-from gslfast.labelling import labelled_fit, parameters_of
 from gslfast.options import Options, checked_k
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
+from gslfast.result.labelling import labelled_fit, parameters_of
 from gslfast.solvers import ranks
 from gslfast.solvers.batch import fit_stack
+from gslfast.solvers.clock import running_clock
 from gslfast.solvers.contract import Parameters
 from gslfast.solvers.dense import normalised
 from gslfast.solvers.freedom import determined_cells
-from gslfast.solvers.limits import running_clock
 from gslfast.solvers.shapes import check_shape, excluded_cells
 from gslfast.solvers.single import fit_table
 from gslfast.tables.convert import as_table

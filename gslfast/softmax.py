@@ -11,7 +11,7 @@ import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
 from gslfast.options import MAX_STARTS, Options, checked_k, whole_number
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
 from gslfast.solvers.gauge import gauge
 from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models

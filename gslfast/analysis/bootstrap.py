@@ -10,11 +10,11 @@ import pandas as pd
 
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
 from gslfast.analysis.resampling import Replicates, fit_replicates
-from gslfast.analysis.statistics import all_scores, standardised
-from gslfast.analysis.summary import describe
 from gslfast.errors import InputError, InputWarning
 from gslfast.options import Options, whole_number
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
+from gslfast.result.statistics import all_scores, standardised
+from gslfast.result.summary import describe
 
 _NOTABLE_SHARE = 0.05
 

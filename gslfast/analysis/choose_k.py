@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.analysis.cells import kept_counts, log_q_at
 from gslfast.analysis.options import AnalysisOptions, checked_ks
 from gslfast.analysis.resampling import MAX_TOTAL, refit
-from gslfast.analysis.statistics import fit_statistics
 from gslfast.errors import InputWarning
 from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
 from gslfast.options import checked_k
-from gslfast.result import Fit
+from gslfast.result.cells import kept_counts, log_q_at
+from gslfast.result.fit import Fit
+from gslfast.result.statistics import fit_statistics
 from gslfast.tables.convert import as_table
 
 _DEFAULT_HIGHEST_K = 5

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gslfast.analysis.bootstrap import Bootstrap
-from gslfast.analysis.statistics import all_scores, fit_statistics
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
+from gslfast.result.statistics import all_scores, fit_statistics
 
 MAX_EXPORTED_CELLS = 1_000_000
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")

@@ -10,11 +10,11 @@ import pandas as pd
 from gslfast.analysis.bootstrap import Bootstrap, bootstrap
 from gslfast.analysis.choose_k import compare
 from gslfast.analysis.exports import fit_record, plain
-from gslfast.analysis.matching import label_positions
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.analysis.summary import add_labelled, describe, describe_choice, formatted
 from gslfast.errors import InputError, InputWarning
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
+from gslfast.result.summary import add_labelled, describe, describe_choice, formatted
+from gslfast.tables.matching import label_positions
 from gslfast.tables.read import read_table
 from gslfast.tables.table import Table
 

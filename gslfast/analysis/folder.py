@@ -10,7 +10,7 @@ from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.analysis.ownership import check_owned, replacing
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
 
 _TOP_FILES = ("summary.txt", "choose_k.csv")
 

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from gslfast.analysis.cells import kept_counts
 from gslfast.errors import InputError, InputWarning
 from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
-from gslfast.labelling import parameters_of
-from gslfast.result import Fit
+from gslfast.result.cells import kept_counts
+from gslfast.result.fit import Fit
+from gslfast.result.labelling import parameters_of
+from gslfast.solvers.clock import running_clock
 from gslfast.solvers.contract import Parameters, PerTable
 from gslfast.solvers.dense import fit_dense, normalised, smoothed
 from gslfast.solvers.gauge import gauge, score_weights
-from gslfast.solvers.limits import running_clock
 from gslfast.solvers.single import is_small
 
 MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers

@@ -47,7 +47,7 @@ def _run(arguments: dict[str, Any]) -> None:
 
 
 def _say(kind: str, message: object) -> None:
-    from gslfast.analysis.page import printable
+    from gslfast.result.page import printable
 
     print(f"gslfast: {kind}: {printable(message)}", file=sys.stderr)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from gslfast.analysis.findings import Findings, analyse, read_new_tables
 from gslfast.analysis.folder import check_folder, write_findings
-from gslfast.analysis.matching import read_mask
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import parse_ks
 from gslfast.fitting import fit
 from gslfast.interrupt import run_stoppable, stop_requested
 from gslfast.options import Options
-from gslfast.result import Fit
+from gslfast.result.fit import Fit
+from gslfast.tables.matching import read_mask
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_table
 

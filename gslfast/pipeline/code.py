@@ -20,7 +20,7 @@ def sweep_code(family: str) -> str:
 
 @cache
 def table_code() -> str:
-    modules = ("gslfast.pipeline.steps.fit_file", "gslfast.analysis.matching")
+    modules = ("gslfast.pipeline.steps.fit_file", "gslfast.tables.matching")
     return fingerprint(source_digest(*modules, without=_PRESENTATION), _libraries())
 
 

@@ -15,14 +15,15 @@ import pyarrow as pa
 from gslfast.errors import InputError
 from gslfast.files import atomic_path
 from gslfast.options import Options
-from gslfast.pipeline import messages, plan
 from gslfast.pipeline.config import Config, checked_config
 from gslfast.pipeline.config.yaml_files import layered, read_yaml
-from gslfast.pipeline.orders import Order, reading_orders, solving_orders
-from gslfast.pipeline.parquet import read_notes
+from gslfast.pipeline.planning import batches as plan
+from gslfast.pipeline.planning import messages
+from gslfast.pipeline.planning.orders import Order, reading_orders, solving_orders
+from gslfast.pipeline.planning.study_orders import study_orders
 from gslfast.pipeline.points import Piece, Point
-from gslfast.pipeline.store import Store
-from gslfast.pipeline.study_orders import study_orders
+from gslfast.pipeline.storage.parquet import read_notes
+from gslfast.pipeline.storage.store import Store
 
 # A cluster job reads the workflow anew, perhaps hours later. This gives it the config of its run.
 _CONFIG_VARIABLE = "GSLFAST_RUN_CONFIG"

@@ -45,7 +45,7 @@ def fit_keywords(options: dict[str, Any], table: "Table") -> dict[str, Any]:
     """For `fit`, with a mask's file read and matched to the table by its labels."""
     if (path := mask_file(options)) is None:
         return options
-    from gslfast.analysis.matching import read_mask
+    from gslfast.tables.matching import read_mask
 
     return options | {"exclude": read_mask(path, table)}
 

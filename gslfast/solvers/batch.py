@@ -7,9 +7,9 @@ import numpy as np
 
 from gslfast.kernels.lanes import LANES
 from gslfast.options import Options
+from gslfast.solvers.clock import running_clock
 from gslfast.solvers.dense import faults, fit_dense
 from gslfast.solvers.fits import Fits
-from gslfast.solvers.limits import running_clock
 from gslfast.solvers.shapes import check_shape, exclusion_mask
 from gslfast.solvers.single import fit_table, is_small
 from gslfast.solvers.small.newton import iteration_cost

@@ -4,11 +4,11 @@ import numpy as np
 
 from gslfast.options import Options
 from gslfast.solvers import closed_forms
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
 from gslfast.solvers.fits import Fits, deviance, report
 from gslfast.solvers.freedom import degrees_of_freedom_of_stack
 from gslfast.solvers.gauge import gauge, score_weights
-from gslfast.solvers.limits import Clock
 from gslfast.solvers.measures import measure
 from gslfast.solvers.ranks import ranks
 from gslfast.solvers.small import search

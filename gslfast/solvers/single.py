@@ -9,11 +9,11 @@ from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.solvers import dense
 from gslfast.solvers.certificate import certify
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems, SparseProblem
 from gslfast.solvers.fits import Fits, deviance, report
 from gslfast.solvers.freedom import degrees_of_freedom
 from gslfast.solvers.gauge import gauge
-from gslfast.solvers.limits import Clock
 from gslfast.solvers.ranks import fits_in_memory, ranks
 from gslfast.solvers.small.newton import iteration_cost
 

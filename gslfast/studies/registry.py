@@ -21,6 +21,11 @@ PAPER_ORDER = (
     "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",
     "property_3", "lemma_3", "theorem_2", "remark_1", "proposition_1", "simulation",
 )  # fmt: skip
+_SHIPPED = {
+    file.stem: f"gslfast.studies.{folder}.{file.stem}"
+    for folder in ("claims", "further")
+    for file in Path(__file__).with_name(folder).glob("[a-z]*.py")
+}
 
 
 @dataclass(frozen=True)
@@ -93,18 +98,14 @@ def study(source: str, settings: Any = None) -> Study:
         raise InputError(f"{path}: {error['msg'].removeprefix('Value error, ')}{given}") from None
 
 
-@cache
 def built_in() -> list[str]:
-    """Every module of this package that draws a figure, found without importing any."""
-    files = Path(__file__).parent.glob("*.py")
-    names = [file.stem for file in files if "\ndef draw(" in file.read_text(encoding="utf-8")]
-    return sorted(names, key=_position)
+    return sorted(_SHIPPED, key=_position)
 
 
 @cache
 def load_module(source: str) -> ModuleType:
-    if source in built_in():
-        return importlib.import_module(f"gslfast.studies.{source}")
+    if source in _SHIPPED:
+        return importlib.import_module(_SHIPPED[source])
     if not source.endswith(".py"):
         nearest = _nearest(source, [*built_in(), "all", "claims"])
         raise InputError(

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.tables.arrays import read_npy, read_npz
-from gslfast.tables.delimited import read_delimited
-from gslfast.tables.excel import read_workbook
-from gslfast.tables.grid import Grid
-from gslfast.tables.h5ad import read_h5ad
-from gslfast.tables.layout import grid_table
-from gslfast.tables.matrix_market import read_matrix_market
+from gslfast.tables.formats.arrays import read_npy, read_npz
+from gslfast.tables.formats.delimited import read_delimited
+from gslfast.tables.formats.excel import read_workbook
+from gslfast.tables.formats.h5ad import read_h5ad
+from gslfast.tables.formats.matrix_market import read_matrix_market
+from gslfast.tables.formats.parquet import read_parquet
+from gslfast.tables.layouts.grid import Grid
+from gslfast.tables.layouts.layout import grid_table
 from gslfast.tables.messages import about
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.parquet import read_parquet
 from gslfast.tables.paths import suffix, table_file
 from gslfast.tables.table import Table
 

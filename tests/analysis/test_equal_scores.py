@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 
 import gslfast
 from gslfast.kernels.equal_scores import hessian, step
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Problems, Status
 from gslfast.solvers.equal_scores import newton
-from gslfast.solvers.limits import Clock
 
 
 def test_mobility_without_its_diagonal_matches_gnm(example):

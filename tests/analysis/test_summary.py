@@ -1,7 +1,7 @@
 import numpy as np
 
 import gslfast
-from gslfast.analysis.page import shortened
+from gslfast.result.page import shortened
 
 
 def words(fit):

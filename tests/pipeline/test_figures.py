@@ -3,7 +3,7 @@
 import numpy as np
 
 from gslfast.figures import sweeps
-from gslfast.pipeline.parquet import read_parquet
+from gslfast.pipeline.storage.parquet import read_parquet
 
 
 def summary_of(project, config):

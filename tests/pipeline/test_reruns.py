@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import fit_seconds
-from gslfast.pipeline.plan import MAX_BATCHES, batch_count, packed, total_seconds
+from gslfast.pipeline.planning.batches import MAX_BATCHES, batch_count, packed, total_seconds
 from gslfast.pipeline.points import Piece
 
 EDITS = st.fixed_dictionaries(

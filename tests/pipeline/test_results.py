@@ -10,8 +10,8 @@ import scipy.sparse
 
 import gslfast
 from gslfast.families import sample
-from gslfast.pipeline import parquet
-from gslfast.pipeline.messages import outcome
+from gslfast.pipeline.planning.messages import outcome
+from gslfast.pipeline.storage import parquet
 
 COUNTS = np.array([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]])
 

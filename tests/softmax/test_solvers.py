@@ -74,7 +74,7 @@ def test_the_network_follows_adam_on_finite_difference_gradients(n, m, k, fixed_
 def test_the_networks_gradient_has_the_right_size():
     """Adam hides a gradient's scale from the test above, so this one reads it from the first moment."""
     from gslfast.kernels.lanes import LANES, aligned_zeros
-    from gslfast.kernels.network import train_epoch
+    from gslfast.kernels.softmax.network import train_epoch
 
     rng, (n, m, k) = np.random.default_rng(2), (4, 3, 2)
     x, y, state = rng.integers(n, size=40), rng.integers(m, size=40), aligned_zeros((4, n + m, k + 1, LANES))

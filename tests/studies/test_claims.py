@@ -8,10 +8,10 @@ import pytest
 
 from gslfast.solvers.softmax import training
 from gslfast.solvers.softmax.models import Models
-from gslfast.studies import geometry, search
 from gslfast.studies.lab import Case, Lab
 from gslfast.studies.protocol import Check
 from gslfast.studies.registry import PAPER_ORDER, load_module, study
+from gslfast.studies.tools import geometry, search
 from gslfast.studies.verdicts import judged, verdict
 
 SMALL = {

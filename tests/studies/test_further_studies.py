@@ -3,9 +3,10 @@ import pytest
 
 from gslfast.errors import InputError
 from gslfast.sources import imported_modules
-from gslfast.studies import calculus, digest, geometry
+from gslfast.studies import digest
 from gslfast.studies.lab import Lab
 from gslfast.studies.registry import built_in, named_studies, study
+from gslfast.studies.tools import calculus, geometry
 
 
 @pytest.fixture
@@ -99,4 +100,4 @@ def test_no_shipped_experiment_depends_on_drawing_code(monkeypatch, name):
     )
     study(name).digest("run")
     assert "gslfast.solvers.small.newton" in used
-    assert not {"gslfast.studies.drawing", "gslfast.figures.style"} & used
+    assert not {"gslfast.studies.tools.drawing", "gslfast.figures.style"} & used

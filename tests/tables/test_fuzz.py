@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from gslfast import InputError
-from gslfast.tables.delimited import split
+from gslfast.tables.formats.delimited import split
 from tests.tables.test_formats import BANNER, BARE, LABELLED
 
 pytestmark = pytest.mark.filterwarnings("ignore::gslfast.errors.InputWarning")

@@ -6,8 +6,8 @@ from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 
 from gslfast.errors import InputError
-from gslfast.pipeline.figures import figure_files
-from gslfast.pipeline.messages import outcome
+from gslfast.pipeline.planning.figures import figure_files
+from gslfast.pipeline.planning.messages import outcome
 from gslfast.pipeline.project import DEFAULT_CONFIG
 from gslfast.pipeline.run import run_of
 

@@ -7,9 +7,9 @@ from gslfast.errors import InputError
 from gslfast.families import NAMES, Source, load_family
 from gslfast.options import whole_number
 from gslfast.pipeline.code import sweep_code
-from gslfast.pipeline.columns import RESERVED
 from gslfast.pipeline.config.values import FIT_KEYS, REQUIRED, Entry, grid, grid_size, option_sets, parsed
 from gslfast.pipeline.points import Point
+from gslfast.pipeline.storage.columns import RESERVED
 
 MAX_CELLS = 25_000_000
 MAX_SAMPLES = 10**15

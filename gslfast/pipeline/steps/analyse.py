@@ -8,7 +8,7 @@ from gslfast.analysis.folder import write_analysis
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError
 from gslfast.pipeline.points import Point
-from gslfast.pipeline.store import Store
+from gslfast.pipeline.storage.store import Store
 
 
 def run(order: dict[str, Any], output: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gslfast.pipeline.parquet import read_parquet, write_parquet
+from gslfast.pipeline.storage.parquet import read_parquet, write_parquet
 from gslfast.studies.registry import load_module
 from gslfast.studies.verdicts import judged, verdict
 

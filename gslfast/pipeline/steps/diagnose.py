@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gslfast.pipeline.columns import label_schema, labels
-from gslfast.pipeline.parquet import write_parquet, write_stream
 from gslfast.pipeline.points import Point, fingerprint
-from gslfast.pipeline.results import rows_of
-from gslfast.pipeline.store import Store
+from gslfast.pipeline.storage.columns import label_schema, labels
+from gslfast.pipeline.storage.parquet import write_parquet, write_stream
+from gslfast.pipeline.storage.results import rows_of
+from gslfast.pipeline.storage.store import Store
 
 STATUSES = ("converged", "unbounded", "stopped", "failed")
 _COUNTS = ("replicates", *STATUSES, "certified", "first_start_missed")

@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from gslfast.figures.style import paper_style, save_figure
-from gslfast.pipeline.parquet import read_parquet
+from gslfast.pipeline.storage.parquet import read_parquet
 from gslfast.studies.registry import load_module
 
 

@@ -10,7 +10,7 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.files import atomic_path
 from gslfast.fitting import fit
 from gslfast.pipeline.points import Point
-from gslfast.pipeline.results import RESULTS, rows_of
+from gslfast.pipeline.storage.results import RESULTS, rows_of
 from gslfast.pipeline.table_files import TableFile, content_digest, fit_keywords, mask_file
 
 

@@ -11,7 +11,7 @@ from gslfast.errors import InputError
 from gslfast.families import Source
 from gslfast.options import Options
 from gslfast.pipeline.points import Piece
-from gslfast.pipeline.results import RESULTS, rows_of
+from gslfast.pipeline.storage.results import RESULTS, rows_of
 from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.ranks import ranks
 

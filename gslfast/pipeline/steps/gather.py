@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.pipeline.columns import label_schema, labels
-from gslfast.pipeline.parquet import write_stream
 from gslfast.pipeline.points import Point, fingerprint
-from gslfast.pipeline.results import RESULTS, rows_of
-from gslfast.pipeline.store import Store
+from gslfast.pipeline.storage.columns import label_schema, labels
+from gslfast.pipeline.storage.parquet import write_stream
+from gslfast.pipeline.storage.results import RESULTS, rows_of
+from gslfast.pipeline.storage.store import Store
 
 
 def run(order: dict[str, Any], output: Path) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gslfast.pipeline.table_files import TableFile, fit_keywords
 
 if TYPE_CHECKING:
-    from gslfast.result import Fit
+    from gslfast.result.fit import Fit
     from gslfast.tables.table import Table
 
 

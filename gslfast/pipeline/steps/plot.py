@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from gslfast.figures import sweeps, sweeps_diagnostics
+from gslfast.figures import diagnostics as sweeps_diagnostics
+from gslfast.figures import sweeps
 from gslfast.figures.labels import labelled_style
 from gslfast.figures.style import save_figure
-from gslfast.pipeline.figures import MOST_SCORE_PANELS, FigureFile
-from gslfast.pipeline.parquet import read_parquet
+from gslfast.pipeline.planning.figures import MOST_SCORE_PANELS, FigureFile
+from gslfast.pipeline.storage.parquet import read_parquet
 
 
 def run(order: dict[str, Any], output: Path) -> None:

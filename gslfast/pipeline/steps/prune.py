@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.pipeline.points import Point
-from gslfast.pipeline.store import Span, Store
+from gslfast.pipeline.storage.store import Span, Store
 
 
 def run(order: dict[str, Any], output: Path) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.files import atomic_path
-from gslfast.pipeline.parquet import read_parquet
+from gslfast.pipeline.storage.parquet import read_parquet
 from gslfast.report import render
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gslfast.pipeline.code import present_code
 from gslfast.pipeline.points import Piece
 from gslfast.pipeline.steps.fit_sampled import fitted_rows
-from gslfast.pipeline.store import Span, Store
+from gslfast.pipeline.storage.store import Span, Store
 
 
 def run(order: dict[str, Any], output: Path) -> None:

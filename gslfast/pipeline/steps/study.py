@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from gslfast.pipeline.parquet import write_parquet
 from gslfast.pipeline.steps.own_tables import TableFromConfig
+from gslfast.pipeline.storage.parquet import write_parquet
 from gslfast.studies.lab import Lab
 from gslfast.studies.registry import study
 

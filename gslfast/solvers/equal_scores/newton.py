@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gslfast.kernels.equal_scores import hessian, step
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import EXACT_KL, Parameters, PerTable, Problems, Status
-from gslfast.solvers.limits import Clock
 from gslfast.solvers.small.newton import Descents
 
 DEFAULT_ITERATIONS = 3_000

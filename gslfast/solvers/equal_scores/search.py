@@ -4,12 +4,12 @@ import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.options import Options
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
 from gslfast.solvers.equal_scores import newton
 from gslfast.solvers.evidence import miss_chance
-from gslfast.solvers.limits import Clock
+from gslfast.solvers.optima import Optima
 from gslfast.solvers.small.newton import Descents
-from gslfast.solvers.small.optima import Optima
 
 MAX_PARAMETERS = 4_000  # n (k + 2): each step solves a dense system of that size
 _ROUND_ENDS = (6, 18, 48)

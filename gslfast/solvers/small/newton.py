@@ -9,8 +9,8 @@ from gslfast.kernels.lanes import LANES
 from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
 from gslfast.kernels.small.alternation import alternate
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, PerTable, Problems, Status
-from gslfast.solvers.limits import Clock
 
 DEFAULT_ITERATIONS = 2_000
 _SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel

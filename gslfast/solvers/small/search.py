@@ -6,13 +6,13 @@ import numpy as np
 
 from gslfast.options import Options
 from gslfast.solvers.certificate import certify
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
 from gslfast.solvers.evidence import miss_chance
-from gslfast.solvers.limits import Clock
+from gslfast.solvers.optima import Optima, best_start
 from gslfast.solvers.small import schedule, starts
 from gslfast.solvers.small.canonical import Arrangement, scramble
 from gslfast.solvers.small.newton import Descents, descend
-from gslfast.solvers.small.optima import Optima, best_start
 
 _TRIAL_ITERATIONS = 150  # for every start; only the best one is then followed further
 _SADDLE_ESCAPES = 3

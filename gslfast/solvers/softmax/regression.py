@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gslfast.kernels import softmax as kernels
+from gslfast.kernels.softmax import newton as kernels
 from gslfast.solvers.softmax.models import Models
 
 MAX_ITERATIONS = 2_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gslfast.kernels.lanes import LANES, aligned_zeros
-from gslfast.kernels.network import train_epoch
+from gslfast.kernels.softmax.network import train_epoch
 from gslfast.solvers.softmax.models import Models
 
 MAX_CELLS = 2**16  # a pair is stored in 16 bits

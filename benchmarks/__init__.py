@@ -1,0 +1,1 @@
+"""Speed, memory and calibration, measured beside other tools. See docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""A labelled `Fit`, and what it can say of itself: cells, summaries, figures and its file."""

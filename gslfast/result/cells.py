@@ -1,0 +1,133 @@
+"""What a fit says of each cell: probabilities, fitted counts and residuals."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gslfast.errors import InputError
+
+if TYPE_CHECKING:
+    from gslfast.result.fit import Fit
+
+MAX_DENSE_CELLS = 500_000_000
+_CHUNK = 65_536
+_ALL = slice(None)
+
+
+def offsets(fit: "Fit") -> tuple[np.ndarray, np.ndarray]:
+    """a and b of log Q = a + b + f·g, and −inf for an empty row or column."""
+    with np.errstate(divide="ignore"):
+        a = np.log(fit.row_marginal.to_numpy()) - fit.alpha.to_numpy()
+        b = np.log(fit.column_marginal.to_numpy()) - fit.beta.to_numpy()
+    return np.where(fit.row_marginal > 0, a, -np.inf), np.where(fit.column_marginal > 0, b, -np.inf)
+
+
+def log_q_at(fit: "Fit", rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The model's log Q in the cells (rows[i], columns[i]), excluded or not."""
+    a, b = offsets(fit)
+    f, g = np.nan_to_num(fit.f.to_numpy()), np.nan_to_num(fit.g.to_numpy())
+    log_q = a[rows] + b[columns]
+    for first in range(0, len(rows), _CHUNK):
+        part = slice(first, first + _CHUNK)
+        log_q[part] += np.einsum("cd,cd->c", f[rows[part]], g[columns[part]])
+    return log_q
+
+
+def kept_counts(fit: "Fit") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the column and the count of every positive cell that was fitted, row by row."""
+    values, width = fit.table.values, np.int64(fit.table.shape[1])
+    rows, columns = values.nonzero()
+    kept = ~np.isin(rows * width + columns, fit.excluded[:, 0] * width + fit.excluded[:, 1])
+    counts = values.data[values.data != 0] if fit.table.is_sparse else values[rows, columns]
+    return rows[kept], columns[kept], counts[kept]
+
+
+def total(fit: "Fit") -> float:
+    """N, the sum of the kept cells."""
+    return float(kept_counts(fit)[2].sum() if len(fit.excluded) else fit.table.values.sum())
+
+
+def joint(fit: "Fit") -> pd.DataFrame:
+    return np.exp(_log_q(fit, _ALL, _ALL, -np.inf))
+
+
+def conditional(fit: "Fit", given: str, labels: Any = None) -> pd.DataFrame:
+    if given not in ("row", "column"):
+        raise InputError(f"given must be 'row' or 'column', not {given!r}")
+    if given == "row":
+        log_q = _log_q(fit, _positions(fit.table.rows, labels, given), _ALL, -np.inf)
+    else:
+        log_q = _log_q(fit, _ALL, _positions(fit.table.columns, labels, given), -np.inf).T
+    q = np.exp(log_q.sub(log_q.max(axis=1), axis=0))
+    q = q.div(q.sum(axis=1), axis=0)
+    return q if given == "row" else q.T
+
+
+def fitted(fit: "Fit") -> pd.DataFrame:
+    return total(fit) * np.exp(_log_q(fit, _ALL, _ALL, np.nan))
+
+
+def residuals(fit: "Fit", kind: str, rows: Any = _ALL, columns: Any = _ALL) -> pd.DataFrame:
+    """Residuals in the block of these row and column numbers."""
+    if kind not in ("pearson", "deviance", "raw"):
+        raise InputError(f"kind must be 'pearson', 'deviance' or 'raw', not {kind!r}")
+    log_fitted = np.log(total(fit)) + _log_q(fit, rows, columns, np.nan)
+    counts = fit.table.values[rows][:, columns]
+    counts = counts.toarray() if fit.table.is_sparse else counts
+    raw = counts - np.exp(log_fitted)
+    if kind == "raw":
+        return raw
+    # From logs, since a fitted count can underflow.
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        if kind == "pearson":
+            return np.exp(np.log(counts) - log_fitted / 2).where(counts > 0, 0) - np.exp(log_fitted / 2)
+        half_deviance = (counts * (np.log(counts) - log_fitted)).where(counts > 0, 0) - raw
+    return np.sign(raw) * np.sqrt(2 * half_deviance.clip(lower=0))
+
+
+def excluded_cells(fit: "Fit") -> pd.DataFrame:
+    rows, columns = fit.excluded.T
+    counts = np.asarray(fit.table.values[rows, columns]) if len(rows) else np.empty(0)
+    if fit.table.missing is not None:
+        counts = np.where(fit.table.missing[rows, columns], np.nan, counts)
+    log_predicted = np.log(total(fit)) + log_q_at(fit, rows, columns)
+    log_predicted[np.isinf(log_predicted)] = np.nan  # nothing is known of a row with no kept count
+    labels = [fit.table.rows[rows].to_flat_index(), fit.table.columns[columns].to_flat_index()]
+    with np.errstate(divide="ignore", over="ignore"):
+        return pd.DataFrame(
+            {
+                "count": counts,
+                "predicted": np.exp(log_predicted),
+                "log_ratio": np.log(counts) - log_predicted,
+            },
+            index=pd.MultiIndex.from_arrays(labels, names=["row", "column"]),
+        )
+
+
+def _log_q(fit: "Fit", rows: Any, columns: Any, if_excluded: float) -> pd.DataFrame:
+    row_numbers, column_numbers = np.arange(len(fit.f))[rows], np.arange(len(fit.g))[columns]
+    if len(row_numbers) * len(column_numbers) > MAX_DENSE_CELLS:
+        raise InputError(
+            f"a dense result of {len(row_numbers):,} × {len(column_numbers):,} cells is past the limit of "
+            f"{MAX_DENSE_CELLS:,}; conditional(labels=...) gives chosen rows or columns"
+        )
+    a, b = offsets(fit)
+    log_q = np.nan_to_num(fit.f.to_numpy()[rows]) @ np.nan_to_num(fit.g.to_numpy()[columns]).T
+    log_q += a[rows, None]
+    log_q += b[columns]
+    at_row = pd.Index(row_numbers).get_indexer(fit.excluded[:, 0])
+    at_column = pd.Index(column_numbers).get_indexer(fit.excluded[:, 1])
+    inside = (at_row >= 0) & (at_column >= 0)
+    log_q[at_row[inside], at_column[inside]] = if_excluded
+    return pd.DataFrame(log_q, index=fit.table.rows[rows], columns=fit.table.columns[columns], copy=False)
+
+
+def _positions(index: pd.Index, labels: Any, side: str) -> Any:
+    if labels is None:
+        return _ALL
+    labels = list(dict.fromkeys(labels)) if pd.api.types.is_list_like(labels) else [labels]
+    positions = index.get_indexer(labels)
+    if (positions < 0).any():
+        raise InputError(f"the table has no {side} {labels[positions.argmin()]!r}")
+    return positions

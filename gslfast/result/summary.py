@@ -1,0 +1,182 @@
+"""A fit in words and tables, for a person to read."""
+
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gslfast.result import cells
+from gslfast.result.page import Page, some_of
+from gslfast.result.statistics import all_scores, fit_statistics, heaviest
+
+if TYPE_CHECKING:
+    from gslfast.analysis.bootstrap import Bootstrap
+    from gslfast.result.fit import Fit
+
+_MOST_LINES = 50  # of a table that is printed whole
+_FEW_LINES = 15  # of a longer one
+_MOST_DIMENSIONS = 5
+_COUNTS_PER_CELL = 5  # on average, for the deviance to be near chi-squared
+_STATUSES = {
+    "converged": "a local minimum, not a saddle.",
+    "unbounded": "the best fit found lies at infinity. kl has settled, but the scores grow without bound, so "
+    "their size means nothing.",
+    "stopped": "a limit ended the search first, and this is the best fit so far. After max_iterations, "
+    "max_seconds or Ctrl-C, resume continues from it. Otherwise the optimum is too far out: try smoothing.",
+}
+_CHOICE_FORMATS = {
+    **{"status": "", "kl": ".6f", "deviance": ".3f", "df": "d", "p_value": ".3g", "aic": ".2f", "bic": ".2f"},
+    **{"explained": ".1%", "held_out_kl": ".6f"},
+}
+
+
+def describe(fit: "Fit", bootstrap: "Bootstrap | None" = None) -> Page:
+    page = Page()
+    rows, columns = fit.table.shape
+    title = f"Fit at k = {fit.k} of {rows:,} rows{_named(fit.f)} by {columns:,} columns{_named(fit.g)}"
+    page.add(title, _setting(fit) | _verdict(fit) | _measures(fit))
+    if fit.local_optima is not None and len(fit.local_optima) > 1:
+        page.add("Local optima found, best first", _optima(fit.local_optima))
+    if fit.k:
+        _add_scores(page, fit, bootstrap)
+    if 0 < len(fit.excluded) <= _MOST_LINES:
+        excluded = formatted(
+            cells.excluded_cells(fit), {"count": ".6g", "predicted": ".5g", "log_ratio": ".4f"}
+        )
+        page.add("Excluded cells, against what the others predict", excluded)
+    return page
+
+
+def describe_choice(choice: pd.DataFrame) -> Page:
+    """The table of `choose_k`, and the k that each criterion prefers."""
+    page, table = Page(), choice.set_index("k").dropna(axis="columns", how="all")
+    page.add("Analysis of association", formatted(table, _CHOICE_FORMATS).rename(index="k = {}".format))
+    best = [
+        f"{name} at k = {table[name].idxmin()}" for name in ("aic", "bic", "held_out_kl") if name in table
+    ]
+    if best:
+        page.add("", f"Lowest: {', '.join(best)}.")
+    return page
+
+
+def add_labelled(page: Page, title: str, table: pd.DataFrame, weights: Any = None) -> None:
+    """Add a table of strings, or its heaviest or first lines if it is long."""
+    if len(table) > _MOST_LINES:
+        title += f" (the {_FEW_LINES} {'first' if weights is None else 'heaviest'} of {len(table):,})"
+        table = table.head(_FEW_LINES) if weights is None else table.iloc[heaviest(weights, _FEW_LINES)]
+    page.add(title, table)
+
+
+def formatted(table: pd.DataFrame, formats: dict[str, str] | None = None) -> pd.DataFrame:
+    """The columns that `formats` names as strings; by default all of them, to four decimals."""
+    formats = formats or dict.fromkeys(table.columns, "z.4f")
+    columns = {
+        name: [_number(value, formats[name]) for value in table[name]] for name in table if name in formats
+    }
+    return pd.DataFrame(columns, index=table.index)
+
+
+def _number(value: Any, style: str) -> str:
+    return "-" if pd.isna(value) else format(value, style)
+
+
+def _named(scores: pd.DataFrame) -> str:
+    return "" if scores.index.name is None else f" ({scores.index.name})"
+
+
+def _setting(fit: "Fit") -> dict[str, str]:
+    table = ["probabilities" if fit.deviance is None else f"N = {cells.total(fit):,.12g}"]
+    counts = {
+        "zero cell": fit.zero_cells,
+        "excluded cell": len(fit.excluded),
+        "empty row": int((fit.row_marginal == 0).sum()),
+        "empty column": int((fit.column_marginal == 0).sum()),
+    }
+    table += [_counted(count, noun) for noun, count in counts.items() if count]
+    model = ["equal row and column scores"] * fit.options.equal_scores
+    model += [f"smoothing {fit.options.smoothing:g}"] * bool(fit.options.smoothing)
+    return {"table": ", ".join(table)} | ({"model": ", ".join(model)} if model else {})
+
+
+def _verdict(fit: "Fit") -> dict[str, str]:
+    facts = {"status": f"{fit.status}: {_STATUSES[fit.status]}"}
+    if fit.status == "unbounded":
+        diverging = {"diverging rows": fit.diverging_rows, "diverging columns": fit.diverging_columns}
+        facts |= {name: some_of(labels) for name, labels in diverging.items() if len(labels)}
+        facts["advice"] = (
+            "try a lower k, or exclude fewer cells: smoothing does not hold an excluded cell in place."
+            if fit.options.smoothing or not fit.zero_cells
+            else "for finite scores, fit with smoothing=0.01 (--smoothing 0.01), or try a lower k."
+        )
+    bound = f"the global optimum (lower bound on kl {fit.lower_bound:.6g})."
+    if fit.certified:
+        return facts | {"certified": f"yes: proved to be {bound}"}
+    facts["certified"] = f"no: not proved to be {bound}"
+    if fit.status == "converged" and fit.options.certify == "quick" and fit.local_optima is not None:
+        facts["certified"] += " --certify thorough tries harder." * (not fit.options.equal_scores)
+    facts["evidence"] = (
+        f"{fit.hits} of {_counted(fit.starts, 'start')} reached this kl; "
+        f"distinct local optima seen: {fit.optima}."
+    )
+    if fit.miss_chance is not None:
+        facts["evidence"] += f" The estimated chance that a better one was missed is {fit.miss_chance:.2g}."
+    if fit.ties:
+        facts["ties"] = f"{_counted(fit.ties, 'other fit')} with this kl but other scores."
+    return facts
+
+
+def _measures(fit: "Fit") -> dict[str, str]:
+    statistics = fit_statistics(fit)
+    facts = {"kl": f"{fit.kl:.6g} nats, of a mutual information of {fit.mutual_information:.6g}"}
+    if statistics["explained"] is not None:
+        facts["kl"] += f" ({statistics['explained']:.1%} explained)"
+    if fit.options.smoothing:
+        facts["unsmoothed kl"] = f"{fit.unsmoothed_kl:.6g}"
+    if fit.deviance is not None:
+        facts["deviance"] = f"{fit.deviance:z.5f} on {fit.df} df"
+        if statistics["p_value"] is not None:
+            facts["deviance"] += f", p = {statistics['p_value']:.3g}"
+        facts["deviance"] += f"; AIC {statistics['aic']:z.2f}, BIC {statistics['bic']:z.2f}"
+        if cells.total(fit) < _COUNTS_PER_CELL * (len(fit.f) * len(fit.g) - len(fit.excluded)):
+            facts["caution"] = (
+                "with so few counts a cell, p, AIC and BIC are unreliable; use the held-out kl."
+            )
+    facts["residuals"] = (
+        f"Pythagorean {fit.pythagorean_residual:.1e}, stationarity {fit.stationarity_residual:.1e}"
+    )
+    return facts
+
+
+def _optima(optima: pd.DataFrame) -> pd.DataFrame:
+    shown = optima.head(_FEW_LINES)
+    table = formatted(
+        shown.assign(starts=shown["starts"].map(len)), {"kl": ".8g", "status": "", "starts": "d"}
+    )
+    return table.set_axis(pd.RangeIndex(1, len(table) + 1))
+
+
+def _add_scores(page: Page, fit: "Fit", bootstrap: "Bootstrap | None") -> None:
+    weights = "no" if fit.options.weights == "none" else fit.options.weights
+    phi = fit.phi.to_frame("phi") if bootstrap is None else bootstrap.phi.rename(columns={"estimate": "phi"})
+    add_labelled(
+        page, f"Intrinsic association, with {weights} weights", formatted(phi).rename("dimension {}".format)
+    )
+    if bootstrap is not None:
+        page.add("", " ".join([bootstrap.method, *bootstrap.cautions]))
+    scores, dimensions = all_scores(fit), fit.f.columns[:_MOST_DIMENSIONS]
+    sides = [("Row", "f", "mu", fit.row_marginal), ("Column", "g", "nu", fit.column_marginal)]
+    for side, name, standard, marginal in (
+        [("Row and column", *sides[0][1:])] if fit.options.equal_scores else sides
+    ):
+        columns = {}
+        title = f"{side} scores" + f" in the first {len(dimensions)} dimensions" * (len(dimensions) < fit.k)
+        for each in [name, standard][: 1 + (fit.k <= 2)]:
+            for dimension in dimensions:
+                columns[f"{each}{dimension}"] = scores[each][dimension]
+                if bootstrap is not None:
+                    columns[f"se({each}{dimension})"] = getattr(bootstrap, each)[dimension]["se"]
+        title += f"; {standard} = {name} / sqrt(phi)" * (fit.k <= 2)
+        add_labelled(page, title, formatted(pd.DataFrame(columns)), marginal)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

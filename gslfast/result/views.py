@@ -1,0 +1,93 @@
+"""What the figures of a fit show. Matplotlib is imported only when one is drawn."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gslfast.errors import InputError
+from gslfast.result import cells
+from gslfast.result.page import printable, shortened
+from gslfast.result.statistics import NEGLIGIBLE_PHI, heaviest
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gslfast.analysis.bootstrap import Bootstrap
+    from gslfast.result.fit import Fit
+
+_LONGEST_LABEL = 32
+_MOST_LINES = 50
+
+
+def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any) -> "Figure":
+    from gslfast.figures.biplot import Points, draw_biplot, draw_score_lines
+
+    chosen = _dimensions(fit, dimensions)
+    if bootstrap is not None and not bootstrap.fit.f.equals(fit.f):
+        raise InputError("this bootstrap belongs to another fit")
+    sides = []
+    for name, noun, marginal in (("f", "rows", fit.row_marginal), ("g", "columns", fit.column_marginal)):
+        scores = getattr(fit, name)
+        shown = np.flatnonzero(marginal > 0)
+        title = noun if scores.index.name is None else shortened([scores.index.name], _LONGEST_LABEL)[0]
+        if len(chosen) == 1 and len(shown) > _MOST_LINES:
+            title, shown = (
+                f"{title}: the {_MOST_LINES} heaviest of {len(shown):,}",
+                heaviest(marginal, _MOST_LINES),
+            )
+        points = Points(
+            title="rows and columns" if fit.options.equal_scores else title,
+            labels=np.array(shortened(scores.index, _LONGEST_LABEL), dtype=object)[shown],
+            scores=scores[chosen].to_numpy()[shown],
+            masses=marginal.to_numpy()[shown],
+        )
+        if bootstrap is not None and len(chosen) == 1:
+            points.intervals = getattr(bootstrap, name)[chosen[0]][["low", "high"]].to_numpy()[shown]
+        elif bootstrap is not None:
+            points.ellipses = bootstrap.ellipses(name, chosen)[shown]
+        sides.append(points)
+    title = _title(fit, "Scores")
+    if bootstrap is not None:
+        title += (
+            f", with {100 * bootstrap.level:g}% confidence {'intervals' if len(chosen) == 1 else 'ellipses'}"
+        )
+    axis_titles = [f"dimension {each} (φ = {fit.phi[each]:.3g})" for each in chosen]
+    draw = draw_score_lines if len(chosen) == 1 else draw_biplot
+    return draw(sides[:1] if fit.options.equal_scores else sides, title, axis_titles)
+
+
+def residual_map(fit: "Fit", kind: str) -> "Figure":
+    from gslfast.figures.residuals import draw_residuals
+
+    rows, columns = heaviest(fit.row_marginal, _MOST_LINES), heaviest(fit.column_marginal, _MOST_LINES)
+    residuals = cells.residuals(fit, kind, rows, columns)
+    axis_titles = []
+    for labels, shown, noun in ((fit.table.rows, rows, "rows"), (fit.table.columns, columns, "columns")):
+        name = noun if labels.name is None else printable(labels.name)[:_LONGEST_LABEL]
+        axis_titles.append(
+            name + f": the {len(shown)} heaviest of {len(labels):,}" * (len(shown) < len(labels))
+        )
+    residuals.index, residuals.columns = (shortened(each, _LONGEST_LABEL) for each in residuals.axes)
+    # Pearson and deviance residuals of counts are about standard normal, so small ones should look small.
+    least_limit = 3.0 if fit.deviance is not None and kind != "raw" else 1e-9
+    return draw_residuals(residuals, _title(fit, f"{kind.capitalize()} residuals"), axis_titles, least_limit)
+
+
+def _title(fit: "Fit", subject: str) -> str:
+    return f"{subject} at k = {fit.k}" + f" ({fit.status})" * (fit.status != "converged")
+
+
+def _dimensions(fit: "Fit", dimensions: Any) -> list[int]:
+    if fit.k == 0:
+        raise InputError("a fit at k = 0 has no scores to draw")
+    if dimensions is None:
+        return [1, 2] if fit.k > 1 and fit.phi[2] > NEGLIGIBLE_PHI else [1]
+    chosen = np.atleast_1d(dimensions).tolist()
+    if (
+        not all(each in range(1, fit.k + 1) for each in chosen)
+        or not 1 <= len(set(chosen)) == len(chosen) <= 2
+    ):
+        raise InputError(
+            f"dimensions must be one or two different numbers from 1 to {fit.k}, not {dimensions!r}"
+        )
+    return [int(each) for each in chosen]

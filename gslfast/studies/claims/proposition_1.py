@@ -1,0 +1,97 @@
+"""Proposition 1: the X→Y and the Y→X network learn the same features
+
+Two networks per table, trained separately by minibatch Adam on the same sampled pairs, and then put in one
+gauge. Newton's method, continued from each network, tells which local optimum it was heading for. (a) The
+scores of the two networks, entry by entry. (b) Their relative difference on every table, with the number of
+tables of each outcome. Networks in different local optima differ outright, as the proposition allows.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gslfast.solvers.contract import Parameters
+from gslfast.solvers.softmax.models import Models
+from gslfast.studies.lab import Lab
+from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.tools import drawing, geometry, search
+from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, landing
+
+MEDIAN_TOLERANCE = 0.02  # two networks, each allowed the 1% of Section V
+OUTCOMES = ("both optimal", "same poorer optimum", "different optima", "no unique optimum")
+
+
+class Settings(TrainingCases, FamilyCases):
+    replicates: Count = 500
+    family: str = "uniform"
+
+
+def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    for case in lab.cases(settings):
+        counts = case.sample(settings.family, samples=settings.samples, **settings.keys)
+        p, fits = geometry.distribution(counts), case.fit(counts)
+        forward, backward = (landing(table, settings.train(case, table)) for table in (counts, counts.mT))
+        best = np.minimum.reduce([fits.columns["kl"], forward.polished_kl, backward.polished_kl])
+        rivals = search.random_descents(p, case.k, 16, case.rng).has_rival(
+            geometry.joint(fits.parameters), best
+        )
+        same = abs(forward.polished_kl - backward.polished_kl) <= SAME_OPTIMUM
+        outcome = np.select(
+            [
+                rivals | (fits.columns["status"] != "converged"),
+                ~same,
+                forward.polished_kl > best + SAME_OPTIMUM,
+            ],
+            [3, 2, 1],
+        )
+        one, other = scores(p, forward.models, backward.models)
+        yield case.frame(
+            outcome=np.array(OUTCOMES)[outcome],
+            difference=geometry.relative_error(other, one),
+            polished_difference=geometry.relative_error(*scores(p, forward.polished, backward.polished)),
+            forward_scores=list(one.reshape(len(p), -1)),
+            backward_scores=list(other.reshape(len(p), -1)),
+        )
+
+
+def scores(p: np.ndarray, forward: Models, backward: Models) -> tuple[np.ndarray, np.ndarray]:
+    """The gauged f above the gauged g, from each network."""
+    one = geometry.gauged(forward.to_gsl(p), p)
+    other: Parameters = geometry.signed_like(
+        geometry.gauged(geometry.transposed(backward.to_gsl(p.mT)), p), one
+    )
+    return np.hstack([one.f, one.g]), np.hstack([other.f, other.g])
+
+
+def check(frame: pd.DataFrame) -> list[Check]:
+    optimal = frame[frame.outcome == OUTCOMES[0]]
+    outcomes = "; ".join(f"{outcome}: {(frame.outcome == outcome).sum():,}" for outcome in OUTCOMES)
+    return [
+        Check(
+            "relative difference of (f, g), once both networks are run to the unique optimum",
+            optimal.polished_difference,
+            1e-5,
+            f"{outcomes.capitalize()}.",
+        ),
+        Check(
+            "the same as trained: the median for each shape and k",
+            optimal.groupby(["rows", "columns", "k"]).difference.median(),
+            MEDIAN_TOLERANCE,
+            f"The median over all tables, whatever their outcome, is {frame.difference.median():.2%}.",
+        ),
+    ]
+
+
+def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
+    entries, spread = drawing.panels(figure, "Entries of f and g", "Every table", width_ratios=[1, 1.1])
+    groups, colours = {}, ["C0", "C2", "C1", drawing.GREY]
+    for outcome, colour in zip(OUTCOMES, colours, strict=True):
+        group = frame[frame.outcome == outcome]
+        groups[f"{outcome}\n({len(group):,})"] = group.difference
+        if len(group) and outcome != OUTCOMES[-1]:
+            x, y = np.concatenate(list(group.forward_scores)), np.concatenate(list(group.backward_scores))
+            drawing.cloud(entries, x, y, color=colour, s=4, zorder=1 + (outcome == OUTCOMES[0]))
+    entries.set(xlabel="learnt by X→Y", ylabel="learnt by Y→X")
+    drawing.strips(spread, groups, colours)
+    spread.set(xlabel="relative difference of (f, g)")

@@ -1,0 +1,89 @@
+"""Remark 1: softmax regression and GSL have the same stationary points
+
+Minima and saddles found on one objective, converted, and measured on the other. (a) Points found on the
+softmax objective. (b) Points found on the GSL objective. In grey, the same points moved by random steps of
+many sizes: the two gradients vanish together and grow together.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from gslfast.solvers.contract import Parameters
+from gslfast.solvers.softmax import regression
+from gslfast.solvers.softmax.models import Models
+from gslfast.studies.lab import Case, Lab
+from gslfast.studies.protocol import Check, FamilyCases
+from gslfast.studies.tools import calculus, drawing, geometry, search
+
+TOLERANCE = 1e-9
+
+
+class Settings(FamilyCases):
+    pass
+
+
+def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    for case in lab.cases(settings):
+        p = case.sample(settings.family, **settings.keys)
+        table, models = softmax_points(case, p)
+        yield from measure(case, table, p[table], models.to_gsl(p[table]), "softmax")
+        points = search.stationary_points(case, p)
+        yield from measure(case, points.table, points.p, points.q, "gsl")
+
+
+def softmax_points(case: Case, p: np.ndarray) -> tuple[np.ndarray, Models]:
+    """One descent and one search for any zero of the gradient, both on the conditional objective."""
+    k, weights = case.k, regression.coordinate_weights(p, case.k)
+    minima = regression.pack(regression.regress(p, k, 1, case.rng))
+    starts = regression.pack(Models.from_gsl(geometry.random_member(p, k, case.rng)))
+    points = np.concatenate([minima, calculus.settle(regression.derivatives, p, starts, k, weights)])
+    table = np.tile(np.arange(len(p)), 2)
+    models = regression.unpack(points, p[table].shape, k)
+    stationary = regression.gradient_size(p[table], models) <= search.STATIONARY
+    return table[stationary], models[stationary]
+
+
+def measure(
+    case: Case, table: np.ndarray, p: np.ndarray, q: Parameters, found_on: str
+) -> Iterator[pd.DataFrame]:
+    step = 10 ** case.rng.uniform(-7, -1, len(p))
+    moved = geometry.displaced(q, geometry.random_direction(q, case.rng), step)
+    is_saddle = calculus.least_curvature(p, q) < search.SADDLE_CURVATURE
+    for kind, member in ((np.where(is_saddle, "saddle", "minimum"), q), ("moved away", moved)):
+        yield case.frame(
+            table,
+            found_on=found_on,
+            kind=kind,
+            softmax_gradient=regression.gradient_size(p, Models.from_gsl(member)),
+            gsl_gradient=calculus.gradient_size(p, member),
+        )
+
+
+def check(frame: pd.DataFrame) -> list[Check]:
+    points = frame[frame.kind != "moved away"]
+    softmax, gsl = points[points.found_on == "softmax"], points[points.found_on == "gsl"]
+    notes = [f"{(group.kind == 'saddle').sum():,} of them are saddles." for group in (softmax, gsl)]
+    return [
+        Check(
+            "GSL gradient at a stationary point of softmax regression",
+            softmax.gsl_gradient,
+            TOLERANCE,
+            notes[0],
+        ),
+        Check("softmax gradient at a stationary point of GSL", gsl.softmax_gradient, TOLERANCE, notes[1]),
+    ]
+
+
+def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
+    forward, back = drawing.panels(figure, "Softmax regression → GSL", "GSL → softmax regression")
+    names = {"softmax": "softmax gradient", "gsl": "GSL gradient"}
+    for axes, found_on, other in ((forward, "softmax", "gsl"), (back, "gsl", "softmax")):
+        for kind, colour in (("minimum", "C0"), ("saddle", "C2"), ("moved away", drawing.GREY)):
+            group = frame[(frame.found_on == found_on) & (frame.kind == kind)]
+            x, y = (group[f"{name}_gradient"].clip(lower=drawing.FLOOR) for name in (found_on, other))
+            drawing.cloud(axes, x, y, color=colour, label=kind, s=3)
+        axes.axhline(TOLERANCE, color="black", linestyle="--", linewidth=0.8, label="tolerance")
+        axes.set(xscale="log", yscale="log", xlabel=names[found_on], ylabel=f"{names[other]}, once converted")
+    drawing.legend(forward, loc="upper left")

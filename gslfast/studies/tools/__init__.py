@@ -1,0 +1,1 @@
+"""Mathematics and drawing that several shipped studies share."""

@@ -1,0 +1,51 @@
+"""What the studies that train networks share: their settings, and telling where a network has landed."""
+
+from typing import Annotated, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from gslfast.solvers.softmax import regression, training
+from gslfast.solvers.softmax.models import Models
+from gslfast.studies.lab import Case
+from gslfast.studies.protocol import Cases, Count, Positive, Samples
+from gslfast.studies.tools.geometry import distribution
+
+SAME_OPTIMUM = 1e-8  # in D(P‖Q)
+
+Epochs = Annotated[Count, Field(le=10_000)] | None
+Pairs = Annotated[Samples, Field(le=5_000_000)]
+Rate = Annotated[Positive, Field(le=10)]
+
+
+class Trained(NamedTuple):
+    models: Models
+    polished: Models  # the local optimum that Newton's method reaches from there
+    polished_kl: np.ndarray
+
+
+class TrainingCases(Cases):
+    samples: Pairs = 100_000
+    epochs: Epochs = None
+    batch_size: Annotated[Count, Field(ge=8)] = training.Training.batch_size
+    learning_rate: Rate = training.Training.learning_rate
+
+    @model_validator(mode="after")
+    def _fills_the_table(self) -> Self:
+        if self.samples < 10 * max(rows * columns for rows, columns in self.shapes):
+            raise ValueError("samples must be at least 10 for each cell")
+        return self
+
+    def train(self, case: Case, counts: np.ndarray, features: np.ndarray | None = None) -> Models:
+        """A network for each table that predicts its columns: whole, or only its softmax layer."""
+        start = Models.random(case.rng, counts.shape, case.k, training.START_SCALE)
+        if features is not None:
+            start.f = features
+        schedule = training.Training(self.epochs, self.batch_size, self.learning_rate, features is not None)
+        return training.train(counts, start, schedule, case.rng)
+
+
+def landing(counts: np.ndarray, models: Models) -> Trained:
+    p = distribution(counts)
+    polished = regression.descend(p, models)
+    return Trained(models, polished, polished.kl(p))

@@ -1,0 +1,167 @@
+"""Whether the first line and first column of a wide table hold labels. Labels may be numbers."""
+
+import re
+
+import numpy as np
+
+from gslfast.errors import InputError
+from gslfast.tables.layouts.grid import Grid
+from gslfast.tables.layouts.words import EMPTY, Words
+from gslfast.tables.messages import listed, warn
+from gslfast.tables.options import ReadOptions
+from gslfast.tables.totals import TOTAL
+
+LABEL_NAME = re.compile(
+    r"(?i)(.*[ _.])?(id|index|code|label|name|rows?|site|plot|sample|station|year|age|origin|class|group"
+    r"|category|level|respondent|subject|case)|#|no\.|unnamed: 0"
+)
+_CLASS = re.compile(r"All|\d+\+|[<>≤≥]=? ?\d+|\d+ ?[-–] ?\d+")
+
+
+def labels_first(grid: Grid, options: ReadOptions) -> Grid:
+    """The grid with its one column of text in front, if that stood last or behind a data frame's index."""
+    if options.row_labels is not None or grid.height < 3 or grid.width < 3:
+        return grid
+    body = grid.part(slice(1, None))
+    texts = np.flatnonzero(body.text_columns()).tolist()
+    if len(texts) != 1 or texts == [0] or grid.words.is_number[body.codes[:, texts[0]]].any():
+        return grid
+    if texts == [1] and grid.codes[0, 0] == EMPTY and _is_run(grid.words, body.codes[:, 0], 2):
+        return grid.part(columns=slice(1, None))
+    if texts == [grid.width - 1] and not _marks_corner(grid.text(0, 0)) and not body.repeats(-1):
+        return grid.part(columns=np.roll(np.arange(grid.width), 1))
+    return grid
+
+
+def _marks_corner(text: str) -> bool:
+    return text == "" or "\\" in text
+
+
+def has_header(grid: Grid, options: ReadOptions) -> bool:
+    words, corner = grid.words, grid.text(0, 0)
+    if grid.width == 1 or grid.height == 1:
+        return bool(words.is_text[grid.codes[0, -1]])
+    if _marks_corner(corner) and (corner or grid.codes[0, 1:].all()):
+        return bool(corner) or not _could_be_blank_count(grid, options) or _ask(grid, "header")
+    first = grid.codes[0, 1:]
+    texts = sum(words.is_text[first].tolist())
+    if texts and texts >= words.is_number[grid.codes[0]].sum():
+        return True
+    if texts:  # labels such as 1, 2, 3+, or else counts with a slip among them
+        numbers = grid.codes[0][words.is_number[grid.codes[0]]]
+        ordered = _is_run(words, numbers, 2) if words.is_number[grid.codes[0, 0]] else _rises(words, numbers)
+        return ordered or _ask(grid, "header")
+    return _edge_holds_labels(grid, grid.codes, "header")
+
+
+def _could_be_blank_count(grid: Grid, options: ReadOptions) -> bool:
+    """Whether an empty corner might be one of several empty cells in a table without labels."""
+    if options.row_labels or grid.words.is_text[np.append(grid.codes[0], grid.codes[:, 0])].any():
+        return False
+    return not (_rises(grid.words, grid.codes[0, 1:]) and _rises(grid.words, grid.codes[1:, 0]))
+
+
+def has_row_labels(grid: Grid, header: bool) -> bool:
+    words, corner = grid.words, grid.text(0, 0)
+    first = grid.codes[int(header) :, 0]
+    if words.is_text[first].sum() > words.is_number[first].sum() or (header and _marks_corner(corner)):
+        return True
+    if grid.width == 1:
+        return False
+    if texts := words.spell(first[words.is_text[first]]):
+        numbers = first[words.is_number[first]]
+        classes = all(_CLASS.fullmatch(text) or TOTAL.fullmatch(text) for text in texts)
+        if (header and LABEL_NAME.fullmatch(corner)) or (classes and (header or _rises(words, numbers))):
+            return True
+        if len(numbers) > 1 and _rises(words, numbers) and words.is_text[first[[0, -1]]].any():
+            return _is_run(words, numbers, 2) or _ask(grid, "row_labels")
+        return False  # and the text is then refused
+    return _edge_holds_labels(grid, grid.codes.T, "row_labels", header)
+
+
+def _edge_holds_labels(grid: Grid, codes: np.ndarray, option: str, crossed: bool = True) -> bool:
+    """Whether `codes[0]`, the grid's first line or first column and all numbers, holds labels.
+
+    `crossed` says that the other edge may hold labels, which would make `codes[0, 0]` a corner.
+    """
+    words, corner = grid.words, grid.text(0, 0)
+    named = crossed and bool(words.is_text[codes[0, 0]])
+    start = int(named or (crossed and option == "row_labels"))
+    edge, beside, across = codes[0, start:], codes[1, start:], codes[1:, 0]
+    if not named:
+        made_up = not np.diff(words.rough_numbers(beside), 2).any()  # as in a multiplication table
+        if _is_orderly(words, edge) and not (made_up or _is_orderly(words, beside)):
+            _ask(grid, option)
+        doubtful = len(edge) >= 5 and _rises(words, edge) and not _rises(words, beside)
+        return doubtful and _assume(grid, option, False)
+    if _is_series([corner, *(name for name in words.spell(across[:50]) if not TOTAL.fullmatch(name))]):
+        return False
+    if LABEL_NAME.fullmatch(corner) and option == "row_labels":
+        return True
+    if not words.is_text[across[:-1] if len(across) > 1 else across].any():
+        # Only the corner is text: it names labels that are numbers, unless it is a slip among counts.
+        ordered = _is_run(words, edge, 3) or (_rises(words, edge) and _rises(words, across))
+        alike = set(edge) == set(across) or bool(LABEL_NAME.fullmatch(corner))
+        return option == "row_labels" or ordered or alike or _ask(grid, option)
+    return _are_numeric_labels(grid, edge, option)
+
+
+def _are_numeric_labels(grid: Grid, edge: np.ndarray, option: str) -> bool:
+    """Judge by the numbers alone. Programs sort such labels, as `pandas.crosstab` does."""
+    words, texts = grid.words, grid.words.spell(edge[:50])
+    if not words.is_number[edge].all() or len(np.unique(edge)) < len(edge):
+        return False
+    if (
+        texts in (["0", "1"], ["1", "2"])
+        or _is_run(words, edge, 3)
+        or any(re.match(r"0\d", t) for t in texts)
+    ):
+        return True
+    if _rises(words, edge):
+        return _assume(grid, option, True) if len(edge) > 2 else _ask(grid, option)
+    return bool((words.rough_numbers(edge) % 1 == 0).all()) and _assume(grid, option, False)
+
+
+def _is_orderly(words: Words, codes: np.ndarray) -> bool:
+    return _is_run(words, codes, 3) or _is_run(words, codes[1:], 5)
+
+
+def _is_series(names: list[str]) -> bool:
+    """Whether the names are of one kind, as V1, V2, V3 or a, b, c are, so that the first is no corner."""
+    if len({re.sub(r"\d+", "0", name) for name in names}) == 1:
+        return len(names) > 1
+    alphabetical = all(len(name) == len(names[0]) and name[:-1] == names[0][:-1] for name in names)
+    return alphabetical and bool((np.diff([ord(name[-1]) for name in names]) == 1).all())
+
+
+def _rises(words: Words, codes: np.ndarray) -> bool:
+    return bool((np.diff(words.rough_numbers(codes)) > 0).all())
+
+
+def _is_run(words: Words, codes: np.ndarray, least: int) -> bool:
+    """Whether `least` numbers or more go in steps of one; years, or five numbers, in any even steps."""
+    numbers = words.rough_numbers(codes)
+    if len(codes) < least or not np.isfinite(numbers).all():
+        return False
+    steps = np.diff(numbers)
+    any_step = len(codes) >= 5 or (len(codes) >= 3 and ((numbers > 1800) & (numbers < 2100)).all())
+    return bool(np.allclose(steps, steps[0]) and (abs(steps[0]) == 1 or (any_step and steps[0] != 0)))
+
+
+def _edge_name(grid: Grid, option: str) -> str:
+    if option == "header":
+        return f"{grid.where(0)} ({listed(grid.line(0)[:6])})"
+    return f"the first column ({listed(grid.part(slice(6)).column(0))})"
+
+
+def _ask(grid: Grid, option: str) -> bool:
+    raise InputError(
+        f"{_edge_name(grid, option)} could hold labels or counts; give {option}=True if they are labels, or "
+        f"{option}=False"
+    )
+
+
+def _assume(grid: Grid, option: str, labels: bool) -> bool:
+    chosen, other = ("labels", "counts") if labels else ("counts", "labels")
+    warn(f"{_edge_name(grid, option)} is read as {chosen}; if it holds {other}, give {option}={not labels}")
+    return labels

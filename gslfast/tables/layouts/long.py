@@ -1,0 +1,169 @@
+"""Long tables, with a line per cell, and raw pairs, with a line per observation."""
+
+import re
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from gslfast.errors import InputError
+from gslfast.tables.checks import check_size
+from gslfast.tables.convert import labelled, without
+from gslfast.tables.layouts.counts import read_counts, settle_blanks
+from gslfast.tables.layouts.grid import Grid, first_true
+from gslfast.tables.layouts.words import EMPTY, flags
+from gslfast.tables.messages import listed, warn
+from gslfast.tables.options import ReadOptions
+from gslfast.tables.table import Table
+from gslfast.tables.totals import TOTAL, find_totals, refuse
+
+MAX_DENSE_CELLS = 100_000
+COUNT_NAME = re.compile(r"(?i)n|(.*[ _.])?(counts?|freq(uency)?|weight|abundance|value|size|anzahl|effectif)")
+_VARIABLE_NAME = re.compile(r"(?i)(rows?|col(umn)?s?|origin|destination|source|target|word|context|var)_?\d?")
+
+
+def long_table(grid: Grid, options: ReadOptions) -> Table:
+    """The table of a grid whose columns are the row label, the column label and, unless raw, the count."""
+    header = _has_header(grid) if options.header is None else options.header
+    names = [name or None for name in grid.line(0)[:2]] if header else [None, None]
+    grid = grid.part(slice(int(header), None))
+    if not grid.height:
+        raise InputError("the table is empty: the file has a header but no lines of data")
+    grid = _without_unlabelled_lines(_without_total_line(grid, options), options)
+    counts, blank = np.ones(grid.height), None
+    if grid.width == 3:
+        cells = grid.part(columns=slice(2, 3))
+        values = read_counts(cells, options, cells.where)
+        counts, blank = values[:, 0], settle_blanks(values, cells, options, cells.where)
+    orders = _label_orders(grid)
+    rows, columns = (_positions(grid, axis, order) for axis, order in enumerate(orders))
+    shape = len(orders[0]), len(orders[1])
+    check_size(shape, None if blank is not None else grid.height)
+    if grid.width == 3:
+        _check_repeats(grid, rows.astype(np.int64) * shape[1] + columns, options)
+    values = _add_up(counts, rows, columns, shape)
+    row_labels, column_labels = (pd.Index(grid.words.spell(orders[a]), name=names[a]) for a in (0, 1))
+    for labels in (row_labels, column_labels):
+        _warn_of_near_duplicates(labels)
+    keep = find_totals(values, (row_labels, column_labels), options.totals, refuse)
+    missing = None
+    if blank is not None:
+        missing = np.zeros(shape, bool)
+        missing[rows[blank[:, 0]], columns[blank[:, 0]]] = True
+        missing = missing[np.ix_(*keep)]
+    return labelled(*without(values, (row_labels, column_labels), keep), missing)
+
+
+def _has_header(grid: Grid) -> bool:
+    """A header is a line whose cells never come again."""
+    words, first, names = grid.words, grid.codes[0], grid.line(0)
+    seen = [np.bincount(grid.codes[:, axis]) for axis in (0, 1)]
+    recurring = sum(seen[axis][first[axis]] > 1 for axis in (0, 1))
+    # The chance that a line of data would have two labels that are found nowhere else.
+    chance = np.prod([(np.count_nonzero(times == 1) - 1) / max(grid.height - 1, 1) for times in seen])
+    named = any(_VARIABLE_NAME.fullmatch(name) for name in names[:2])
+    if grid.width == 3:
+        if words.is_text[first[2]]:
+            return recurring < 2 or named or bool(COUNT_NAME.fullmatch(names[2]))
+        if (
+            recurring or chance > 0.01 or names[2] in ("", "0")
+        ):  # pandas leaves counts unnamed, or names them 0
+            return not recurring and names[2] in ("", "0") and bool(words.is_text[first[:2]].all())
+    elif (words.is_text[first] & ~grid.part(slice(1, None)).text_columns()).any() and not recurring:
+        return True
+    elif not recurring and words.is_text[first].any():
+        if chance > 0.01 and not named:
+            warn(f"{grid.where(0)} ({listed(names)}) is read as a header; if it is data, give header=False")
+        return True
+    elif not all(_VARIABLE_NAME.fullmatch(name) for name in names) and (recurring == 2 or not named):
+        return False
+    raise InputError(
+        f"{grid.where(0)} ({listed(names)}) could be a header or data; give header=True or False"
+    )
+
+
+def _without_total_line(grid: Grid, options: ReadOptions) -> Grid:
+    """The grid without a last line such as `Total,,1660`."""
+    marked = [axis for axis in (0, 1) if TOTAL.fullmatch(grid.text(-1, axis))]
+    if options.totals == "keep" or not marked or grid.height < 3:
+        return grid
+    if (grid.codes[:-1, marked[0]] == grid.codes[-1, marked[0]]).any():
+        return grid
+    if len(marked) == 1 and grid.words.is_text[grid.codes[-1, 1 - marked[0]]]:
+        return grid
+    if options.totals is None:
+        warn(f"{grid.where(-1)} holds totals and is left out")
+    return grid.part(slice(-1))
+
+
+def _without_unlabelled_lines(grid: Grid, options: ReadOptions) -> Grid:
+    labels = grid.codes[:, :2]
+    unknown = flags(pc.match_substring_regex(grid.words.texts, "^(NA|N/A|NaN|<NA>|#N/A|)$"))[labels]
+    if not unknown.any():
+        return grid
+    if options.empty_cells == "missing":
+        warn(f"lines with an empty or NA label are left out: {unknown.any(axis=1).sum():,} of them")
+        return grid.part(~unknown.any(axis=1))
+    advice = "give empty_cells='missing' to leave such lines out"
+    if (labels == EMPTY).any():
+        raise InputError(f"{grid.where(*first_true(labels == EMPTY))} has an empty label; {advice}")
+    line, column = first_true(unknown)
+    warn(f"{grid.text(line, column)!r} in {grid.where(line, column)} is read as a category; {advice}")
+    return grid
+
+
+def _label_orders(grid: Grid) -> list[np.ndarray]:
+    """The codes of each axis: numbers by size, raw pairs by alphabet, and others as they first appear."""
+    orders = []
+    for axis in (0, 1):
+        codes = pd.unique(grid.codes[:, axis])
+        if grid.words.is_number[codes].all():
+            codes = codes[np.argsort(grid.words.rough_numbers(codes), kind="stable")]
+        elif grid.width == 2:
+            codes = codes[pc.sort_indices(grid.words.texts.take(codes)).to_numpy()]
+        orders.append(codes)
+    if np.array_equal(np.sort(orders[0]), np.sort(orders[1])):  # so that the diagonal is the diagonal
+        orders[1] = orders[0]
+    return orders
+
+
+def _warn_of_near_duplicates(labels: pd.Index) -> None:
+    """Among a few categories, `Blue` beside `blue.` or `1` beside `1.0` is likely one, typed twice."""
+    spellings: dict[str, str] = {}
+    for label in labels if len(labels) <= 200 else ():
+        plain = re.sub(r"\.0*$|\s", "", normalize("NFKC", label).casefold())
+        if spellings.setdefault(plain, label) != label:
+            warn(f"the labels {listed([spellings[plain], label])} are nearly alike, and are kept apart")
+            return
+
+
+def _positions(grid: Grid, axis: int, order: np.ndarray) -> np.ndarray:
+    position = np.zeros(len(grid.words.texts), np.int32)
+    position[order] = np.arange(len(order))
+    return position[grid.codes[:, axis]]
+
+
+def _check_repeats(grid: Grid, cells: np.ndarray, options: ReadOptions) -> None:
+    ordered = np.sort(cells)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    if not len(repeated) or options.variables:
+        return
+    first, second = np.flatnonzero(cells == repeated[0])[:2]
+    message = (
+        f"duplicate cell ({listed(grid.line(first)[:2])}) in {grid.where(first)} and {grid.where(second)}"
+    )
+    if options.layout is None:
+        raise InputError(
+            f"{message}; give layout='long' to add such counts up, or name two columns in `variables` if a "
+            "line is one observation"
+        )
+    warn(f"{message}; such counts are added up")
+
+
+def _add_up(counts: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if shape[0] * shape[1] <= MAX_DENSE_CELLS:
+        return np.bincount(rows * shape[1] + columns, counts, shape[0] * shape[1]).reshape(shape)
+    from scipy.sparse import csr_array
+
+    return csr_array((counts, (rows, columns)), shape=shape)

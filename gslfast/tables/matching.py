@@ -1,0 +1,43 @@
+"""Lining a second table up with the first by its labels."""
+
+import os
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from gslfast.errors import InputError, InputWarning
+from gslfast.result.page import some_of
+from gslfast.tables.table import Table
+
+
+def label_positions(given: pd.Index, wanted: pd.Index, side: str, source: str) -> np.ndarray:
+    """Where each of a table's `wanted` labels stands among the `given` ones; by position if unlabelled."""
+    if any(isinstance(labels, pd.RangeIndex) and labels.start == 0 for labels in (given, wanted)):
+        if len(given) != len(wanted):
+            raise InputError(f"{source} must have the table's {len(wanted)} {side}s, not {len(given)}")
+        return np.arange(len(wanted))
+    positions = pd.Index(map(str, given)).get_indexer(list(map(str, wanted)))
+    if (positions < 0).any():
+        raise InputError(
+            f"{source} must have every {side} of the table; absent: {some_of(wanted[positions < 0])}"
+        )
+    if len(given) > len(wanted):
+        unknown = some_of(given.delete(positions))
+        warnings.warn(f"left out of {source}, as not {side}s of the table: {unknown}", InputWarning, 4)
+    return positions
+
+
+def read_mask(path: str | os.PathLike[str], table: Table) -> np.ndarray:
+    """The option `exclude` from a file: a wide table with 1 in each cell to leave out, and 0 elsewhere."""
+    from gslfast.tables.read import read_table
+
+    if not os.path.exists(path):
+        raise InputError(f"exclude must be 'diagonal' or a file, and there is no file {os.fspath(path)!r}")
+    marks, source = read_table(path, totals="keep"), f"the mask {path}"
+    rows = label_positions(marks.rows, table.rows, "row", source)
+    columns = label_positions(marks.columns, table.columns, "column", source)
+    values = marks.values[rows][:, columns]
+    if not np.isin(values.data if marks.is_sparse else values, (0, 1)).all():
+        raise InputError(f"{source} must hold only 0 and 1")
+    return (values != 0).toarray() if marks.is_sparse else values != 0
