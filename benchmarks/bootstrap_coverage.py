@@ -15,6 +15,7 @@ import gslfast
 from benchmarks.reporting import report
 from gslfast.result.cells import total
 from gslfast.result.statistics import all_scores
+from gslfast.result.views import confidence_ellipses
 
 EXAMPLES = Path(gslfast.__file__).parent / "data"
 CASES = [
@@ -46,7 +47,10 @@ def coverage(truth: gslfast.Fit, samples: int, replicates: int) -> dict[str, flo
             if truth.k == 2 and name in ("f", "g"):
                 offsets = (true - getattr(fit, name).to_numpy())[:, :, None]
                 held["ellipses"] += list(
-                    (np.linalg.solve(errors.ellipses(name, [1, 2]), offsets) ** 2).sum(axis=(1, 2)) <= 1
+                    (np.linalg.solve(confidence_ellipses(errors, name, [1, 2]), offsets) ** 2).sum(
+                        axis=(1, 2)
+                    )
+                    <= 1
                 )
     return {name: float(np.mean(each)) for name, each in held.items()}
 

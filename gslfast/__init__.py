@@ -1,7 +1,8 @@
 """Generalized softmax learning: the best rank-k softmax model of a table of counts."""
 
-from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from gslfast.importing import import_quickly
 
 __version__ = "0.1.0"
 
@@ -21,16 +22,31 @@ _HOMES = {
     "read_table": "gslfast.tables.read",
     "snakefile": "gslfast.pipeline.project",
 }
-__all__ = sorted([*_HOMES, "softmax"])
+if TYPE_CHECKING:
+    from gslfast import softmax as softmax
+    from gslfast.analysis.bootstrap import bootstrap as bootstrap
+    from gslfast.analysis.choose_k import choose_k as choose_k
+    from gslfast.errors import InputError as InputError
+    from gslfast.errors import InputWarning as InputWarning
+    from gslfast.fitting import fit as fit
+    from gslfast.fitting import fit_many as fit_many
+    from gslfast.fitting import interaction_rank as interaction_rank
+    from gslfast.fitting import pmi_rank as pmi_rank
+    from gslfast.pipeline.project import snakefile as snakefile
+    from gslfast.pipeline.storage.load import load_fit as load_fit
+    from gslfast.result.fit import Fit as Fit
+    from gslfast.tables.read import read_table as read_table
+    from gslfast.tables.table import Table as Table
+else:
+    __all__ = sorted([*_HOMES, "softmax"])
 
+    def __getattr__(name: str) -> Any:
+        if name == "softmax":
+            return import_quickly("gslfast.softmax")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'gslfast' has no attribute {name!r}")
+        globals()[name] = getattr(import_quickly(_HOMES[name]), name)
+        return globals()[name]
 
-def __getattr__(name: str) -> Any:
-    if name == "softmax":
-        return import_module("gslfast.softmax")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'gslfast' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -10,17 +10,19 @@ import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
 from gslfast.options import Options, checked_k
+from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
-from gslfast.result.labelling import labelled_fit, parameters_of
+from gslfast.result.labelling import labelled_fit
 from gslfast.solvers import ranks
 from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.contract import Parameters
-from gslfast.solvers.dense import normalised
+from gslfast.solvers.distributions import normalised
 from gslfast.solvers.freedom import determined_cells
 from gslfast.solvers.shapes import check_shape, excluded_cells
-from gslfast.solvers.single import fit_table
+from gslfast.solvers.single import Fitted, fit_table
 from gslfast.tables.convert import as_table
+from gslfast.tables.messages import listed
 from gslfast.tables.table import Table
 
 
@@ -46,10 +48,10 @@ def fit(
 
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
     with running_clock(settings.max_seconds) as clock:
-        fits = fit_table(table.values, excluded, k, settings, clock, start, shown)
-    for message in _cautions(table, k, settings, fits.details):
+        fitted = fit_table(table.values, excluded, k, settings, clock, start, shown)
+    for message in _cautions(table, k, settings, fitted):
         warnings.warn(message, InputWarning, stacklevel=2)
-    return labelled_fit(table, k, settings, excluded, fits)
+    return labelled_fit(table, k, settings, excluded, fitted)
 
 
 def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
@@ -82,13 +84,13 @@ def _rank(table: Any, name: str) -> int | None:
     return None if np.isnan(rank) else int(rank)
 
 
-def _cautions(table: Table, k: int, options: Options, fitted: dict[str, Any]) -> Iterator[str]:
-    for side, labels in (("rows", table.rows), ("columns", table.columns)):
-        if len(empty := labels.delete(fitted[side])):
-            names = ", ".join(map(repr, empty[:10].tolist())) + ", ..." * (len(empty) > 10)
-            yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {names}"
-    n, m = fitted["counts"].shape
-    if not options.equal_scores and determined_cells(n, m, k, fitted["excluded"]) < len(fitted["excluded"]):
+def _cautions(table: Table, k: int, options: Options, fitted: Fitted) -> Iterator[str]:
+    empties = {"rows": table.rows.delete(fitted.rows), "columns": table.columns.delete(fitted.columns)}
+    for side, empty in empties.items():
+        if len(empty):
+            yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {listed(empty)}"
+    n, m = fitted.counts.shape
+    if not options.equal_scores and determined_cells(n, m, k, fitted.excluded) < len(fitted.excluded):
         yield (
             f"too many cells are excluded to identify the parameters at k = {k}: the fit of the kept cells "
             "stands, but other scores and another phi would give it too"

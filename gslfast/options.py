@@ -1,6 +1,5 @@
 """The options of a fit, checked in one place for the API, the command line and the pipeline."""
 
-import difflib
 import math
 import os
 from dataclasses import dataclass, fields
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gslfast.errors import InputError
+from gslfast.text import nearest
 
 MAX_K = 10_000
 MAX_STARTS = 100_000
@@ -55,8 +55,7 @@ class Options:
         known = [field.name for field in fields(cls)]
         for name in keywords:
             if name not in known:
-                nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-                raise InputError(f"unknown option {name!r}; did you mean {nearest!r}?")
+                raise InputError(f"unknown option {name!r}; did you mean {nearest(name, known)!r}?")
         return cls(**keywords)
 
     @property

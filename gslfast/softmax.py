@@ -11,8 +11,9 @@ import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
 from gslfast.options import MAX_STARTS, Options, checked_k, whole_number
+from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
-from gslfast.solvers.gauge import gauge
+from gslfast.solvers.gauge import gauge, intercepts
 from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
 from gslfast.tables.convert import as_table
@@ -65,14 +66,13 @@ class Softmax:
         data = _Data.of(self.table, self.predict)
         q, p = self._models(data).to_gsl(data.p), data.p
         if self.predict == "rows":
-            q, p = type(q)(q.b, q.a, q.g, q.f), p.transpose(0, 2, 1)
+            q, p = q.transposed(), p.transpose(0, 2, 1)
         q, phi = gauge(q, p.sum(2), p.sum(1))
-        alpha, beta = np.log(p.sum(2)) - q.a, np.log(p.sum(1)) - q.b
-        shift = (p.sum(2) * alpha).sum()
+        alpha, beta = intercepts(q, p.sum(2), p.sum(1), p.sum(2))
         rows, columns = _Data.of(self.table, "columns").axes
         f, g = rows.frame(q.f[0]), columns.frame(q.g[0])
         return GslParameters(
-            f, g, rows.series(alpha[0] - shift), columns.series(beta[0] + shift), pd.Series(phi[0], f.columns)
+            f, g, rows.series(alpha[0]), columns.series(beta[0]), pd.Series(phi[0], f.columns)
         )
 
     def _models(self, data: "_Data") -> Models:
@@ -144,13 +144,9 @@ def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
     _check_direction(predict)
     if len(fit.excluded) or fit.status == "failed":
         raise InputError("a fit that failed or has excluded cells is no softmax model")
-    if predict == "columns":
-        return Softmax(
-            fit.table, predict, fit.f, fit.g, np.log(fit.column_marginal.where(fit.beta.notna())) - fit.beta
-        )
-    return Softmax(
-        fit.table, predict, fit.g, fit.f, np.log(fit.row_marginal.where(fit.alpha.notna())) - fit.alpha
-    )
+    q = parameters_of(fit)
+    features, weights, bias = (fit.f, fit.g, q.b) if predict == "columns" else (fit.g, fit.f, q.a)
+    return Softmax(fit.table, predict, features, weights, pd.Series(bias[0], weights.index))
 
 
 def _check_direction(predict: Any) -> None:

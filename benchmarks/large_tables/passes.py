@@ -16,7 +16,7 @@ import scipy.sparse
 from benchmarks.large_tables.common import K, load, print_table
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros, vectors
-from gslfast.kernels.large.intrinsics import quads
+from gslfast.kernels.large.quads import quads
 from gslfast.solvers.contract import SparseProblem
 from gslfast.solvers.large.objective import working
 from gslfast.solvers.large.starts import random_start

@@ -1,8 +1,6 @@
 """Standard errors and intervals for phi and the scores, from fits to resampled tables."""
 
-import math
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,48 +10,12 @@ from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
 from gslfast.analysis.resampling import Replicates, fit_replicates
 from gslfast.errors import InputError, InputWarning
 from gslfast.options import Options, whole_number
+from gslfast.randomness import counts_generator
 from gslfast.result.fit import Fit
 from gslfast.result.statistics import all_scores, standardised
-from gslfast.result.summary import describe
+from gslfast.result.uncertainty import Bootstrap
 
 _NOTABLE_SHARE = 0.05
-
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Bootstrap:
-    """The uncertainty of a fit.
-
-    `phi` has the columns estimate, se, low and high. The scores have them for each dimension, so that
-    `f[1]["se"]` holds the rows' standard errors in the first. mu and nu are f and g over the root of phi.
-    """
-
-    fit: Fit
-    level: float
-    phi: pd.DataFrame
-    f: pd.DataFrame
-    g: pd.DataFrame
-    mu: pd.DataFrame
-    nu: pd.DataFrame
-    status: np.ndarray  # of each replicate
-    draws: dict[str, np.ndarray]  # phi, f, g, mu and nu, aligned, with a first axis of replicates
-    method: str
-    cautions: list[str]
-
-    def ellipses(self, side: str, dimensions: list[int]) -> np.ndarray:
-        """For each row of "f" or "g", the matrix that maps the unit circle to its confidence ellipse."""
-        draws = self.draws[side][self.status == "converged"][:, :, np.subtract(dimensions, 1)]
-        errors = (draws - getattr(self.fit, side)[dimensions].to_numpy()).transpose(1, 0, 2)
-        known = np.maximum(np.isfinite(errors[:, :, 0]).sum(axis=1), 1)
-        errors = np.nan_to_num(errors)
-        # About the estimate, not the replicates' mean, so that bias widens the ellipse.
-        variances, axes = np.linalg.eigh(errors.mT @ errors / known[:, None, None])
-        return axes * np.sqrt(-2 * math.log1p(-self.level) * np.maximum(variances, 0))[:, None, :]
-
-    def __repr__(self) -> str:
-        return describe(self.fit, self).text()
-
-    def _repr_html_(self) -> str:
-        return describe(self.fit, self).html()
 
 
 def bootstrap(
@@ -68,7 +30,7 @@ def bootstrap(
     _check(fit)
     options = AnalysisOptions(whole_number("replicates", replicates, 2, MAX_REPLICATES), level, align)
     seed = fit.options.seed if seed is None else Options(seed=seed).seed
-    found = fit_replicates(fit, options.bootstrap, np.random.default_rng(seed))
+    found = fit_replicates(fit, options.bootstrap, counts_generator(seed))
     converged = found.status == "converged"
     if converged.sum() < 2:
         raise InputError(
@@ -85,17 +47,13 @@ def bootstrap(
         name: _by_dimension(_summarise(estimate.to_numpy(), draws[name], converged, level), estimate)
         for name, estimate in all_scores(fit).items()
     }
-    method = (
-        f"Standard errors (se) and {100 * level:g}% intervals (low, high) are from {len(converged):,} "
-        f"bootstrap replicates, aligned by {align}."
-    )
     return Bootstrap(
         fit=fit,
         level=level,
         phi=pd.DataFrame(phi, index=fit.phi.index),
         status=found.status,
         draws=draws,
-        method=method,
+        align=align,
         cautions=cautions,
         **scores,
     )

@@ -14,6 +14,7 @@ from gslfast.errors import InputWarning
 from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
 from gslfast.options import checked_k
+from gslfast.randomness import counts_generator
 from gslfast.result.cells import kept_counts, log_q_at
 from gslfast.result.fit import Fit
 from gslfast.result.statistics import fit_statistics
@@ -64,7 +65,7 @@ def held_out_kl(fit: Fit, folds: int) -> float:
     if not folds or fit.deviance is None or not folds <= counts.sum() <= MAX_TOTAL:
         return math.nan
     divergences = []
-    for held in split(counts, folds, np.random.default_rng(fit.options.seed)):
+    for held in split(counts, folds, counts_generator(fit.options.seed)):
         trained = refit(fit, rows, columns, counts - held)
         if stop_requested.is_set():
             return math.nan
@@ -77,10 +78,10 @@ def held_out_kl(fit: Fit, folds: int) -> float:
     return float(np.mean(divergences)) if divergences else math.nan
 
 
-def split(counts: np.ndarray, folds: int, random: np.random.Generator) -> Iterable[np.ndarray]:
+def split(counts: np.ndarray, folds: int, random: np.random.RandomState) -> Iterable[np.ndarray]:
     """Deal each observation to a fold at random. What a weighted count has beyond a whole number is one."""
     left = np.floor(counts).astype(np.int64)
-    fraction, fold_of_fraction = counts - left, random.integers(folds, size=len(counts))
+    fraction, fold_of_fraction = counts - left, random.randint(folds, size=len(counts))
     for fold in range(folds):
         dealt = random.binomial(left, 1 / (folds - fold))
         left -= dealt

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.analysis.bootstrap import Bootstrap
 from gslfast.result.fit import Fit
 from gslfast.result.statistics import all_scores, fit_statistics
+from gslfast.result.uncertainty import Bootstrap
 
 MAX_EXPORTED_CELLS = 1_000_000
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")

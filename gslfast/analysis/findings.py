@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from gslfast.analysis.bootstrap import Bootstrap, bootstrap
+from gslfast.analysis.bootstrap import bootstrap
 from gslfast.analysis.choose_k import compare
 from gslfast.analysis.exports import fit_record, plain
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError, InputWarning
 from gslfast.result.fit import Fit
 from gslfast.result.summary import add_labelled, describe, describe_choice, formatted
+from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.matching import label_positions
 from gslfast.tables.read import read_table
 from gslfast.tables.table import Table

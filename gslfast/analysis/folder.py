@@ -9,7 +9,7 @@ from typing import Any
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.analysis.ownership import check_owned, replacing
+from gslfast.analysis.ownership import FORMAT_VERSION, check_owned, replacing
 from gslfast.result.fit import Fit
 
 _TOP_FILES = ("summary.txt", "choose_k.csv")
@@ -50,7 +50,9 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
     fit = found.fit
     fit.save(folder / "fit.npz")
     _write_text(found.text(), folder / "summary.txt")
-    _write_text(json.dumps(found.record(), indent=2), folder / "fit.json")
+    _write_text(
+        json.dumps(found.record() | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json"
+    )
     for name, table in (fit_tables(fit, found.bootstrap) | found.new_scores).items():
         write_csv(table, folder / f"{name}.csv")
     figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})

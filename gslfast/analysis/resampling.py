@@ -10,14 +10,14 @@ from tqdm import tqdm
 from gslfast.errors import InputError, InputWarning
 from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
-from gslfast.result.cells import kept_counts
+from gslfast.result.cells import kept_counts, parameters_of
 from gslfast.result.fit import Fit
-from gslfast.result.labelling import parameters_of
 from gslfast.solvers.clock import running_clock
-from gslfast.solvers.contract import Parameters, PerTable
-from gslfast.solvers.dense import fit_dense, normalised, smoothed
+from gslfast.solvers.contract import PerTable
+from gslfast.solvers.dense import fit_dense
+from gslfast.solvers.distributions import normalised, smoothed
 from gslfast.solvers.gauge import gauge, score_weights
-from gslfast.solvers.single import is_small
+from gslfast.solvers.sizing import is_small
 
 MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers
 MAX_SCORES = 100_000_000  # replicates × (rows + columns) × k, all of which are kept
@@ -59,7 +59,7 @@ def refit(fit: Fit, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray, *
             return None
 
 
-def fit_replicates(fit: Fit, count: int, random: np.random.Generator) -> Replicates:
+def fit_replicates(fit: Fit, count: int, random: np.random.RandomState) -> Replicates:
     """Fits to `count` tables, each of N observations drawn from the kept cells."""
     rows, columns, counts = kept_counts(fit)
     (n, m), total = fit.table.shape, counts.sum()
@@ -68,7 +68,7 @@ def fit_replicates(fit: Fit, count: int, random: np.random.Generator) -> Replica
     if count > (most := MAX_SCORES // ((n + m) * fit.k)):
         raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
     found = Replicates.failed(count, fit)
-    size = max(_BATCH_CELLS // (n * m), 1) if is_small(n, m, fit.k, fit.options) else 1
+    size = max(_BATCH_CELLS // (n * m), 1) if is_small(n, m, fit.k, fit.options.equal_scores) else 1
     starts: int | None = 1
     for first in tqdm(range(0, count, size), "bootstrap", disable=None, delay=2, leave=False):
         drawn = random.multinomial(round(total), counts / total, min(size, count - first))
@@ -120,8 +120,7 @@ def _fit_block(
     whole = np.ones(fit.table.shape, bool)
     whole[tuple(fit.excluded.T)] = False
     kept = np.broadcast_to(whole[np.ix_(rows, columns)], stack.shape)
-    own = parameters_of(fit)
-    start = Parameters(own.a[:, rows], own.b[:, columns], own.f[:, rows, :k], own.g[:, columns, :k])
+    start = parameters_of(fit).restricted(rows, columns, k)
     with running_clock(None) as clock:
         fits = fit_dense(stack, kept, k, options, clock, start[np.zeros(len(stack), int)])
 

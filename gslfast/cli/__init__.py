@@ -10,6 +10,8 @@ from typing import Any
 
 from gslfast.cli.arguments import build_parser
 from gslfast.errors import InputError, InputWarning
+from gslfast.importing import import_quickly
+from gslfast.text import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -35,20 +37,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _run(arguments: dict[str, Any]) -> None:
     if arguments["command"] == "fit":
-        from gslfast.cli.fit import run_fit
-
-        run_fit(arguments)
+        import_quickly("gslfast.cli.fit").run_fit(arguments)
         return
     from gslfast.pipeline.project import create_project
 
     folder: Path = arguments["folder"]
     create_project(folder)
-    print(f"Created a project in {folder}. Edit its config.yaml, then run `snakemake -j 16` in that folder.")
+    print(
+        f"Created a project in {folder.resolve()}. Edit its config.yaml, then run `snakemake -j 16` in that folder."
+    )
 
 
 def _say(kind: str, message: object) -> None:
-    from gslfast.result.page import printable
-
     print(f"gslfast: {kind}: {printable(message)}", file=sys.stderr)
 
 

@@ -1,6 +1,5 @@
 """Finding a family's module and checking the values of its keys."""
 
-import difflib
 import hashlib
 import inspect
 import math
@@ -18,6 +17,7 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.options import whole_number
 from gslfast.sources import source_digest
+from gslfast.text import nearest
 
 NAMES = tuple(
     sorted({path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"family", "sampling"})
@@ -73,8 +73,8 @@ def load_family(name: str) -> Family:
         except Exception as error:
             raise InputError(f"cannot load the family {name}: {type(error).__name__}: {error}") from error
     else:
-        nearest = difflib.get_close_matches(name.lower(), NAMES, n=1, cutoff=0)[0]
-        raise InputError(f"unknown family {name!r}; did you mean {nearest!r}, or the path of a .py file?")
+        hint = nearest(name, NAMES)
+        raise InputError(f"unknown family {name!r}; did you mean {hint!r}, or the path of a .py file?")
     if not callable(names.get("weights")):
         raise InputError(f"the family {name} has no function weights(rng, shape, ...)")
     keys = dict(list(inspect.signature(names["weights"]).parameters.items())[2:])

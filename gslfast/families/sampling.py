@@ -4,7 +4,6 @@ Replicates are drawn in blocks whose size depends only on the shape. Each block 
 always drawn whole, so NumPy does the work and no table depends on which others are asked for.
 """
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.families.family import load_family
+from gslfast.randomness import counts_generator, seed_from
 
 _BLOCK_CELLS = 2**14  # changing this changes every table
 
@@ -46,7 +46,8 @@ class Source:
         family, shape = load_family(self.family), (size, self.rows, self.columns)
         if family.square and self.rows != self.columns:
             raise InputError(f"{family.name} tables are square, not {self.rows}×{self.columns}")
-        weights = np.asarray(family.weights(self._generator(block), shape, **family.completed(self.keys)))
+        rng = np.random.default_rng(self._seed(block))
+        weights = np.asarray(family.weights(rng, shape, **family.completed(self.keys)))
         if weights.shape != shape:
             raise InputError(f"{family.name} gave weights of shape {weights.shape} when asked for {shape}")
         weights = np.ascontiguousarray(weights, dtype=float)
@@ -57,9 +58,10 @@ class Source:
 
     def _counts(self, block: int, distributions: np.ndarray) -> np.ndarray:
         cells, pairs = distributions.reshape(len(distributions), -1), int(self.samples or 0)
-        return self._generator(block, pairs).multinomial(pairs, cells).reshape(distributions.shape)
+        draw = counts_generator(self._seed(block, pairs)).multinomial
+        return np.array([draw(pairs, each) for each in cells]).reshape(distributions.shape)
 
-    def _generator(self, *stream: int) -> np.random.Generator:
+    def _seed(self, *stream: int) -> int:
         family = load_family(self.family)
         identity = [
             int(self.seed),
@@ -68,8 +70,7 @@ class Source:
             int(self.rows),
             int(self.columns),
         ]
-        text = json.dumps([identity, stream], sort_keys=True)
-        return np.random.default_rng(int.from_bytes(hashlib.sha256(text.encode()).digest()))
+        return seed_from(json.dumps([identity, stream], sort_keys=True))
 
 
 def sample(

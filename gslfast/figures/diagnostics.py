@@ -9,7 +9,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gslfast.figures.labels import place_labels
 from gslfast.figures.style import COLOURS
-from gslfast.figures.sweeps import Row, grouped, panels, shortened
+from gslfast.figures.sweeps import Row, grouped, panels, short_text
+from gslfast.text import elided
 
 _MOST_LABELS = 30  # in a panel: those farthest from the origin
 
@@ -78,7 +79,7 @@ def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], l
     style: Any = {"s": 18 if len(points) < 200 else 3, "rasterized": len(points) > 2000}
     axes.scatter(*points[is_row].T, marker="o", color=COLOURS[0], **style)
     axes.scatter(*points[~is_row].T, marker="s", color=COLOURS[1], **style)
-    axes.set(title=f"{shortened(table[0]['table'], 40)}, k = {table[0]['k']}", xlabel="dimension 1")
+    axes.set(title=f"{short_text(table[0]['table'], 40)}, k = {table[0]['k']}", xlabel="dimension 1")
     axes.axvline(0, color="0.85", linewidth=0.8, zorder=0)
     axes.margins(0.15)
     if is_plane:
@@ -87,8 +88,7 @@ def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], l
     else:
         axes.set(yticks=[0, 1], yticklabels=["columns", "rows"], ylim=(-0.6, 1.6))
     chosen = np.argsort(-np.linalg.norm(points[:, : 1 + is_plane], axis=1))[:_MOST_LABELS]
-    labels = [" ".join(first[number]["label"].split()) for number in chosen]
-    labels = [label if len(label) <= 20 else f"{label[:19]}…" for label in labels]
+    labels = [elided(first[number]["label"], 20) for number in chosen]
     return points[chosen], labels, [COLOURS[0 if is_row[number] else 1] for number in chosen]
 
 

@@ -41,8 +41,14 @@ def literal(text: object) -> str:
 
 
 def save_figure(figure: Figure, *paths: str | os.PathLike[str]) -> None:
-    """Write the figure to each path, in the format of its suffix, with no date in the file."""
+    """Write the figure to each path, in the format of its suffix, with no date in the file.
+
+    The first one fixes the layout.
+    """
     for path in paths:
         metadata = {"CreationDate": None} if Path(path).suffix == ".pdf" else None
         with paper_style(), atomic_path(path) as scratch:
             figure.savefig(scratch, metadata=metadata)
+        # Laying it out again would double the time. Outside the style, None means no engine and no dry run.
+        with mpl.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+            figure.set_layout_engine(None)

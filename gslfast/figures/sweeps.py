@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
 
 from gslfast.figures.style import COLOURS, literal
+from gslfast.text import elided
 
 Row = dict[str, Any]
 
@@ -44,7 +45,7 @@ def one_sweep(summary: list[Row], experiment: str) -> Figure:
         _legend_below(column[-1])
     for axes, measure in zip(grid[:, 0], measures, strict=True):
         axes.set_ylabel(_MEASURES[measure])
-    figure.suptitle(shortened(experiment, 30 * len(varied)))
+    figure.suptitle(short_text(experiment, 30 * len(varied)))
     return figure
 
 
@@ -55,9 +56,8 @@ def panels(count: int, height: float, most_across: int = 4) -> tuple[Figure, lis
     return figure, [figure.add_subplot(down, across, number + 1) for number in range(count)]
 
 
-def shortened(text: Any, most: int) -> str:
-    text = " ".join(str(text).split())
-    return literal(text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}")
+def short_text(text: Any, most: int) -> str:
+    return literal(elided(text, most))
 
 
 def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
@@ -72,7 +72,7 @@ def _by_family(summary: list[Row], measure: str) -> Figure:
     figure, grid = panels(len(families), height=3.3)
     for axes, (family, rows) in zip(grid, families.items(), strict=True):
         _draw_lines(axes, rows, "k", measure)
-        axes.set(title=shortened(family, 30), xlabel="k", ylabel=_MEASURES[measure])
+        axes.set(title=short_text(family, 30), xlabel="k", ylabel=_MEASURES[measure])
         _legend_below(axes)
     return figure
 
@@ -178,4 +178,4 @@ def _label(row: Row, names: list[str]) -> str:
 def _text(value: Any) -> str:
     if type(value) in (int, float):
         return f"{value:,}" if type(value) is int else f"{value:g}"
-    return "none" if value is None else shortened(value, 28)
+    return "none" if value is None else short_text(value, 28)

@@ -9,8 +9,8 @@ import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ from gslfast.sources import source_digest
 _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKSUM_BYTES = 32
 
+_listeners: dict[object, Callable[[], None]] = {}
+
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
@@ -43,6 +45,24 @@ def subroutine(function: Callable[..., Any]) -> Any:
     It skips reference counting, so it may neither allocate nor return an array.
     """
     return numba.jit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A subroutine that is never a call, which would pass its vectors through memory."""
+    compiled = subroutine(function)
+    compiled.targetoptions["forceinline"] = True
+    return compiled
+
+
+@contextmanager
+def before_compiling(listener: Callable[[], None]) -> Iterator[None]:
+    """During this block, call `listener` whenever a kernel is not in the cache."""
+    key = object()
+    _listeners[key] = listener
+    try:
+        yield
+    finally:
+        del _listeners[key]
 
 
 @cache
@@ -99,7 +119,16 @@ class _CachedDispatcher(CPUDispatcher):
             if not path.exists():
                 import filelock
 
+                _announce()
+                for listener in list(_listeners.values()):
+                    listener()
                 # Some cluster file systems have no locks; then each process compiles for itself.
                 with suppress(OSError, NotImplementedError):
                     held.enter_context(filelock.FileLock(path.with_suffix(".lock")))
             return super().compile(sig)
+
+
+@cache  # to run once
+def _announce() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("gslfast: compiling for this CPU. Later runs will not need to.", file=sys.stderr)

@@ -230,15 +230,35 @@ def vectors(_: Any, array: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         source = context.make_array(array)(context, builder, values[0])
-        view = context.make_array(view_type)(context, builder)
-        populate_array(
-            view,
-            data=builder.bitcast(source.data, view.data.type),
-            shape=cgutils.unpack_tuple(builder, source.shape)[:-1],
-            strides=cgutils.unpack_tuple(builder, source.strides)[:-1],
-            itemsize=VECTOR_BYTES,
-            meminfo=None,
-        )
-        return view._getvalue()
+        shape = cgutils.unpack_tuple(builder, source.shape)[:-1]
+        return emit_view(context, builder, view_type, source.data, shape)
 
     return view_type(array), generate
+
+
+def emit_view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
+    """Emit a C-contiguous array of vectors over memory that it does not own."""
+    size = context.get_constant(types.intp, kind.dtype.width * kind.dtype.element.bitwidth // 8)
+    strides = [size]
+    for length in shape[:0:-1]:
+        strides.insert(0, builder.mul(length, strides[0]))
+    view = context.make_array(kind)(context, builder)
+    populate_array(view, builder.bitcast(data, view.data.type), shape, strides, size, meminfo=None)
+    return view._getvalue()
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading an element into the cache. An index beyond the end is harmless."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        data = context.make_array(array)(context, builder, values[0]).data
+        address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, into the second level, as data
+        signature = ir.FunctionType(ir.VoidType(), [each.type for each in (address, *flags)])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), [address, *flags]
+        )
+        return context.get_dummy_value()
+
+    return types.void(array, types.int64), generate

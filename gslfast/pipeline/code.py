@@ -8,7 +8,10 @@ from gslfast.pipeline.points import Point, fingerprint
 from gslfast.sources import source_digest
 
 # A `Fit` can print and draw itself, but no number depends on that.
-_PRESENTATION = ("gslfast.figures", "gslfast.analysis")
+PRESENTATION = (
+    "gslfast.figures",
+    *(f"gslfast.result.{each}" for each in ("summary", "uncertainty", "views")),
+)
 
 
 @cache
@@ -20,8 +23,7 @@ def sweep_code(family: str) -> str:
 
 @cache
 def table_code() -> str:
-    modules = ("gslfast.pipeline.steps.fit_file", "gslfast.tables.matching")
-    return fingerprint(source_digest(*modules, without=_PRESENTATION), _libraries())
+    return fingerprint(source_digest("gslfast.pipeline.steps.fit_file", without=PRESENTATION), _libraries())
 
 
 def present_code(point: Point) -> str:

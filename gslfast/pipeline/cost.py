@@ -9,12 +9,14 @@ from functools import cache
 
 from gslfast.pipeline.points import Piece, Point
 from gslfast.pipeline.table_files import locate
+from gslfast.solvers.sizing import TYPICAL_STARTS, iteration_cost
 from gslfast.tables.paths import table_file
 
+MAX_BATCHES = 5_000  # Snakemake slows down beyond this, so batches grow instead
+MAX_BATCH_SECONDS = 4 * 3600
 POINT_SECONDS = 0.01  # the solver's cost per call, however few the tables
 _SECONDS_PER_CELL = 4e-7
 _SECONDS_PER_OPERATION = 8e-8  # of one Newton step, over all the steps of all the starts
-_TYPICAL_STARTS = 32
 _PROOF_SECONDS = 0.2
 _SECONDS_PER_ROW = 3e-6  # to gather or summarise
 _LARGE_SECONDS = 5.0  # a single fit above this is worth several threads
@@ -43,8 +45,8 @@ def fit_seconds(point: Point) -> float:
     if point.k == 0 or point.k >= m - 1:
         return _SECONDS_PER_CELL * n * m
     d = point.k + 1
-    newton = _SECONDS_PER_OPERATION * ((m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3))
-    share_of_search = point.options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
+    newton = _SECONDS_PER_OPERATION * iteration_cost(n, m, point.k)
+    share_of_search = point.options.get("starts", TYPICAL_STARTS) / TYPICAL_STARTS
     search = min(newton, 0.4 + _SECONDS_PER_CELL * n * m * d) * share_of_search * _hardness(point)
     return _SECONDS_PER_CELL * n * m + search + _PROOF_SECONDS * (point.options.get("certify") == "thorough")
 

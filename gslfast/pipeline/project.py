@@ -13,10 +13,10 @@ DEFAULT_CONFIG = _ROOT / "config.yaml"
 
 _SNAKEFILE = """# The gslfast pipeline. Edit config.yaml, then run `snakemake -j 16`.
 
-from gslfast.pipeline.project import snakefile
+import gslfast
 
 
-include: snakefile()
+include: gslfast.snakefile()
 
 
 rule everything:

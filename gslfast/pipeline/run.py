@@ -17,8 +17,8 @@ from gslfast.files import atomic_path
 from gslfast.options import Options
 from gslfast.pipeline.config import Config, checked_config
 from gslfast.pipeline.config.yaml_files import layered, read_yaml
-from gslfast.pipeline.planning import batches as plan
 from gslfast.pipeline.planning import messages
+from gslfast.pipeline.planning.batches import missing_pieces
 from gslfast.pipeline.planning.orders import Order, reading_orders, solving_orders
 from gslfast.pipeline.planning.study_orders import study_orders
 from gslfast.pipeline.points import Piece, Point
@@ -55,7 +55,7 @@ class Run:
         self._orders: dict[tuple[str, str], Order] = {}
         if not is_remote:
             is_ours = self._has_own_outputs() or self._store.folder.exists()
-            self.pieces = plan.missing_pieces(config.points, self._store)
+            self.pieces = missing_pieces(config.points, self._store)
             solving = solving_orders(config, self.pieces, self._store, Options().thread_count)
             orders = [*solving, *reading_orders(config), *study_orders(config)]
             self._orders = {(each.step, each.name): each for each in orders}

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
+from gslfast.solvers.contract import Parameters
 
 if TYPE_CHECKING:
     from gslfast.result.fit import Fit
@@ -15,12 +16,18 @@ _CHUNK = 65_536
 _ALL = slice(None)
 
 
-def offsets(fit: "Fit") -> tuple[np.ndarray, np.ndarray]:
-    """a and b of log Q = a + b + f·g, and −inf for an empty row or column."""
+def parameters_of(fit: "Fit") -> Parameters:
+    """The parameters of a `Fit`, NaN in its empty rows and columns."""
     with np.errstate(divide="ignore"):
         a = np.log(fit.row_marginal.to_numpy()) - fit.alpha.to_numpy()
         b = np.log(fit.column_marginal.to_numpy()) - fit.beta.to_numpy()
-    return np.where(fit.row_marginal > 0, a, -np.inf), np.where(fit.column_marginal > 0, b, -np.inf)
+    return Parameters(a[None], b[None], fit.f.to_numpy()[None], fit.g.to_numpy()[None])
+
+
+def offsets(fit: "Fit") -> tuple[np.ndarray, np.ndarray]:
+    """a and b of log Q = a + b + f·g, and −inf for an empty row or column."""
+    q = parameters_of(fit)
+    return np.where(fit.row_marginal > 0, q.a[0], -np.inf), np.where(fit.column_marginal > 0, q.b[0], -np.inf)
 
 
 def log_q_at(fit: "Fit", rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

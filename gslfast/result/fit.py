@@ -15,7 +15,7 @@ from gslfast.tables.table import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gslfast.analysis.bootstrap import Bootstrap
+    from gslfast.result.uncertainty import Bootstrap
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

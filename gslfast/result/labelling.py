@@ -8,25 +8,25 @@ import pandas as pd
 from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.result.fit import Fit
-from gslfast.solvers.contract import STATUS_NAMES, Parameters
-from gslfast.solvers.fits import Fits
-from gslfast.solvers.gauge import gauge, score_weights
+from gslfast.solvers.contract import STATUS_NAMES, Descents, Parameters
+from gslfast.solvers.distributions import marginals
+from gslfast.solvers.divergence import diverging
+from gslfast.solvers.gauge import gauge, intercepts, score_weights
 from gslfast.solvers.optima import Optima
-from gslfast.solvers.single import marginals
+from gslfast.solvers.shapes import sparse_mask
+from gslfast.solvers.single import Fitted
 from gslfast.tables.table import Table
 
 
-def labelled_fit(table: Table, k: int, options: Options, excluded: np.ndarray, fits: Fits) -> Fit:
-    """The `Fit` for what `fit_table` returned."""
-    scalars, details = fits.row(0), fits.details
+def labelled_fit(table: Table, k: int, options: Options, excluded: np.ndarray, fitted: Fitted) -> Fit:
+    scalars, history = fitted.fits.row(0), fitted.fits.history
     if scalars["status"] == "failed":
         raise InputError(scalars["error"])
-    scores = _Scores(table.shape, k, options, details)
-    rows, columns, whole = details["rows"], details["columns"], fits.parameters
-    best = Parameters(whole.a[:, rows], whole.b[:, columns], whole.f[:, rows], whole.g[:, columns])
+    scores, rows, columns = _Scores(table.shape, k, options, fitted), fitted.rows, fitted.columns
+    best = fitted.fits.parameters.restricted(rows, columns)
     arrays = {name: values[0] for name, values in scores.of(best).items()}
     dimensions = pd.RangeIndex(1, k + 1)
-    diverging = _diverging(best, details) if scalars["status"] == "unbounded" else ([], [])
+    far_rows, far_columns = _diverging(best, fitted) if scalars["status"] == "unbounded" else (rows[:0],) * 2
     return Fit(
         table=table,
         k=k,
@@ -41,30 +41,21 @@ def labelled_fit(table: Table, k: int, options: Options, excluded: np.ndarray, f
             _spread(scores.column_marginal, columns, len(table.columns), 0)[0], table.columns
         ),
         excluded=excluded,
-        local_optima=_local_optima(details, scores, scalars),
-        trace=pd.DataFrame(details["trace"]) if "trace" in details else None,
-        diverging_rows=table.rows[rows[diverging[0]]].tolist(),
-        diverging_columns=table.columns[columns[diverging[1]]].tolist(),
+        local_optima=None if history.ends is None else _local_optima(history.ends, scores, scalars),
+        trace=None if history.trace is None else pd.DataFrame(history.trace),
+        diverging_rows=table.rows[rows[far_rows]].tolist(),
+        diverging_columns=table.columns[columns[far_columns]].tolist(),
         **scalars,
     )
-
-
-def parameters_of(fit: Fit) -> Parameters:
-    """The parameters of a `Fit`, NaN in its empty rows and columns."""
-    with np.errstate(divide="ignore"):
-        a = np.log(fit.row_marginal.to_numpy()) - fit.alpha.to_numpy()
-        b = np.log(fit.column_marginal.to_numpy()) - fit.beta.to_numpy()
-    return Parameters(a[None], b[None], fit.f.to_numpy()[None], fit.g.to_numpy()[None])
 
 
 class _Scores:
     """Turns parameters on the fitted rows and columns into the reported f, g, alpha, beta and phi."""
 
-    def __init__(self, shape: tuple[int, int], k: int, options: Options, details: dict[str, Any]) -> None:
-        self.shape, self.k, self.rows, self.columns = shape, k, details["rows"], details["columns"]
-        self.row_marginal, self.column_marginal = marginals(
-            details["counts"], details["excluded"], options.smoothing
-        )
+    def __init__(self, shape: tuple[int, int], k: int, options: Options, fitted: Fitted) -> None:
+        self.shape, self.k, self.rows, self.columns = shape, k, fitted.rows, fitted.columns
+        rows, columns = marginals(fitted.counts, fitted.excluded, options.smoothing)
+        self.row_marginal, self.column_marginal = rows[None], columns[None]
         self.weights = score_weights(
             self.row_marginal, self.column_marginal, options.weights, options.equal_scores
         )
@@ -74,14 +65,13 @@ class _Scores:
         trimmed = Parameters(parameters.a, parameters.b, parameters.f[:, :, :used], parameters.g[:, :, :used])
         gauged, phi = gauge(trimmed, *self.weights)
         gauged = gauged.padded(self.k)
-        alpha, beta = np.log(self.row_marginal) - gauged.a, np.log(self.column_marginal) - gauged.b
-        level = np.average(alpha, axis=1, weights=self.weights[0][0])[:, None]
+        alpha, beta = intercepts(gauged, self.row_marginal, self.column_marginal, self.weights[0])
         n, m = self.shape
         return {
             "f": _spread(gauged.f, self.rows, n),
             "g": _spread(gauged.g, self.columns, m),
-            "alpha": _spread(alpha - level, self.rows, n),
-            "beta": _spread(beta + level, self.columns, m),
+            "alpha": _spread(alpha, self.rows, n),
+            "beta": _spread(beta, self.columns, m),
             "phi": np.pad(phi, ((0, 0), (0, self.k - used))),
         }
 
@@ -92,10 +82,8 @@ def _spread(values: np.ndarray, places: np.ndarray, size: int, blank: float = np
     return whole
 
 
-def _local_optima(details: dict[str, Any], scores: _Scores, scalars: dict[str, Any]) -> pd.DataFrame | None:
-    if "ends" not in details:
-        return None
-    optima, ends = Optima(details["ends"]), details["ends"][0]
+def _local_optima(stack: Descents, scores: _Scores, scalars: dict[str, Any]) -> pd.DataFrame:
+    optima, ends = Optima(stack), stack[0]
     leader = optima.leader[0]
     # The fit that is reported stands for its own group, and comes first, even if it was stopped.
     winner = optima.best[0]
@@ -118,13 +106,6 @@ def _local_optima(details: dict[str, Any], scores: _Scores, scalars: dict[str, A
     )
 
 
-def _diverging(best: Parameters, details: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-    from gslfast.solvers.divergence import diverging
-
-    counts, cells = details["counts"], details["excluded"]
-    mask = None
-    if len(cells):
-        from scipy.sparse import csr_array
-
-        mask = csr_array((np.ones(len(cells), bool), tuple(cells.T)), shape=counts.shape)
-    return diverging(counts / counts.sum(), best, mask)
+def _diverging(best: Parameters, fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
+    counts = fitted.counts
+    return diverging(counts / counts.sum(), best, sparse_mask(fitted.excluded, counts.shape))

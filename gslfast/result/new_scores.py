@@ -8,10 +8,10 @@ import pandas as pd
 
 from gslfast.errors import InputWarning
 from gslfast.result.cells import offsets
-from gslfast.result.page import some_of
 from gslfast.result.statistics import NEGLIGIBLE_PHI
 from gslfast.tables.matching import label_positions
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 if TYPE_CHECKING:
     from gslfast.result.fit import Fit

@@ -1,17 +1,16 @@
 """Headings, paragraphs and tables that print in a terminal and in a notebook. Labels stay text in both."""
 
 import html
-import re
 import textwrap
 import unicodedata
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
+from gslfast.text import LONGEST_LABEL, printable, shortened
+
 _WIDTH = 100
-_LONGEST_LABEL = 40
 
 
 @dataclass
@@ -33,32 +32,6 @@ class Page:
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def printable(label: object) -> str:
-    """A label on one line, with the characters that would steer a terminal spelled out."""
-    text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-    text = re.sub(r"[\t\r\n]+", " ", text)
-    return "".join(repr(each)[1:-1] if _is_control(each) else each for each in text)
-
-
-def shortened(labels: Collection[object], most: int) -> list[str]:
-    """Printable labels of about `most` characters. Those that become alike gain their position."""
-    full = [printable(label) for label in labels]
-    tail = most // 3
-    short = [text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}" for text in full]
-    alike = pd.Index(short).duplicated(keep=False)
-    return [f"{text} [{number + 1}]" if alike[number] else text for number, text in enumerate(short)]
-
-
-def some_of(labels: Any, most: int = 10) -> str:
-    """The first few labels, for a sentence."""
-    listed = ", ".join(f"'{text}'" for text in shortened(labels[:most], _LONGEST_LABEL))
-    return listed + f" and {len(labels) - most:,} more" * (len(labels) > most)
-
-
-def _is_control(character: str) -> bool:
-    return unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or "\u202a" <= character <= "\u202e"
-
-
 def _lines(body: Any) -> list[str]:
     if isinstance(body, str):
         return textwrap.wrap(body, _WIDTH)
@@ -70,7 +43,7 @@ def _lines(body: Any) -> list[str]:
             )
             for name, fact in body.items()
         ]
-    columns = [_padded(["", *shortened(body.index, _LONGEST_LABEL)], left=True)]
+    columns = [_padded(["", *shortened(body.index, LONGEST_LABEL)], left=True)]
     columns += [_padded([str(name), *column], left=False) for name, column in body.items()]
     return [("  " + "  ".join(cells)).rstrip() for cells in zip(*columns, strict=True)]
 

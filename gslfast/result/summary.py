@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from gslfast.result import cells
-from gslfast.result.page import Page, some_of
+from gslfast.result.page import Page
 from gslfast.result.statistics import all_scores, fit_statistics, heaviest
+from gslfast.text import some_of
 
 if TYPE_CHECKING:
-    from gslfast.analysis.bootstrap import Bootstrap
     from gslfast.result.fit import Fit
+    from gslfast.result.uncertainty import Bootstrap
 
 _MOST_LINES = 50  # of a table that is printed whole
 _FEW_LINES = 15  # of a longer one
@@ -161,7 +162,11 @@ def _add_scores(page: Page, fit: "Fit", bootstrap: "Bootstrap | None") -> None:
         page, f"Intrinsic association, with {weights} weights", formatted(phi).rename("dimension {}".format)
     )
     if bootstrap is not None:
-        page.add("", " ".join([bootstrap.method, *bootstrap.cautions]))
+        method = (
+            f"Standard errors (se) and {100 * bootstrap.level:g}% intervals (low, high) are from "
+            f"{len(bootstrap.status):,} bootstrap replicates, aligned by {bootstrap.align}."
+        )
+        page.add("", " ".join([method, *bootstrap.cautions]))
     scores, dimensions = all_scores(fit), fit.f.columns[:_MOST_DIMENSIONS]
     sides = [("Row", "f", "mu", fit.row_marginal), ("Column", "g", "nu", fit.column_marginal)]
     for side, name, standard, marginal in (

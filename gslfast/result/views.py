@@ -1,19 +1,20 @@
 """What the figures of a fit show. Matplotlib is imported only when one is drawn."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.result import cells
-from gslfast.result.page import printable, shortened
 from gslfast.result.statistics import NEGLIGIBLE_PHI, heaviest
+from gslfast.text import printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gslfast.analysis.bootstrap import Bootstrap
     from gslfast.result.fit import Fit
+    from gslfast.result.uncertainty import Bootstrap
 
 _LONGEST_LABEL = 32
 _MOST_LINES = 50
@@ -44,7 +45,7 @@ def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any) -> "Figur
         if bootstrap is not None and len(chosen) == 1:
             points.intervals = getattr(bootstrap, name)[chosen[0]][["low", "high"]].to_numpy()[shown]
         elif bootstrap is not None:
-            points.ellipses = bootstrap.ellipses(name, chosen)[shown]
+            points.ellipses = confidence_ellipses(bootstrap, name, chosen)[shown]
         sides.append(points)
     title = _title(fit, "Scores")
     if bootstrap is not None:
@@ -71,6 +72,17 @@ def residual_map(fit: "Fit", kind: str) -> "Figure":
     # Pearson and deviance residuals of counts are about standard normal, so small ones should look small.
     least_limit = 3.0 if fit.deviance is not None and kind != "raw" else 1e-9
     return draw_residuals(residuals, _title(fit, f"{kind.capitalize()} residuals"), axis_titles, least_limit)
+
+
+def confidence_ellipses(bootstrap: "Bootstrap", side: str, dimensions: list[int]) -> np.ndarray:
+    """For each row of "f" or "g", the matrix that maps the unit circle to its confidence ellipse."""
+    draws = bootstrap.draws[side][bootstrap.status == "converged"][:, :, np.subtract(dimensions, 1)]
+    errors = (draws - getattr(bootstrap.fit, side)[dimensions].to_numpy()).transpose(1, 0, 2)
+    known = np.maximum(np.isfinite(errors[:, :, 0]).sum(axis=1), 1)
+    errors = np.nan_to_num(errors)
+    # About the estimate, not the replicates' mean, so that bias widens the ellipse.
+    variances, axes = np.linalg.eigh(errors.mT @ errors / known[:, None, None])
+    return axes * np.sqrt(-2 * math.log1p(-bootstrap.level) * np.maximum(variances, 0))[:, None, :]
 
 
 def _title(fit: "Fit", subject: str) -> str:

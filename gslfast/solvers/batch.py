@@ -1,6 +1,7 @@
 """Fitting a stack of tables, in chunks that threads take in turn."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,16 @@ import numpy as np
 from gslfast.kernels.lanes import LANES
 from gslfast.options import Options
 from gslfast.solvers.clock import running_clock
-from gslfast.solvers.dense import faults, fit_dense
+from gslfast.solvers.dense import fit_dense
+from gslfast.solvers.distributions import faults
 from gslfast.solvers.fits import Fits
+from gslfast.solvers.precompile import helpers_on_standby
 from gslfast.solvers.shapes import check_shape, exclusion_mask
-from gslfast.solvers.single import fit_table, is_small
-from gslfast.solvers.small.newton import iteration_cost
+from gslfast.solvers.single import fit_table
+from gslfast.solvers.sizing import TYPICAL_STARTS, is_small, iteration_cost
 
 _CHUNK_WORK = 2e8  # starts times `iteration_cost`: enough that NumPy's overhead per call is small beside it
 _CHUNK_TABLES = 1024  # and few enough for a chunk to stay in cache
-_TYPICAL_STARTS = 32
 
 
 def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
@@ -26,8 +28,8 @@ def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | No
     included = ~exclusion_mask(options.exclude, stack.shape, (n, m))
     kept = np.broadcast_to(included if kept is None else included & kept, stack.shape)
     fits = Fits.failed(tables, n, m, k)
-    small = is_small(n, m, k, options)
-    work = iteration_cost(n, m, min(k, n - 1, m - 1)) * (options.starts or _TYPICAL_STARTS)
+    small = is_small(n, m, k, options.equal_scores)
+    work = iteration_cost(n, m, min(k, n - 1, m - 1)) * (options.starts or TYPICAL_STARTS)
     alone = not small or options.certify == "thorough"
     chunks = _chunks(tables, _CHUNK_WORK if alone else min(work, _CHUNK_WORK / LANES), options.thread_count)
     threads = min(options.thread_count, len(chunks))
@@ -41,12 +43,17 @@ def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | No
             fits.columns["error"][chunk] = error
             return
         else:
-            part = fit_table(np.nan_to_num(values[0]), np.argwhere(~kept[chunk][0]), k, chunk_options, clock)
+            excluded = np.argwhere(~kept[chunk][0])
+            part = fit_table(np.nan_to_num(values[0]), excluded, k, chunk_options, clock).fits
         fits.set_columns(chunk, part.columns)
         fits.parameters[chunk] = part.parameters
 
     # The clock expires first on the way out, so Ctrl-C does not wait for whole chunks.
-    with ThreadPoolExecutor(max(threads, 1)) as pool, running_clock(options.max_seconds) as clock:
+    with (
+        helpers_on_standby(n, m, k, options) if small else nullcontext(),
+        ThreadPoolExecutor(max(threads, 1)) as pool,
+        running_clock(options.max_seconds) as clock,
+    ):
         list((pool.map if threads > 1 else map)(fit_chunk, chunks))
     return fits
 

@@ -33,6 +33,8 @@ def solve(problems: Problems, k: int) -> Solutions:
         starts=np.ones(tables, np.int64),
         hits=np.ones(tables, np.int64),
         optima=np.ones(tables, np.int64),
+        ties=np.zeros(tables, np.int64),
+        miss_chance=np.zeros(tables),
         first_kl=np.full(tables, np.nan),
         certified=np.ones(tables, bool),
         lower_bound=np.full(tables, 0.0 if saturated else np.inf),

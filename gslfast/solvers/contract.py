@@ -20,7 +20,6 @@ class Status(IntEnum):
 
 STATUS_NAMES = np.array([status.name.lower() for status in Status], dtype=object)
 RESIDUAL_TOLERANCE = 1e-9
-EXACT_KL = 1e-14  # a solver's running objective cannot tell a smaller kl from 0
 
 
 @dataclass
@@ -90,6 +89,10 @@ class Parameters(PerTable):
     def transposed(self) -> "Parameters":
         return Parameters(self.b, self.a, self.g, self.f)
 
+    def restricted(self, rows: np.ndarray, columns: np.ndarray, k: int | None = None) -> "Parameters":
+        """Those of these rows and columns, in the first k dimensions."""
+        return Parameters(self.a[:, rows], self.b[:, columns], self.f[:, rows, :k], self.g[:, columns, :k])
+
     def padded(self, k: int) -> "Parameters":
         """The same Q, with zero scores in the dimensions up to k."""
         extra = ((0, 0), (0, 0), (0, k - self.f.shape[2]))
@@ -100,6 +103,27 @@ class Parameters(PerTable):
     def log_q(self) -> np.ndarray:
         """(tables, n, m), so for small tables only."""
         return self.a[:, :, None] + self.b[:, None, :] + self.f @ self.g.transpose(0, 2, 1)
+
+
+@dataclass
+class Descents(PerTable):
+    """Where each start ended. The leading axis is the start."""
+
+    parameters: Parameters
+    kl: np.ndarray
+    status: np.ndarray
+    at_saddle: np.ndarray  # such a start is STOPPED
+    cut_short: np.ndarray  # and so is this: more iterations would take it further
+    signature: np.ndarray  # equal for equal Q, and almost surely not otherwise
+    iterations: np.ndarray
+
+
+@dataclass
+class History:
+    """How the search of a single table went."""
+
+    ends: Descents | None = None  # small tables: of every start, with axes (1, starts)
+    trace: dict[str, np.ndarray] | None = None  # large tables: iteration, seconds and kl of the best start
 
 
 @dataclass
@@ -114,16 +138,9 @@ class Solutions(PerTable):
     first_kl: np.ndarray  # where the first start ended
     certified: np.ndarray
     lower_bound: np.ndarray
-    ties: np.ndarray = None  # type: ignore[assignment]  # other optima with the best value; 0 if left out
-    miss_chance: np.ndarray = None  # type: ignore[assignment]  # that a better one exists; NaN if left out
-    # Further fields of `Fit` that a solver gives for a single table, such as "trace".
-    details: dict[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.ties is None:
-            self.ties = np.zeros(self.status.shape, np.int64)
-        if self.miss_chance is None:
-            self.miss_chance = np.where(self.certified, 0.0, np.nan)
+    ties: np.ndarray  # other optima with the best value
+    miss_chance: np.ndarray  # that a better optimum exists; NaN where nothing is known
+    history: History = field(default_factory=History)
 
 
 @dataclass

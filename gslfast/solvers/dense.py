@@ -6,16 +6,13 @@ from gslfast.options import Options
 from gslfast.solvers import closed_forms
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
+from gslfast.solvers.distributions import faults, normalised, smoothed
 from gslfast.solvers.fits import Fits, deviance, report
 from gslfast.solvers.freedom import degrees_of_freedom_of_stack
 from gslfast.solvers.gauge import gauge, score_weights
 from gslfast.solvers.measures import measure
 from gslfast.solvers.ranks import ranks
 from gslfast.solvers.small import search
-
-ALL_ZERO = "the table is all zero, apart from any excluded cells"
-TOO_WIDE = "the largest cell is over 1e305 times the least positive one, a ratio that float64 cannot fit"
-UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
 
 
 def fit_dense(
@@ -61,43 +58,10 @@ def fit_dense(
         )
         fits.set_columns(tables[group], report(solutions, measures) | {"df": df})
         fits.set_parameters(tables[group], rows, columns, parameters)
-        fits.details = solutions.details if len(stack) == 1 else {}
+        if len(stack) == 1:
+            fits.history = solutions.history
     fits.columns["deviance"][tables] = deviance(fits.columns["kl"][tables], total, kept_total)
     return fits
-
-
-def faults(stack: np.ndarray, kept: np.ndarray, equal_scores: bool = False) -> np.ndarray:
-    """For each table, why it cannot be fitted, or None."""
-    bad = kept & ~((stack >= 0) & (stack < np.inf))
-    errors = np.full(len(stack), None, object)
-    filled = kept & (stack > 0)
-    if equal_scores:
-        errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = UNEQUAL_EMPTIES
-    errors[spans_too_much(np.where(filled, stack, 0))] = TOO_WIDE
-    errors[~filled.any(axis=(1, 2))] = ALL_ZERO
-    for table in np.flatnonzero(bad.any(axis=(1, 2))):
-        row, column = np.argwhere(bad[table])[0]
-        value = stack[table, row, column]
-        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
-        errors[table] = f"the cell in row {row}, column {column} (counting from 0) is {fault}"
-    return errors
-
-
-def spans_too_much(counts: np.ndarray) -> np.ndarray:
-    return ((counts > 0) & (counts < 1e-305 * counts.max(axis=(1, 2), keepdims=True))).any(axis=(1, 2))
-
-
-def normalised(counts: np.ndarray) -> np.ndarray:
-    # Scaling by a power of two first is exact, and keeps the sum from overflowing.
-    scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
-    return scaled / scaled.sum(axis=(1, 2), keepdims=True)
-
-
-def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:
-    if not smoothing:
-        return p
-    product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
-    return (1 - smoothing) * p + smoothing * normalised(product * kept)
 
 
 def _match_row_totals(problems: Problems, solutions: Solutions) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from gslfast.solvers.contract import (
     RESIDUAL_TOLERANCE,
     STATUS_NAMES,
+    History,
     Measures,
     Parameters,
     Solutions,
@@ -16,7 +17,6 @@ from gslfast.solvers.contract import (
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pyarrow as pa
 
 # Each column, with what it holds for a failed fit. NaN is null.
 _BLANKS: dict[str, Any] = {
@@ -51,7 +51,7 @@ _PROBABILITY_SLACK = 1e-6  # a total this near 1 marks probabilities, also in fl
 class Fits:
     columns: dict[str, np.ndarray]  # nullable integers are floats with NaN
     parameters: Parameters  # in the gauge of the marginals; NaN for empty rows and columns, and failed fits
-    details: dict[str, Any] = field(default_factory=dict)  # see `Solutions.details`
+    history: History = field(default_factory=History)
 
     @classmethod
     def failed(cls, tables: int, n: int, m: int, k: int) -> "Fits":
@@ -85,17 +85,6 @@ class Fits:
         import pandas as pd
 
         return pd.DataFrame(self.columns).astype(dict.fromkeys(_NULLABLE_INTEGERS, "Int64"))
-
-    def arrow(self) -> "pa.Table":
-        import pyarrow as pa
-
-        kinds = dict.fromkeys(_NULLABLE_INTEGERS, pa.int64()) | dict.fromkeys(_TEXTS, pa.string())
-        return pa.table(
-            {
-                name: pa.array(values, kinds.get(name), from_pandas=True)
-                for name, values in self.columns.items()
-            }
-        )
 
 
 def report(solutions: Solutions, measures: Measures) -> dict[str, Any]:

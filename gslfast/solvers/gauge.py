@@ -35,6 +35,15 @@ def gauge(
     return Parameters(a, b, f * sign, g * sign), phi
 
 
+def intercepts(
+    gauged: Parameters, row_marginal: np.ndarray, column_marginal: np.ndarray, row_weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's α and β of one table's fits, with E α = 0."""
+    alpha, beta = np.log(row_marginal) - gauged.a, np.log(column_marginal) - gauged.b
+    level = np.average(alpha, axis=1, weights=row_weights[0])[:, None]
+    return alpha - level, beta + level
+
+
 def score_weights(
     row_marginal: np.ndarray, column_marginal: np.ndarray, kind: str = "marginal", equal_scores: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -38,6 +38,14 @@ def measure(
     )
 
 
+def divergence(p: np.ndarray, log_q: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """D(P‖Q) on the kept cells. Where log Q is NaN, as in a row that was left out, Q is 0."""
+    absent = ~(log_q > -np.inf)
+    log_q = np.where(absent, 0, log_q)
+    finite = _divergence(p, _log(p), _exp(log_q, kept & ~absent), log_q)
+    return np.where((absent & (p > 0)).any(axis=(1, 2)), np.inf, finite)
+
+
 def _divergence(p: np.ndarray, log_p: np.ndarray, q: np.ndarray, log_q: np.ndarray) -> np.ndarray:
     """Σ P log(P/Q) − P + Q. No term is negative, so a small sum keeps its digits."""
     gap = log_q - log_p

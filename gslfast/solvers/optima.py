@@ -3,8 +3,9 @@
 import numpy as np
 
 from gslfast.kernels.small.grouping import group
-from gslfast.solvers.contract import Status
-from gslfast.solvers.small.newton import Descents
+from gslfast.solvers.clock import Clock
+from gslfast.solvers.contract import Descents, Solutions, Status
+from gslfast.solvers.evidence import miss_chance
 
 # How far apart two starts can end on their way to one optimum. A finite one is reached to rounding error;
 # one at infinity is only approached.
@@ -54,3 +55,23 @@ class Optima:
     @property
     def ties(self) -> np.ndarray:
         return np.maximum((self.is_optimum & self.at_best_value).sum(axis=1) - 1, 0)
+
+
+def conclude(ends: Descents, clock: Clock, has_zeros: np.ndarray | bool = False) -> Solutions:
+    """The best of each table's ends (tables, starts), with the evidence of the others and no proof."""
+    optima, (tables, starts) = Optima(ends), ends.kl.shape
+    winner = ends[np.arange(tables), optima.best]
+    if clock.expired:
+        winner.status[ends.cut_short.any(axis=1)] = Status.STOPPED
+    return Solutions(
+        parameters=winner.parameters,
+        status=winner.status,
+        starts=np.full(tables, starts),
+        hits=optima.hits,
+        optima=optima.count,
+        ties=optima.ties,
+        first_kl=ends.kl[:, 0].copy(),
+        miss_chance=miss_chance(ends.kl, ends.status <= Status.UNBOUNDED, has_zeros),
+        certified=np.zeros(tables, bool),
+        lower_bound=np.zeros(tables),
+    )

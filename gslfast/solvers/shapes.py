@@ -47,6 +47,15 @@ def excluded_cells(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
     return np.argwhere(exclusion_mask(exclude, shape))
 
 
+def sparse_mask(cells: np.ndarray, shape: tuple[int, int]) -> Any:
+    """A CSR array that is true in these cells (cells, 2), or None if there are none."""
+    if not len(cells):
+        return None
+    from scipy.sparse import csr_array
+
+    return csr_array((np.ones(len(cells), bool), tuple(cells.T)), shape=shape)
+
+
 def _check_mask(values: np.ndarray, shape: tuple[int, ...], allowed: tuple[tuple[int, ...], ...]) -> None:
     if shape not in allowed:
         raise InputError(f"the mask for exclude has shape {shape}, but the table has {allowed[0]}")

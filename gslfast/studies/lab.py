@@ -1,6 +1,5 @@
 """What a running study is handed: seeded tables, random numbers and the solver."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +9,7 @@ import pandas as pd
 
 from gslfast import families
 from gslfast.options import Options
+from gslfast.randomness import seed_from
 from gslfast.solvers.batch import Fits, fit_stack
 from gslfast.studies.protocol import Cases
 from gslfast.studies.registry import Study
@@ -47,8 +47,7 @@ class Lab:
 
     def rng(self, *labels: Any) -> np.random.Generator:
         """A generator that depends on the seed and these labels alone."""
-        digest = hashlib.sha256(" ".join(map(str, (self.seed, *labels))).encode()).digest()
-        return np.random.default_rng(int.from_bytes(digest))
+        return np.random.default_rng(seed_from(" ".join(map(str, (self.seed, *labels)))))
 
     def fit(self, stack: np.ndarray, k: int, **options: Any) -> Fits:
         """The columns of `fit_many` as `.frame()` or `.columns`, and the gauged `.parameters`."""

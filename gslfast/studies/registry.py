@@ -1,6 +1,5 @@
 """Finding the studies that a config names, and checking their settings."""
 
-import difflib
 import importlib
 import re
 import sys
@@ -16,6 +15,7 @@ from pydantic import ValidationError
 from gslfast.errors import InputError
 from gslfast.studies.digest import reachable_digest
 from gslfast.studies.protocol import Sizes
+from gslfast.text import nearest
 
 PAPER_ORDER = (
     "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",
@@ -92,8 +92,8 @@ def study(source: str, settings: Any = None) -> Study:
         error = invalid.errors()[0]
         path = ".".join(["studies", source, *map(str, error["loc"][:1])])
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            nearest = _nearest(str(error["loc"][0]), list(model.model_fields) or ["no settings"])
-            raise InputError(f"{path}: unknown key; did you mean {nearest!r}?") from None
+            hint = nearest(str(error["loc"][0]), list(model.model_fields) or ["no settings"])
+            raise InputError(f"{path}: unknown key; did you mean {hint!r}?") from None
         given = f" (it is {error['input']!r})" if error["loc"] else ""
         raise InputError(f"{path}: {error['msg'].removeprefix('Value error, ')}{given}") from None
 
@@ -107,9 +107,9 @@ def load_module(source: str) -> ModuleType:
     if source in _SHIPPED:
         return importlib.import_module(_SHIPPED[source])
     if not source.endswith(".py"):
-        nearest = _nearest(source, [*built_in(), "all", "claims"])
+        hint = nearest(source, [*built_in(), "all", "claims"])
         raise InputError(
-            f"studies.{source}: unknown study; did you mean {nearest!r}? Name your own by its path, with .py"
+            f"studies.{source}: unknown study; did you mean {hint!r}? Name your own by its path, with .py"
         )
     return _own_module(Path(source))
 
@@ -129,7 +129,7 @@ def _own_module(path: Path) -> ModuleType:
         if not callable(getattr(module, function.partition("(")[0], None)):
             raise InputError(f"studies.{path}: the module needs a function {function}")
     if Sizes not in getattr(getattr(module, "Settings", Sizes), "__mro__", ()):
-        raise InputError(f"studies.{path}: Settings must be a subclass of gslfast.studies.protocol.Sizes")
+        raise InputError(f"studies.{path}: Settings must be a subclass of gslfast.studies.Sizes")
     return module
 
 
@@ -145,7 +145,3 @@ def _pairs(entries: Any) -> Iterator[tuple[str, Any]]:
 
 def _position(name: str) -> tuple[int, str]:
     return PAPER_ORDER.index(name) if name in PAPER_ORDER else len(PAPER_ORDER), name
-
-
-def _nearest(name: str, known: list[str]) -> str:
-    return difflib.get_close_matches(name, known, n=1, cutoff=0)[0]

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
-from gslfast.result.page import some_of
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 
 def label_positions(given: pd.Index, wanted: pd.Index, side: str, source: str) -> np.ndarray:

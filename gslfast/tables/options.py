@@ -1,12 +1,12 @@
 """The options of reading a file, shared by the API, the command line and the pipeline. Light to import."""
 
 import codecs
-import difflib
 import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from gslfast.errors import InputError
+from gslfast.text import nearest
 
 
 def _option(meaning: str, kind: type = str, choices: tuple[str, ...] | None = None) -> Any:
@@ -62,8 +62,7 @@ class ReadOptions:
         """Like `ReadOptions(**keywords)`, but an unknown name is refused with the nearest known one."""
         known = [option.name for option in fields(cls)]
         for name in sorted(keywords.keys() - set(known)):
-            nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-            raise InputError(f"unknown reading option {name!r}; did you mean {nearest!r}?")
+            raise InputError(f"unknown reading option {name!r}; did you mean {nearest(name, known)!r}?")
         return cls(**keywords)
 
     @property

@@ -46,7 +46,7 @@ def test_an_empty_row_has_no_mass(store):
         fit = gslfast.fit(store(np.array([[9, 2, 1], [0, 0, 0], [3, 8, 2], [1, 3, 9]])), 1)
     assert fit.fitted().loc[1].tolist() == fit.residuals().loc[1].tolist() == [0, 0, 0]
     assert fit.conditional().loc[1].isna().all()
-    assert (fit.residuals("deviance") ** 2).sum(axis=None) == pytest.approx(fit.deviance)
+    assert (fit.residuals("deviance") ** 2).sum().sum() == pytest.approx(fit.deviance)
 
 
 def test_a_missing_cell_is_predicted():

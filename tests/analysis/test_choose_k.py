@@ -5,6 +5,7 @@ from scipy.sparse import csr_array
 
 import gslfast
 from gslfast.analysis.choose_k import split
+from gslfast.randomness import counts_generator
 
 
 def test_the_analysis_of_association_matches_gnm(example):
@@ -33,7 +34,7 @@ def test_held_out_kl_finds_a_planted_rank():
 def test_held_out_kl_of_independence_has_a_closed_form(example):
     counts = np.asarray(example("hair_eye"))
     expected = []
-    for fold in split(counts.ravel(), 3, np.random.default_rng(7)):
+    for fold in split(counts.ravel(), 3, counts_generator(7)):
         held, rest = fold.reshape(4, 4) / fold.sum(), counts - fold.reshape(4, 4)
         q = np.outer(rest.sum(axis=1), rest.sum(axis=0)) / rest.sum() ** 2
         expected.append(sum(p * np.log(p / each) for p, each in zip(held.flat, q.flat, strict=True) if p))
@@ -45,7 +46,7 @@ def test_held_out_kl_of_independence_has_a_closed_form(example):
 
 def test_folds_share_out_every_observation_evenly():
     counts = np.array([100_000, 0.5, 7.25])
-    folds = np.array(list(split(counts, 4, np.random.default_rng(0))))
+    folds = np.array(list(split(counts, 4, counts_generator(0))))
     assert folds.sum(axis=0).tolist() == counts.tolist() and (folds >= 0).all()
     assert_allclose(folds[:, 0], 25_000, rtol=0.02)
 

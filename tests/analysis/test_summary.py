@@ -1,7 +1,7 @@
 import numpy as np
 
 import gslfast
-from gslfast.result.page import shortened
+from gslfast.text import shortened
 
 
 def words(fit):

@@ -1,7 +1,5 @@
 """What `certify` promises, on points whose standing is known without a solver."""
 
-import time
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +10,7 @@ from gslfast.interrupt import stop_requested
 from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.certificate.confinement import confined_bound
 from gslfast.solvers.certificate.goal import Goal
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems
 from tests.certificate import oracles
 from tests.certificate.planting import stationary_points
@@ -166,7 +165,7 @@ def test_blocks_bound_a_table_too_wide_to_search_and_the_result_repeats():
 
 
 def test_a_deadline_or_an_interrupt_leaves_the_quick_bound():
-    assert certify(*hard_case(), thorough=True, deadline=time.monotonic() - 1)[1] == 0
+    assert certify(*hard_case(), thorough=True, clock=Clock(halt=np.ones(1, bool)))[1] == 0
     stop_requested.set()
     try:
         assert certify(*hard_case(), thorough=True)[1] == 0

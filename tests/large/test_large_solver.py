@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gslfast.interrupt import stop_requested
 from gslfast.options import Options
 from gslfast.solvers import large
+from gslfast.solvers.clock import Clock, running_clock
 from gslfast.solvers.contract import Parameters, SparseProblem, Status
 from gslfast.solvers.divergence import diverging
 from gslfast.solvers.gauge import gauge
@@ -24,7 +25,8 @@ from gslfast.solvers.large.target import Target
 
 
 def solve(table, k, resume=None, **options):
-    solutions = large.solve(table.problem, k, Options(**options), resume=resume, progress=False)
+    with running_clock(options.get("max_seconds")) as clock:
+        solutions = large.solve(table.problem, k, Options(**options), clock, resume)
     solutions.parameters, _ = gauge(
         solutions.parameters, table.p.sum(axis=1)[None], table.p.sum(axis=0)[None]
     )
@@ -35,7 +37,7 @@ def assert_converged(table, solutions):
     assert solutions.status[0] == Status.CONVERGED
     assert max(np.abs(side).max() for side in table.gradient(solutions.parameters)) <= 1e-9
     assert abs(large.measure(table.problem, solutions.parameters).pythagorean_residual[0]) <= 1e-9
-    assert solutions.details["trace"]["kl"][-1] == pytest.approx(table.kl(solutions.parameters), abs=1e-12)
+    assert solutions.history.trace["kl"][-1] == pytest.approx(table.kl(solutions.parameters), abs=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +121,7 @@ def test_a_saddle_is_left(dense, dimensions):
         run = Run(
             objectives,
             target.point(Parameters(intercepts, intercepts, scores, scores)),
-            Monitor(None, False),
+            Monitor(Clock(), False),
             None,
         )
         assert np.abs(run.point.gradient).max() < 1e-15
@@ -236,7 +238,7 @@ def test_proportional_lines_are_merged_and_the_fit_is_that_of_the_whole_table(de
     assert merge(table.problem, 2)[0].p.shape == (rows, columns)
     solutions = solve(table, 2, starts=1)
     assert_converged(table, solutions)
-    assert len(solve(table, 2, solutions.parameters).details["trace"]["kl"]) < 10
+    assert len(solve(table, 2, solutions.parameters).history.trace["kl"]) < 10
 
 
 def test_the_fit_ignores_the_thread_count(dense, planted):
@@ -264,7 +266,7 @@ def test_a_limit_or_ctrl_c_gives_the_best_so_far(dense, planted, limit):
         solutions = solve(table, 3, **limit)
     finally:
         stop_requested.clear()
-    trace = solutions.details["trace"]["kl"]
+    trace = solutions.history.trace["kl"]
     assert solutions.status[0] == Status.STOPPED and len(trace) <= 3
     assert table.q(solutions.parameters).sum() == pytest.approx(1)
     assert trace[-1] == pytest.approx(table.kl(solutions.parameters))
@@ -276,14 +278,14 @@ def test_a_fit_continues_from_an_earlier_one(dense, planted, earlier_k):
     table = dense(planted(90, 80, 3, 5))
     earlier = solve(table, earlier_k, max_iterations=3).parameters
     resumed = solve(table, 3, earlier, starts=1)
-    assert resumed.details["trace"]["kl"][0] == pytest.approx(table.kl(earlier), abs=1e-12)
+    assert resumed.history.trace["kl"][0] == pytest.approx(table.kl(earlier), abs=1e-12)
     assert_converged(table, resumed)
     assert table.kl(resumed.parameters) == pytest.approx(table.kl(solve(table, 3).parameters), abs=1e-12)
 
 
 def test_progress_shows_kl_on_standard_error(capsys, monkeypatch):
     monkeypatch.setattr("gslfast.solvers.large.monitor._DELAY", 0)
-    monitor = Monitor(None, progress=True)
+    monitor = Monitor(Clock(), progress=True)
     monitor._bar.mininterval = 0
     monitor.show(0.25)
     monitor.close()
@@ -297,7 +299,7 @@ def peak_memory(n):
     problem = SparseProblem(scipy.sparse.csr_array((np.full(4 * n, 0.25 / n), cells)), 0.01)
     tracemalloc.start()
     try:
-        parameters = large.solve(problem, 2, Options(max_iterations=1)).parameters
+        parameters = large.solve(problem, 2, Options(max_iterations=1), Clock()).parameters
         large.measure(problem, parameters)
         diverging(problem.p, parameters, None)
         return tracemalloc.get_traced_memory()[1]
@@ -313,7 +315,7 @@ def test_memory_grows_with_the_lines_and_not_with_the_cells():
 def test_kjv_cooc_reaches_its_best_known_optimum(data_folder):
     counts = scipy.sparse.csr_array(scipy.io.mmread(data_folder / "large" / "kjv_cooc.mtx.gz"))
     problem = SparseProblem(counts / counts.sum())
-    solutions = large.solve(problem, 10, Options())
+    solutions = large.solve(problem, 10, Options(), Clock())
     measures = large.measure(problem, solutions.parameters)
     assert solutions.status[0] == Status.CONVERGED
     assert measures.mutual_information[0] == pytest.approx(0.354856, abs=1e-6)

@@ -86,7 +86,7 @@ def test_jobs_share_an_empty_cache_and_rebuild_a_damaged_one(project):
     project.snakemake("fits", jobs=3)
     assert project.read().kl.tolist() == fresh
     assert damaged.read_bytes() != spoilt
-    assert {path for path in cache.glob("*.kernel") if path.stat().st_ino != written[path].st_ino} == {
-        damaged
-    }
+    assert {
+        path for path in cache.glob("*.kernel") if path.stat().st_mtime_ns != written[path].st_mtime_ns
+    } == {damaged}
     assert set(package.rglob("*")) == installed

@@ -48,7 +48,7 @@ def test_fits_are_compared_with_the_distribution_behind_them(project, sweep):
 
 def test_the_summary_is_that_of_the_fits(project, sweep, monkeypatch):
     for module in ("parquet", "store"):
-        monkeypatch.setattr(f"gslfast.pipeline.{module}.GROUP_ROWS", 64)
+        monkeypatch.setattr(f"gslfast.pipeline.storage.{module}.GROUP_ROWS", 64)
     project.carry_out(sweep(rows=8, columns=6, concentration=[1, 4], k=[0, 1], replicates=150))
     fits, summary = project.read(), project.read("summary").set_index(["concentration", "k"])
     for point, rows in fits.groupby(["concentration", "k"]):

@@ -100,7 +100,7 @@ def test_a_limit_gives_the_best_so_far_as_stopped(limit):
 def test_an_unfinished_fit_is_still_a_distribution():
     p = oracles.dirichlet(1)[0]
     fit = gslfast.fit(p, 1, max_iterations=1)
-    assert fit.joint().sum(axis=None) == pytest.approx(1, abs=1e-14)
+    assert fit.joint().to_numpy().sum() == pytest.approx(1, abs=1e-14)
     assert fit.kl == pytest.approx(oracles.kl(p, fit.joint().to_numpy()), abs=1e-14)
     assert (fit.local_optima.kl[0], fit.local_optima.status[0]) == (fit.kl, "stopped")
 

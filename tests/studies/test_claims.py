@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from gslfast.solvers.contract import Parameters
 from gslfast.solvers.softmax import training
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Case, Lab
@@ -83,7 +84,7 @@ FAULTS = [
     ("theorem_2", "regress", lambda models: replace(models, f=1.01 * models.f), {0, 1}),
     ("remark_1", (Models, "to_gsl"), nudged, {0}),
     ("remark_1", (search, "stationary_points"), lambda points: replace(points, q=nudged(points.q)), {1}),
-    ("proposition_1", (geometry, "transposed"), lambda q: replace(q, f=q.f[:, ::-1]), {0, 1}),
+    ("proposition_1", (Parameters, "transposed"), lambda q: replace(q, f=q.f[:, ::-1]), {0, 1}),
     ("proposition_1", (training.Training, "rates"), lambda rates: np.full_like(rates, 0.1), {1}),
     ("simulation", (training.Training, "rates"), lambda rates: np.full_like(rates, 0.03), {0}),
     ("simulation", (training, "train"), shuffled, {0}),

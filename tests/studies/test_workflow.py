@@ -97,8 +97,8 @@ def test_sizes_and_own_tables_reach_the_studies(folder):
         .sort_index()
     )
     # The deviance that R's gnm reaches on caith, whose total is 5,387.
-    assert 2 * 5387 * own.kl["eyes", 1] == pytest.approx(64.62236371, rel=1e-6)
-    assert own.status["bad", 1] == "failed"
+    assert 2 * 5387 * own.kl["eyes"].loc[1] == pytest.approx(64.62236371, rel=1e-6)
+    assert own.status["bad"].loc[1] == "failed"
 
 
 def test_the_python_example_runs():

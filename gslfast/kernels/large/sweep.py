@@ -10,10 +10,10 @@ from typing import Any
 from numpy import uint64
 
 from gslfast.kernels.exponential import exp
-from gslfast.kernels.jit import kernel
-from gslfast.kernels.lanes import lane_sum, splat, vectors, where
+from gslfast.kernels.jit import inlined, kernel
+from gslfast.kernels.lanes import lane_sum, prefetch, splat, vectors, where
 from gslfast.kernels.large import BLOCK
-from gslfast.kernels.large.intrinsics import inlined, prefetch, quads
+from gslfast.kernels.large.quads import quads
 
 STRIP = 8  # rows
 # A line's slots. Its features are 1, its k scores and whatever else is to be summed, padded to fours.

@@ -4,9 +4,8 @@ from typing import Any
 
 from numba import types
 from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
 
-from gslfast.kernels.lanes import VECTOR_BYTES, vector_of
+from gslfast.kernels.lanes import emit_view, vector_of
 
 
 @intrinsic
@@ -15,12 +14,7 @@ def registers(_: Any, rows: Any, columns: Any) -> Any:
     kind = types.Array(vector_of(types.float64), 2, "C")
 
     def generate(context: Any, builder: Any, _: Any, shape: Any) -> Any:
-        array, item = (
-            context.make_array(kind)(context, builder),
-            context.get_constant(types.intp, VECTOR_BYTES),
-        )
         data = builder.alloca(context.get_data_type(kind.dtype), size=builder.mul(*shape))
-        populate_array(array, data, list(shape), [builder.mul(shape[1], item), item], item, meminfo=None)
-        return array._getvalue()
+        return emit_view(context, builder, kind, data, list(shape))
 
     return kind(types.intp, types.intp), generate

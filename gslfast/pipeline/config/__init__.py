@@ -12,8 +12,7 @@ from gslfast.pipeline.config.sweeps import sweep_points
 from gslfast.pipeline.config.tables import TableEntry, table_entries
 from gslfast.pipeline.config.values import MAX_POINTS, Entry, parsed
 from gslfast.pipeline.config.yaml_files import SECTIONS
-from gslfast.pipeline.cost import fit_seconds
-from gslfast.pipeline.planning.batches import MAX_BATCH_SECONDS, MAX_BATCHES
+from gslfast.pipeline.cost import MAX_BATCH_SECONDS, MAX_BATCHES, fit_seconds
 from gslfast.pipeline.points import Point
 from gslfast.studies.registry import Study, named_studies
 

@@ -10,10 +10,11 @@ from typing import Any
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError
 from gslfast.pipeline.code import table_code
-from gslfast.pipeline.config.values import FIT_KEYS, Entry, grid_size, nearest, option_sets, parsed
+from gslfast.pipeline.config.values import FIT_KEYS, Entry, grid_size, option_sets, parsed
 from gslfast.pipeline.points import Point
 from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate, mask_file
 from gslfast.tables.options import ReadOptions
+from gslfast.text import nearest
 
 _READ_KEYS = tuple(each.name for each in fields(ReadOptions))
 _ANALYSIS_KEYS = tuple(each.name for each in fields(AnalysisOptions))

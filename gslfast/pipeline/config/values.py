@@ -1,6 +1,5 @@
 """Reading the values of one part of the config, with the key's path in every message."""
 
-import difflib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 from gslfast.errors import InputError
 from gslfast.options import Options, checked_k
+from gslfast.text import nearest
 
 MAX_POINTS = 50_000
 FIT_KEYS = ("k", *(each.name for each in fields(Options)))
@@ -114,10 +114,6 @@ def parsed(value: Any) -> Any:
         with suppress(ValueError):
             return kind(value)
     return value
-
-
-def nearest(word: Any, known: list[str]) -> str:
-    return difflib.get_close_matches(str(word).lower(), known, n=1, cutoff=0)[0]
 
 
 def _option(name: str, value: Any) -> Any:

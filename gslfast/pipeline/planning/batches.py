@@ -2,12 +2,10 @@
 
 import math
 
-from gslfast.pipeline.cost import POINT_SECONDS, fit_seconds
+from gslfast.pipeline.cost import MAX_BATCHES, POINT_SECONDS, fit_seconds
 from gslfast.pipeline.points import Piece, Point
 from gslfast.pipeline.storage.store import Store
 
-MAX_BATCHES = 5_000  # Snakemake slows down beyond this, so batches grow instead
-MAX_BATCH_SECONDS = 4 * 3600
 _LOCAL_BATCH_SECONDS = (3, 120)  # long enough to repay a process, short enough to lose little to a kill
 
 

@@ -12,17 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.files import atomic_path
+from gslfast.pipeline.code import PRESENTATION
 from gslfast.pipeline.config import Config
 from gslfast.pipeline.cost import Cost, analysis_cost, batch_cost, fit_seconds, reading_cost
-from gslfast.pipeline.planning import batches as plan
+from gslfast.pipeline.planning.batches import batch_count, packed, total_seconds
 from gslfast.pipeline.planning.figures import figure_files
 from gslfast.pipeline.points import Piece, Point, file_name, fingerprint
+from gslfast.pipeline.storage.parquet import FORMAT_VERSION
 from gslfast.pipeline.storage.store import Store
 from gslfast.pipeline.table_files import content_digest, locate
 from gslfast.sources import source_digest
 
 _READERS = {"gather": ["fits"], "diagnose": ["summary", "scores", "store/histograms"], "prune": []}
-_DRAWING = ("gslfast.figures", "gslfast.analysis", "gslfast.result.fit")
 _QUICK_FIT_SECONDS = 0.02  # a slower fit is not worth making just to compile its kernels
 
 
@@ -43,11 +44,12 @@ class Order:
     def write(self) -> None:
         about = {"step": self.step, "name": self.name, "cost": asdict(self.cost), "outputs": self.outputs}
         with atomic_path(self.path) as scratch:
-            scratch.write_text(json.dumps(self.task | about))
+            scratch.write_text(json.dumps(self.task | about | {"format_version": FORMAT_VERSION}))
 
     @classmethod
     def read(cls, path: Path) -> "Order":
         task = json.loads(path.read_text())
+        task.pop("format_version")
         step, name, cost, outputs = (task.pop(key) for key in ("step", "name", "cost", "outputs"))
         return cls(step, name, task, Cost(**cost), tuple(outputs))
 
@@ -56,13 +58,13 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
     """A job per batch, and one per k that compiles the kernels first."""
     if not pieces:
         return []
-    compiling, orders = _compiling_orders(config, pieces), []
+    compiling, orders = _compiling_orders(config, pieces, cores), []
     compiling = {
         k: each for k, each in compiling.items() if not (store.folder / "compiled" / each.name).exists()
     }
-    count = plan.batch_count(plan.total_seconds(pieces), config.batch_seconds, cores)
+    count = batch_count(total_seconds(pieces), config.batch_seconds, cores)
     most_threads = cores if config.batch_seconds is None else min(cores, 8)  # wide jobs wait long in a queue
-    for batch in plan.packed(pieces, count):
+    for batch in packed(pieces, count):
         name = fingerprint([(piece.point.key, piece.point.code, piece.start, piece.stop) for piece in batch])
         while store.batch_path(
             name
@@ -78,7 +80,7 @@ def reading_orders(config: Config) -> list[Order]:
     """The jobs that read the store. None depends on how the fits were packed into batches."""
     task, cost, orders = _about(config, config.points), reading_cost(config.points), {}
     for step, names in _READERS.items():
-        code = source_digest(f"gslfast.pipeline.steps.{step}", without=_DRAWING)
+        code = source_digest(f"gslfast.pipeline.steps.{step}", without=PRESENTATION)
         files = tuple(f"{config.output}/{name}.parquet" for name in names)
         orders[step] = Order(
             step, "all", task | {"code": code}, cost if step == "diagnose" else Cost(cost.seconds), files
@@ -94,7 +96,7 @@ def reading_orders(config: Config) -> list[Order]:
     return [*orders.values(), *_analysis_orders(config)]
 
 
-def _compiling_orders(config: Config, pieces: list[Piece]) -> dict[int, Order]:
+def _compiling_orders(config: Config, pieces: list[Piece], cores: int) -> dict[int, Order]:
     kinds: dict[int, dict[str, Point]] = defaultdict(dict)
     for point in sorted((piece.point for piece in pieces if piece.point.is_sampled), key=fit_seconds):
         if fit_seconds(point) < _QUICK_FIT_SECONDS:
@@ -104,7 +106,7 @@ def _compiling_orders(config: Config, pieces: list[Piece]) -> dict[int, Order]:
             "compile",
             f"k{k}-{fingerprint(sorted(points))}",
             _common(config) | {"points": [point.plain() for point in points.values()]},
-            Cost(60),
+            Cost(60, threads=2 if len(kinds) < cores else 1),
         )
         for k, points in kinds.items()
     }

@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from gslfast.pipeline.code import table_code
+from gslfast.pipeline.code import PRESENTATION, table_code
 from gslfast.pipeline.config import Config
 from gslfast.pipeline.cost import Cost, fit_seconds
 from gslfast.pipeline.planning.figures import FigureFile, figure_files
@@ -50,7 +50,7 @@ def _running(config: Config, study: Study, common: dict[str, Any]) -> Order:
     if getattr(study.module, "USES_TABLES", False) and config.tables:
         points = [table.points_with(options)[0] for table in config.tables for options in table.options]
         task["tables"] = sorted(([point.name, point.source, point.options] for point in points), key=str)
-        code += [table_code(), _step_code("own_tables", "gslfast.figures", "gslfast.analysis")]
+        code += [table_code(), _step_code("own_tables", *PRESENTATION)]
         seconds += 10 * sum(map(fit_seconds, points))
     table = f"{config.output}/studies/{study.name}.parquet"
     order = Order("study", study.name, task | {"code": code}, Cost(seconds, 1_500), (table,))

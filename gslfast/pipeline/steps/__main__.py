@@ -1,11 +1,13 @@
 """`python -m gslfast.pipeline.steps ORDER THREADS`: the command of every job."""
 
+import gc
 import json
 import os
 import sys
 import time
-from importlib import import_module
 from pathlib import Path
+
+from gslfast.importing import import_quickly
 
 
 def main(path: Path, threads: int) -> None:
@@ -16,7 +18,10 @@ def main(path: Path, threads: int) -> None:
     order = json.loads(path.read_text()) | {"threads": threads}
     output = path.parents[2]  # not the order's own word for it: the folder may have moved since
     print(f"{path.stem} on {threads} thread(s)", flush=True)
-    import_module(f"gslfast.pipeline.steps.{order['step']}").run(order, output)
+    step = import_quickly(f"gslfast.pipeline.steps.{order['step']}")
+    gc.freeze()  # the libraries' objects, which each collection would visit again
+    step.run(order, output)
+    gc.freeze()  # and so would the one at exit
     print(f"done in {time.monotonic() - began:.1f} s", flush=True)
 
 

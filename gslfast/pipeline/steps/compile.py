@@ -9,4 +9,4 @@ from gslfast.pipeline.steps.fit_sampled import fitted_rows
 
 def run(order: dict[str, Any], output: Path) -> None:
     for plain in order["points"]:
-        list(fitted_rows(Piece(Point(**plain), 0, 2), threads=1))
+        list(fitted_rows(Piece(Point(**plain), 0, 2), order["threads"]))

@@ -13,7 +13,10 @@ from gslfast.options import Options
 from gslfast.pipeline.points import Piece
 from gslfast.pipeline.storage.results import RESULTS, rows_of
 from gslfast.solvers.batch import fit_stack
+from gslfast.solvers.distributions import normalised
+from gslfast.solvers.measures import divergence
 from gslfast.solvers.ranks import ranks
+from gslfast.solvers.shapes import exclusion_mask
 
 _CHUNK_CELLS = 2**19
 
@@ -35,16 +38,19 @@ def _results(distributions: np.ndarray, tables: np.ndarray, k: int, options: Opt
     if options.max_seconds is not None:  # the config's limit is for each table
         options = replace(options, max_seconds=options.max_seconds * len(tables))
     fits = fit_stack(tables, k, options)
-    results = fits.arrow()
-    columns = dict(zip(results.column_names, results.columns, strict=True))
+    columns = fits.columns
     if tables is distributions and not options.smoothing and options.exclude is None:
         own = {
             f"true_{name}": columns[name] for name in ("mutual_information", "pmi_rank", "interaction_rank")
         }
         return columns | own | {"kl_to_truth": columns["kl"]}
-    divergence = _kl(_on_kept_cells(distributions, options.exclude), fits.parameters.log_q())
-    failed = np.asarray(fits.columns["status"]) == "failed"
-    return columns | _own_measures(distributions, k) | {"kl_to_truth": np.where(failed, np.nan, divergence)}
+    kept = ~exclusion_mask(options.exclude, tables.shape[1:])
+    with np.errstate(invalid="ignore"):
+        truth = distributions if kept.all() else normalised(distributions * kept)
+    to_truth = np.where(
+        columns["status"] == "failed", np.nan, divergence(truth, fits.parameters.log_q(), kept)
+    )
+    return columns | _own_measures(distributions, k) | {"kl_to_truth": to_truth}
 
 
 def _own_measures(p: np.ndarray, k: int) -> dict[str, Any]:
@@ -52,22 +58,7 @@ def _own_measures(p: np.ndarray, k: int) -> dict[str, Any]:
         log_independent = np.log(p.sum(axis=2, keepdims=True)) + np.log(p.sum(axis=1, keepdims=True))
     found = ranks(p, k)
     return {
-        "true_mutual_information": _kl(p, log_independent),
+        "true_mutual_information": divergence(p, log_independent, np.array(True)),
         "true_pmi_rank": found.pmi_rank,
         "true_interaction_rank": found.interaction_rank,
     }
-
-
-def _on_kept_cells(p: np.ndarray, exclude: Any) -> np.ndarray:
-    if exclude is None:
-        return p
-    kept = np.where(np.eye(*p.shape[1:]) if isinstance(exclude, str) else exclude, 0, p)
-    with np.errstate(invalid="ignore"):
-        return kept / kept.sum(axis=(1, 2), keepdims=True)
-
-
-def _kl(p: np.ndarray, log_q: np.ndarray) -> np.ndarray:
-    """Infinite where Q has no mass for some of p, as in a row that no sample fell in (whose log Q is NaN)."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        terms = p * (np.log(p) - np.where(np.isnan(log_q), -np.inf, log_q))
-    return np.maximum(np.where(p > 0, terms, 0).sum(axis=(1, 2)), 0)

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from gslfast.figures import diagnostics as sweeps_diagnostics
-from gslfast.figures import sweeps
+from gslfast.figures import diagnostics, sweeps
 from gslfast.figures.labels import labelled_style
 from gslfast.figures.style import save_figure
 from gslfast.pipeline.planning.figures import MOST_SCORE_PANELS, FigureFile
@@ -18,16 +17,14 @@ def run(order: dict[str, Any], output: Path) -> None:
         "kl_by_k": lambda file: sweeps.kl_by_k(summary),
         "first_start": lambda file: sweeps.first_start(summary),
         "sweep": lambda file: sweeps.one_sweep(summary, file.experiment),
-        "ranks": lambda file: sweeps_diagnostics.ranks(histograms),
-        "residuals": lambda file: sweeps_diagnostics.residuals(histograms),
-        "scores": lambda file: sweeps_diagnostics.scores(_scores_to_show(summary, output)),
+        "ranks": lambda file: diagnostics.ranks(histograms),
+        "residuals": lambda file: diagnostics.residuals(histograms),
+        "scores": lambda file: diagnostics.scores(_scores_to_show(summary, output)),
     }
     for file in (FigureFile(**plain) for plain in order["figures"]):
         with labelled_style():
             figure = draw[file.kind](file)
-        save_figure(figure, file.png)
-        figure.set_layout_engine("none")  # it is laid out now, and doing so again would double the time
-        save_figure(figure, file.pdf)
+        save_figure(figure, file.png, file.pdf)
 
 
 def _scores_to_show(summary: list[dict[str, Any]], output: Path) -> list[dict[str, Any]]:

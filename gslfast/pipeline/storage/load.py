@@ -69,12 +69,18 @@ def _fitted_again(row: dict[str, Any], seed: int, output: Path) -> Fit:
     if options["exclude"] not in (None, "diagonal"):
         options["exclude"] = [[bool(cell) for cell in line] for line in json.loads(options["exclude"])]
     result = fit(table, row["k"], **options)
-    if not math.isclose(result.kl, row["kl"], rel_tol=1e-6, abs_tol=1e-10):
+    if not _agrees(result, row, "mutual_information"):
+        raise InputError(f"the family {family} no longer draws {row['table']}: it, or NumPy, has changed")
+    if not _agrees(result, row, "kl"):
         message = f"this fit has kl {result.kl:.9g} and its row {row['kl']:.9g}"
         warnings.warn(
             f"{message}: other code made the row, or a time limit ended it", InputWarning, stacklevel=3
         )
     return result
+
+
+def _agrees(result: Fit, row: dict[str, Any], name: str) -> bool:
+    return math.isclose(getattr(result, name), row[name], rel_tol=1e-6, abs_tol=1e-10)
 
 
 def _family_from(name: str, output: Path) -> str:

@@ -5,18 +5,19 @@ import numpy as np
 from gslfast.kernels.certificate import spectral
 from gslfast.kernels.certificate.witness import new_workspace
 from gslfast.solvers.certificate.goal import Goal
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Parameters, Problems
 
 TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
 
 
 def certify(
-    problems: Problems, parameters: Parameters, *, thorough: bool = False, deadline: float | None = None
+    problems: Problems, parameters: Parameters, *, thorough: bool = False, clock: Clock | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each table, whether its fit is proved optimal within TOLERANCE, and a proved bound on the optimum.
 
-    Both hold for any parameters, also non-finite ones. `deadline` is on `time.monotonic`, and ends the
-    thorough search with what it has proved by then.
+    Both hold for any parameters, also non-finite ones. When `clock` expires, the thorough search ends with
+    what it has proved by then.
     """
     fits = _upright(problems, parameters)
     tables, n, m = fits.p.shape
@@ -32,7 +33,9 @@ def certify(
     for table in np.flatnonzero(searched & (ceiling - bound > TOLERANCE)):
         from gslfast.solvers.certificate.thorough import thorough_bound
 
-        goal = Goal(fits.p[table], fits.kept[table], k, ceiling[table], TOLERANCE, deadline if k else None)
+        goal = Goal(
+            fits.p[table], fits.kept[table], k, ceiling[table], TOLERANCE, clock if clock and k else Clock()
+        )
         with np.errstate(all="ignore"):
             theta = fits.a[table, :, None] + fits.b[table] + fits.f[table] @ fits.g[table].T
         bound[table] = max(bound[table], thorough_bound(goal, theta))

@@ -45,7 +45,7 @@ def search(goal: Goal, work: int) -> float:
     target, closed = level - tolerance, math.inf
     while True:
         for first in range(0, len(fresh), slice_size):
-            if allowed > 0 and not goal.expired():
+            if allowed > 0 and not goal.clock.expired:
                 allowed -= bound_boxes(table, fresh[first : first + slice_size], target, *workspace)
         level = np.fmin.reduce(fresh[:, VALUE], initial=level)
         # Once a better fit is known there is nothing left to prove, and a rough bound will do.
@@ -55,7 +55,7 @@ def search(goal: Goal, work: int) -> float:
         still_open = (boxes[:, BOUND] < target) & (_split_radius(boxes, k * (m - k - 1)) > _LEAST_RADIUS)
         closed = boxes[~still_open, BOUND].min(initial=closed)
         boxes = boxes[still_open]
-        if not len(boxes) or allowed <= 0 or boxes.size > _POOL_NUMBERS or goal.expired():
+        if not len(boxes) or allowed <= 0 or boxes.size > _POOL_NUMBERS or goal.clock.expired:
             return float(boxes[:, BOUND].min(initial=closed))
 
         # The weakest first, so that the bound has risen as far as it can when the work runs out.

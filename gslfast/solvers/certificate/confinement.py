@@ -39,7 +39,7 @@ def confined_bound(goal: Goal, theta: np.ndarray) -> float:
                 break
             bound = max(bound, *(each.bound for each in found))
             narrowest = min(found, key=lambda each: each.width)
-            if goal.met_by(bound) or goal.expired() or (region and narrowest.width > 0.97 * region.width):
+            if goal.met_by(bound) or goal.clock.expired or (region and narrowest.width > 0.97 * region.width):
                 break
             region = narrowest
     return bound

@@ -1,11 +1,10 @@
 """What a thorough proof is asked for, and what it may spend."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from gslfast.interrupt import stop_requested
+from gslfast.solvers.clock import Clock
 
 
 @dataclass(frozen=True)
@@ -17,10 +16,7 @@ class Goal:
     k: int
     ceiling: float  # no less than the KL of some fit; infinite if none is known
     tolerance: float
-    deadline: float | None = None
+    clock: Clock = field(default_factory=Clock)
 
     def met_by(self, bound: float) -> bool:
         return self.ceiling - bound <= self.tolerance
-
-    def expired(self) -> bool:
-        return stop_requested.is_set() or (self.deadline is not None and time.monotonic() > self.deadline)

@@ -18,7 +18,7 @@ _WORTH_BLOCKS = 0.7  # blocks seldom prove more than this share of the optimum
 
 def thorough_bound(goal: Goal, theta: np.ndarray) -> float:
     """A lower bound on the optimum, from a fit's log Q."""
-    if goal.expired():
+    if goal.clock.expired:
         return 0.0
     n, m = goal.p.shape
     bound = confined_bound(goal, theta)

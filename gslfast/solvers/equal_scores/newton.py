@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gslfast.kernels.equal_scores import hessian, step
+from gslfast.kernels.small.descent import EXACT_KL
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import EXACT_KL, Parameters, PerTable, Problems, Status
-from gslfast.solvers.small.newton import Descents
+from gslfast.solvers.contract import Descents, Parameters, PerTable, Problems, Status
 
 DEFAULT_ITERATIONS = 3_000
 _LEAST_DAMPING = 1e-13

@@ -5,11 +5,9 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.options import Options
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
+from gslfast.solvers.contract import Descents, Parameters, Problems, Solutions
 from gslfast.solvers.equal_scores import newton
-from gslfast.solvers.evidence import miss_chance
-from gslfast.solvers.optima import Optima
-from gslfast.solvers.small.newton import Descents
+from gslfast.solvers.optima import conclude
 
 MAX_PARAMETERS = 4_000  # n (k + 2): each step solves a dense system of that size
 _ROUND_ENDS = (6, 18, 48)
@@ -44,7 +42,7 @@ def solve(
         resumed = np.dstack([resume.a, resume.b, (resume.f + resume.g) / 2])
         starts[:, 0, :, : resumed.shape[2]] = resumed
     ends = _descend(problems, starts, options, clock)
-    solutions, open_tables = _conclude(ends, clock), np.arange(tables)
+    solutions, open_tables = conclude(ends, clock, problems.has_zeros), np.arange(tables)
     for last in later:
         so_far = solutions[open_tables]
         disagree = so_far.hits < np.maximum(so_far.starts // 2, _ROUND_ENDS[0])
@@ -56,9 +54,9 @@ def solve(
             lambda *each: np.concatenate(each, axis=1),
             _descend(problems[open_tables], starts, options, clock),
         )
-        solutions[open_tables] = _conclude(ends, clock)
+        solutions[open_tables] = conclude(ends, clock, problems.has_zeros[open_tables])
     if tables == 1:
-        solutions.details["ends"] = ends
+        solutions.history.ends = ends
     return solutions
 
 
@@ -93,22 +91,3 @@ def _descend(problems: Problems, starts: np.ndarray, options: Options, clock: Cl
     ]
     ends = batches[0].map(lambda *each: np.concatenate(each), *batches[1:])
     return ends.map(lambda each: each.reshape(tables, count, *each.shape[1:]))
-
-
-def _conclude(ends: Descents, clock: Clock) -> Solutions:
-    optima, (tables, count) = Optima(ends), ends.kl.shape
-    best = ends[np.arange(tables), optima.best]
-    if clock.expired:
-        best.status[ends.cut_short.any(axis=1)] = Status.STOPPED
-    return Solutions(
-        parameters=best.parameters,
-        status=best.status,
-        starts=np.full(tables, count),
-        hits=optima.hits,
-        optima=optima.count,
-        ties=optima.ties,
-        first_kl=ends.kl[:, 0].copy(),
-        certified=np.zeros(tables, bool),
-        lower_bound=np.zeros(tables),
-        miss_chance=miss_chance(ends.kl, valid=ends.status <= Status.UNBOUNDED),
-    )

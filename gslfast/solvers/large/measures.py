@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gslfast.options import Options
+from gslfast.solvers.clock import Clock
 from gslfast.solvers.contract import Measures, Parameters, SparseProblem
 from gslfast.solvers.large.objective import working
 from gslfast.solvers.large.search import solve
@@ -19,7 +20,7 @@ def measure(problem: SparseProblem, parameters: Parameters, threads: int | None 
         _, kl, gradient = objectives.fine(x)
         sums = objectives.fine.moments(x, np.zeros((0, 2), np.int64))
         if problem.excluded is not None:
-            independent = target.point(solve(problem, 0, options).parameters)
+            independent = target.point(solve(problem, 0, options, Clock()).parameters)
             information = objectives.fine(independent).kl
     unsmoothed_kl = kl
     if problem.smoothing > 0:

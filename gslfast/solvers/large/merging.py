@@ -20,12 +20,11 @@ class Merger:
     def merged(self, parameters: Parameters) -> Parameters:
         rows, columns = (np.unique(groups, return_index=True)[1] for groups in self.groups)
         a, b = parameters.a - self.log_shares[0], parameters.b - self.log_shares[1]
-        return Parameters(a[:, rows], b[:, columns], parameters.f[:, rows], parameters.g[:, columns])
+        return replace(parameters, a=a, b=b).restricted(rows, columns)
 
     def spread(self, parameters: Parameters) -> Parameters:
-        rows, columns = self.groups
-        a, b = parameters.a[:, rows] + self.log_shares[0], parameters.b[:, columns] + self.log_shares[1]
-        return Parameters(a, b, parameters.f[:, rows], parameters.g[:, columns])
+        whole = parameters.restricted(self.groups[0], self.groups[1])
+        return replace(whole, a=whole.a + self.log_shares[0], b=whole.b + self.log_shares[1])
 
 
 def merge(problem: SparseProblem, k: int) -> tuple[SparseProblem, Merger]:

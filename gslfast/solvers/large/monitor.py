@@ -1,16 +1,15 @@
-"""The clock of a fit: when to stop, and what to show meanwhile."""
+"""Watching a long fit: its seconds, whether it must stop, and what to show meanwhile."""
 
-import math
 import time
 
-from gslfast.interrupt import stop_requested
+from gslfast.solvers.clock import Clock
 
 _DELAY = 0.5  # seconds: a shorter fit shows no progress
 
 
 class Monitor:
-    def __init__(self, max_seconds: float | None, progress: bool) -> None:
-        self._began, self._limit = time.monotonic(), max_seconds or math.inf
+    def __init__(self, clock: Clock, progress: bool) -> None:
+        self._began, self._clock = time.monotonic(), clock
         self._bar = None
         if progress:
             from tqdm import tqdm
@@ -21,7 +20,7 @@ class Monitor:
         return time.monotonic() - self._began
 
     def stopped(self) -> bool:
-        return stop_requested.is_set() or self.seconds() >= self._limit
+        return self._clock.expired
 
     def show(self, kl: float) -> None:
         if self._bar is not None:

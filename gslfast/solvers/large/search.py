@@ -3,7 +3,8 @@
 import numpy as np
 
 from gslfast.options import Options
-from gslfast.solvers.contract import Parameters, Solutions, SparseProblem, Status
+from gslfast.solvers.clock import Clock
+from gslfast.solvers.contract import History, Parameters, Solutions, SparseProblem, Status
 from gslfast.solvers.evidence import miss_chance
 from gslfast.solvers.large.merging import merge
 from gslfast.solvers.large.monitor import Monitor
@@ -22,12 +23,12 @@ def solve(
     problem: SparseProblem,
     k: int,
     options: Options,
-    *,
+    clock: Clock,
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solutions:
     """The best fit found. `resume` holds a fit of this k or a lower one, and becomes the first start."""
-    monitor = Monitor(options.max_seconds, progress)
+    monitor = Monitor(clock, progress)
     problem, merger = merge(problem, k)
     try:
         with working(Target(problem), options.thread_count) as objectives:
@@ -102,9 +103,10 @@ def _solutions(target: Target, best: Run, ends: list[tuple[float, Status | None]
         starts=np.array([len(ends)]),
         hits=np.array([np.sum(kls <= best.point.kl + _SAME_KL)]),
         optima=np.array([np.sum(np.diff(optima, prepend=-np.inf) > _SAME_KL)]),
+        ties=np.zeros(1, np.int64),
         first_kl=np.array([kl if kls[0] == best.point.kl else max(kl, kls[0])]),
         certified=np.array([certified]),
         lower_bound=np.array([target.information if independence else 0.0]).clip(0),
         miss_chance=np.array([0.0 if certified else chance]),
-        details={"trace": {"iteration": np.arange(len(values)), "seconds": seconds, "kl": values}},
+        history=History(trace={"iteration": np.arange(len(values)), "seconds": seconds, "kl": values}),
     )

@@ -1,7 +1,6 @@
 """Newton descents from given starts, and what each one's ending means."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,34 +9,16 @@ from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
 from gslfast.kernels.small.alternation import alternate
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Parameters, PerTable, Problems, Status
+from gslfast.solvers.contract import Descents, Parameters, Problems, Status
+from gslfast.solvers.sizing import iteration_cost
 
 DEFAULT_ITERATIONS = 2_000
-_SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
+SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
 _VANISHED = 1e-11  # a zero cell fitted below this may be on its way to 0
 _SINGULAR_PIVOT = 1e-12
 _RUNAWAY_DEPTH = 1e4
 _WORTH_SWEEPING = 2.5e4  # in `iteration_cost`: about 12 × 10 at k = 2
 _WORK_PER_THREAD = 1e5  # in `iteration_cost`; less is not worth a thread
-
-
-@dataclass
-class Descents(PerTable):
-    """Where each start ended. The leading axis is the start."""
-
-    parameters: Parameters
-    kl: np.ndarray
-    status: np.ndarray
-    at_saddle: np.ndarray  # such a start is STOPPED
-    cut_short: np.ndarray  # and so is this: more iterations would take it further
-    signature: np.ndarray  # equal for equal Q, and almost surely not otherwise
-    iterations: np.ndarray
-
-
-def iteration_cost(n: int, m: int, k: int) -> float:
-    """Vector operations in one Newton iteration, roughly."""
-    n, m, d = max(n, m), min(n, m), k + 1
-    return (m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3)
 
 
 def descend(
@@ -60,7 +41,7 @@ def descend(
     )
     outcomes = np.empty((len(table), ws.OUTCOMES))
     (_, n, m), k = p.shape, ends.f.shape[2]
-    width = (0,) * (k + 1) if k in _SPECIALISED_KS else np.zeros(k + 1)
+    width = (0,) * (k + 1) if k in SPECIALISED_KS else np.zeros(k + 1)
     floor = 1 - (p * np.log(np.where(p > 0, p, 1))).sum(axis=(1, 2))
     halt = (clock or Clock()).halt
 

@@ -5,7 +5,8 @@ from itertools import pairwise
 import numpy as np
 
 from gslfast.solvers.contract import Solutions, Status
-from gslfast.solvers.small.newton import iteration_cost, sweep_count
+from gslfast.solvers.sizing import iteration_cost
+from gslfast.solvers.small.newton import sweep_count
 
 # Fewer than 32 starts agree on a wrong optimum too often: on 6 in 10,000 Dirichlet(1) tables with 16.
 _ROUND_ENDS = (1, 32, 64, 128)

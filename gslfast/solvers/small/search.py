@@ -7,12 +7,11 @@ import numpy as np
 from gslfast.options import Options
 from gslfast.solvers.certificate import certify
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
-from gslfast.solvers.evidence import miss_chance
-from gslfast.solvers.optima import Optima, best_start
+from gslfast.solvers.contract import Descents, Parameters, Problems, Solutions, Status
+from gslfast.solvers.optima import best_start, conclude
 from gslfast.solvers.small import schedule, starts
 from gslfast.solvers.small.canonical import Arrangement, scramble
-from gslfast.solvers.small.newton import Descents, descend
+from gslfast.solvers.small.newton import descend
 
 _TRIAL_ITERATIONS = 150  # for every start; only the best one is then followed further
 _SADDLE_ESCAPES = 3
@@ -23,7 +22,7 @@ def solve(
 ) -> Solutions:
     """The best fit of each table, for k < min(n, m). `resume` takes the place of the first start.
 
-    With one table, `details["ends"]` has the end of every start.
+    With one table, `history.ends` has the end of every start.
     """
     arrangement, search = _arranged(problems, k, options, clock)
     solutions, ends = search.run(resume and arrangement.apply_to(resume))
@@ -32,7 +31,7 @@ def solve(
     solutions.miss_chance[solutions.certified] = 0
     solutions.parameters = arrangement.undo(solutions.parameters)
     if len(problems.p) == 1:
-        solutions.details["ends"] = _undo(arrangement, ends)
+        solutions.history.ends = _undo(arrangement, ends)
     return solutions
 
 
@@ -98,9 +97,7 @@ class _Search:
         """Try to certify these tables' fits. A bound holds whichever fit gave it, so the best is kept."""
         if len(tables):
             fitted = self.problems[tables], solutions.parameters[tables]
-            solutions.certified[tables], bound = certify(
-                *fitted, thorough=thorough, deadline=self.clock.deadline
-            )
+            solutions.certified[tables], bound = certify(*fitted, thorough=thorough, clock=self.clock)
             solutions.lower_bound[tables] = np.maximum(solutions.lower_bound[tables], bound)
 
     def _round(self, numbers: range, resume: Parameters | None = None) -> Descents:
@@ -139,19 +136,4 @@ class _Search:
             best = best_start(ends)
             if len(late := np.flatnonzero(ends.cut_short[tables, best])):
                 ends[late, best[late]] = self._descend(late, ends.parameters[late, best[late]], None)
-        optima = Optima(ends)
-        winner = ends[tables, optima.best]
-        if self.clock.expired:
-            winner.status[ends.cut_short.any(axis=1)] = Status.STOPPED
-        return Solutions(
-            parameters=winner.parameters,
-            status=winner.status,
-            starts=np.full(len(tables), ends.kl.shape[1]),
-            hits=optima.hits,
-            optima=optima.count,
-            ties=optima.ties,
-            first_kl=ends.kl[:, 0].copy(),
-            miss_chance=miss_chance(ends.kl, ends.status <= Status.UNBOUNDED, self.problems.has_zeros),
-            certified=np.zeros(len(tables), bool),
-            lower_bound=np.zeros(len(tables)),
-        )
+        return conclude(ends, self.clock, self.problems.has_zeros)

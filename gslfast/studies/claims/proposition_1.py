@@ -58,9 +58,7 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
 def scores(p: np.ndarray, forward: Models, backward: Models) -> tuple[np.ndarray, np.ndarray]:
     """The gauged f above the gauged g, from each network."""
     one = geometry.gauged(forward.to_gsl(p), p)
-    other: Parameters = geometry.signed_like(
-        geometry.gauged(geometry.transposed(backward.to_gsl(p.mT)), p), one
-    )
+    other: Parameters = geometry.signed_like(geometry.gauged(backward.to_gsl(p.mT).transposed(), p), one)
     return np.hstack([one.f, one.g]), np.hstack([other.f, other.g])
 
 

@@ -46,7 +46,7 @@ def solve(case: Case, p: np.ndarray, starts: int) -> tuple[np.ndarray, np.ndarra
     members = (
         case.fit(p, starts=16 * int(starts)).parameters,
         regress(p, case.k, starts, case.rng).to_gsl(p),
-        geometry.transposed(regress(p.mT, case.k, starts, case.rng).to_gsl(p.mT)),
+        regress(p.mT, case.k, starts, case.rng).to_gsl(p.mT).transposed(),
     )
     log_q = np.stack([q.log_q() for q in members])
     return np.exp(log_q), geometry.divergence(p, log_q)

@@ -13,6 +13,7 @@ from gslfast.errors import InputError
 from gslfast.studies.lab import Lab, OwnTable
 from gslfast.studies.protocol import Cases, Count, Grid, K, Shape, Starts
 from gslfast.studies.tools import drawing
+from gslfast.text import elided
 
 USES_TABLES = True
 MOST_NAMED = 8
@@ -73,7 +74,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     ):
         drawing.band(row[0], group, "k", "percent", label=f"{family}, {rows:.0f}×{columns:.0f}")
     for number, (name, group) in enumerate(own.groupby("source")):
-        label = literal(name if len(name) <= 36 else f"…{name[-35:]}")
+        label = literal(elided(name, 36))
         style = {"label": f" {label}"} if number < MOST_NAMED else {"color": "0.8", "zorder": 1}
         share = group.groupby("k").percent.median()
         row[1].plot(share.index, share, marker="o", markersize=3, **style)

@@ -64,17 +64,13 @@ def random_direction(q: Parameters, rng: np.random.Generator) -> Parameters:
     return Parameters(*(rng.standard_normal(part.shape) for part in (q.a, q.b, q.f, q.g)))
 
 
-def transposed(q: Parameters) -> Parameters:
-    return Parameters(q.b, q.a, q.g, q.f)
-
-
 def with_row_marginal(q: Parameters, p: np.ndarray) -> Parameters:
     """The member of E_k^X with the same P(y|x)."""
     return replace(q, a=q.a + np.log(p.sum(2)) - log_sum_exp(q.log_q(), 2)[:, :, 0])
 
 
 def with_column_marginal(q: Parameters, p: np.ndarray) -> Parameters:
-    return transposed(with_row_marginal(transposed(q), p.mT))
+    return with_row_marginal(q.transposed(), p.mT).transposed()
 
 
 def with_marginals(q: Parameters, p: np.ndarray, rounds: int = 300) -> Parameters:

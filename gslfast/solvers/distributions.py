@@ -1,0 +1,57 @@
+"""From counts to the distribution that is fitted: its faults, its normalising and its smoothing."""
+
+from typing import Any
+
+import numpy as np
+
+ALL_ZERO = "the table is all zero, apart from any excluded cells"
+TOO_WIDE = "the largest cell is over 1e305 times the least positive one, a ratio that float64 cannot fit"
+UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
+
+
+def faults(stack: np.ndarray, kept: np.ndarray, equal_scores: bool = False) -> np.ndarray:
+    """For each table, why it cannot be fitted, or None."""
+    bad = kept & ~((stack >= 0) & (stack < np.inf))
+    errors = np.full(len(stack), None, object)
+    filled = kept & (stack > 0)
+    if equal_scores:
+        errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = UNEQUAL_EMPTIES
+    errors[spans_too_much(np.where(filled, stack, 0))] = TOO_WIDE
+    errors[~filled.any(axis=(1, 2))] = ALL_ZERO
+    for table in np.flatnonzero(bad.any(axis=(1, 2))):
+        row, column = np.argwhere(bad[table])[0]
+        value = stack[table, row, column]
+        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
+        errors[table] = f"the cell in row {row}, column {column} (counting from 0) is {fault}"
+    return errors
+
+
+def spans_too_much(counts: np.ndarray) -> np.ndarray:
+    return ((counts > 0) & (counts < 1e-305 * counts.max(axis=(1, 2), keepdims=True))).any(axis=(1, 2))
+
+
+def normalised(counts: np.ndarray) -> np.ndarray:
+    # Scaling by a power of two first is exact, and keeps the sum from overflowing.
+    scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
+    return scaled / scaled.sum(axis=(1, 2), keepdims=True)
+
+
+def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:
+    if not smoothing:
+        return p
+    product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
+    return (1 - smoothing) * p + smoothing * normalised(product * kept)
+
+
+def marginals(counts: Any, excluded: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
+    """P_X and P_Y of one smoothed table, dense or sparse. Smoothing moves them only if cells are excluded."""
+    rows, columns = (normalised(counts.sum(axis=axis)[None, None])[0, 0] for axis in (1, 0))
+    if not (smoothing and len(excluded)):
+        return rows, columns
+    lost = rows[excluded[:, 0]] * columns[excluded[:, 1]]
+
+    def moved(side: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        floor = (side - np.bincount(lines, lost, len(side))) / (1 - lost.sum())
+        return (1 - smoothing) * side + smoothing * floor
+
+    return moved(rows, excluded[:, 0]), moved(columns, excluded[:, 1])

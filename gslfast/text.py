@@ -1,0 +1,45 @@
+"""Users' words in messages and summaries."""
+
+import difflib
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+LONGEST_LABEL = 40
+
+
+def nearest(word: object, known: Iterable[str]) -> str:
+    """The known name that a mistyped one is most like."""
+    return difflib.get_close_matches(str(word).lower(), list(known), n=1, cutoff=0)[0]
+
+
+def printable(label: object) -> str:
+    """A label on one line, with the characters that would steer a terminal spelled out."""
+    text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    text = re.sub(r"[\t\r\n]+", " ", text)
+    return "".join(repr(each)[1:-1] if _is_control(each) else each for each in text)
+
+
+def elided(label: object, most: int) -> str:
+    """A printable label of at most `most` characters. Its end is kept, since similar labels differ there."""
+    text, tail = printable(label), most // 3
+    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
+
+
+def shortened(labels: Collection[object], most: int) -> list[str]:
+    """Elided labels. Those that become alike gain their position."""
+    short = [elided(label, most) for label in labels]
+    uses = Counter(short)
+    return [f"{text} [{number + 1}]" if uses[text] > 1 else text for number, text in enumerate(short)]
+
+
+def some_of(labels: Any, most: int = 10) -> str:
+    """The first few labels, for a sentence."""
+    listed = ", ".join(f"'{text}'" for text in shortened(labels[:most], LONGEST_LABEL))
+    return listed + f" and {len(labels) - most:,} more" * (len(labels) > most)
+
+
+def _is_control(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or "\u202a" <= character <= "\u202e"

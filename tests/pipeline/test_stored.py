@@ -1,0 +1,48 @@
+"""Output folders that a release wrote. They are never regenerated: a new format adds a folder."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import gslfast
+from gslfast.families import load_family
+from gslfast.pipeline.config.yaml_files import read_yaml
+from gslfast.pipeline.storage.parquet import FORMAT_VERSION, read_notes
+
+STORED = Path(__file__).with_name("stored")
+VERSIONS = range(1, FORMAT_VERSION + 1)
+
+
+@pytest.mark.filterwarnings("error::gslfast.InputWarning")
+@pytest.mark.parametrize("version", VERSIONS)
+def test_every_row_opens_as_its_fit(version):
+    output = STORED / f"format_{version}"
+    assert read_notes(output / "fits.parquet")["format_version"] == version
+    fits = pd.read_parquet(output / "fits.parquet")
+    assert fits.family.nunique() == 6 and fits.samples.notna().any() and fits.path.notna().any()
+    for row in fits.itertuples():
+        fit = gslfast.load_fit(output, row.table, row.k)
+        assert fit.kl == pytest.approx(row.kl, abs=1e-10)
+        assert fit.table.shape == (row.rows, row.columns)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_run_takes_up_the_stored_fits(version, project):
+    output = STORED / f"format_{version}"
+    shutil.copytree(output / "store", project.results / "store")
+    assert project.carry_out(read_yaml(output / "config.yaml") | {"keep_old_results": True}) == 0
+    for name in ("fits", "summary", "scores"):
+        stored = pd.read_parquet(output / f"{name}.parquet")
+        pd.testing.assert_frame_equal(project.read(name)[stored.columns], stored)
+
+
+def test_a_family_that_now_draws_other_tables_is_refused(project):
+    family = project.folder / "own.py"
+    family.write_text("def weights(rng, shape):\n    return 1 + rng.random(shape)\n")
+    project.carry_out({"sweeps": {"a": {"family": str(family), "rows": 4, "columns": 3}}})
+    family.write_text(family.read_text().replace("1 +", "2 +"))
+    load_family.cache_clear()
+    with pytest.raises(gslfast.InputError, match="no longer draws"):
+        gslfast.load_fit(project.results, project.read().table[0], 1)

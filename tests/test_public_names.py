@@ -1,0 +1,99 @@
+"""Everything that users may rely on. A release may add to these lists, and never take from them."""
+
+import inspect
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import gslfast
+from gslfast import softmax, studies
+from gslfast.analysis.options import AnalysisOptions
+from gslfast.cli.arguments import build_parser
+from gslfast.options import Options
+from gslfast.pipeline import config
+from gslfast.pipeline.config import sweeps
+from gslfast.pipeline.storage.results import RESULTS
+from gslfast.result.uncertainty import Bootstrap
+from gslfast.tables.options import ReadOptions
+
+OPTIONS = "starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights"
+READING = "layout variables header row_labels empty_cells totals decimal delimiter encoding sheet"
+ANALYSIS = "bootstrap level align folds new_rows new_columns"
+COLUMNS = """status error kl unsmoothed_kl mutual_information deviance df zero_cells pythagorean_residual
+    stationarity_residual pmi_rank interaction_rank rank_gap starts hits optima ties first_kl miss_chance
+    certified lower_bound"""
+
+
+def members(record):
+    return [name for name in {*dir(record), *(each.name for each in fields(record))} if name[0] != "_"]
+
+
+def flags():
+    [commands] = build_parser()._subparsers._group_actions
+    return [action.dest for action in commands.choices["fit"]._actions]
+
+
+NAMES = {
+    "gslfast": (
+        lambda: gslfast.__all__,
+        """Fit InputError InputWarning Table bootstrap choose_k fit fit_many interaction_rank load_fit
+        pmi_rank read_table snakefile softmax""",
+    ),
+    "gslfast.softmax": (lambda: softmax.__all__, "Softmax from_gsl regress train"),
+    "gslfast.studies": (lambda: studies.__all__, "Check Count Grid K Positive Samples Shape Sizes Starts"),
+    "Fit": (
+        lambda: members(gslfast.Fit),
+        f"""{COLUMNS} table k options excluded f g alpha beta phi row_marginal column_marginal local_optima
+        trace diverging_rows diverging_columns joint conditional fitted residuals excluded_cells score_rows
+        score_columns biplot residual_map save load""",
+    ),
+    "Table": (lambda: members(gslfast.Table), "values rows columns missing shape is_sparse"),
+    "Bootstrap": (lambda: members(Bootstrap), "fit level align phi f g mu nu status draws cautions"),
+    "Softmax": (
+        lambda: members(softmax.Softmax),
+        "table predict features weights bias kl conditional to_gsl",
+    ),
+    "options of a fit": (lambda: vars(Options()), OPTIONS),
+    "options of reading": (lambda: vars(ReadOptions()), READING),
+    "options of an analysis": (lambda: vars(AnalysisOptions()), ANALYSIS),
+    "flags": (flags, f"help table k json output resume progress {OPTIONS} {READING} {ANALYSIS}"),
+    "config keys": (lambda: config._KEYS, "seed output batch_seconds keep_old_results sweeps tables studies"),
+    "keys of a sweep": (lambda: sweeps._KEYS, f"family rows columns samples replicates k {OPTIONS}"),
+    "columns of fit_many": (lambda: gslfast.fit_many([[[1, 2], [3, 4]]], 0), COLUMNS),
+    "stored columns": (
+        lambda: RESULTS.names,
+        f"""{COLUMNS} rows columns warnings kl_to_truth true_mutual_information true_pmi_rank
+        true_interaction_rank""",
+    ),
+}
+ARGUMENTS = {
+    gslfast.fit: "table k resume progress options",
+    gslfast.fit_many: "stack k options",
+    gslfast.pmi_rank: "table",
+    gslfast.interaction_rank: "table",
+    gslfast.read_table: "path options",
+    gslfast.load_fit: "output table k options",
+    gslfast.choose_k: "table k folds options",
+    gslfast.bootstrap: "fit replicates level align seed",
+    softmax.regress: "table k predict starts seed",
+    softmax.train: "table k predict features epochs batch_size learning_rate seed",
+    softmax.from_gsl: "fit predict",
+}
+
+
+@pytest.mark.parametrize("owner", NAMES)
+def test_the_public_names(owner):
+    found, promised = NAMES[owner]
+    assert sorted(found()) == sorted(promised.split())
+
+
+@pytest.mark.parametrize("function", ARGUMENTS, ids=lambda function: function.__name__)
+def test_the_arguments(function):
+    assert list(inspect.signature(function).parameters) == ARGUMENTS[function].split()
+
+
+def test_type_checkers_see_the_names_that_load_lazily():
+    for name in set(gslfast.__all__) - {"softmax"}:
+        line = f"from {getattr(gslfast, name).__module__} import {name} as {name}"
+        assert line in Path(gslfast.__file__).read_text("utf-8")
