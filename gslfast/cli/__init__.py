@@ -43,9 +43,8 @@ def _run(arguments: dict[str, Any]) -> None:
 
     folder: Path = arguments["folder"]
     create_project(folder)
-    print(
-        f"Created a project in {folder.resolve()}. Edit its config.yaml, then run `snakemake -j 16` in that folder."
-    )
+    print(f"Created a project in {folder.resolve()}")
+    print("Edit its config.yaml, then run `snakemake -j 16` in that folder.")
 
 
 def _say(kind: str, message: object) -> None:
