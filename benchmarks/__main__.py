@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 NAMES = (
+    "start_up",
     "small_tables",
     "large_tables",
     "sweeps",

@@ -37,7 +37,6 @@ began = time.perf_counter()
 gslfast.fit_many(stack, 1, starts=16, threads=threads)
 print(len(stack) / (time.perf_counter() - began))
 """
-FIRST_FIT = "import gslfast; gslfast.fit([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]], 1)"
 
 
 def draw(tables: int, n: int, m: int) -> np.ndarray:
@@ -154,12 +153,8 @@ def main() -> None:
     scaling = np.median(
         [throughput(1, 2, 20_000 // share) / throughput(2, 1, 20_000 // share) for _ in range(3)]
     )
-    first_fit = np.median(
-        [seconds(lambda: subprocess.run([sys.executable, "-c", FIRST_FIT], check=True)) for _ in range(5)]
-    )
     rows = [
         ["two threads against two processes", f"{scaling:.0%}"],
-        ["a new process's import and first fit", f"{first_fit:.2f} s"],
     ]
     report("small_tables_process", markdown(["measure", "value"], rows))
 

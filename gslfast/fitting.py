@@ -15,6 +15,7 @@ from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
 from gslfast.solvers import ranks
 from gslfast.solvers.batch import fit_stack
+from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.contract import Parameters
 from gslfast.solvers.distributions import normalised
@@ -47,11 +48,11 @@ def fit(
     start = None if resume is None else _start_from(resume, table, k)
 
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
-    with running_clock(settings.max_seconds) as clock:
+    with one_blas_thread(), running_clock(settings.max_seconds) as clock:
         fitted = fit_table(table.values, excluded, k, settings, clock, start, shown)
-    for message in _cautions(table, k, settings, fitted):
-        warnings.warn(message, InputWarning, stacklevel=2)
-    return labelled_fit(table, k, settings, excluded, fitted)
+        for message in _cautions(table, k, settings, fitted):
+            warnings.warn(message, InputWarning, stacklevel=2)
+        return labelled_fit(table, k, settings, excluded, fitted)
 
 
 def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gslfast.kernels.lanes import LANES
 from gslfast.options import Options
+from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.dense import fit_dense
 from gslfast.solvers.distributions import faults
@@ -51,6 +52,7 @@ def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | No
     # The clock expires first on the way out, so Ctrl-C does not wait for whole chunks.
     with (
         helpers_on_standby(n, m, k, options) if small else nullcontext(),
+        one_blas_thread(),
         ThreadPoolExecutor(max(threads, 1)) as pool,
         running_clock(options.max_seconds) as clock,
     ):

@@ -44,8 +44,15 @@ def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.nda
 
 
 def marginals(counts: Any, excluded: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
-    """P_X and P_Y of one smoothed table, dense or sparse. Smoothing moves them only if cells are excluded."""
+    """P_X and P_Y of one table, dense or sparse, once it is smoothed."""
     rows, columns = (normalised(counts.sum(axis=axis)[None, None])[0, 0] for axis in (1, 0))
+    return smoothed_marginals(rows, columns, excluded, smoothing)
+
+
+def smoothed_marginals(
+    rows: np.ndarray, columns: np.ndarray, excluded: np.ndarray, smoothing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Smoothing moves the marginals only if cells (cells, 2) are excluded."""
     if not (smoothing and len(excluded)):
         return rows, columns
     lost = rows[excluded[:, 0]] * columns[excluded[:, 1]]

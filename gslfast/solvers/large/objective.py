@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
 from gslfast.kernels.large import BLOCK
 from gslfast.kernels.large.sweep import EXCLUDED, FEATURES, FLOOR, STRIP, sort_cells, sweep
 from gslfast.kernels.large.transfer import collect, load
+from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.large.target import Target
 
 _PANEL_BLOCKS = 6  # at least, on average: narrower panels spend their time on adding up lanes
@@ -120,18 +120,13 @@ class Objectives:
 
 @contextmanager
 def working(target: Target, threads: int) -> Iterator[Objectives]:
-    """Objectives that have threads of their own, while BLAS has one: its sums depend on their number."""
+    """Objectives that have threads of their own."""
     with (
         ThreadPoolExecutor(threads) as pool,
-        _libraries().limit(limits=1),
+        one_blas_thread(),
         np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
     ):
         yield Objectives(target, pool, threads)
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 class _Workspace:

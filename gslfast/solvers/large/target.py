@@ -7,7 +7,7 @@ import numpy as np
 from gslfast.kernels.lanes import aligned_zeros
 from gslfast.kernels.large import BLOCK
 from gslfast.solvers.contract import Parameters, SparseProblem
-from gslfast.solvers.distributions import marginals
+from gslfast.solvers.distributions import smoothed_marginals
 from gslfast.solvers.gauge import gauge
 
 
@@ -37,7 +37,7 @@ class Target:
         r, c = self.p.sum(axis=1), self.p.sum(axis=0)
         rows, columns = self.excluded
         self.floors = self.smoothing / (1 - r[rows] @ c[columns]) * r, c
-        self.marginals = marginals(self.p, np.column_stack(self.excluded), self.smoothing)
+        self.marginals = smoothed_marginals(r, c, np.column_stack(self.excluded), self.smoothing)
         self.mass = self.blocked(self.marginals[0][:, None], self.marginals[1][:, None])
         self.independence = np.log(np.where(self.mass > 0, self.mass, 1))  # P_X P_Y, with k = 0
 

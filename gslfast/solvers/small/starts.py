@@ -68,10 +68,14 @@ def _log_ratios(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np
     least = p.min(axis=(1, 2), where=p > 0, initial=1, keepdims=True)
     ratios = np.log(np.where(p > 0, p, least / 10)) - np.log(rows)[:, :, None] - np.log(columns)[:, None, :]
     ratios = np.clip(ratios, _DEEPEST_RATIO, np.where(p > 0, -_DEEPEST_RATIO, 0))
-    deeper = [] if p.all() else [np.where(p > 0, ratios, each) for each in _RATIOS_OF_ZEROS]
-    kinds = np.stack([ratios, *deeper]) * problems.kept
-    kinds -= kinds.mean(axis=3, keepdims=True)
-    return kinds - kinds.mean(axis=2, keepdims=True)
+    kinds = np.empty((1 if p.all() else 1 + len(_RATIOS_OF_ZEROS), *p.shape))
+    kinds[:] = ratios * problems.kept
+    for kind, ratio in zip(kinds[1:], _RATIOS_OF_ZEROS, strict=False):
+        kind[(p == 0) & problems.kept] = ratio
+    # Sums by `einsum`, since `mean` is slow along axes this short.
+    kinds -= np.einsum("ktxy->ktx", kinds)[:, :, :, None] / p.shape[2]
+    kinds -= np.einsum("ktxy->kty", kinds)[:, :, None, :] / p.shape[1]
+    return kinds
 
 
 def _correspondence_scores(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
