@@ -1,5 +1,6 @@
 """The public functions that fit tables."""
 
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -19,16 +20,23 @@ from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.contract import Parameters
 from gslfast.solvers.distributions import normalised
-from gslfast.solvers.freedom import determined_cells
+from gslfast.solvers.freedom import is_identified
 from gslfast.solvers.shapes import check_shape, excluded_cells
 from gslfast.solvers.single import Fitted, fit_table
 from gslfast.tables.convert import as_table
+from gslfast.tables.matching import is_unlabelled, label_positions
 from gslfast.tables.messages import listed
+from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
 
 
 def fit(
-    table: Any, k: int, *, resume: Fit | None = None, progress: bool | None = None, **options: Any
+    table: Any,
+    k: int,
+    *,
+    resume: Fit | str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    **options: Any,
 ) -> Fit:
     """Fit Q ∝ exp(f(x)·g(y) + a(x) + b(y)), with scores of dimension k, at the least KL divergence.
 
@@ -37,6 +45,7 @@ def fit(
     by default on a terminal. The options are `starts`, `seed`, `threads`, `smoothing`, `exclude`,
     `max_iterations`, `max_seconds`, `certify`, `equal_scores` and `weights`: see docs/python.md.
     """
+    _refuse_misplaced(options)
     k, settings = checked_k(k), Options.from_keywords(options)
     table = as_table(table, settings.exclude)
     check_shape(table.shape, k, settings)
@@ -45,7 +54,7 @@ def fit(
     if table.missing is not None:
         excluded = np.concatenate([excluded, np.argwhere(table.missing)])
     excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
-    start = None if resume is None else _start_from(resume, table, k)
+    start = None if resume is None else _start_from(resume, table, k, options)
 
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
     with one_blas_thread(), running_clock(settings.max_seconds) as clock:
@@ -85,13 +94,22 @@ def _rank(table: Any, name: str) -> int | None:
     return None if np.isnan(rank) else int(rank)
 
 
+def _refuse_misplaced(options: dict[str, Any]) -> None:
+    for name in options.keys() & vars(ReadOptions()):
+        raise InputError(
+            f"{name} is an option of reading: pass gslfast.read_table(path, {name}=...) as the table"
+        )
+    if options.keys() & {"rows", "columns", "labels"}:
+        raise InputError("to label a matrix, pass gslfast.Table(matrix, rows, columns) as the table")
+
+
 def _cautions(table: Table, k: int, options: Options, fitted: Fitted) -> Iterator[str]:
     empties = {"rows": table.rows.delete(fitted.rows), "columns": table.columns.delete(fitted.columns)}
     for side, empty in empties.items():
         if len(empty):
             yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {listed(empty)}"
     n, m = fitted.counts.shape
-    if not options.equal_scores and determined_cells(n, m, k, fitted.excluded) < len(fitted.excluded):
+    if not is_identified(n, m, k, fitted.excluded, options.equal_scores):
         yield (
             f"too many cells are excluded to identify the parameters at k = {k}: the fit of the kept cells "
             "stands, but other scores and another phi would give it too"
@@ -128,12 +146,18 @@ def _masked(table: Any) -> np.ma.MaskedArray:
 
 
 def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Options) -> None:
-    """Row x and column x are paired by position, which is wrong if the same labels run in another order."""
-    if options.equal_scores or isinstance(options.exclude, str):
-        rows, columns = list(map(str, row_labels)), list(map(str, column_labels))
-        if rows != columns and set(rows) == set(columns):
-            option = "equal_scores" if options.equal_scores else "exclude='diagonal'"
-            raise InputError(f"{option} needs rows and columns in one order, but the same labels run in two")
+    """Row x and column x are paired by position, which is wrong if a label stands at two positions."""
+    if (options.equal_scores or isinstance(options.exclude, str)) and not any(
+        map(is_unlabelled, (row_labels, column_labels))
+    ):
+        places = {str(label): place for place, label in enumerate(column_labels)}
+        for place, label in enumerate(map(str, row_labels)):
+            if places.get(label, place) != place:
+                option = "equal_scores" if options.equal_scores else "exclude='diagonal'"
+                raise InputError(
+                    f"{option} needs rows and columns in one order, but {label!r} is row {place + 1} and "
+                    f"column {places[label] + 1}; spell each class alike on both sides, and order them alike"
+                )
     mask = options.exclude
     if isinstance(mask, pd.DataFrame):
         for own, labels in ((mask.index, row_labels), (mask.columns, column_labels)):
@@ -141,11 +165,24 @@ def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Option
                 raise InputError("the mask for exclude has the table's labels in another order")
 
 
-def _start_from(resume: Fit, table: Table, k: int) -> Parameters:
-    if not isinstance(resume, Fit):
-        raise InputError(f"resume must be an earlier Fit, not {type(resume).__name__}")
-    if resume.table.shape != table.shape:
-        raise InputError(f"resume is a fit of shape {resume.table.shape}, but the table has {table.shape}")
-    if resume.k > k:
-        raise InputError(f"resume has k = {resume.k}; a fit can continue only at the same or a higher k")
-    return parameters_of(resume)
+def _start_from(resume: Any, table: Table, k: int, given: dict[str, Any]) -> Parameters:
+    earlier = Fit.load(resume) if isinstance(resume, str | os.PathLike) else resume
+    if not isinstance(earlier, Fit):
+        raise InputError(f"resume must be an earlier Fit or its file, not {type(resume).__name__}")
+    if earlier.table.shape != table.shape:
+        raise InputError(f"resume is a fit of shape {earlier.table.shape}, but the table has {table.shape}")
+    if earlier.k > k:
+        raise InputError(f"resume has k = {earlier.k}; a fit can continue only at the same or a higher k")
+    used = {
+        "smoothing": earlier.options.smoothing > 0,
+        "exclude": earlier.options.exclude is not None,
+        "equal_scores": earlier.options.equal_scores,
+    }
+    if dropped := [name for name in used if used[name] and name not in given]:
+        message = (
+            f"resume was fitted with {' and '.join(dropped)}, and this fit is not: options do not carry over"
+        )
+        warnings.warn(message, InputWarning, stacklevel=3)
+    rows = label_positions(earlier.table.rows, table.rows, "row", "resume")
+    columns = label_positions(earlier.table.columns, table.columns, "column", "resume")
+    return parameters_of(earlier).restricted(rows, columns)

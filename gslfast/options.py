@@ -9,11 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.text import nearest
+from gslfast.text import suggestion
 
 MAX_K = 10_000
 MAX_STARTS = 100_000
 MAX_THREADS = 4_096
+_IN_LOGMULT = {"diagonal": "exclude", "symmetric": "equal_scores", "weighting": "weights"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,8 @@ class Options:
         known = [field.name for field in fields(cls)]
         for name in keywords:
             if name not in known:
-                raise InputError(f"unknown option {name!r}; did you mean {nearest(name, known)!r}?")
+                hint = suggestion(_IN_LOGMULT.get(name, name), known)
+                raise InputError(f"unknown option {name!r}; {hint}")
         return cls(**keywords)
 
     @property

@@ -15,6 +15,15 @@ def nearest(word: object, known: Iterable[str]) -> str:
     return difflib.get_close_matches(str(word).lower(), list(known), n=1, cutoff=0)[0]
 
 
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """The nearest name and, if even that is far, all of them."""
+    names = list(known)
+    is_near = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.8)
+    return f"did you mean {nearest(word, names)!r}?" + (
+        "" if is_near else f" The choices are {', '.join(names)}"
+    )
+
+
 def printable(label: object) -> str:
     """A label on one line, with the characters that would steer a terminal spelled out."""
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)

@@ -18,7 +18,9 @@ from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
 OPTIONS = "starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights"
-READING = "layout variables header row_labels empty_cells totals decimal delimiter encoding sheet"
+READING = (
+    "layout variables header row_labels empty_cells totals decimal delimiter encoding sheet cell_range quotes"
+)
 ANALYSIS = "bootstrap level align folds new_rows new_columns"
 COLUMNS = """status error kl unsmoothed_kl mutual_information deviance df zero_cells pythagorean_residual
     stationarity_residual pmi_rank interaction_rank rank_gap starts hits optima ties first_kl miss_chance
@@ -46,7 +48,7 @@ NAMES = {
         lambda: members(gslfast.Fit),
         f"""{COLUMNS} table k options excluded f g alpha beta phi row_marginal column_marginal local_optima
         trace diverging_rows diverging_columns joint conditional fitted residuals excluded_cells score_rows
-        score_columns biplot residual_map save load""",
+        score_columns biplot residual_map save load mu nu p_value aic bic explained""",
     ),
     "Table": (lambda: members(gslfast.Table), "values rows columns missing shape is_sparse"),
     "Bootstrap": (lambda: members(Bootstrap), "fit level align phi f g mu nu status draws cautions"),

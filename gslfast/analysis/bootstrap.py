@@ -14,8 +14,10 @@ from gslfast.randomness import counts_generator
 from gslfast.result.fit import Fit
 from gslfast.result.statistics import all_scores, standardised
 from gslfast.result.uncertainty import Bootstrap
+from gslfast.solvers.freedom import is_identified
 
 _NOTABLE_SHARE = 0.05
+_SKEWED = 2  # the upper tail over the lower
 
 
 def bootstrap(
@@ -37,7 +39,7 @@ def bootstrap(
             f"too few replicates converged for a bootstrap: {_tally(found.status)}; try smoothing"
         )
     draws, reordered = aligned(fit, found, align)
-    cautions = _cautions(fit, found.status, reordered)
+    cautions = _cautions(fit, found, reordered)
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=2)
     phi = _summarise(fit.phi.to_numpy(), draws["phi"], converged, level)
@@ -125,8 +127,8 @@ def _check(fit: Any) -> None:
         raise InputError("a fit at k = 0 has no scores to bootstrap")
 
 
-def _cautions(fit: Fit, status: np.ndarray, reordered: float) -> list[str]:
-    cautions = []
+def _cautions(fit: Fit, found: Replicates, reordered: float) -> list[str]:
+    cautions, status = [], found.status
     if (status != "converged").any():
         cautions.append(
             f"Not every replicate converged ({_tally(status)}). The standard errors use the converged ones, "
@@ -136,6 +138,17 @@ def _cautions(fit: Fit, status: np.ndarray, reordered: float) -> list[str]:
         cautions.append(
             f"The dimensions changed order in {reordered:.0%} of the replicates, so the table does not fix "
             "the axes. align='rotation' gives the errors of the map as a whole."
+        )
+    used = fit.row_marginal.to_numpy() > 0, fit.column_marginal.to_numpy() > 0
+    if all(map(all, used)) and not is_identified(
+        *fit.table.shape, fit.k, fit.excluded, fit.options.equal_scores
+    ):
+        cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
+    low, middle, high = np.nanquantile(found.phi, [0.025, 0.5, 0.975], axis=0)
+    for dimension in np.flatnonzero((high - middle > _SKEWED * (middle - low)) & (len(status) >= 200)):
+        cautions.append(
+            f"The replicates of phi in dimension {dimension + 1} have a long upper tail, so its interval "
+            f"lies too low. 95% of them run from {low[dimension]:.4f} to {high[dimension]:.4f}."
         )
     if fit.ties:
         cautions.append("Other fits tie with this one, and the replicates wander between them.")

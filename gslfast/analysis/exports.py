@@ -14,12 +14,12 @@ from gslfast.result.statistics import all_scores, fit_statistics
 from gslfast.result.uncertainty import Bootstrap
 
 MAX_EXPORTED_CELLS = 1_000_000
-_FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@＝＋－＠]")
+_FORMULA = re.compile(r"'*[\t\r\n]|'*\s*[-=+@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
 
 
 def as_text(label: Any) -> Any:
-    """The label, behind an apostrophe if a spreadsheet would run it."""
+    """The label, behind an apostrophe if a spreadsheet would run it, or if it looks as if it had one."""
     if isinstance(label, int | float | np.number):
         return label
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)

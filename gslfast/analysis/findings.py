@@ -28,6 +28,7 @@ class FitFindings:
     bootstrap: Bootstrap | None = None
     new_scores: dict[str, pd.DataFrame] = field(default_factory=dict)  # "new_rows", "new_columns"
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # from reading and fitting
 
     def text(self) -> str:
         page = describe(self.fit, self.bootstrap)
@@ -41,7 +42,8 @@ class FitFindings:
         record = fit_record(self.fit, self.bootstrap)
         for name, scores in self.new_scores.items():
             record[name] = dict(zip(scores.index, scores.to_numpy(), strict=True))
-        return plain(record | {"notes": self.notes + (self.bootstrap.cautions if self.bootstrap else [])})
+        notes = self.notes + (self.bootstrap.cautions if self.bootstrap else [])
+        return plain(record | {"notes": notes, "warnings": self.warnings})
 
 
 @dataclass
@@ -67,20 +69,24 @@ class Findings:
 
 def read_new_tables(table: Table, options: AnalysisOptions, read_options: dict[str, Any]) -> dict[str, Table]:
     """The rows and columns to score, read as the table itself was, but from the file's own sheet."""
-    tables, reading = {}, read_options | {"sheet": None}
+    tables, reading = {}, read_options | {"sheet": None, "cell_range": None}
     if options.new_rows is not None:
         tables["new_rows"] = new = read_table(options.new_rows, **reading)
-        label_positions(new.columns, table.columns, "column", "the new rows")
+        label_positions(new.columns, table.columns, "column", "the new rows", partial=True)
     if options.new_columns is not None:
         tables["new_columns"] = new = read_table(options.new_columns, **reading)
-        label_positions(new.rows, table.rows, "row", "the new columns")
+        label_positions(new.rows, table.rows, "row", "the new columns", partial=True)
     return tables
 
 
-def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table]) -> Findings:
+def analyse(
+    fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table], warned: Sequence[str] = ()
+) -> Findings:
     """`fits` are of one table, with the same options."""
     fits = sorted(fits, key=lambda fit: fit.k)
     each_k = [_analyse_fit(fit, options, new_tables) for fit in fits]
+    for found in each_k:
+        found.warnings += warned
     return Findings(each_k, compare(fits, options.folds) if len(fits) > 1 else None)
 
 

@@ -11,6 +11,7 @@ from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_t
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.analysis.ownership import FORMAT_VERSION, check_owned, replacing
 from gslfast.result.fit import Fit
+from gslfast.text import printable
 
 _TOP_FILES = ("summary.txt", "choose_k.csv")
 
@@ -20,10 +21,11 @@ def write_analysis(
     folder: str | os.PathLike[str],
     options: AnalysisOptions,
     read_options: dict[str, Any] | None = None,
+    warned: Sequence[str] = (),
 ) -> None:
     """Analyse the fits of one table at its several k, and write all that is found to `folder`."""
     new_tables = read_new_tables(fits[0].table, options, read_options or {})
-    write_findings(analyse(fits, options, new_tables), Path(folder))
+    write_findings(analyse(fits, options, new_tables, warned), Path(folder))
 
 
 def check_folder(folder: Path, ks: Iterable[int]) -> None:
@@ -33,7 +35,7 @@ def check_folder(folder: Path, ks: Iterable[int]) -> None:
 
 def write_findings(findings: Findings, folder: Path) -> None:
     with replacing(folder, _entries(each.fit.k for each in findings.each_k)) as scratch:
-        _write_text(findings.text(), scratch / "summary.txt")
+        _write_text(_with_warnings(findings.text(), findings.each_k[0].warnings), scratch / "summary.txt")
         if findings.choice is not None:
             write_csv(findings.choice.set_index("k"), scratch / "choose_k.csv")
         for each in findings.each_k:
@@ -49,7 +51,7 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
 
     fit = found.fit
     fit.save(folder / "fit.npz")
-    _write_text(found.text(), folder / "summary.txt")
+    _write_text(_with_warnings(found.text(), found.warnings), folder / "summary.txt")
     _write_text(
         json.dumps(found.record() | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json"
     )
@@ -58,6 +60,10 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
     figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})
     for name, figure in figures.items():
         save_figure(figure, folder / f"{name}.png", folder / f"{name}.pdf")
+
+
+def _with_warnings(summary: str, warnings: list[str]) -> str:
+    return "\n\n".join([summary, *(f"Warning: {printable(each)}" for each in warnings)])
 
 
 def _write_text(text: str, path: Path) -> None:

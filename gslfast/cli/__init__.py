@@ -20,8 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", InputWarning)
-            warnings.showwarning = _WarningPrinter()
-            _run(vars(build_parser().parse_args(arguments)))
+            warnings.showwarning = printer = _WarningPrinter()
+            _run(vars(build_parser().parse_args(arguments)), printer.said)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `gslfast fit ... | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -35,9 +35,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(arguments: dict[str, Any]) -> None:
+def _run(arguments: dict[str, Any], warned: list[str]) -> None:
     if arguments["command"] == "fit":
-        import_quickly("gslfast.cli.fit").run_fit(arguments)
+        import_quickly("gslfast.cli.fit").run_fit(arguments, warned)
         return
     from gslfast.pipeline.project import create_project
 
@@ -55,12 +55,12 @@ class _WarningPrinter:
     """Says each warning once, without the line of code that raised it."""
 
     def __init__(self) -> None:
-        self._said: set[str] = set()
+        self.said: list[str] = []
 
     def __call__(self, message: Any, *_: Any, **__: Any) -> None:
         text = str(message)
         if "missing from font" in text:
             text = "no installed font has all the labels' characters, so the figures show some as boxes"
-        if text not in self._said:
-            self._said.add(text)
+        if text not in self.said:
+            self.said.append(text)
             _say("warning", text)

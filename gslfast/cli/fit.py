@@ -17,8 +17,8 @@ from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_table
 
 
-def run_fit(arguments: dict[str, Any]) -> None:
-    """All that can be refused is refused before the first fit."""
+def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
+    """All that can be refused is refused before the first fit. `warned` grows with each warning."""
     ks, output = parse_ks(arguments["k"]), arguments.get("output")
     options, reading = _given(arguments, Options), _given(arguments, ReadOptions)
     analysis = AnalysisOptions(**_given(arguments, AnalysisOptions))
@@ -36,7 +36,7 @@ def run_fit(arguments: dict[str, Any]) -> None:
             fits.append(fit(table, k, resume=resume, progress=arguments.get("progress"), **options))
             if stop_requested.is_set():
                 break
-        return analyse(fits, analysis, new_tables)
+        return analyse(fits, analysis, new_tables, warned)
 
     findings = run_stoppable(work)
     try:

@@ -52,7 +52,7 @@ def draw_biplot(sides: list[Points], title: str, axis_titles: list[str]) -> Figu
     count = sum(len(side.labels) for side in sides)
     if placed < count:
         note = f"{placed} of {count:,} points labelled, by their share of the association"
-        figure.text(0.99, 0.01, note, size=7, color="0.4", ha="right")
+        figure.text(0.99, 0.01, note, size=7, color="0.4", ha="right", transform=axes.transAxes)
     return figure
 
 

@@ -65,6 +65,7 @@ def scores(rows: list[Row]) -> Figure:
     if not tables:
         return _noted(grid[0], figure, "No table was fitted.")
     labelled = [_draw_scores(axes, table) for axes, table in zip(grid, tables.values(), strict=True)]
+    figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     for axes, (points, labels, colours) in zip(grid, labelled, strict=True):
         place_labels(axes, points, labels, colours)
     return figure
@@ -72,13 +73,17 @@ def scores(rows: list[Row]) -> Figure:
 
 def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], list[str]]:
     """Draw one table's points, and give the place, label and colour of those that are to be labelled."""
+    rows, columns = ([row["score"] for row in table if row["side"] == each] for each in ("row", "column"))
+    if len(rows) == len(columns) and np.allclose(rows, columns):  # equal scores
+        table = [row for row in table if row["side"] == "row"]
     first, second = ([row for row in table if row["dimension"] == each] for each in (1, 2))
     is_row, is_plane = np.array([row["side"] == "row" for row in first]), any(row["score"] for row in second)
-    heights = [row["score"] for row in second] if is_plane else is_row
+    heights = [row["score"] for row in second] if is_plane else -np.arange(len(first))
     points = np.column_stack([[row["score"] for row in first], heights])
     style: Any = {"s": 18 if len(points) < 200 else 3, "rasterized": len(points) > 2000}
-    axes.scatter(*points[is_row].T, marker="o", color=COLOURS[0], **style)
-    axes.scatter(*points[~is_row].T, marker="s", color=COLOURS[1], **style)
+    style["alpha"] = 1 if len(points) < 200 else 0.2
+    axes.scatter(*points[is_row].T, marker="o", color=COLOURS[0], label="rows", **style)
+    axes.scatter(*points[~is_row].T, marker="s", color=COLOURS[1], label="columns", **style)
     axes.set(title=f"{short_text(table[0]['table'], 40)}, k = {table[0]['k']}", xlabel="dimension 1")
     axes.axvline(0, color="0.85", linewidth=0.8, zorder=0)
     axes.margins(0.15)
@@ -86,7 +91,7 @@ def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], l
         axes.axhline(0, color="0.85", linewidth=0.8, zorder=0)
         axes.set_ylabel("dimension 2")
     else:
-        axes.set(yticks=[0, 1], yticklabels=["columns", "rows"], ylim=(-0.6, 1.6))
+        axes.set(yticks=[], ylabel="in the table's order")
     chosen = np.argsort(-np.linalg.norm(points[:, : 1 + is_plane], axis=1))[:_MOST_LABELS]
     labels = [elided(first[number]["label"], 20) for number in chosen]
     return points[chosen], labels, [COLOURS[0 if is_row[number] else 1] for number in chosen]

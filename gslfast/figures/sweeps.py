@@ -34,13 +34,13 @@ def first_start(summary: list[Row]) -> Figure:
 
 def one_sweep(summary: list[Row], experiment: str) -> Figure:
     rows = [row for row in summary if row["experiment"] == experiment and row["family"]]
-    varied = _varied(rows)
+    varied, keys = _varied(rows), _family_keys(rows[0])
     measures = [name for name in _MEASURES if name != "kl_to_truth" or any(row["samples"] for row in rows)]
     figure = Figure(figsize=(0.8 + 2.9 * len(varied), 1.4 + 1.9 * len(measures)))
     grid = figure.subplots(len(measures), len(varied), sharex="col", squeeze=False)
     for column, x in zip(grid.T, varied, strict=True):
         for axes, measure in zip(column, measures, strict=True):
-            _draw_lines(axes, rows, x, measure)
+            _draw_lines(axes, [row for row in rows if x not in keys or row[x] is not None], x, measure)
         column[-1].set_xlabel(literal(x))
         _legend_below(column[-1])
     for axes, measure in zip(grid[:, 0], measures, strict=True):
@@ -130,6 +130,10 @@ def _y_scale(axes: Axes, measure: str) -> None:
         axes.set_yscale("log")
         return
     is_share = measure == "first_start_missed"
+    if not is_share and highest > 10:  # diverging fits, which would flatten all the others
+        axes.set_yscale("symlog", linthresh=_SMALLEST_SCALE)
+        axes.set_ylim(0, 3 * highest)
+        return
     axes.set_ylim(0, max(1.05 * highest, 0.05 if is_share else _SMALLEST_SCALE if highest < 1e-9 else 0))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     if is_share:
@@ -149,7 +153,7 @@ def _varied(rows: list[Row]) -> list[str]:
     names = list(rows[0])
     names = [name for name in names[: names.index("columns") + 1] if name not in ("experiment", "path")]
     # A family's key is null in other families' rows, and a real table's shape comes with its name.
-    keys = names[names.index("family") + 1 : names.index("samples")]
+    keys = _family_keys(rows[0])
     names = [name for name in names if rows[0]["family"] or name not in ("rows", "columns")]
     if all(row["rows"] == row["columns"] for row in rows):
         names = [name for name in names if name != "columns"]
@@ -158,6 +162,11 @@ def _varied(rows: list[Row]) -> list[str]:
         for name in names
         if _count([r for r in rows if name not in keys or r[name] is not None], name) > 1
     ]
+
+
+def _family_keys(row: Row) -> list[str]:
+    names = list(row)
+    return names[names.index("family") + 1 : names.index("samples")]
 
 
 def _count(rows: list[Row], name: str) -> int:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+import time
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -51,6 +52,7 @@ class Run:
         self._store = Store(config.output, config.keep_old_results)
         self._lock = filelock.FileLock(self._store.folder / "lock", timeout=0)
         self._writing = threading.Lock()
+        self._began = time.time()
         self.pieces: list[Piece] = []
         self._orders: dict[tuple[str, str], Order] = {}
         if not is_remote:
@@ -91,7 +93,15 @@ class Run:
         return not self._is_remote and is_one_job and seconds < _TINY_SECONDS
 
     def forecast(self) -> str:
-        return messages.forecast(self.config.points, self.pieces, len(self.orders("solve")))
+        studies = [order.cost.seconds for order in self.orders("study") if not self._is_done(order)]
+        return messages.forecast(self.config.points, self.pieces, len(self.orders("solve")), studies)
+
+    def _is_done(self, study: Order) -> bool:
+        in_place = all(map(os.path.exists, (study.path, *study.outputs)))
+        return in_place or self._store.shelf(Path(study.path).stem).exists()
+
+    def failures(self) -> str:
+        return messages.failures(self.config.output, self._began)
 
     def begin(self) -> None:
         """Take the output folder. Unlike Snakemake's lock, this one ends when the process is killed."""
@@ -127,6 +137,9 @@ class Run:
             for output in order.outputs:
                 # The folder may be a copy, and then the original is not ours to touch.
                 made = Path(self.config.output, Path(output).relative_to(order.task["output"]))
+                if order.step == "study" and made.exists():
+                    self._store.shelf(path.stem).parent.mkdir(exist_ok=True)
+                    made.replace(self._store.shelf(path.stem))
                 shutil.rmtree(made) if made.is_dir() else made.unlink(missing_ok=True)
         path.unlink()
 

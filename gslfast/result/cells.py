@@ -79,18 +79,29 @@ def residuals(fit: "Fit", kind: str, rows: Any = _ALL, columns: Any = _ALL) -> p
     """Residuals in the block of these row and column numbers."""
     if kind not in ("pearson", "deviance", "raw"):
         raise InputError(f"kind must be 'pearson', 'deviance' or 'raw', not {kind!r}")
-    log_fitted = np.log(total(fit)) + _log_q(fit, rows, columns, np.nan)
-    counts = fit.table.values[rows][:, columns]
-    counts = counts.toarray() if fit.table.is_sparse else counts
+    log_q, counts, log_total = (
+        _log_q(fit, rows, columns, np.nan),
+        fit.table.values[rows][:, columns],
+        np.log(total(fit)),
+    )
+    found, height = np.empty(log_q.shape), max(1, _CHUNK // log_q.shape[1])
+    for top in range(0, len(found), height):
+        part = slice(top, top + height)
+        block = counts[part].toarray() if fit.table.is_sparse else counts[part]
+        found[part] = _residuals(block, log_total + log_q.iloc[part].to_numpy(), kind)
+    return pd.DataFrame(found, log_q.index, log_q.columns, copy=False)
+
+
+def _residuals(counts: np.ndarray, log_fitted: np.ndarray, kind: str) -> np.ndarray:
     raw = counts - np.exp(log_fitted)
     if kind == "raw":
         return raw
     # From logs, since a fitted count can underflow.
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         if kind == "pearson":
-            return np.exp(np.log(counts) - log_fitted / 2).where(counts > 0, 0) - np.exp(log_fitted / 2)
-        half_deviance = (counts * (np.log(counts) - log_fitted)).where(counts > 0, 0) - raw
-    return np.sign(raw) * np.sqrt(2 * half_deviance.clip(lower=0))
+            return np.where(counts > 0, np.exp(np.log(counts) - log_fitted / 2), 0) - np.exp(log_fitted / 2)
+        half_deviance = np.where(counts > 0, counts * (np.log(counts) - log_fitted), 0) - raw
+    return np.sign(raw) * np.sqrt(2 * np.maximum(half_deviance, 0))
 
 
 def excluded_cells(fit: "Fit") -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.options import Options
-from gslfast.result import cells, new_scores, storage, summary, views
+from gslfast.result import cells, new_scores, statistics, storage, summary, views
 from gslfast.tables.table import Table
 
 if TYPE_CHECKING:
@@ -64,6 +64,32 @@ class Fit:
     diverging_rows: list = field(default_factory=list)  # labels, where the status is "unbounded"
     diverging_columns: list = field(default_factory=list)
 
+    @property
+    def mu(self) -> pd.DataFrame:
+        """f over the root of phi: row scores of variance 1."""
+        return statistics.all_scores(self)["mu"]
+
+    @property
+    def nu(self) -> pd.DataFrame:
+        """g over the root of phi."""
+        return statistics.all_scores(self)["nu"]
+
+    @property
+    def p_value(self) -> float | None:
+        return statistics.fit_statistics(self)["p_value"]
+
+    @property
+    def aic(self) -> float | None:
+        return statistics.fit_statistics(self)["aic"]
+
+    @property
+    def bic(self) -> float | None:
+        return statistics.fit_statistics(self)["bic"]
+
+    @property
+    def explained(self) -> float | None:
+        return statistics.fit_statistics(self)["explained"]
+
     def joint(self) -> pd.DataFrame:
         """Q, with 0 in excluded cells and in empty rows and columns."""
         return cells.joint(self)
@@ -92,9 +118,14 @@ class Fit:
         """g for new columns of counts over the same rows, with the rows' parameters held fixed."""
         return new_scores.score_columns(self, columns)
 
-    def biplot(self, bootstrap: "Bootstrap | None" = None, dimensions: Any = None) -> "Figure":
+    def biplot(
+        self,
+        bootstrap: "Bootstrap | None" = None,
+        dimensions: Any = None,
+        only: Literal["rows", "columns"] | None = None,
+    ) -> "Figure":
         """The labelled scores in one or two `dimensions`, with the confidence regions of a bootstrap."""
-        return views.biplot(self, bootstrap, dimensions)
+        return views.biplot(self, bootstrap, dimensions, only)
 
     def residual_map(self, kind: Literal["pearson", "deviance", "raw"] = "pearson") -> "Figure":
         """A heat map of the residuals; of the heaviest rows and columns, where there are many."""

@@ -9,7 +9,8 @@ import pandas as pd
 from gslfast.errors import InputWarning
 from gslfast.result.cells import offsets
 from gslfast.result.statistics import NEGLIGIBLE_PHI
-from gslfast.tables.matching import label_positions
+from gslfast.solvers.shapes import sparse_mask
+from gslfast.tables.matching import is_unlabelled, label_positions
 from gslfast.tables.table import Table
 from gslfast.text import some_of
 
@@ -57,14 +58,18 @@ def _score(
 ) -> pd.DataFrame:
     other = "column" if side == "row" else "row"
     used, dimensions = np.isfinite(offset), fit.phi.to_numpy() > NEGLIGIBLE_PHI
-    positions = label_positions(new.columns, fixed.index, other, f"the new {side}s")[used]
+    positions = label_positions(new.columns, fixed.index, other, f"the new {side}s", partial=True)[used]
     g = fixed.to_numpy()[used][:, dimensions] / np.sqrt(fit.phi.to_numpy()[dimensions])
-    scores = np.zeros((new.shape[0], fit.k))
+    scores, own = np.zeros((new.shape[0], fit.k)), _excluded_cells(new.rows, fit, side)
     step = max(1, _CHUNK_NUMBERS // max(g.size, len(g)))
     for first in range(0, new.shape[0], step):
         part = slice(first, first + step)
         counts = (new.values[part].toarray() if new.is_sparse else new.values[part])[:, positions]
         known = np.ones(counts.shape, bool) if new.missing is None else ~new.missing[part][:, positions]
+        counts[:, positions < 0], known[:, positions < 0] = 0, True
+        if own is not None:
+            known &= ~own[part].toarray()[:, used]
+            counts = counts * known
         prior, smoothing = known * marginal.to_numpy()[used], fit.options.smoothing
         with np.errstate(invalid="ignore"):
             p = (1 - smoothing) * counts / counts.sum(1, keepdims=True)
@@ -75,12 +80,25 @@ def _score(
     scores[unscored] = np.nan
     if unscored.any():
         warnings.warn(
-            f"no finite scores for the new {side}s {some_of(new.rows[unscored])}: they are empty, or their "
-            f"counts lie in too few {other}s; a fit with smoothing scores every {side} that is not empty",
+            f"no finite scores for the new {side}s {some_of(new.rows[unscored])}: they are empty, mostly NaN "
+            f"(unknown), or have their counts in too few {other}s, which a fit with smoothing cures",
             InputWarning,
             3,
         )
     return pd.DataFrame(scores, index=new.rows, columns=fixed.columns)
+
+
+def _excluded_cells(labels: pd.Index, fit: "Fit", side: str) -> Any:
+    """A sparse mask of the cells that the fit excludes from its lines with these labels, or None."""
+    if not len(fit.excluded) or is_unlabelled(labels):
+        return None
+    own, shape = (
+        (fit.table.rows, fit.table.shape) if side == "row" else (fit.table.columns, fit.table.shape[::-1])
+    )
+    cells = fit.excluded if side == "row" else fit.excluded[:, ::-1]
+    # A label that the table lacks gets −1, the empty line at the end.
+    lines = pd.Index(map(str, own)).get_indexer(list(map(str, labels)))
+    return sparse_mask(cells, (shape[0] + 1, shape[1]))[lines]
 
 
 def _regress(p: np.ndarray, offset: np.ndarray, g: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import pandas as pd
 from gslfast.result import cells
 from gslfast.result.page import Page
 from gslfast.result.statistics import all_scores, fit_statistics, heaviest
-from gslfast.text import some_of
+from gslfast.text import elided, some_of
 
 if TYPE_CHECKING:
     from gslfast.result.fit import Fit
@@ -21,8 +21,7 @@ _STATUSES = {
     "converged": "a local minimum, not a saddle.",
     "unbounded": "the best fit found lies at infinity. kl has settled, but the scores grow without bound, so "
     "their size means nothing.",
-    "stopped": "a limit ended the search first, and this is the best fit so far. After max_iterations, "
-    "max_seconds or Ctrl-C, resume continues from it. Otherwise the optimum is too far out: try smoothing.",
+    "stopped": "a limit ended the search first, and this is the best fit so far.",
 }
 _CHOICE_FORMATS = {
     **{"status": "", "kl": ".6f", "deviance": ".3f", "df": "d", "p_value": ".3g", "aic": ".2f", "bic": ".2f"},
@@ -43,6 +42,7 @@ def describe(fit: "Fit", bootstrap: "Bootstrap | None" = None) -> Page:
         excluded = formatted(
             cells.excluded_cells(fit), {"count": ".6g", "predicted": ".5g", "log_ratio": ".4f"}
         )
+        excluded.index = [" / ".join(elided(label, 18) for label in cell) for cell in excluded.index]
         page.add("Excluded cells, against what the others predict", excluded)
     return page
 
@@ -100,6 +100,14 @@ def _setting(fit: "Fit") -> dict[str, str]:
 
 def _verdict(fit: "Fit") -> dict[str, str]:
     facts = {"status": f"{fit.status}: {_STATUSES[fit.status]}"}
+    if fit.status == "stopped":
+        limits = [name for name in ("max_iterations", "max_seconds") if getattr(fit.options, name)]
+        facts["advice"] = (
+            f"resume continues from here, if {' or '.join(limits)} ended it."
+            if limits
+            else "after Ctrl-C, resume continues from here. Otherwise the optimum is too far out: try "
+            f"{'more ' * bool(fit.options.smoothing)}smoothing."
+        )
     if fit.status == "unbounded":
         diverging = {"diverging rows": fit.diverging_rows, "diverging columns": fit.diverging_columns}
         facts |= {name: some_of(labels) for name, labels in diverging.items() if len(labels)}
@@ -114,6 +122,8 @@ def _verdict(fit: "Fit") -> dict[str, str]:
     facts["certified"] = f"no: not proved to be {bound}"
     if fit.status == "converged" and fit.options.certify == "quick" and fit.local_optima is not None:
         facts["certified"] += " --certify thorough tries harder." * (not fit.options.equal_scores)
+    if not fit.optima:
+        return facts
     facts["evidence"] = (
         f"{fit.hits} of {_counted(fit.starts, 'start')} reached this kl; "
         f"distinct local optima seen: {fit.optima}."
@@ -139,7 +149,7 @@ def _measures(fit: "Fit") -> dict[str, str]:
         facts["deviance"] += f"; AIC {statistics['aic']:z.2f}, BIC {statistics['bic']:z.2f}"
         if cells.total(fit) < _COUNTS_PER_CELL * (len(fit.f) * len(fit.g) - len(fit.excluded)):
             facts["caution"] = (
-                "with so few counts a cell, p, AIC and BIC are unreliable; use the held-out kl."
+                "with so few counts a cell, p, AIC and BIC are unreliable; choose k by the held-out kl."
             )
     facts["residuals"] = (
         f"Pythagorean {fit.pythagorean_residual:.1e}, stationarity {fit.stationarity_residual:.1e}"

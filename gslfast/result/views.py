@@ -17,16 +17,19 @@ if TYPE_CHECKING:
     from gslfast.result.uncertainty import Bootstrap
 
 _LONGEST_LABEL = 32
+_LONGEST_TICK = 60  # beside an axis there is more room
 _MOST_LINES = 50
 
 
-def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any) -> "Figure":
+def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any, only: str | None) -> "Figure":
     from gslfast.figures.biplot import Points, draw_biplot, draw_score_lines
 
     chosen = _dimensions(fit, dimensions)
+    if only not in (None, "rows", "columns"):
+        raise InputError(f"only must be 'rows' or 'columns', not {only!r}")
     if bootstrap is not None and not bootstrap.fit.f.equals(fit.f):
         raise InputError("this bootstrap belongs to another fit")
-    sides = []
+    sides, longest = [], _LONGEST_TICK if len(chosen) == 1 else _LONGEST_LABEL
     for name, noun, marginal in (("f", "rows", fit.row_marginal), ("g", "columns", fit.column_marginal)):
         scores = getattr(fit, name)
         shown = np.flatnonzero(marginal > 0)
@@ -38,7 +41,7 @@ def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any) -> "Figur
             )
         points = Points(
             title="rows and columns" if fit.options.equal_scores else title,
-            labels=np.array(shortened(scores.index, _LONGEST_LABEL), dtype=object)[shown],
+            labels=np.array(shortened(scores.index, longest), dtype=object)[shown],
             scores=scores[chosen].to_numpy()[shown],
             masses=marginal.to_numpy()[shown],
         )
@@ -52,9 +55,10 @@ def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any) -> "Figur
         title += (
             f", with {100 * bootstrap.level:g}% confidence {'intervals' if len(chosen) == 1 else 'ellipses'}"
         )
-    axis_titles = [f"dimension {each} (φ = {fit.phi[each]:.3g})" for each in chosen]
+    axis_titles = [f"f and g in dimension {each} (φ = {fit.phi[each]:.3g})" for each in chosen]
     draw = draw_score_lines if len(chosen) == 1 else draw_biplot
-    return draw(sides[:1] if fit.options.equal_scores else sides, title, axis_titles)
+    shown_sides = [sides[only == "columns"]] if only or fit.options.equal_scores else sides
+    return draw(shown_sides, title, axis_titles)
 
 
 def residual_map(fit: "Fit", kind: str) -> "Figure":

@@ -3,6 +3,7 @@
 import numpy as np
 
 _MAX_COUNTED_CELLS = 2_000  # beyond this, every excluded cell is taken to cost a degree of freedom
+_MAX_JACOBIAN = 2_000_000
 
 
 def degrees_of_freedom(n: int, m: int, k: int, excluded: np.ndarray) -> int:
@@ -16,6 +17,22 @@ def degrees_of_freedom_of_stack(kept: np.ndarray, k: int) -> np.ndarray:
     if (kept == kept[0]).all():
         return np.full(len(kept), degrees_of_freedom(n, m, k, np.argwhere(~kept[0])))
     return np.array([degrees_of_freedom(n, m, k, np.argwhere(~each)) for each in kept])
+
+
+def is_identified(n: int, m: int, k: int, excluded: np.ndarray, equal_scores: bool = False) -> bool:
+    """Whether the kept cells fix the excluded ones too. A table too large to check is taken to."""
+    if not equal_scores or k == 0:
+        return determined_cells(n, m, k, excluded) == len(excluded)
+    k = min(k, n - 1)
+    if not len(excluded) or n**3 * (k + 2) > _MAX_JACOBIAN:
+        return True
+    # The derivatives of each cell by a, b and the shared scores, at random scores.
+    scores, unit = np.random.default_rng(0).normal(size=(n, k)), np.eye(n)
+    by_row = np.einsum("xi,yd->xyid", unit, np.column_stack([np.ones(n), np.zeros(n), scores]))
+    by_column = np.einsum("yi,xd->xyid", unit, np.column_stack([np.zeros(n), np.ones(n), scores]))
+    jacobian = (by_row + by_column).reshape(n * n, -1)
+    kept = np.delete(jacobian, excluded @ [n, 1], axis=0)
+    return bool(np.linalg.matrix_rank(kept) == np.linalg.matrix_rank(jacobian))
 
 
 def determined_cells(n: int, m: int, k: int, excluded: np.ndarray) -> int:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from gslfast.errors import InputError
 from gslfast.studies.digest import reachable_digest
 from gslfast.studies.protocol import Sizes
-from gslfast.text import nearest
+from gslfast.text import nearest, suggestion
 
 PAPER_ORDER = (
     "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",
@@ -92,8 +92,10 @@ def study(source: str, settings: Any = None) -> Study:
         error = invalid.errors()[0]
         path = ".".join(["studies", source, *map(str, error["loc"][:1])])
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            hint = nearest(str(error["loc"][0]), list(model.model_fields) or ["no settings"])
-            raise InputError(f"{path}: unknown key; did you mean {hint!r}?") from None
+            hint = suggestion(str(error["loc"][0]), list(model.model_fields) or ["no settings"])
+            raise InputError(f"{path}: unknown key; {hint}") from None
+        if isinstance(error["input"], list) and error["type"].endswith("_type") and len(error["loc"]) == 1:
+            raise InputError(f"{path}: takes one value, not a list") from None
         given = f" (it is {error['input']!r})" if error["loc"] else ""
         raise InputError(f"{path}: {error['msg'].removeprefix('Value error, ')}{given}") from None
 
@@ -109,7 +111,8 @@ def load_module(source: str) -> ModuleType:
     if not source.endswith(".py"):
         hint = nearest(source, [*built_in(), "all", "claims"])
         raise InputError(
-            f"studies.{source}: unknown study; did you mean {hint!r}? Name your own by its path, with .py"
+            f"studies.{source}: unknown study; did you mean {hint!r}? Name your own by its path, with .py, "
+            "and indent a setting below its study"
         )
     return _own_module(Path(source))
 

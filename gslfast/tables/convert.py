@@ -1,6 +1,8 @@
 """Any table held in memory, as a checked `Table`."""
 
 import os
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -27,15 +29,24 @@ def as_table(data: Any, exclude: Any = None) -> Table:
 
         return read_table(data)
     if isinstance(data, Table):
-        values = data.values
-        if _is_ready(values):
-            return checked(data)
-        return labelled(values, (pd.Index(data.rows), pd.Index(data.columns)), data.missing)
+        labels = _index(data.rows), _index(data.columns)
+        if _is_ready(data.values):
+            return checked(replace(data, rows=labels[0], columns=labels[1]))
+        return labelled(data.values, labels, data.missing)
     if hasattr(data, "to_pandas"):  # Polars, Arrow, xarray
         data = data.to_pandas()
     if isinstance(data, pd.DataFrame):
         return _from_frame(data, exclude)
     return labelled(data, None, exclude=exclude)
+
+
+def _index(labels: Any) -> pd.Index:
+    """A mapping, such as scikit-learn's vocabulary, gives each label its position."""
+    if isinstance(labels, Mapping) and set(labels.values()) == set(range(len(labels))):
+        return pd.Index(sorted(labels, key=labels.__getitem__))
+    if isinstance(labels, Mapping | Set) or not pd.api.types.is_list_like(labels):
+        raise InputError("labels must be a list, or a dictionary from each label to its position, from 0")
+    return labels if isinstance(labels, pd.Index) else pd.Index(labels)
 
 
 def _is_ready(values: Any) -> bool:

@@ -11,20 +11,35 @@ from gslfast.tables.table import Table
 from gslfast.text import some_of
 
 
-def label_positions(given: pd.Index, wanted: pd.Index, side: str, source: str) -> np.ndarray:
-    """Where each of a table's `wanted` labels stands among the `given` ones; by position if unlabelled."""
-    if any(isinstance(labels, pd.RangeIndex) and labels.start == 0 for labels in (given, wanted)):
+def is_unlabelled(labels: pd.Index) -> bool:
+    return isinstance(labels, pd.RangeIndex) and labels.start == 0
+
+
+def label_positions(
+    given: pd.Index, wanted: pd.Index, side: str, source: str, partial: bool = False
+) -> np.ndarray:
+    """Where each of a table's `wanted` labels stands among the `given` ones; by position if unlabelled.
+
+    If `partial`, some may be absent, and get −1.
+    """
+    if is_unlabelled(given) or is_unlabelled(wanted):
         if len(given) != len(wanted):
             raise InputError(f"{source} must have the table's {len(wanted)} {side}s, not {len(given)}")
         return np.arange(len(wanted))
+    if given.equals(wanted):
+        return np.arange(len(wanted))
     positions = pd.Index(map(str, given)).get_indexer(list(map(str, wanted)))
-    if (positions < 0).any():
-        raise InputError(
-            f"{source} must have every {side} of the table; absent: {some_of(wanted[positions < 0])}"
+    absent = positions < 0
+    if absent.all() or (absent.any() and not partial):
+        raise InputError(f"{source} must have every {side} of the table; absent: {some_of(wanted[absent])}")
+    if absent.any():
+        warnings.warn(
+            f"{side}s absent from {source} count as zero: {some_of(wanted[absent])}", InputWarning, 4
         )
-    if len(given) > len(wanted):
-        unknown = some_of(given.delete(positions))
-        warnings.warn(f"left out of {source}, as not {side}s of the table: {unknown}", InputWarning, 4)
+    if len(unknown := given.delete(positions[~absent])):
+        warnings.warn(
+            f"left out of {source}, as not {side}s of the table: {some_of(unknown)}", InputWarning, 4
+        )
     return positions
 
 

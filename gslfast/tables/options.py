@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from gslfast.errors import InputError
-from gslfast.text import nearest
+from gslfast.text import suggestion
 
 
 def _option(meaning: str, kind: type = str, choices: tuple[str, ...] | None = None) -> Any:
@@ -30,8 +30,12 @@ class ReadOptions:
     totals: str | None = _option("what to do with a row or column of totals", choices=("drop", "keep"))
     decimal: str | None = _option("the decimal mark", choices=(".", ","))
     delimiter: str | None = _option("the character between cells, or 'tab' or 'space'")
+    quotes: bool | None = _option("whether double quotes enclose cells, rather than belong to labels", bool)
     encoding: str | None = _option("the text encoding, if not UTF-8, UTF-16 or Windows-1252")
     sheet: str | None = _option("the sheet of a workbook, the array of an .npz or the layer of an .h5ad")
+    cell_range: str | None = _option(
+        "the part of a sheet that holds the table with its labels, such as B3:G8"
+    )
 
     def __post_init__(self) -> None:
         if self.variables is not None:
@@ -51,6 +55,8 @@ class ReadOptions:
             raise InputError(
                 f"delimiter must be one ASCII character, 'tab' or 'space', not {self.delimiter!r}"
             )
+        if self.cell_range is not None:
+            cell_corners(self.cell_range)
         if self.encoding is not None:
             try:
                 codecs.encode("", self.encoding).decode(self.encoding)
@@ -62,13 +68,28 @@ class ReadOptions:
         """Like `ReadOptions(**keywords)`, but an unknown name is refused with the nearest known one."""
         known = [option.name for option in fields(cls)]
         for name in sorted(keywords.keys() - set(known)):
-            raise InputError(f"unknown reading option {name!r}; did you mean {nearest(name, known)!r}?")
+            raise InputError(f"unknown reading option {name!r}; {suggestion(name, known)}")
         return cls(**keywords)
 
     @property
     def separator(self) -> str | None:
         """`delimiter` as a character."""
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.delimiter or "", self.delimiter)
+
+
+def cell_corners(cell_range: str) -> tuple[int, int, int, int]:
+    """The top, bottom, left and right of a range such as B3:G8, from 1."""
+    corner = r"\$?([A-Z]{1,3})\$?([1-9]\d{0,6})"
+    match = re.fullmatch(f"{corner}:{corner}", cell_range.upper().replace(" ", ""))
+    if not match:
+        raise InputError(f"cell_range must name two corners, as B3:G8 does, not {cell_range!r}")
+    top, bottom = sorted(map(int, match.group(2, 4)))
+    left, right = sorted(map(column_number, match.group(1, 3)))
+    return top, bottom, left, right
+
+
+def column_number(letters: str) -> int:
+    return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
 def _variables(value: Any, layout: str | None) -> tuple[str, ...]:

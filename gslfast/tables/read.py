@@ -57,7 +57,8 @@ def read_table(path: str | os.PathLike[str], **options: Any) -> Table:
 
     Layout, labels, delimiter, encoding and decimal mark are worked out from the file. Where it is ambiguous,
     an `InputError` names the option that settles the matter: `layout`, `variables`, `header`, `row_labels`,
-    `empty_cells`, `totals`, `decimal`, `delimiter`, `encoding` or `sheet` (see docs/your-data.md).
+    `empty_cells`, `totals`, `decimal`, `delimiter`, `quotes`, `encoding`, `sheet` or `cell_range` (see
+    docs/your-data.md).
     """
     settings = ReadOptions.from_keywords(options)
     if not isinstance(path, str | os.PathLike):
@@ -76,8 +77,16 @@ def _read(path: Path, options: ReadOptions) -> Table:
     kind = _format(path)
     if options.sheet is not None and kind not in (*_WORKBOOKS, ".npz", ".h5ad"):
         raise InputError("`sheet` applies only to workbooks, .npz and .h5ad files")
+    if options.cell_range is not None and kind not in _WORKBOOKS:
+        raise InputError("`cell_range` applies only to workbooks")
     if kind not in _ARRAY_READERS:
-        return grid_table(*_GRID_READERS.get(kind, read_delimited)(path, options))
+        grid, options = _GRID_READERS.get(kind, read_delimited)(path, options)
+        try:
+            return grid_table(grid, options)
+        except InputError as error:
+            if kind not in _WORKBOOKS or options.cell_range is not None:
+                raise
+            raise InputError(f"{error}. If the sheet holds more than the table, give `cell_range`") from None
     for name in ("layout", "variables", "header", "row_labels", "totals"):
         if (value := asdict(options)[name]) not in (None, False, "wide", "keep"):
             raise InputError(f"{name}={value!r} does not apply: a {kind} file holds the table's cells alone")

@@ -99,3 +99,10 @@ def test_fits_that_have_no_bootstrap_are_refused(health):
             gslfast.bootstrap(fit)
     with pytest.raises(gslfast.InputError, match="level"):
         gslfast.bootstrap(health, level=95)
+
+
+def test_a_skewed_bootstrap_says_so(data_folder):
+    """The profile likelihood of this phi gives 0.33 to 0.68."""
+    fit = gslfast.fit(data_folder / "tables" / "glass.csv", 1, exclude="diagonal", equal_scores=True)
+    with pytest.warns(gslfast.InputWarning, match=r"long upper tail.* from 0\.3\d+ to 0\.6"):
+        gslfast.bootstrap(fit)

@@ -30,8 +30,8 @@ def test_columns_are_matched_by_label(caith):
     shuffled = frame(caith).iloc[:, ::-1].assign(green=7)
     with pytest.warns(gslfast.InputWarning, match="green"):
         assert_allclose(caith.score_rows(shuffled), caith.f, atol=1e-6)
-    with pytest.raises(gslfast.InputError, match="absent: 'red'"):
-        caith.score_rows(frame(caith).drop(columns="red"))
+    with pytest.raises(gslfast.InputError, match="absent: 'fair'"):
+        caith.score_rows(frame(caith).add_suffix("!"))
     with pytest.raises(gslfast.InputError, match="5 columns, not 3"):
         caith.score_rows([1, 2, 3])
 

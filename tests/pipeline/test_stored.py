@@ -25,6 +25,7 @@ def test_every_row_opens_as_its_fit(version):
     for row in fits.itertuples():
         fit = gslfast.load_fit(output, row.table, row.k)
         assert fit.kl == pytest.approx(row.kl, abs=1e-10)
+        assert gslfast.load_fit(output, row).kl == gslfast.load_fit(output, fits.loc[row.Index]).kl == fit.kl
         assert fit.table.shape == (row.rows, row.columns)
 
 

@@ -104,6 +104,7 @@ def test_a_mistake_is_one_message_before_any_job(project, sweep):
     project.configure(sweep(replicats=3))
     printed = project.snakemake(succeeds=False)
     assert "sweeps.a.replicats: unknown key; did you mean 'replicates'?" in printed
+    assert len(printed.splitlines()) < 6
     assert "Traceback" not in printed
     assert not project.results.exists()
 

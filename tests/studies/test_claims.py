@@ -106,8 +106,8 @@ def test_a_wrong_input_makes_the_claim_fail(monkeypatch, name, target, spoil, ex
     [
         ("lemma_1", "step_ratio", 1.01, 2),
         ("stationarity", "status", "stopped", 2),
-        ("property_2", "residual", 0.0, 1),
-        ("simulation", "error", np.nan, 0),
+        ("property_2", "pythagorean_residual", 0.0, 1),
+        ("simulation", "relative_error", np.nan, 0),
     ],
 )
 def test_a_wrong_measurement_makes_the_claim_fail(name, column, value, check):

@@ -81,6 +81,33 @@ def test_the_worked_example_runs_and_repeats_only_what_changed(folder):
     assert pd.read_parquet(results / "claims.parquet").empty
 
 
+def test_a_dropped_study_comes_back_without_running_and_the_end_names_failures(folder):
+    def run(studies, succeeds=True):
+        (folder / "own.yaml").write_text(f"output: kept\nstudies: {studies}")
+        command = [sys.executable, "-m", "snakemake", "claims", "-j2", "--configfile", "own.yaml"]
+        command += ["-s", ROOT / "Snakefile"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        assert (done.returncode == 0) == succeeds, done.stderr
+        return done.stderr
+
+    (folder / "tally.py").write_text(
+        "import pandas\nfrom gslfast.studies import Check\n"
+        "def run(settings, lab):\n    open('runs', 'a').write('x')\n    return pandas.DataFrame({'a': [2]})\n"
+        "def check(frame):\n    return [Check('a', frame.a, 1)]\n"
+        "def draw(frame, figure): ...\n"
+    )
+    (folder / "broken.py").write_text(
+        "def run(settings, lab):\n    1 / 0\ndef check(frame): ...\ndraw = check"
+    )
+    first = run("[tally.py]")
+    assert "1 study to run" in first and "0 of 1 claims hold; failed: tally" in first
+    assert "logs/study/broken.log: ZeroDivisionError" in run("[broken.py]", succeeds=False)
+    assert not (folder / "kept" / "studies" / "tally.parquet").exists()
+    again = run("[tally.py]")
+    assert "to run" not in again and "failed: tally" in again
+    assert (folder / "runs").read_text() == "x"
+
+
 def test_sizes_and_own_tables_reach_the_studies(folder):
     (folder / "bad.csv").write_text("x,a,b\nr,1,oops\ns,3,4\n")
     with (folder / "sizes.yaml").open("a") as config:
@@ -107,7 +134,7 @@ def test_the_python_example_runs():
 
 @pytest.mark.parametrize("name", sorted(set(built_in()) - {"certificate"}))
 def test_the_documented_defaults_are_the_real_ones(name):
-    [row] = re.findall(rf"^\| `{name}` \|.*", PAGE, re.MULTILINE)
+    [row] = re.findall(rf"^\| `{name}` \|.*", PAGE.partition("## The measurements")[0], re.MULTILINE)
     stated = yaml.safe_load("\n".join(re.findall(r"`(\w+: [^`]+)`", row)))
     assert study(name, stated).settings == study(name).settings
     assert study(name).is_claim == (name in PAPER_ORDER)

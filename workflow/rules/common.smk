@@ -2,7 +2,6 @@
 
 import sys
 
-from snakemake.exceptions import WorkflowError
 from snakemake.logging import logger
 
 from gslfast.errors import InputError
@@ -16,7 +15,7 @@ def without_traceback(action):
     try:
         return action()
     except InputError as error:
-        raise WorkflowError(str(error)) from None
+        sys.exit(f"gslfast: error: {error}")
 
 
 RUN = without_traceback(lambda: run_of(workflow, config, DEFAULT_CONFIG))
@@ -77,3 +76,7 @@ onstart:
 
 onsuccess:
     logger.info(outcome(OUTPUT))
+
+
+onerror:
+    logger.error(RUN.failures())

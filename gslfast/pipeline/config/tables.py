@@ -14,7 +14,7 @@ from gslfast.pipeline.config.values import FIT_KEYS, Entry, grid_size, option_se
 from gslfast.pipeline.points import Point
 from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate, mask_file
 from gslfast.tables.options import ReadOptions
-from gslfast.text import nearest
+from gslfast.text import nearest, suggestion
 
 _READ_KEYS = tuple(each.name for each in fields(ReadOptions))
 _ANALYSIS_KEYS = tuple(each.name for each in fields(AnalysisOptions))
@@ -109,7 +109,7 @@ def _analysis_option(key: str, value: Any) -> Any:
 def _example(name: Any) -> str:
     known = sorted(path.stem for path in EXAMPLES.glob("*.csv"))
     if name not in known:
-        raise InputError(f"unknown example {name!r}; did you mean {nearest(name, known)!r}?")
+        raise InputError(f"unknown example {name!r}; {suggestion(name, known)}")
     return name
 
 

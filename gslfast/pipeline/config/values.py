@@ -10,7 +10,7 @@ from typing import Any
 
 from gslfast.errors import InputError
 from gslfast.options import Options, checked_k
-from gslfast.text import nearest
+from gslfast.text import suggestion
 
 MAX_POINTS = 50_000
 FIT_KEYS = ("k", *(each.name for each in fields(Options)))
@@ -39,7 +39,7 @@ class Entry:
         names = list(known)
         for key in self.content:
             if key not in names:
-                raise InputError(f"{self._path_of(key)}: unknown key; did you mean {nearest(key, names)!r}?")
+                raise InputError(f"{self._path_of(key)}: unknown key; {suggestion(key, names)}")
 
     def entries(self, key: str) -> Iterator[tuple[str, "Entry"]]:
         """The named entries under a key, sorted by name."""

@@ -36,7 +36,8 @@ _SCORES = (
 )
 _SWEEP = (
     "A column of panels for each axis that the sweep varies, and a line for each setting of the other axes. "
-    "Divergences are medians over the replicates, with bands between the quartiles."
+    "Divergences are medians over the replicates, with bands between the quartiles. They include "
+    "unbounded fits, which can lie very far from the distribution."
 )
 
 

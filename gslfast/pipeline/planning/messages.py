@@ -6,12 +6,22 @@ from typing import Any
 from gslfast.pipeline.planning.batches import total_seconds
 from gslfast.pipeline.points import Piece, Point
 from gslfast.pipeline.storage.parquet import read_parquet
+from gslfast.text import printable
 
 _MOST_NAMED = 20
 _BYTES_PER_FIT = 140  # in the store and in fits.parquet together
 
 
-def forecast(points: list[Point], pieces: list[Piece], batches: int) -> str:
+def forecast(points: list[Point], pieces: list[Piece], batches: int, studies: list[float]) -> str:
+    """`studies` has the seconds of each study that is to run."""
+    lines = [_fits_forecast(points, pieces, batches)] if points or not studies else []
+    if studies:
+        noun = "study" if len(studies) == 1 else "studies"
+        lines.append(f"gslfast: {len(studies)} {noun} to run: about {_duration(sum(studies))} of one core.")
+    return "\n".join(lines)
+
+
+def _fits_forecast(points: list[Point], pieces: list[Piece], batches: int) -> str:
     total, new = sum(point.replicates for point in points), sum(piece.stop - piece.start for piece in pieces)
     counts = f"gslfast: the config has {total:,} fits, of which {new:,} are new"
     if not new:
@@ -21,6 +31,32 @@ def forecast(points: list[Point], pieces: list[Piece], batches: int) -> str:
 
 
 def outcome(output: str) -> str:
+    """What became of the fits and of the claims, and where to look."""
+    lines = [_fits_outcome(output)]
+    if (path := Path(output, "claims.parquet")).exists() and (claims := read_parquet(path).to_pylist()):
+        failed = [row["claim"] for row in claims if not row["holds"]]
+        held = f"gslfast: {len(claims) - len(failed)} of {len(claims)} claims hold"
+        lines.append(held + f"; failed: {', '.join(failed)}" * bool(failed))
+    if (path := Path(output, "report.html")).exists():
+        lines.append(f"gslfast: the report is {path}")
+    return "\n".join(filter(None, lines))
+
+
+def failures(output: str, since: float) -> str:
+    """The last line of each job that failed, since Snakemake prints it far above the end."""
+    lines = []
+    for log in sorted(Path(output, "logs").rglob("*.log")):
+        last = (
+            log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+            if log.stat().st_mtime > since
+            else ""
+        )
+        if last and not last.startswith(("done in", "wrote ")):
+            lines.append(f"gslfast: {log}: {printable(last)}")
+    return "\n".join(lines[:_MOST_NAMED])
+
+
+def _fits_outcome(output: str) -> str:
     """The count of each status, and the reason for each failure."""
     path = Path(output, "summary.parquet")
     rows = read_parquet(path).to_pylist() if path.exists() else []
@@ -44,7 +80,8 @@ def outcome(output: str) -> str:
 
 
 def _note(row: dict[str, Any], kind: str, text: str) -> str:
-    return f"  {kind}: {row['path'] or row['experiment']}: {text}"
+    source = row["path"] or row["experiment"]
+    return f"  {kind}: {source}: {text.removeprefix(f'{source}: ')}"
 
 
 def _size(size: int) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.files import atomic_path
+from gslfast.options import Options
 from gslfast.pipeline.code import PRESENTATION
 from gslfast.pipeline.config import Config
 from gslfast.pipeline.cost import Cost, analysis_cost, batch_cost, fit_seconds, reading_cost
@@ -119,12 +120,23 @@ def _analysis_orders(config: Config) -> list[Order]:
             continue
         new = [content_digest(locate(analysis[key])) for key in ("new_rows", "new_columns") if analysis[key]]
         extra = {"analysis": analysis, "new": new, "code": source_digest("gslfast.pipeline.steps.analyse")}
-        for number, options in enumerate(table.options, start=1):
-            name = file_name(table.name) + (f"-options{number}" if len(table.options) > 1 else "")
+        for options in table.options:
+            name = file_name(table.name) + _distinction(options, table.options)
             points, folder = table.points_with(options), f"{config.output}/tables/{name}"
             cost = analysis_cost(points, analysis["bootstrap"] + analysis["folds"])
             orders.append(Order("analyse", name, _about(config, points) | extra, cost, (folder,)))
     return orders
+
+
+def _distinction(options: dict[str, Any], every: list[dict[str, Any]]) -> str:
+    """Such as `-equal_scores-true-smoothing-0.01`: the options that tell this set from an entry's others."""
+    words = []
+    for name, default in vars(Options()).items():
+        value = options.get(name, default)
+        if any(other.get(name, default) != value for other in every):
+            is_plain = not isinstance(value, str | list)
+            words += [name, str(value).lower() if is_plain else file_name(str(value))]
+    return "".join(f"-{word}" for word in words)
 
 
 def _about(config: Config, points: list[Point]) -> dict[str, Any]:

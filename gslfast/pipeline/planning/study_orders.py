@@ -18,7 +18,7 @@ from gslfast.sources import source_digest
 from gslfast.studies.protocol import Sizes
 from gslfast.studies.registry import Study
 
-_DEFAULT_SECONDS = 15  # of a study at its default sizes
+_DEFAULT_SECONDS = 8  # of a study at its default sizes
 _LIBRARIES = ("numpy", "numba", "pandas", "pyarrow", "matplotlib", "snakemake")
 
 

@@ -15,7 +15,7 @@ def main(path: Path, threads: int) -> None:
     # Set before NumPy loads. BLAS stays on one thread, since its rounding can depend on the number.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ[name] = "1"
-    order = json.loads(path.read_text()) | {"threads": threads}
+    order = json.loads(path.read_text()) | {"threads": threads, "stem": path.stem}
     output = path.parents[2]  # not the order's own word for it: the folder may have moved since
     print(f"{path.stem} on {threads} thread(s)", flush=True)
     step = import_quickly(f"gslfast.pipeline.steps.{order['step']}")

@@ -20,7 +20,11 @@ def run(order: dict[str, Any], output: Path) -> None:
         elif (kept := _joined(needed[batch])) != held:
             _rewrite(store, batch, kept, order["seed"])
     saved = {store.fit_path(span.key, span.code) for spans in needed.values() for span in spans}
-    for path in {*store.folder.glob("fits/*"), *store.folder.glob("*/.partial-*")} - saved:
+    for path in {
+        *store.folder.glob("fits/*"),
+        *store.folder.glob("studies/*"),
+        *store.folder.glob("*/.partial-*"),
+    } - saved:
         path.unlink()
     print(f"freed {(before - _bytes_in(store.folder)) / 1e6:,.1f} MB")
 

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow.compute as pc
 
 from gslfast.errors import InputError, InputWarning
@@ -18,12 +19,15 @@ from gslfast.pipeline.storage.parquet import read_notes, read_parquet
 from gslfast.result.fit import Fit
 
 
-def load_fit(output: str | os.PathLike[str], table: str, k: int, **options: Any) -> Fit:
-    """The fit of `table` (a value of that column of fits.parquet) at `k`, with its table.
+def load_fit(output: str | os.PathLike[str], table: Any, k: int | None = None, **options: Any) -> Fit:
+    """The fit of a row of fits.parquet, with its table.
 
-    Give as many options as it takes to tell the table's rows apart. The fit of a user's table is read from
-    the store. A sampled table is drawn and fitted again, which gives the same numbers.
+    `table` is the row itself, or a value of that column, with `k` and as many options as it takes to tell the
+    table's rows apart. The fit of a user's table is read from the store. A sampled table is drawn and fitted
+    again, which gives the same numbers.
     """
+    if hasattr(table, "keys") or hasattr(table, "_asdict"):
+        table, k, options = _named_by(table._asdict() if hasattr(table, "_asdict") else table)
     path = Path(output, "fits.parquet")
     if not path.is_file():
         raise InputError(f"there is no {path}; run the pipeline first")
@@ -39,6 +43,11 @@ def load_fit(output: str | os.PathLike[str], table: str, k: int, **options: Any)
     names = read_parquet(path, columns=["table"], filters=pc.field("family").is_null())["table"].to_pylist()
     saved = [file for name, file in zip(names, notes["saved_fits"], strict=True) if name == table]
     return Fit.load(Path(output, "store", "fits", saved[number]))
+
+
+def _named_by(row: Any) -> tuple[str, int, dict[str, Any]]:
+    options = {name: None if pd.isna(row[key]) else row[key] for name, key in OPTION_COLUMNS.items()}
+    return row["table"], row["k"], options
 
 
 def _chosen(rows: list[dict[str, Any]], k: int, options: dict[str, Any]) -> int:

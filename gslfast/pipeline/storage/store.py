@@ -50,6 +50,10 @@ class Store:
         """The saved `Fit` of a user's table. The file is empty if the fit failed."""
         return self.folder / "fits" / f"{key}-{code}.npz"
 
+    def shelf(self, order: str) -> Path:
+        """Where the table of a study that a config has dropped waits, in case its order comes back."""
+        return self.folder / "studies" / f"{order}.parquet"
+
     def write(self, batch: str, spans: list[Span], rows: Iterable[pa.Table], seed: int) -> None:
         held = [[span.key, span.code, span.start, span.stop] for span in spans]
         write_stream(rows, RESULTS, self.batch_path(batch), {"seed": seed, "spans": held})

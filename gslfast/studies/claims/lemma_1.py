@@ -108,8 +108,9 @@ def check(frame: pd.DataFrame) -> list[Check]:
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     cells, parameters = drawing.panels(figure, "The least cell of Q", "The largest parameter")
     for axes, column in ((cells, "depth"), (parameters, "parameter")):
-        for member, group in frame.groupby("member", sort=False):
-            drawing.cloud(axes, group[f"{column}_bound"], group[column], label=member, s=3)
+        # Falling sizes keep the members that nearly coincide in view.
+        for size, (member, group) in zip((6, 16, 6, 1.5), frame.groupby("member", sort=False), strict=True):
+            drawing.cloud(axes, group[f"{column}_bound"], group[column], label=member, s=size)
         drawing.diagonal(axes, "the bound")
     cells.set(xlabel=r"$-\log \delta_Q$", ylabel=r"$-\log\, \min Q$")
     parameters.set(xlabel="$M(P)$", ylabel=r"largest of $|\alpha|, |\beta|, \|f\|, \|g\|$")

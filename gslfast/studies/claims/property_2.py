@@ -40,12 +40,12 @@ def measure(p: np.ndarray, q: Parameters) -> dict[str, np.ndarray]:
         "kl": kl,
         "captured": captured,
         "mutual_information": information,
-        "residual": kl + captured - information,
+        "pythagorean_residual": kl + captured - information,
     }
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    moved, residual = frame.kind == "moved away", frame.residual.abs()
+    moved, residual = frame.kind == "moved away", frame.pythagorean_residual.abs()
     optima, poorer, saddles = ((frame.kind == kind).sum() for kind in search.KINDS)
     return [
         Check(
@@ -75,7 +75,8 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     )
     _draw_triangle(triangle, first[first.replicate == variety.index[-1]])
     groups = {
-        kind.replace(" ", "\n"): frame.residual[frame.kind == kind] for kind in (*search.KINDS, "moved away")
+        kind.replace(" ", "\n"): frame.pythagorean_residual[frame.kind == kind]
+        for kind in (*search.KINDS, "moved away")
     }
     drawing.strips(residuals, groups, ["C0", "C1", "C2", drawing.GREY], TOLERANCE)
     residuals.set(xlabel="absolute residual (nats)")

@@ -64,6 +64,12 @@ def scores(p: np.ndarray, forward: Models, backward: Models) -> tuple[np.ndarray
 
 def check(frame: pd.DataFrame) -> list[Check]:
     optimal = frame[frame.outcome == OUTCOMES[0]]
+    medians = optimal.groupby(["rows", "columns", "k"]).difference.transform(np.median)
+    worst = (
+        "{}×{}, k = {}".format(*optimal.loc[medians.idxmax(), ["rows", "columns", "k"]])
+        if len(medians)
+        else "unknown"
+    )
     outcomes = "; ".join(f"{outcome}: {(frame.outcome == outcome).sum():,}" for outcome in OUTCOMES)
     return [
         Check(
@@ -73,10 +79,10 @@ def check(frame: pd.DataFrame) -> list[Check]:
             f"{outcomes.capitalize()}.",
         ),
         Check(
-            "the same as trained: the median for each shape and k",
-            optimal.groupby(["rows", "columns", "k"]).difference.median(),
+            "median relative difference of (f, g) as Adam leaves them, for each shape and k",
+            medians,
             MEDIAN_TOLERANCE,
-            f"The median over all tables, whatever their outcome, is {frame.difference.median():.2%}.",
+            f"The worst case is {worst}. If only this check fails, give Adam more epochs.",
         ),
     ]
 

@@ -33,7 +33,7 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
         p_x = geometry.distribution(counts).sum(2, keepdims=True)
         f, f_hat = (scores - (p_x * scores).sum(1, keepdims=True) for scores in (forward.f, backward.g))
         yield case.frame(
-            error=geometry.relative_error(f_hat, f),
+            relative_error=geometry.relative_error(f_hat, f),
             is_optimal=landing(counts, forward).polished_kl <= case.fit(counts).columns["kl"] + SAME_OPTIMUM,
             f=list(f.reshape(len(f), -1)),
             f_hat=list(f_hat.reshape(len(f), -1)),
@@ -41,9 +41,9 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    medians = frame.groupby(["rows", "columns", "k"]).error.transform(np.median)
+    medians = frame.groupby(["rows", "columns", "k"]).relative_error.transform(np.median)
     note = (
-        f"The largest single error is {frame.error.max():.1%}. "
+        f"The largest single error is {frame.relative_error.max():.1%}. "
         f"{(~frame.is_optimal).sum():,} first networks ended in a poorer optimum, and are included."
     )
     return [Check("median of ‖f̂ − f‖ ÷ ‖f‖ over the tables of a shape and k", medians, TOLERANCE, note)]
@@ -56,7 +56,9 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     x, f, f_hat = np.arange(1, first.rows + 1), first.f[:: first.k], first.f_hat[:: first.k]
     example.axhline(0, color="0.85", linewidth=0.8)
     example.plot(x, f, "-o", markersize=8, markerfacecolor="white", linewidth=1, label="$f$, the feature")
-    example.plot(x, f_hat, "x", markersize=5, markeredgewidth=1.3, label=r"$\hat f$, the weights")
+    example.plot(
+        x, f_hat, "x", color="black", markersize=5, markeredgewidth=1.3, label=r"$\hat f$, the weights"
+    )
     example.set(xlabel="x", ylabel="centred score")
     example.locator_params(axis="x", integer=True)
     example.set_ylim(top=max(f) + 0.3 * np.ptp(f))
@@ -64,8 +66,13 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
 
     cases = drawing.by_case(frame)
     drawing.strips(
-        spread, {label: group.error for label, group in cases.items()}, ["C0"] * len(cases), TOLERANCE
+        spread,
+        {label: group.relative_error for label, group in cases.items()},
+        ["C0"] * len(cases),
+        TOLERANCE,
     )
     for place, group in enumerate(cases.values()):
-        drawing.strip(spread, place, group.error[~group.is_optimal], "C1", median=False, s=9, alpha=0.9)
+        drawing.strip(
+            spread, place, group.relative_error[~group.is_optimal], "C1", median=False, s=9, alpha=0.9
+        )
     spread.set(xlabel=r"$\|\hat f - f\|\, /\, \|f\|$")

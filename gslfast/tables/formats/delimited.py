@@ -7,6 +7,7 @@ arrays of bytes.
 import re
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from gslfast.tables.options import ReadOptions
 
 _QUOTE, _NEWLINE = b'"\n'
 _QUOTED = r'"(?:[^"]|"")*"'
+_QUOTES_HINT = 'give quotes=False if " is part of a label, or quotes=True if it is not'
 _RARITY = {"\t": 0.25, ";": 0.15, ",": 0.05, "|": 0}  # a head start for what labels seldom hold
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,][\d.,' ]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
@@ -34,12 +36,47 @@ def read_delimited(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]
     sample = _sample(data)
     delimiter = delimiter or _guess_delimiter(sample)
     if delimiter == " ":
-        data = re.sub(rb"(?m)^# .*", b"", data) if b"# " in data else data  # as `numpy.savetxt` writes
+        data = _without_comments(data) if b"# " in data else data
         data = re.sub(rb"(?<![ \t])[ \t]+\n", b"\n", data) if b" \n" in data or b"\t\n" in data else data
-    if options.header is None and _only_first_line_is_quoted(sample, delimiter):
+    if (
+        options.header is None
+        and options.quotes is not False
+        and _only_first_line_is_quoted(sample, delimiter)
+    ):
         options = replace(options, header=True)
     options = replace(options, delimiter=delimiter)
-    return find_table(split(data, delimiter), options), options
+    if options.quotes is False:
+        lines = _cut(data, _separators(np.frombuffer(data, np.uint8), delimiter), unquote=False)[0]
+    else:
+        lines = split(data, delimiter)
+    if options.quotes is None and len(lines.numbers) < data.count(b"\n"):
+        _check_no_data_is_quoted(data, lines, delimiter)
+    return find_table(lines, options), options
+
+
+def _without_comments(data: bytes) -> bytes:
+    """Lines as `numpy.savetxt` writes them. Among labels, `# said 12` is the count of a word."""
+    others = (line[0].split() for line in islice(re.finditer(rb"(?m)^(?!# )[^\n]+", data), 100))
+    labelled = [_form(cells) for cells in others if not all(map(_is_numeric, cells))]
+    usual = Counter(labelled).most_common(1)[0][0] if len(labelled) > 1 else None
+    return re.sub(rb"(?m)^# .*", lambda line: line[0] if _form(line[0].split()) == usual else b"", data)
+
+
+def _form(cells: list[bytes]) -> tuple[int, bool]:
+    return len(cells), _is_numeric(cells[-1])
+
+
+def _is_numeric(cell: bytes) -> bool:
+    return bool(_NUMERIC.fullmatch(cell[:50].decode(errors="ignore")))
+
+
+def _check_no_data_is_quoted(data: bytes, lines: Lines, delimiter: str) -> None:
+    """Where `"` is a word, two of them would join all that lies between into one label."""
+    unjoined, width = data.split(b"\n"), np.bincount(lines.lengths).argmax()
+    for number in lines.numbers[np.diff(lines.numbers, append=len(unjoined)) > 1]:
+        cells = unjoined[number - 1].split(None if delimiter == " " else delimiter.encode())
+        if len(cells) == width and (_is_numeric(cells[-1]) or (width == 2 and b'"' in cells)):
+            raise InputError(f"line {number} opens a quote that runs over lines of data; {_QUOTES_HINT}")
 
 
 def split(data: bytes, delimiter: str) -> Lines:
@@ -73,13 +110,13 @@ def _outside_quoted_cells(data: bytes, ends: np.ndarray, delimiter: str) -> np.n
         if cell[1] is None:
             raise InputError(
                 f"line {line_at(data, cell.start())} opens a quote that does not close at the end of a cell; "
-                "the file may be truncated"
+                'the file may be truncated. If " is part of a label, give quotes=False'
             )
         ends[cell.start() : cell.end()] = False
     return ends
 
 
-def _cut(data: bytes, ends: np.ndarray) -> tuple[Lines, bool]:
+def _cut(data: bytes, ends: np.ndarray, unquote: bool = True) -> tuple[Lines, bool]:
     """The cells that end at `ends`, and whether any has a quote without being quoted."""
     offsets = np.zeros(np.count_nonzero(ends) + 1, np.int32)
     offsets[1:] = np.flatnonzero(ends)
@@ -90,7 +127,7 @@ def _cut(data: bytes, ends: np.ndarray) -> tuple[Lines, bool]:
     encoded = cells.dictionary_encode()
     texts = pc.utf8_slice_codeunits(encoded.dictionary, 0, -1)
     has_stray_quote = False
-    if _QUOTE in data:
+    if unquote and _QUOTE in data:
         texts = pc.ascii_trim_whitespace(texts)
         quoted = pc.match_substring_regex(texts, f"^{_QUOTED}$")
         has_stray_quote = (flags(pc.match_substring(texts, '"')) & ~flags(quoted)).any()

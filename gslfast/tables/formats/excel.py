@@ -16,7 +16,7 @@ from gslfast.tables.formats.outline import Lines, find_table
 from gslfast.tables.layouts.grid import Grid
 from gslfast.tables.layouts.words import intern
 from gslfast.tables.messages import listed, parsing, shown
-from gslfast.tables.options import ReadOptions
+from gslfast.tables.options import ReadOptions, cell_corners, column_number
 
 MAX_SHEET_CELLS = 50_000_000
 
@@ -25,6 +25,8 @@ def read_workbook(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]:
     with parsing("Excel"):
         _check_declared_size(path)
         rows = _sheet(path, options.sheet)
+    if options.cell_range is not None:
+        rows = _within(rows, options.cell_range)
     cells = [cell for row in rows for cell in row]
     if not cells:
         raise InputError("the sheet is empty")
@@ -34,6 +36,18 @@ def read_workbook(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]:
     words, codes = intern(pa.array([_text(cell, options.decimal or ".") for cell in cells], pa.string()))
     lines = Lines(words, codes, np.full(len(rows), len(rows[0])), np.arange(1, len(rows) + 1), "row")
     return find_table(lines, options), options
+
+
+def _within(rows: list[list[Any]], cell_range: str) -> list[list[Any]]:
+    """Other cells are emptied, not dropped, so that messages keep the sheet's numbering."""
+    top, bottom, left, right = cell_corners(cell_range)
+    kept = [
+        [cell if row >= top and column >= left else "" for column, cell in enumerate(cells[:right], start=1)]
+        for row, cells in enumerate(rows[:bottom], start=1)
+    ]
+    if not any(cell != "" for cells in kept for cell in cells):
+        raise InputError(f"cell_range {cell_range} is empty")
+    return kept
 
 
 def _check_declared_size(path: Path) -> None:
@@ -52,7 +66,7 @@ def _check_extent(sheet: bytes) -> None:
     # Only cells with content count: formatting often reaches to the edge of a sheet.
     places = re.findall(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', sheet)
     letters = max({letters for letters, _ in places}, key=lambda name: (len(name), name), default=b"")
-    width = sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
+    width = column_number(letters.decode())
     height = max(map(int, {row for _, row in places}), default=0)
     if width * height > MAX_SHEET_CELLS:
         raise InputError(

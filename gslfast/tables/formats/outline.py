@@ -10,6 +10,7 @@ from gslfast.errors import InputError
 from gslfast.tables.layouts.grid import Grid
 from gslfast.tables.layouts.words import EMPTY, Words
 from gslfast.tables.options import ReadOptions
+from gslfast.tables.totals import TOTAL
 
 _MAX_TITLE_LINES = 100
 _CAPTION = re.compile(r"(?i)(table|tableau|tabelle|tabla|tab\.) ?\d|.*:$|# ")
@@ -117,7 +118,9 @@ def _spans_header(lines: Lines, line: int, below: np.ndarray, width: int) -> boo
     """Whether a line is like `Father,Son,,,Total`, the upper half of a header of merged cells."""
     cells = lines.cells(line)
     has_holes = not cells[np.argmax(cells != EMPTY) :].all()
-    return has_holes and not lines.words.is_number[cells].any() and _is_header(lines, below, width)
+    corner_is_merged = cells[0] != EMPTY and cells[0] == lines.cells(below[0])[0]
+    is_text = not lines.words.is_number[cells].any()
+    return has_holes and is_text and _is_header(lines, below, width, numbered=corner_is_merged)
 
 
 def _is_above_gap(lines: Lines, used: np.ndarray, gaps: np.ndarray, width: int, caption: bool) -> bool:
@@ -146,11 +149,13 @@ def _is_header(lines: Lines, used: np.ndarray, width: int, numbered: bool = Fals
 def _is_alone(lines: Lines, used: np.ndarray) -> bool:
     """Whether no text that begins the first of the lines `used` comes again below it, in its column."""
     cells, below = lines.cells(used[0])[:3], used[1:2000]
-    return not any(
-        (lines.codes[lines.starts[below][lines.lengths[below] > column] + column] == code).any()
-        for column, code in enumerate(cells)
-        if lines.words.is_text[code]
-    )
+    return not any(_recurs(lines, below, column, code) for column, code in enumerate(cells))
+
+
+def _recurs(lines: Lines, others: np.ndarray, column: int, code: int) -> bool:
+    """Whether a cell is text that stands in this column of one of the other lines too."""
+    starts = lines.starts[others][lines.lengths[others] > column]
+    return bool(lines.words.is_text[code] and (lines.codes[starts + column] == code).any())
 
 
 def _notes_length(lines: Lines, used: np.ndarray, width: int) -> int:
@@ -162,13 +167,15 @@ def _notes_length(lines: Lines, used: np.ndarray, width: int) -> int:
         numbers = lines.words.is_number[filled].sum()
         if full and len(filled) > 1:
             marked = bool(_NOTE.match(first)) and ":" in first and (gap or numbers < width - 1)
+            marked = marked and (gap or not _recurs(lines, used[:-count], 1, lines.cells(used[-count])[1]))
         else:
             marked = bool(_NOTE.match(first)) and (
                 not numbers or ":" in first or (numbers < 2 and " " in first)
             )
         if not marked and len(filled) > 1 and (full or numbers):
             break
-        if marked or (gap and not numbers):
+        above = lines.words.spell(lines.filled(used[-count - 1])[:1])[0]
+        if marked or (not numbers and (gap or TOTAL.fullmatch(above))):
             length = count
     return length
 

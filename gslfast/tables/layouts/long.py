@@ -108,8 +108,12 @@ def _without_unlabelled_lines(grid: Grid, options: ReadOptions) -> Grid:
     advice = "give empty_cells='missing' to leave such lines out"
     if (labels == EMPTY).any():
         raise InputError(f"{grid.where(*first_true(labels == EMPTY))} has an empty label; {advice}")
-    line, column = first_true(unknown)
-    warn(f"{grid.text(line, column)!r} in {grid.where(line, column)} is read as a category; {advice}")
+    if options.empty_cells is None:
+        line, column = first_true(unknown)
+        place = grid.where(line, column)
+        warn(
+            f"{grid.text(line, column)!r} in {place} is read as a category; {advice}, or 'zero' to keep them"
+        )
     return grid
 
 

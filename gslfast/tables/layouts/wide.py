@@ -8,8 +8,9 @@ from gslfast.tables.convert import Labels, axis_names, labelled, without
 from gslfast.tables.layouts.counts import Where, read_counts, settle_blanks
 from gslfast.tables.layouts.edges import has_header, has_row_labels, labels_first
 from gslfast.tables.layouts.grid import Grid
-from gslfast.tables.messages import listed, shown
+from gslfast.tables.messages import listed, shown, warn
 from gslfast.tables.options import ReadOptions
+from gslfast.tables.plausibility import doubts
 from gslfast.tables.table import Table
 from gslfast.tables.totals import find_totals, refuse
 
@@ -39,7 +40,10 @@ def wide_table(grid: Grid, options: ReadOptions) -> Table:
     if not all(mask.all() for mask in keep):
         (values, labels), cells = without(values, labels, keep), cells.part(*keep)
     _check_labels(cells, labels)
-    return labelled(values, labels, settle_blanks(values, cells, options, _locator(cells, labels)))
+    table = labelled(values, labels, settle_blanks(values, cells, options, _locator(cells, labels)))
+    for message in doubts(table.values, *labels) if options.totals != "keep" else ():
+        warn(message)
+    return table
 
 
 def _locator(cells: Grid, labels: Labels) -> Where:
