@@ -85,7 +85,7 @@ def test_the_networks_gradient_has_the_right_size():
 
     expected = finite_differences(lambda at: loss(*split(at, n, m, k), x, y), packed(state[0, :, :, 0]))
     layout = (40, 0, aligned_zeros((n * m, LANES)), aligned_zeros((m, LANES)))
-    train_epoch(((x * m + y).astype(np.uint16)[:, None], np.arange(40)), state, layout, np.zeros(1), 0)
+    train_epoch((x * m + y).astype(np.uint16)[:, None], state, layout, np.zeros(1), 0)
     np.testing.assert_allclose(packed(state[1, :, :, 0]) / 0.1, expected, atol=1e-9)
 
 

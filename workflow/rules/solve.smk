@@ -8,6 +8,7 @@ rule compile:
         touch(f"{OUTPUT}/store/compiled/{{name}}"),
     log:
         f"{OUTPUT}/logs/compile/{{name}}.log",
+    priority: 2
     localrule: True
     conda:
         "../envs/gslfast.yaml"

@@ -11,7 +11,7 @@ import numpy as np
 
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import kernel, subroutine
-from gslfast.kernels.lanes import LANES, maximum, prefetch, splat, sqrt, vectors
+from gslfast.kernels.lanes import LANES, maximum, splat, sqrt, vectors
 
 # Kingma and Ba's constants.
 _MEAN_DECAY, _SQUARE_DECAY, _EPSILON = 0.9, 0.999, 1e-8
@@ -46,15 +46,14 @@ def _backpropagate(counts: Any, weights: Any, outputs: Any, gradient: Any) -> No
 
 
 @kernel
-def train_epoch(data: tuple, state: np.ndarray, layout: tuple, rates: np.ndarray, steps: int) -> None:
-    """One pass over the pairs, with a learning rate for each batch.
+def train_epoch(pairs: np.ndarray, state: np.ndarray, layout: tuple, rates: np.ndarray, steps: int) -> None:
+    """One pass over `pairs`, (N, networks), each stored as x·m + y, with a learning rate for each batch.
 
-    `data` is the pairs, (N, networks), each stored as x·m + y, and the order in which to take them.
     `state` is (4, n + m, k + 1, LANES): the weights, Adam's two moments after `steps` steps, and zeros for
     the gradient. `layout` is the batch size, the first row of weights to train, and
     zeroed space for the counts, (n·m, LANES), and the outputs, (m, LANES).
     """
-    (pairs, order), (batch_size, first_trained, counts, outputs) = data, layout
+    batch_size, first_trained, counts, outputs = layout
     weights, mean, square, gradient = (
         vectors(state[0]),
         vectors(state[1]),
@@ -64,12 +63,10 @@ def train_epoch(data: tuple, state: np.ndarray, layout: tuple, rates: np.ndarray
     flat_counts = counts.reshape(-1)
     mean_bias, square_bias = _MEAN_DECAY ** float(steps), _SQUARE_DECAY ** float(steps)
     for batch in range(len(rates)):
-        members = order[batch * batch_size : (batch + 1) * batch_size]
-        for pair in order[(batch + 1) * batch_size : (batch + 2) * batch_size]:
-            prefetch(pairs, pair * pairs.shape[1])
-        for pair in members:
+        members = pairs[batch * batch_size : (batch + 1) * batch_size]
+        for pair in range(len(members)):
             for network in range(pairs.shape[1]):
-                flat_counts[np.uintp(pairs[np.uintp(pair), network] * LANES + network)] += 1.0
+                flat_counts[np.uintp(members[pair, network] * LANES + network)] += 1.0
         _backpropagate(vectors(counts), weights, vectors(outputs), gradient)
 
         mean_bias *= _MEAN_DECAY

@@ -59,7 +59,7 @@ def _train_together(
         order = rng.permutation(len(pairs[0]))
         layout = (training.batch_size, n * training.fixed_features, *space)
         for own_pairs, state in zip(pairs, states, strict=True):
-            train_epoch((own_pairs, order), state, layout, rates, epoch * len(rates))
+            train_epoch(own_pairs.take(order, axis=0), state, layout, rates, epoch * len(rates))
     return np.moveaxis(states[:, 0], -1, 1).reshape(-1, *weights.shape[1:])[:tables]
 
 
