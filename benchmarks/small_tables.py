@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from benchmarks.reporting import markdown, report
 
 TOTAL = 100_000
 STARTS = 16
+_TURNS = 10
 # Rows, columns, k; tables for gslfast, for L-BFGS-B and for gnm.
 CASES = [
     ((8, 6, 1), (10_000, 300, 200)),
@@ -94,19 +96,19 @@ def _ratio(value: float) -> str:
 def compare(n: int, m: int, k: int, sizes: list[int]) -> list[str]:
     stack = draw(sizes[0], n, m)
     gslfast.fit_many(stack[:1], k)
-    per_start = np.median(
-        [seconds(lambda: gslfast.fit_many(stack, k, starts=STARTS, threads=1)) for _ in range(3)]
-    )
-    per_start /= STARTS * len(stack)
     judged, found = stack[: sizes[1]], {}
     per_fit = seconds(
         lambda: found.update(default=gslfast.fit_many(judged, k, threads=1).kl.to_numpy())
     ) / len(judged)
     found["first"] = gslfast.fit_many(judged, k, starts=1).kl.to_numpy()
-    times = {
-        "lbfgsb": seconds(lambda: found.update(lbfgsb=np.array([lbfgsb(each, k) for each in judged])))
-        / len(judged)
-    }
+    # The two take turns, since the machine's other load changes within seconds.
+    own_seconds, peer_seconds, ends = 0.0, 0.0, []
+    turns = max(1, min(_TURNS, len(stack) // 100))
+    for own, others in zip(np.array_split(stack, turns), np.array_split(judged, turns), strict=True):
+        own_seconds += seconds(partial(gslfast.fit_many, own, k, starts=STARTS, threads=1))
+        peer_seconds += seconds(partial(ends.extend, (lbfgsb(each, k) for each in others)))
+    per_start, times = own_seconds / (STARTS * len(stack)), {"lbfgsb": peer_seconds / len(judged)}
+    found["lbfgsb"] = np.array(ends)
     if shutil.which("Rscript"):
         times["gnm"], found["gnm"] = gnm(stack[: sizes[2]], k)
 

@@ -156,7 +156,8 @@ def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Option
                 option = "equal_scores" if options.equal_scores else "exclude='diagonal'"
                 raise InputError(
                     f"{option} needs rows and columns in one order, but {label!r} is row {place + 1} and "
-                    f"column {places[label] + 1}; spell each class alike on both sides, and order them alike"
+                    f"column {places[label] + 1}; spell and order the classes alike on both sides or, "
+                    "to pair them by position, give a table without labels"
                 )
     mask = options.exclude
     if isinstance(mask, pd.DataFrame):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.analysis.ownership import FORMAT_VERSION, check_owned, replacing
+from gslfast.errors import InputWarning
 from gslfast.result.fit import Fit
 from gslfast.text import printable
 
@@ -24,8 +26,13 @@ def write_analysis(
     warned: Sequence[str] = (),
 ) -> None:
     """Analyse the fits of one table at its several k, and write all that is found to `folder`."""
-    new_tables = read_new_tables(fits[0].table, options, read_options or {})
-    write_findings(analyse(fits, options, new_tables, warned), Path(folder))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", InputWarning)
+        findings = analyse(fits, options, read_new_tables(fits[0].table, options, read_options or {}))
+    messages = [*warned, *(str(each.message) for each in caught if each.category is InputWarning)]
+    for found in findings.each_k:
+        found.warnings = list(dict.fromkeys(messages))
+    write_findings(findings, Path(folder))
 
 
 def check_folder(folder: Path, ks: Iterable[int]) -> None:
@@ -62,8 +69,8 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
         save_figure(figure, folder / f"{name}.png", folder / f"{name}.pdf")
 
 
-def _with_warnings(summary: str, warnings: list[str]) -> str:
-    return "\n\n".join([summary, *(f"Warning: {printable(each)}" for each in warnings)])
+def _with_warnings(summary: str, messages: list[str]) -> str:
+    return "\n\n".join([summary, *(f"Warning: {printable(each)}" for each in messages)])
 
 
 def _write_text(text: str, path: Path) -> None:

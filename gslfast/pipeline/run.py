@@ -59,7 +59,8 @@ class Run:
             is_ours = self._has_own_outputs() or self._store.folder.exists()
             self.pieces = missing_pieces(config.points, self._store)
             solving = solving_orders(config, self.pieces, self._store, Options().thread_count)
-            orders = [*solving, *reading_orders(config), *study_orders(config)]
+            studies = study_orders(config)
+            orders = [*solving, *reading_orders(config, studies), *studies]
             self._orders = {(each.step, each.name): each for each in orders}
             if not is_ours:
                 _refuse_overwriting(orders)
@@ -140,7 +141,10 @@ class Run:
                 if order.step == "study" and made.exists():
                     self._store.shelf(path.stem).parent.mkdir(exist_ok=True)
                     made.replace(self._store.shelf(path.stem))
-                shutil.rmtree(made) if made.is_dir() else made.unlink(missing_ok=True)
+                elif made.is_dir():
+                    shutil.rmtree(made)
+                else:
+                    made.unlink(missing_ok=True)
         path.unlink()
 
     @cached_property

@@ -90,11 +90,10 @@ def _score(
 
 def _excluded_cells(labels: pd.Index, fit: "Fit", side: str) -> Any:
     """A sparse mask of the cells that the fit excludes from its lines with these labels, or None."""
-    if not len(fit.excluded) or is_unlabelled(labels):
+    own = fit.table.rows if side == "row" else fit.table.columns
+    if not len(fit.excluded) or is_unlabelled(labels) or is_unlabelled(own):
         return None
-    own, shape = (
-        (fit.table.rows, fit.table.shape) if side == "row" else (fit.table.columns, fit.table.shape[::-1])
-    )
+    shape = fit.table.shape if side == "row" else fit.table.shape[::-1]
     cells = fit.excluded if side == "row" else fit.excluded[:, ::-1]
     # A label that the table lacks gets −1, the empty line at the end.
     lines = pd.Index(map(str, own)).get_indexer(list(map(str, labels)))

@@ -28,7 +28,8 @@ def helpers_on_standby(n: int, m: int, k: int, options: Options) -> Iterator[Non
     """If the block has to compile, start a helper on each further thread. They end with the block."""
     searches = 0 < k < min(n, m) - 1 and not options.equal_scores
     lower = [each for each in SPECIALISED_KS[::-1] if each < k and options.starts is None]
-    tasks = [_PROOF, *lower] if searches and not getattr(sys, "frozen", False) else []
+    has_python = bool(sys.executable) and not getattr(sys, "frozen", False)
+    tasks = [_PROOF, *lower] if searches and has_python else []
     count = min(options.thread_count - 1, len(tasks))
 
     @cache  # to run once
@@ -43,7 +44,7 @@ def helpers_on_standby(n: int, m: int, k: int, options: Options) -> Iterator[Non
 
 
 def _helper(*arguments: int) -> subprocess.Popen:
-    environment = {"GSLFAST_CACHE": str(cache_folder()), "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = {"GSLFAST_CACHE": str(cache_folder()), "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", __name__, *map(str, arguments)],
         env=os.environ | environment,

@@ -36,7 +36,7 @@ def _are_percentages(rows: np.ndarray) -> bool:
     if min(rows.shape) < 2:
         return False
     is_whole = not (rows % 1).any()
-    rounding = (0.5 if is_whole else 0.05) * rows.shape[1]
+    rounding = min((0.5 if is_whole else 0.05) * rows.shape[1], 3)
     return bool((np.abs(rows.sum(axis=1) - 100) <= rounding).all()) and (
         len(rows) >= _LEAST_LINES or not is_whole
     )

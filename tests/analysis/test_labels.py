@@ -83,3 +83,8 @@ def test_a_fit_has_what_its_summary_shows():
     assert fit.explained == pytest.approx(1 - 3.570562 / 47.417847)
     assert fit.row_marginal @ fit.mu[1] ** 2 == pytest.approx(1)
     assert fit.column_marginal @ fit.nu[1] ** 2 == pytest.approx(1)
+
+
+def test_the_numbers_of_a_sliced_frame_are_not_those_of_an_unlabelled_table(status):
+    fit, cells = gslfast.fit(status.to_numpy(), 1, exclude="diagonal"), status.to_numpy()
+    np.testing.assert_allclose(fit.score_rows(pd.DataFrame(cells).iloc[2:5]), fit.score_rows(cells[2:5]))

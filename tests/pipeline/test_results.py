@@ -138,3 +138,12 @@ def test_a_first_run_does_not_replace_a_file_of_the_user(project, sweep):
     with pytest.raises(ValueError, match=r"report\.html is not from gslfast"):
         project.carry_out(sweep())
     assert (project.results / "report.html").read_text() == "my own report"
+
+
+def test_an_analysis_keeps_its_warnings_in_a_folder_named_by_its_options(project):
+    (project.folder / "new.csv").write_text(",fair,red,medium,dark,Black\nhazel,9,2,30,25,2\n")
+    entry = {"example": "caith", "smoothing": [0, 0.01], "new_rows": "new.csv"}
+    project.carry_out({"tables": {"t": entry}}, ("solve", "analyse"))
+    folders = sorted((project.results / "tables").iterdir())
+    assert [each.name for each in folders] == ["t-smoothing-0.0", "t-smoothing-0.01"]
+    assert "count as zero: 'black'" in (folders[0] / "summary.txt").read_text("utf-8")

@@ -47,3 +47,10 @@ def test_a_family_that_now_draws_other_tables_is_refused(project):
     load_family.cache_clear()
     with pytest.raises(gslfast.InputError, match="no longer draws"):
         gslfast.load_fit(project.results, project.read().table[0], 1)
+
+
+def test_a_row_takes_no_further_arguments():
+    fits = pd.read_parquet(STORED / "format_1" / "fits.parquet")
+    for arguments in ((fits.iloc[0], 2), (fits.iloc[:1],)):
+        with pytest.raises(gslfast.InputError, match="one row"):
+            gslfast.load_fit(STORED / "format_1", *arguments)

@@ -107,7 +107,10 @@ def test_a_quote_that_is_a_word_is_never_misread(text, delimiter, pairs):
 
 def test_words_that_look_like_comments_and_notes_are_kept(text):
     counts = {("#", "said"): 9, ("#", "he"): 8} | WORDS | {("note:", "he"): 3, ("source:", "said"): 6}
-    assert cells(read_table(text("# made by hand today\n" + lines(counts, " ")), layout="long")) == counts
+    with pytest.warns(InputWarning, match="# in line 2"):
+        table = read_table(text("# made by hand today\n" + lines(counts, " ")), layout="long")
+    assert cells(table) == counts
+    assert cells(read_table(text("# window 5\n" + lines(WORDS, " ")), layout="long")) == WORDS
 
 
 def test_a_vocabulary_labels_a_matrix_by_position():

@@ -6,7 +6,7 @@ gives its order a new name, and Snakemake runs it again for that reason alone.
 
 import json
 from collections import defaultdict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ class Order:
     @classmethod
     def read(cls, path: Path) -> "Order":
         task = json.loads(path.read_text())
-        task.pop("format_version")
+        task.pop("format_version", None)
         step, name, cost, outputs = (task.pop(key) for key in ("step", "name", "cost", "outputs"))
         return cls(step, name, task, Cost(**cost), tuple(outputs))
 
@@ -67,9 +67,8 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
     most_threads = cores if config.batch_seconds is None else min(cores, 8)  # wide jobs wait long in a queue
     for batch in packed(pieces, count):
         name = fingerprint([(piece.point.key, piece.point.code, piece.start, piece.stop) for piece in batch])
-        while store.batch_path(
-            name
-        ).exists():  # a damaged or pruned batch, which Snakemake would take as done
+        # Snakemake would take a damaged or pruned batch of this name as done.
+        while store.batch_path(name).exists():
             name = fingerprint(name)
         kernels = sorted({compiling[each.point.k].name for each in batch if each.point.k in compiling})
         task = _common(config) | {"pieces": [piece.plain() for piece in batch], "kernels": kernels}
@@ -77,7 +76,7 @@ def solving_orders(config: Config, pieces: list[Piece], store: Store, cores: int
     return [*compiling.values(), *orders]
 
 
-def reading_orders(config: Config) -> list[Order]:
+def reading_orders(config: Config, studies: list[Order]) -> list[Order]:
     """The jobs that read the store. None depends on how the fits were packed into batches."""
     task, cost, orders = _about(config, config.points), reading_cost(config.points), {}
     for step, names in _READERS.items():
@@ -86,6 +85,8 @@ def reading_orders(config: Config) -> list[Order]:
         orders[step] = Order(
             step, "all", task | {"code": code}, cost if step == "diagnose" else Cost(cost.seconds), files
         )
+    shelved = [Path(order.path).stem for order in studies if order.step == "study"]
+    orders["prune"] = replace(orders["prune"], task=orders["prune"].task | {"studies": shelved})
     if figures := figure_files(config.points, config.output):
         drawing = _common(config) | {
             "figures": list(map(asdict, figures)),

@@ -20,11 +20,9 @@ def run(order: dict[str, Any], output: Path) -> None:
         elif (kept := _joined(needed[batch])) != held:
             _rewrite(store, batch, kept, order["seed"])
     saved = {store.fit_path(span.key, span.code) for spans in needed.values() for span in spans}
-    for path in {
-        *store.folder.glob("fits/*"),
-        *store.folder.glob("studies/*"),
-        *store.folder.glob("*/.partial-*"),
-    } - saved:
+    saved |= set(map(store.shelf, order["studies"]))
+    patterns = ("fits/*", "studies/*", "*/.partial-*")
+    for path in {path for pattern in patterns for path in store.folder.glob(pattern)} - saved:
         path.unlink()
     print(f"freed {(before - _bytes_in(store.folder)) / 1e6:,.1f} MB")
 

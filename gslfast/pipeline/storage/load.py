@@ -27,6 +27,8 @@ def load_fit(output: str | os.PathLike[str], table: Any, k: int | None = None, *
     again, which gives the same numbers.
     """
     if hasattr(table, "keys") or hasattr(table, "_asdict"):
+        if k is not None or options or isinstance(table, pd.DataFrame):
+            raise InputError("load_fit takes one row, such as fits.iloc[0], with no k or options beside it")
         table, k, options = _named_by(table._asdict() if hasattr(table, "_asdict") else table)
     path = Path(output, "fits.parquet")
     if not path.is_file():

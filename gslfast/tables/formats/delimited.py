@@ -19,11 +19,13 @@ from gslfast.tables.formats.outline import Lines, find_table
 from gslfast.tables.formats.text import line_at, read_text
 from gslfast.tables.layouts.grid import Grid
 from gslfast.tables.layouts.words import flags, intern
+from gslfast.tables.messages import warn
 from gslfast.tables.options import ReadOptions
 
 _QUOTE, _NEWLINE = b'"\n'
 _QUOTED = r'"(?:[^"]|"")*"'
 _QUOTES_HINT = 'give quotes=False if " is part of a label, or quotes=True if it is not'
+_COMMENT = re.compile(rb"(?m)^# .*")
 _RARITY = {"\t": 0.25, ";": 0.15, ",": 0.05, "|": 0}  # a head start for what labels seldom hold
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,][\d.,' ]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
@@ -36,7 +38,7 @@ def read_delimited(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]
     sample = _sample(data)
     delimiter = delimiter or _guess_delimiter(sample)
     if delimiter == " ":
-        data = _without_comments(data) if b"# " in data else data
+        data = _without_comments(data, options.quotes is False) if b"# " in data else data
         data = re.sub(rb"(?<![ \t])[ \t]+\n", b"\n", data) if b" \n" in data or b"\t\n" in data else data
     if (
         options.header is None
@@ -54,12 +56,20 @@ def read_delimited(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]
     return find_table(lines, options), options
 
 
-def _without_comments(data: bytes) -> bytes:
-    """Lines as `numpy.savetxt` writes them. Among labels, `# said 12` is the count of a word."""
+def _without_comments(data: bytes, is_text: bool) -> bytes:
+    """Lines as `numpy.savetxt` writes them. In a long file, `# said 12` may be the count of a word."""
     others = (line[0].split() for line in islice(re.finditer(rb"(?m)^(?!# )[^\n]+", data), 100))
-    labelled = [_form(cells) for cells in others if not all(map(_is_numeric, cells))]
+    labelled = [_form(cells) for cells in others if len(cells) <= 3 and not all(map(_is_numeric, cells))]
     usual = Counter(labelled).most_common(1)[0][0] if len(labelled) > 1 else None
-    return re.sub(rb"(?m)^# .*", lambda line: line[0] if _form(line[0].split()) == usual else b"", data)
+    alike = (line for line in _COMMENT.finditer(data) if _form(line[0].split()) == usual)
+    for line in islice(alike, 20):
+        context = re.escape(line[0].split()[1])
+        if re.search(rb"(?m)^(?!# )[ \t]*\S+[ \t]+" + context + rb"\s", data):
+            if not is_text:
+                place = line_at(data, line.start())
+                warn(f"# in line {place} is read as a label; delete any comment, or give quotes=False")
+            return _COMMENT.sub(lambda each: each[0] * (_form(each[0].split()) == usual), data)
+    return _COMMENT.sub(b"", data)
 
 
 def _form(cells: list[bytes]) -> tuple[int, bool]:

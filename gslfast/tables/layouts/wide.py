@@ -41,7 +41,7 @@ def wide_table(grid: Grid, options: ReadOptions) -> Table:
         (values, labels), cells = without(values, labels, keep), cells.part(*keep)
     _check_labels(cells, labels)
     table = labelled(values, labels, settle_blanks(values, cells, options, _locator(cells, labels)))
-    for message in doubts(table.values, *labels) if options.totals != "keep" else ():
+    for message in doubts(table.values, *labels) if options.totals is None else ():
         warn(message)
     return table
 
