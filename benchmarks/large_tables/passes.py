@@ -16,7 +16,7 @@ import scipy.sparse
 from benchmarks.large_tables.common import K, load, print_table
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros, vectors
-from gslfast.kernels.large.quads import quads
+from gslfast.kernels.large.bundles import BUNDLE, bundles
 from gslfast.solvers.contract import SparseProblem
 from gslfast.solvers.large.objective import working
 from gslfast.solvers.large.starts import random_start
@@ -58,7 +58,7 @@ def report(_: int, quick: bool) -> None:
 
 def _beside_the_limit(counts: Any, dtype: type) -> np.ndarray:
     """Nanoseconds a cell of a pass, and of just its 3k + 2 multiply-adds and one exp, loading nothing."""
-    x, out = aligned_zeros((2, 16, VECTOR_BYTES // np.dtype(dtype).itemsize), dtype)
+    x, out = aligned_zeros((2, 4 * BUNDLE, VECTOR_BYTES // np.dtype(dtype).itemsize), dtype)
     cells = math.prod(counts.shape)
 
     def arithmetic() -> None:
@@ -71,7 +71,7 @@ def _beside_the_limit(counts: Any, dtype: type) -> np.ndarray:
 
 @numba.njit
 def _multiply_adds(x: np.ndarray, repeats: int) -> None:
-    values = quads(vectors(x))
+    values = bundles(vectors(x))
     a, b, c, d = values[0], values[1], values[2], values[3]
     for _ in range(repeats):
         a, b, c, d = a * a + a, b * b + b, c * c + c, d * d + d
@@ -80,7 +80,7 @@ def _multiply_adds(x: np.ndarray, repeats: int) -> None:
 
 @numba.njit
 def _exponentials(x: np.ndarray, out: np.ndarray, repeats: int) -> None:
-    source, target = quads(vectors(x)), quads(vectors(out))
+    source, target = bundles(vectors(x)), bundles(vectors(out))
     for repeat in range(repeats):
         for at in range(len(source)):
             target[at] = exp(source[(at + repeat) & 3])

@@ -1,8 +1,8 @@
 """One pass over all cells, which sums Q − P along rows and columns without ever storing Q.
 
 A panel is every `panels`-th block of columns, and is one thread's unit of work. A tile is a strip of rows
-within a panel, and stays in the cache. Each inner loop keeps 16 vectors in registers and gives them 16
-multiply-adds for 8 loads. Indices are unsigned, which spares Numba its test for negative ones.
+within a panel, and stays in the cache. Each inner loop keeps the sums of four bundles in registers.
+Indices are unsigned, which spares Numba its test for negative ones.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import inlined, kernel
 from gslfast.kernels.lanes import lane_sum, prefetch, splat, vectors, where
 from gslfast.kernels.large import BLOCK
-from gslfast.kernels.large.quads import quads
+from gslfast.kernels.large.bundles import BUNDLE, bundles
 
 STRIP = 8  # rows
 # A line's slots. Its features are 1, its k scores and whatever else is to be summed, padded to fours.
@@ -56,7 +56,7 @@ def sweep(panel: int, k: int, plain: bool, lines: tuple, tiles: tuple, sums: tup
     scratch: a tile as (blocks, STRIP, vectors, lanes) and as flat integers, and (STRIP, 4, lanes).
     """
     sides, outputs = (vectors(lines[0]), lines[1]), (vectors(sums[0]), sums[1])
-    work = vectors(scratch[0]), scratch[1], quads(vectors(scratch[2]))
+    work = vectors(scratch[0]), scratch[1], bundles(vectors(scratch[2]))
     sums[2][panel] = _panel((panel, len(sums[2]), plain), k, sides, tiles, outputs, work)
 
 
@@ -81,21 +81,21 @@ def _panel(which: tuple, k: int, sides: tuple, tiles: tuple, sums: tuple, work: 
             for cell in range(end + 16 * at, next_end, 16 * blocks):
                 prefetch(offsets, cell)
                 prefetch(values, cell)
-            for part in range(columns.shape[2] // 4):
-                place = rows[row_block], top, quads(columns[block]), part
+            for part in range(columns.shape[2] // BUNDLE):
+                place = rows[row_block], top, bundles(columns[block]), part
                 _multiply(place, k, products)
                 if plain:  # a constant in each call, so that the test leaves the inner loop
-                    total += _subtract(place, products, quads(tile[at]), True)
+                    total += _subtract(place, products, bundles(tile[at]), True)
                 else:
-                    total += _subtract(place, products, quads(tile[at]), False)
-                _sum_columns(place, quads(tile[at]), quads(column_sums[uint64(panel), at]))
+                    total += _subtract(place, products, bundles(tile[at]), False)
+                _sum_columns(place, bundles(tile[at]), bundles(column_sums[uint64(panel), at]))
         _sum_rows((panel, panels, blocks), columns, tile, row_sums[uint64(panel), row_block], top)
     return total
 
 
 @inlined
 def _multiply(place: tuple, k: int, products: Any) -> None:
-    """f·g for the strip and one quad of columns."""
+    """f·g for the strip and one bundle of columns."""
     rows, top, columns, part = place
     for i in range(0, STRIP, 4):
         t0 = t1 = t2 = t3 = columns[FEATURES, part] * 0
@@ -133,7 +133,7 @@ def _sum_columns(place: tuple, cells: Any, sums: Any) -> None:
 
 
 @inlined
-def _sum_rows(which: tuple, columns: Any, tile: Any, sums: Any, top: int) -> None:
+def _sum_rows_in_fours(which: tuple, columns: Any, tile: Any, sums: Any, top: int) -> None:
     panel, panels, blocks = which
     zero = splat(sums.dtype.type(0))
     for four in range(len(sums) // 4):
@@ -153,6 +153,25 @@ def _sum_rows(which: tuple, columns: Any, tile: Any, sums: Any, top: int) -> Non
             _store_down(sums, 4 * four, top + i + 1, _lane_sums(s1))
             _store_down(sums, 4 * four, top + i + 2, _lane_sums(s2))
             _store_down(sums, 4 * four, top + i + 3, _lane_sums(s3))
+
+
+@inlined
+def _sum_rows_in_twos(which: tuple, columns: Any, tile: Any, sums: Any, top: int) -> None:
+    panel, panels, blocks = which
+    for j in range(0, len(sums), 2):
+        for i in range(0, STRIP, 2):
+            s00 = s01 = s10 = s11 = splat(sums.dtype.type(0))
+            for at in range(blocks):
+                features, cells = columns[uint64(panel + at * panels)], tile[at]
+                for v in range(tile.shape[2]):
+                    g0, g1 = features[uint64(FEATURES + j), v], features[uint64(FEATURES + j + 1), v]
+                    r0, r1 = cells[uint64(i), v], cells[uint64(i + 1), v]
+                    s00, s01, s10, s11 = s00 + g0 * r0, s01 + g0 * r1, s10 + g1 * r0, s11 + g1 * r1
+            sums[j, top + i], sums[j, top + i + 1] = lane_sum(s00), lane_sum(s01)
+            sums[j + 1, top + i], sums[j + 1, top + i + 1] = lane_sum(s10), lane_sum(s11)
+
+
+_sum_rows = _sum_rows_in_fours if BUNDLE == 4 else _sum_rows_in_twos
 
 
 @inlined
