@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, overload, register_model
 from numba.np.arrayobj import populate_array
 
 VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 8
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+REGISTERS = 32 if "+avx512f" in _FEATURES else 8  # the vectors that they hold: 8 with AVX2 or NEON
 
 
 class Vector(types.Type):

@@ -2,16 +2,12 @@
 
 from typing import Any
 
-import numba
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 
-from gslfast.kernels.lanes import Vector, emit_view
+from gslfast.kernels.lanes import REGISTERS, Vector, emit_view
 
-_FEATURES = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-# AVX-512 holds 32 vectors in registers, and AVX2 or NEON only 8. A loop keeps half of them for its sums.
-BUNDLE = 4 if "+avx512f" in _FEATURES else 1
+BUNDLE = REGISTERS // 8  # a loop keeps four bundles of sums, in half of the registers
 
 
 @intrinsic

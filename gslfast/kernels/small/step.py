@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import subroutine
-from gslfast.kernels.lanes import maximum, minimum, splat, sqrt
+from gslfast.kernels.lanes import REGISTERS, maximum, minimum, splat, sqrt
 from gslfast.kernels.small.registers import registers
 
 _TINY = 1e-300
@@ -183,8 +183,8 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
     pivot is replaced by its size, so the step still points downhill. `lower` needs three spare rows and
     columns.
     """
-    # Large tiles load less from the slower caches, and small ones waste less at the edges.
-    if size < 32:
+    # Large tiles load less from the slower caches, and small ones waste less at the edges and spill less.
+    if REGISTERS < 32 or size < 32:
         return _factor_in_tiles(lower, offset, size, (0, 0))
     return _factor_in_tiles(lower, offset, size, (0, 0, 0, 0))
 
