@@ -15,3 +15,8 @@ def data_folder():
     if not os.environ.get("GSLFAST_DATA"):
         pytest.skip("GSLFAST_DATA is not set")
     return Path(os.environ["GSLFAST_DATA"]).resolve()
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and parallel workers must agree on every test's name."""
+    return argname if isinstance(val, bytes) else None
