@@ -59,6 +59,10 @@ class Findings:
             parts.append(describe_choice(self.choice).text())
         return f"\n\n{'-' * 100}\n\n".join(parts)
 
+    def keep_warnings(self, messages: Sequence[str]) -> None:
+        for found in self.each_k:
+            found.warnings = list(dict.fromkeys(messages))
+
     def records(self) -> list[dict[str, Any]]:
         records = [each.record() for each in self.each_k]
         if self.choice is not None:
@@ -79,14 +83,10 @@ def read_new_tables(table: Table, options: AnalysisOptions, read_options: dict[s
     return tables
 
 
-def analyse(
-    fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table], warned: Sequence[str] = ()
-) -> Findings:
+def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table]) -> Findings:
     """`fits` are of one table, with the same options."""
     fits = sorted(fits, key=lambda fit: fit.k)
     each_k = [_analyse_fit(fit, options, new_tables) for fit in fits]
-    for found in each_k:
-        found.warnings += warned
     return Findings(each_k, compare(fits, options.folds) if len(fits) > 1 else None)
 
 

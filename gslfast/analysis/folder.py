@@ -30,8 +30,7 @@ def write_analysis(
         warnings.simplefilter("always", InputWarning)
         findings = analyse(fits, options, read_new_tables(fits[0].table, options, read_options or {}))
     messages = [*warned, *(str(each.message) for each in caught if each.category is InputWarning)]
-    for found in findings.each_k:
-        found.warnings = list(dict.fromkeys(messages))
+    findings.keep_warnings(messages)
     write_findings(findings, Path(folder))
 
 

@@ -36,9 +36,10 @@ def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
             fits.append(fit(table, k, resume=resume, progress=arguments.get("progress"), **options))
             if stop_requested.is_set():
                 break
-        return analyse(fits, analysis, new_tables, warned)
+        return analyse(fits, analysis, new_tables)
 
     findings = run_stoppable(work)
+    findings.keep_warnings(warned)
     try:
         if output is not None:
             write_findings(findings, output)

@@ -21,7 +21,7 @@ def run(order: dict[str, Any], output: Path) -> None:
         if not fits:
             raise InputError(next(store.rows(points[0]))["error"][0].as_py())
         texts = (next(store.rows(point))["warnings"][0].as_py() or "" for point in points)
-        warned = list(dict.fromkeys(line for text in texts for line in text.splitlines()))
+        warned = [line for text in texts for line in text.splitlines()]
         write_analysis(fits, folder, AnalysisOptions(**order["analysis"]), points[0].source["read"], warned)
     except InputError as error:
         folder.mkdir(parents=True, exist_ok=True)
