@@ -5,7 +5,7 @@ A family's module has a function `weights(rng, shape, **keys)` that gives non-ne
 arguments. `LIMITS = {key: (least, most)}` and `SQUARE = True` state what the family can take.
 """
 
-from gslfast.families.family import NAMES, Family, load_family
+from gslfast.families.family import NAMES, Family, load_family, parse_shape
 from gslfast.families.sampling import Source, sample
 
-__all__ = ["NAMES", "Family", "Source", "load_family", "sample"]
+__all__ = ["NAMES", "Family", "Source", "load_family", "parse_shape", "sample"]

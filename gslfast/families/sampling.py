@@ -47,7 +47,7 @@ class Source:
         if family.square and self.rows != self.columns:
             raise InputError(f"{family.name} tables are square, not {self.rows}×{self.columns}")
         rng = np.random.default_rng(self._seed(block))
-        weights = np.asarray(family.weights(rng, shape, **family.completed(self.keys)))
+        weights = np.asarray(family.function(rng, shape, **family.completed(self.keys)))
         if weights.shape != shape:
             raise InputError(f"{family.name} gave weights of shape {weights.shape} when asked for {shape}")
         weights = np.ascontiguousarray(weights, dtype=float)

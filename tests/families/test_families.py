@@ -79,7 +79,7 @@ def test_a_tiny_concentration_still_gives_distributions():
         ("dirichlet", {"rank": 1}, "no key 'rank'"),
         ("planted", {"rank": 1.5}, "whole number"),
         ("diagonal", {}, "square"),
-        ("absent.py", {}, "cannot load"),
+        ("absent.py", {}, "there is no file"),
     ],
 )
 def test_impossible_requests_are_refused(family, keys, message):
