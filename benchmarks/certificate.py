@@ -12,10 +12,10 @@ import pandas as pd
 import gslfast
 from benchmarks.reporting import report
 from gslfast.families import sample
+from gslfast.model.problems import Problems
 from gslfast.options import Options
 from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.certificate import TOLERANCE, certify
-from gslfast.solvers.contract import Problems
 
 SEED = 7
 REFERENCE_STARTS = 500

@@ -7,14 +7,15 @@ import argparse
 from collections import Counter
 
 import numpy as np
+from gslfast.solvers.small.search import explore
 
 from benchmarks.reporting import report
 from gslfast.families import sample
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
 from gslfast.options import Options
 from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.certificate import thorough as thorough_proof
-from gslfast.solvers.contract import Parameters, Problems
-from gslfast.solvers.small.search import explore
 
 KINDS = ("dirichlet", "planted", "counts", "near ties", "tiny cells", "excluded")
 FAULTS = ("false certificates", "bounds above a value reached")

@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "gslfast.errors",
     "InputWarning": "gslfast.errors",
     "Table": "gslfast.tables.table",
+    "assess": "gslfast.fitting",
     "bootstrap": "gslfast.analysis.bootstrap",
     "choose_k": "gslfast.analysis.choose_k",
     "fit": "gslfast.fitting",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from gslfast.analysis.choose_k import choose_k as choose_k
     from gslfast.errors import InputError as InputError
     from gslfast.errors import InputWarning as InputWarning
+    from gslfast.fitting import assess as assess
     from gslfast.fitting import fit as fit
     from gslfast.fitting import fit_many as fit_many
     from gslfast.fitting import interaction_rank as interaction_rank

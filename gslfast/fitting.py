@@ -10,19 +10,25 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
+from gslfast.interrupt import InterruptedFit, stoppable
+from gslfast.measures import ranks
+from gslfast.measures.fits import Fits
+from gslfast.measures.measure import measure, measure_stack
+from gslfast.model.degrees_of_freedom import is_identified
+from gslfast.model.distributions import normalised
+from gslfast.model.masks import excluded_cells
+from gslfast.model.model import Model
+from gslfast.model.parameters import Parameters
+from gslfast.model.preparation import Block, Prepared, prepare_table
+from gslfast.model.problems import row_intercepts
+from gslfast.model.solved import Solved
 from gslfast.options import Options, checked_k
 from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
-from gslfast.solvers import ranks
-from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
-from gslfast.solvers.contract import Parameters
-from gslfast.solvers.distributions import normalised
-from gslfast.solvers.freedom import is_identified
-from gslfast.solvers.shapes import check_shape, excluded_cells
-from gslfast.solvers.single import Fitted, fit_table
+from gslfast.solvers.solve import solve, solve_stack
 from gslfast.tables.convert import as_table
 from gslfast.tables.matching import is_unlabelled, label_positions
 from gslfast.tables.messages import listed
@@ -46,22 +52,56 @@ def fit(
     `max_iterations`, `max_seconds`, `certify`, `equal_scores` and `weights`: see docs/python.md.
     """
     _refuse_misplaced(options)
-    k, settings = checked_k(k), Options.from_keywords(options)
+    k, settings = checked_k(k), Options(**options)
     table = as_table(table, settings.exclude)
-    check_shape(table.shape, k, settings)
-    _check_labels(table.rows, table.columns, settings)
-    excluded = excluded_cells(settings.exclude, table.shape)
-    if table.missing is not None:
-        excluded = np.concatenate([excluded, np.argwhere(table.missing)])
-    excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
-    start = None if resume is None else _start_from(resume, table, k, options)
-
+    excluded, prepared = _prepared(table, k, settings)
+    start = None if resume is None else _start_from(resume, table, prepared, options)
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
-    with one_blas_thread(), running_clock(settings.max_seconds) as clock:
-        fitted = fit_table(table.values, excluded, k, settings, clock, start, shown)
-        for message in _cautions(table, k, settings, fitted):
-            warnings.warn(message, InputWarning, stacklevel=2)
-        return labelled_fit(table, k, settings, excluded, fitted)
+    with stoppable() as stop:
+        solved = _solved(prepared, settings, start, shown)
+    fitted = _measured(table, settings, excluded, prepared, solved)
+    if stop.requested:
+        raise InterruptedFit(fitted)
+    return fitted
+
+
+def assess(table: Any, f: Any, g: Any, a: Any = None, b: Any = None, **options: Any) -> Fit:
+    """Gauge and measure parameters from anywhere, with Q ∝ exp(f(x)·g(y) + a(x) + b(y)). Nothing is fitted.
+
+    Without `a`, Q is P_X times a softmax over the columns with bias `b`, as in a network's last layer.
+    Labelled parameters are matched to the table by label. The options are those of `fit`.
+    """
+    settings = Options(**options)
+    if settings.ridge == "auto":
+        raise InputError("assess fits nothing, so it cannot choose a ridge: give a number")
+    table = as_table(table, settings.exclude)
+    f, g = _per_line("f", f, table.rows, "row"), _per_line("g", g, table.columns, "column")
+    if f.shape[1] != g.shape[1]:
+        raise InputError(f"f has {f.shape[1]} dimensions, but g has {g.shape[1]}")
+    intercepts = (("a", a, table.rows, "row"), ("b", b, table.columns, "column"))
+    excluded, prepared = _prepared(table, checked_k(f.shape[1]), settings)
+    given = Parameters(*(_intercepts(*each)[None] for each in intercepts), f[None], g[None])
+    [block] = prepared.blocks
+    if not given.restricted(block.rows, block.columns).is_finite[0]:
+        raise InputError("f, g, a and b must be finite, apart from those of empty rows and columns")
+    if a is None:
+        given.a[:, block.rows[0]] = row_intercepts(block.problem, given.restricted(block.rows, block.columns))
+    return _measured(table, settings, excluded, prepared, Solved.of(given))
+
+
+def solve_table(table: Table, k: int, options: Options) -> Solved:
+    """The first half of `fit`: parameters, and what only the search knows."""
+    return _solved(_prepared(table, k, options)[1], options)
+
+
+def measured_fit(table: Table, k: int, options: Options, solved: Solved) -> Fit:
+    """The second half of `fit`, for any solver's parameters."""
+    return _measured(table, options, *_prepared(table, k, options), solved)
+
+
+def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
+    """`fit_many` on an array, with the parameters. `kept` is False in cells to leave out."""
+    return measure_stack(stack, k, options, solve_stack(stack, k, options, kept), kept)
 
 
 def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
@@ -70,7 +110,7 @@ def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
     A bad table's row has the status `failed` and its cause in `error`. The options are those of `fit`;
     `exclude` may also be a mask for each table, and `max_seconds` is for the whole call.
     """
-    k, settings = checked_k(k), Options.from_keywords(options)
+    k, settings = checked_k(k), Options(**options)
     values, unknown = _as_stack(stack, settings)
     return fit_stack(values, k, settings, ~unknown if unknown.any() else None).frame()
 
@@ -103,17 +143,66 @@ def _refuse_misplaced(options: dict[str, Any]) -> None:
         raise InputError("to label a matrix, pass gslfast.Table(matrix, rows, columns) as the table")
 
 
-def _cautions(table: Table, k: int, options: Options, fitted: Fitted) -> Iterator[str]:
-    empties = {"rows": table.rows.delete(fitted.rows), "columns": table.columns.delete(fitted.columns)}
+def _prepared(table: Table, k: int, options: Options) -> tuple[np.ndarray, Prepared]:
+    """The cells (cells, 2) that are left out, and the rest."""
+    Model.of(table.shape, k, options)
+    _check_labels(table.rows, table.columns, options)
+    excluded = excluded_cells(options.exclude, table.shape)
+    if table.missing is not None:
+        excluded = np.concatenate([excluded, np.argwhere(table.missing)])
+    excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
+    return excluded, prepare_table(table.values, excluded, k, options)
+
+
+def _solved(
+    prepared: Prepared, options: Options, start: Parameters | None = None, progress: bool = False
+) -> Solved:
+    with one_blas_thread(), running_clock(options.max_seconds) as clock:
+        return solve(prepared, options, clock, start, progress)
+
+
+def _measured(
+    table: Table, options: Options, excluded: np.ndarray, prepared: Prepared, solved: Solved
+) -> Fit:
+    [block] = prepared.blocks
+    for message in _cautions(table, block):
+        warnings.warn(message, InputWarning, stacklevel=3)
+    with one_blas_thread():
+        return labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
+
+
+def _cautions(table: Table, block: Block) -> Iterator[str]:
+    empties = {"rows": table.rows.delete(block.rows[0]), "columns": table.columns.delete(block.columns[0])}
     for side, empty in empties.items():
         if len(empty):
             yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {listed(empty)}"
-    n, m = fitted.counts.shape
-    if not is_identified(n, m, k, fitted.excluded, options.equal_scores):
+    (_, n, m), model = block.problem.shape, block.problem.model
+    k = 0 if model.ridge_weights else model.k  # a ridge fixes the scores
+    if not is_identified(n, m, k, block.problem.excluded_cells(), model.equal_scores):
         yield (
-            f"too many cells are excluded to identify the parameters at k = {k}: the fit of the kept cells "
-            "stands, but other scores and another phi would give it too"
+            f"too many cells are excluded to identify the parameters at k = {model.k}: the fit of the kept "
+            "cells stands, but other scores and another phi would give it too"
         )
+
+
+def _per_line(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:
+    """Parameters as an array with a row for each of the table's rows, or columns."""
+    try:
+        values = np.array(given, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold numbers: {error}") from None
+    if values.ndim not in (1, 2) or len(values) != len(labels):
+        raise InputError(f"{name} has shape {values.shape}, but the table has {len(labels)} {side}s")
+    if isinstance(given, pd.Series | pd.DataFrame):
+        values = values[label_positions(given.index, labels, side, name)]
+    return values[:, None] if values.ndim == 1 else values
+
+
+def _intercepts(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:
+    values = _per_line(name, np.zeros(len(labels)) if given is None else given, labels, side)
+    if values.shape[1] != 1:
+        raise InputError(f"{name} must have one number for each {side}, not {values.shape[1]}")
+    return values[:, 0]
 
 
 def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
@@ -166,18 +255,19 @@ def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Option
                 raise InputError("the mask for exclude has the table's labels in another order")
 
 
-def _start_from(resume: Any, table: Table, k: int, given: dict[str, Any]) -> Parameters:
+def _start_from(resume: Any, table: Table, prepared: Prepared, given: dict[str, Any]) -> Parameters:
     earlier = Fit.load(resume) if isinstance(resume, str | os.PathLike) else resume
     if not isinstance(earlier, Fit):
         raise InputError(f"resume must be an earlier Fit or its file, not {type(resume).__name__}")
     if earlier.table.shape != table.shape:
         raise InputError(f"resume is a fit of shape {earlier.table.shape}, but the table has {table.shape}")
-    if earlier.k > k:
+    if earlier.k > prepared.k:
         raise InputError(f"resume has k = {earlier.k}; a fit can continue only at the same or a higher k")
     used = {
         "smoothing": earlier.options.smoothing > 0,
         "exclude": earlier.options.exclude is not None,
         "equal_scores": earlier.options.equal_scores,
+        "ridge": earlier.ridge > 0,
     }
     if dropped := [name for name in used if used[name] and name not in given]:
         message = (
@@ -186,4 +276,9 @@ def _start_from(resume: Any, table: Table, k: int, given: dict[str, Any]) -> Par
         warnings.warn(message, InputWarning, stacklevel=3)
     rows = label_positions(earlier.table.rows, table.rows, "row", "resume")
     columns = label_positions(earlier.table.columns, table.columns, "column", "resume")
-    return parameters_of(earlier).restricted(rows, columns)
+    start, [block] = parameters_of(earlier).restricted(rows, columns), prepared.blocks
+    if not start.restricted(block.rows, block.columns).is_finite[0]:
+        raise InputError(
+            "resume has no scores for some rows or columns of this table: they were empty in its own"
+        )
+    return start

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -26,11 +27,48 @@ def on_stop(listener: Callable[[], None]) -> Iterator[None]:
         del _listeners[key]
 
 
-def run_stoppable(work: Callable[[], Result]) -> Result:
-    """The first Ctrl-C asks `work` to stop, and a second raises `KeyboardInterrupt`.
+class InterruptedFit(KeyboardInterrupt):
+    """Ctrl-C during a fit. Its attribute `fit` is the best one so far, with the status `stopped`."""
 
-    Python handles a signal only when the main thread is outside a kernel, so the work gets its own thread.
+    def __init__(self, fit: Any) -> None:
+        super().__init__("the best fit so far is this exception's `fit`: at a prompt, sys.last_value.fit")
+        self.fit = fit
+
+
+@dataclass
+class Stop:
+    requested: bool = False
+
+
+@contextmanager
+def stoppable() -> Iterator[Stop]:
+    """In this block the first Ctrl-C asks the work to stop, and a second raises `KeyboardInterrupt`.
+
+    Where the signal is someone else's to handle, or this is not the main thread, nothing changes.
     """
+    stop = Stop()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield stop
+        return
+
+    def request_stop(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stop.requested = True
+        stop_requested.set()
+        for listener in list(_listeners.values()):
+            listener()
+
+    signal.signal(signal.SIGINT, request_stop)
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        stop_requested.clear()
+
+
+def run_stoppable(work: Callable[[], Result]) -> Result:
+    """`stoppable`, with the work on its own thread: Python handles no signal while it is in a kernel."""
     outcome: Future[Result] = Future()
 
     def run() -> None:
@@ -39,18 +77,8 @@ def run_stoppable(work: Callable[[], Result]) -> Result:
         except BaseException as error:
             outcome.set_exception(error)
 
-    def request_stop(*_: object) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        stop_requested.set()
-        for listener in list(_listeners.values()):
-            listener()
-
-    previous = signal.signal(signal.SIGINT, request_stop)
-    try:
+    with stoppable():
         threading.Thread(target=run, daemon=True).start()
         while not outcome.done():
             wait([outcome], timeout=0.2)  # on Windows, Ctrl-C does not end a wait
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    stop_requested.clear()
     return outcome.result()

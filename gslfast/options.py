@@ -1,12 +1,15 @@
-"""The options of a fit, checked in one place for the API, the command line and the pipeline."""
+"""The options of a fit. Keywords, flags, config keys, columns and the schema all follow from `Options`."""
 
 import math
 import os
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from functools import cache
 from numbers import Integral, Real
-from typing import Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 
 from gslfast.errors import InputError
 from gslfast.text import suggestion
@@ -14,58 +17,130 @@ from gslfast.text import suggestion
 MAX_K = 10_000
 MAX_STARTS = 100_000
 MAX_THREADS = 4_096
-_IN_LOGMULT = {"diagonal": "exclude", "symmetric": "equal_scores", "weighting": "weights"}
+FILE_OPTIONS: tuple[str, ...] = ()  # those that a flag or a config gives as paths, beside `exclude`
+_IN_OTHER_TOOLS = {
+    "diagonal": "exclude",
+    "symmetric": "equal_scores",
+    "weighting": "weights",
+    "weight_decay": "ridge",
+    "penalty": "ridge",
+}
 
 
-@dataclass(frozen=True, eq=False)
-class Options:
+def _whole(least: int, most: int) -> Any:
+    def check(value: Any, info: ValidationInfo) -> int | None:
+        return value if value is None else whole_number(str(info.field_name), value, least, most)
+
+    return BeforeValidator(check)
+
+
+def _must_be(wanted: str, is_right: Any) -> Any:
+    def check(value: Any, info: ValidationInfo) -> Any:
+        if not is_right(value):
+            raise InputError(f"{info.field_name} must be {wanted}, not {value!r}")
+        return value.item() if isinstance(value, np.generic) else value
+
+    return BeforeValidator(check)
+
+
+def _one_of(*choices: str) -> Any:
+    return _must_be(f"one of {', '.join(choices)}", lambda value: isinstance(value, str) and value in choices)
+
+
+def _is_ridge(value: Any) -> bool:
+    return value == "auto" if isinstance(value, str) else _is_number(value) and 0 <= value <= 1e308
+
+
+class Options(BaseModel):
     """Everything but the table and k. None leaves the choice to the solver."""
 
-    starts: int | None = None
-    seed: int = 0
-    threads: int | None = None
-    smoothing: float = 0.0
-    exclude: Any = None  # a boolean mask of the table's shape, or "diagonal"
-    max_iterations: int | None = None
-    max_seconds: float | None = None
-    certify: Literal["quick", "thorough"] = "quick"
-    equal_scores: bool = False
-    weights: Literal["marginal", "uniform", "none"] = "marginal"
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    def __post_init__(self) -> None:
-        limits = {"starts": MAX_STARTS, "threads": MAX_THREADS, "max_iterations": 2**62}
-        for name, most in limits.items():
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, whole_number(name, getattr(self, name), 1, most))
-        object.__setattr__(self, "seed", whole_number("seed", self.seed, 0, 2**63 - 1))
-        if not (_is_number(self.smoothing) and 0 <= self.smoothing < 1):
-            raise InputError(f"smoothing must be at least 0 and below 1, not {self.smoothing!r}")
-        object.__setattr__(self, "smoothing", float(self.smoothing))
-        if self.max_seconds is not None and not (_is_number(self.max_seconds) and self.max_seconds > 0):
-            raise InputError(f"max_seconds must be a positive number, not {self.max_seconds!r}")
-        if isinstance(self.exclude, str) and self.exclude != "diagonal":
-            raise InputError(f"exclude must be a boolean mask or 'diagonal', not {self.exclude!r}")
-        if not isinstance(self.equal_scores, bool | np.bool_):
-            raise InputError(f"equal_scores must be true or false, not {self.equal_scores!r}")
-        _check_choice("certify", self.certify, ("quick", "thorough"))
-        _check_choice("weights", self.weights, ("marginal", "uniform", "none"))
+    starts: Annotated[int | None, _whole(1, MAX_STARTS)] = Field(
+        None, description="run exactly this many starts; by default it is decided for each table"
+    )
+    seed: Annotated[int, _whole(0, 2**63 - 1)] = Field(
+        0, description="with the table's content, decides the starts"
+    )
+    threads: Annotated[int | None, _whole(1, MAX_THREADS)] = Field(
+        None, description="by default the cores that the process may use; never changes a result"
+    )
+    smoothing: Annotated[
+        float, _must_be("at least 0 and below 1", lambda x: _is_number(x) and 0 <= x < 1)
+    ] = Field(0.0, description="the share of the independent table that is mixed in, below 1")
+    exclude: Annotated[
+        Any, _must_be("a boolean mask or 'diagonal'", lambda x: not isinstance(x, str) or x == "diagonal")
+    ] = Field(None, description="'diagonal', or a mask that is true in the cells to leave out")
+    max_iterations: Annotated[int | None, _whole(1, 2**62)] = Field(None, description="for each start")
+    max_seconds: Annotated[
+        float | None, _must_be("a positive number", lambda x: x is None or (_is_number(x) and x > 0))
+    ] = Field(None, description="stop after this long, compiling aside, with the best fit so far")
+    certify: Annotated[Literal["quick", "thorough"], _one_of("quick", "thorough")] = Field(
+        "quick", description="how hard to try to prove the fit best"
+    )
+    equal_scores: Annotated[bool, _must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = (
+        Field(False, description="give rows and columns the same scores, in a square table")
+    )
+    weights: Annotated[Literal["marginal", "uniform", "none"], _one_of("marginal", "uniform", "none")] = (
+        Field("marginal", description="the weights under which the scores are centred and scaled")
+    )
+    ridge: Annotated[float | Literal["auto"], _must_be("'auto' or a finite number from 0 up", _is_ridge)] = (
+        Field(
+            0.0, description="the penalty on the scores' squares, or 'auto' to choose it by held-out counts"
+        )
+    )
+    ridge_weights: Annotated[Literal["unit", "counts"], _one_of("unit", "counts")] = Field(
+        "unit", description="penalise all rows and columns alike, or each by its total"
+    )
+
+    def __init__(self, **keywords: Any) -> None:
+        known = type(self).model_fields
+        for name in keywords.keys() - known:
+            raise InputError(f"unknown option {name!r}; {suggestion(_IN_OTHER_TOOLS.get(name, name), known)}")
+        try:
+            super().__init__(**keywords)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise first.get("ctx", {}).get("error") or InputError(
+                f"{first['loc'][0]}: {first['msg']}"
+            ) from None
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # a mask has no one truth value
+
+    def changed(self, **changes: Any) -> "Options":
+        return Options(**vars(self) | changes)
 
     @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
-        """Like `Options(**keywords)`, but an unknown name is refused with the nearest known one."""
-        known = [field.name for field in fields(cls)]
-        for name in keywords:
-            if name not in known:
-                hint = suggestion(_IN_LOGMULT.get(name, name), known)
-                raise InputError(f"unknown option {name!r}; {hint}")
+    def from_keywords(cls, keywords: dict[str, Any]) -> "Options":  # TRANSITIONAL
         return cls(**keywords)
 
     @property
     def thread_count(self) -> int:
         """`threads`, or else the cores that this process may use."""
-        if self.threads is not None:
-            return self.threads
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return self.threads or usable_cores()
+
+
+import dataclasses  # noqa: E402  TRANSITIONAL, until no caller takes Options for a dataclass
+
+Options.__dataclass_fields__ = dataclasses.make_dataclass(
+    "_", list(Options.model_fields)
+).__dataclass_fields__  # type: ignore
+
+
+def usable_cores() -> int:
+    """Those that the process may run on, and no more than its container's CPU quota pays for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _cpu_quota() or cores)
+
+
+@cache
+def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
+    """From cgroup v2's one file or v1's two. Without a limit they hold "max" or -1."""
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
+            return math.ceil(quota / period) if quota > 0 else None
+    return None
 
 
 def checked_k(k: Any) -> int:
@@ -85,8 +160,3 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

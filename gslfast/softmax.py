@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
+from gslfast.model.gauge import gauge, intercepts
 from gslfast.options import MAX_STARTS, Options, checked_k, whole_number
 from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
-from gslfast.solvers.gauge import gauge, intercepts
 from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
 from gslfast.tables.convert import as_table

@@ -17,7 +17,7 @@ from benchmarks.large_tables.common import K, load, print_table
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros, vectors
 from gslfast.kernels.large.bundles import BUNDLE, bundles
-from gslfast.solvers.contract import SparseProblem
+from gslfast.model.problems import SparseProblem
 from gslfast.solvers.large.objective import working
 from gslfast.solvers.large.starts import random_start
 from gslfast.solvers.large.target import Target

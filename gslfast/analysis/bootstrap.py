@@ -9,12 +9,12 @@ import pandas as pd
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
 from gslfast.analysis.resampling import Replicates, fit_replicates
 from gslfast.errors import InputError, InputWarning
+from gslfast.model.degrees_of_freedom import is_identified
 from gslfast.options import Options, whole_number
 from gslfast.randomness import counts_generator
 from gslfast.result.fit import Fit
 from gslfast.result.statistics import all_scores, standardised
 from gslfast.result.uncertainty import Bootstrap
-from gslfast.solvers.freedom import is_identified
 
 _NOTABLE_SHARE = 0.05
 _SKEWED = 2  # the upper tail over the lower

@@ -10,14 +10,14 @@ from tqdm import tqdm
 from gslfast.errors import InputError, InputWarning
 from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
+from gslfast.measures.measure import measure
+from gslfast.model.model import Model
+from gslfast.model.preparation import prepare_stack
+from gslfast.records import PerTable
 from gslfast.result.cells import kept_counts, parameters_of
 from gslfast.result.fit import Fit
 from gslfast.solvers.clock import running_clock
-from gslfast.solvers.contract import PerTable
-from gslfast.solvers.dense import fit_dense
-from gslfast.solvers.distributions import normalised, smoothed
-from gslfast.solvers.gauge import gauge, score_weights
-from gslfast.solvers.sizing import is_small
+from gslfast.solvers.solve import solve
 
 MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers
 MAX_SCORES = 100_000_000  # replicates × (rows + columns) × k, all of which are kept
@@ -68,7 +68,7 @@ def fit_replicates(fit: Fit, count: int, random: np.random.RandomState) -> Repli
     if count > (most := MAX_SCORES // ((n + m) * fit.k)):
         raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
     found = Replicates.failed(count, fit)
-    size = max(_BATCH_CELLS // (n * m), 1) if is_small(n, m, fit.k, fit.options.equal_scores) else 1
+    size = max(_BATCH_CELLS // (n * m), 1) if Model.of((n, m), fit.k, fit.options).is_dense(n, m) else 1
     starts: int | None = 1
     for first in tqdm(range(0, count, size), "bootstrap", disable=None, delay=2, leave=False):
         drawn = random.multinomial(round(total), counts / total, min(size, count - first))
@@ -94,38 +94,20 @@ def _search_matters(fit: Fit, stack: np.ndarray) -> bool:
 
 
 def _fit_stack(fit: Fit, stack: np.ndarray, starts: int | None) -> Replicates:
-    """Tables with the same empty rows and columns are fitted together, without those."""
-    found, n = Replicates.failed(len(stack), fit), stack.shape[1]
-    used = np.hstack([stack.any(axis=2), stack.any(axis=1)])
-    groups: dict[bytes, list[int]] = {}
-    for table, pattern in enumerate(used):
-        groups.setdefault(pattern.tobytes(), []).append(table)
-    for tables in map(np.array, groups.values()):
-        rows, columns = np.flatnonzero(used[tables[0], :n]), np.flatnonzero(used[tables[0], n:])
-        if not fit.options.equal_scores or np.array_equal(rows, columns):
-            part = _fit_block(fit, stack[np.ix_(tables, rows, columns)], rows, columns, starts)
-            found.f[np.ix_(tables, rows)], found.g[np.ix_(tables, columns)] = part.f, part.g
-            found.phi[tables], found.status[tables] = part.phi, part.status
-    return found
-
-
-def _fit_block(
-    fit: Fit, stack: np.ndarray, rows: np.ndarray, columns: np.ndarray, starts: int | None
-) -> Replicates:
-    """Fit tables of these rows and columns. The first start is the fit."""
-    options, k = (
-        replace(fit.options, starts=starts, certify="quick"),
-        min(fit.k, len(rows) - 1, len(columns) - 1),
-    )
-    whole = np.ones(fit.table.shape, bool)
-    whole[tuple(fit.excluded.T)] = False
-    kept = np.broadcast_to(whole[np.ix_(rows, columns)], stack.shape)
-    start = parameters_of(fit).restricted(rows, columns, k)
+    """The first start of each table is the fit."""
+    options, found = fit.options.changed(starts=starts, certify="quick"), Replicates.failed(len(stack), fit)
+    kept = np.ones(stack.shape, bool)
+    kept[:, *fit.excluded.T] = False
+    prepared = prepare_stack(stack, fit.k, options, kept)
+    start = parameters_of(fit).map(np.nan_to_num)[np.zeros(len(stack), int)]
     with running_clock(None) as clock:
-        fits = fit_dense(stack, kept, k, options, clock, start[np.zeros(len(stack), int)])
-
-    p = smoothed(normalised(stack), kept, options.smoothing)
-    weights = score_weights(p.sum(axis=2), p.sum(axis=1), options.weights, options.equal_scores)
-    gauged, phi = gauge(fits.parameters, *weights)
-    gauged = gauged.padded(fit.k)
-    return Replicates(gauged.f, gauged.g, np.pad(phi, ((0, 0), (0, fit.k - k))), fits.columns["status"])
+        fits = measure(prepared, solve(prepared, options, clock, start), options)
+    found.status = fits.columns["status"]
+    for block in prepared.blocks:
+        problem, tables = block.problem, block.tables[:, None]
+        own = fits.parameters[block.tables].restricted(block.rows, block.columns).trimmed(problem.model.k)
+        gauged, phi = problem.model.gauge(own, *problem.marginals, options.weights)
+        gauged = gauged.padded(fit.k)
+        found.f[tables, block.rows], found.g[tables, block.columns] = gauged.f, gauged.g
+        found.phi[block.tables] = np.pad(phi, ((0, 0), (0, fit.k - problem.model.k)))
+    return found

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 
 if TYPE_CHECKING:
     from gslfast.result.fit import Fit

@@ -41,7 +41,7 @@ class Fit:
     unsmoothed_kl: float
     mutual_information: float
     deviance: float | None
-    df: int
+    df: int | None
     zero_cells: int
     pythagorean_residual: float
     stationarity_residual: float
@@ -55,12 +55,17 @@ class Fit:
     certified: bool
     lower_bound: float
     miss_chance: float | None = None  # estimated chance that a better optimum was missed
-    ties: int = 0  # other distinct optima with the best kl
+    ties: int = 0  # other distinct optima with the best objective
+    iterations: int | None = None
+    ridge: float = 0.0  # the value used
+    penalty: float = 0.0
+    objective: float | None = None  # kl + penalty
 
     # A row per distinct optimum, best first: kl, status, starts (their numbers), tied, and the gauged
     # arrays f, g, alpha, beta and phi.
     local_optima: pd.DataFrame | None = None
     trace: pd.DataFrame | None = None  # large tables: a row per iteration, with seconds and kl
+    ridge_path: pd.DataFrame | None = None  # with ridge="auto": a row per value tried
     diverging_rows: list = field(default_factory=list)  # labels, where the status is "unbounded"
     diverging_columns: list = field(default_factory=list)
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputWarning
+from gslfast.model.masks import sparse_mask
 from gslfast.result.cells import offsets
 from gslfast.result.statistics import NEGLIGIBLE_PHI
-from gslfast.solvers.shapes import sparse_mask
 from gslfast.tables.matching import is_unlabelled, label_positions
 from gslfast.tables.table import Table
 from gslfast.text import some_of

@@ -84,7 +84,12 @@ class _Writer:
             columns = [column.to_numpy() for _, column in value.items()]
             return {"frame": self.encode([columns, value.index, value.columns])}
         if isinstance(value, Table | Options):
-            fields = {each.name: self.encode(getattr(value, each.name)) for each in dataclasses.fields(value)}
+            names = (
+                vars(value)
+                if isinstance(value, Options)
+                else [each.name for each in dataclasses.fields(value)]
+            )
+            fields = {name: self.encode(getattr(value, name)) for name in names}
             return {type(value).__name__: fields}
         if hasattr(value, "tocsr"):
             matrix = value.tocsr()

@@ -2,54 +2,48 @@
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters, Problems, Solutions, Status
-from gslfast.solvers.small.newton import descend
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import AnyProblem, Problems
+from gslfast.model.solved import Solved
 
 _VANISHING = 50.0  # how far, in logarithms, a zero cell is put below the least positive one
 
 
-def independence(problems: Problems) -> Parameters:
-    """The fit at k = 0: P_X P_Y, or with excluded cells the quasi-independent fit."""
-    tables, n, m = problems.p.shape
-    a, b = np.log(problems.p.sum(axis=2)), np.log(problems.p.sum(axis=1))
-    parameters = Parameters(a, b, np.zeros((tables, n, 0)), np.zeros((tables, m, 0)))
-    if len(masked := np.flatnonzero(problems.has_excluded)):
-        parameters[masked] = descend(problems, masked, parameters[masked]).parameters
-    return parameters
+def is_independence(problem: AnyProblem) -> bool:
+    return problem.model.k == 0 and not problem.has_excluded.any()
 
 
-def has_closed_form(problems: Problems, k: int) -> np.ndarray:
-    return (~problems.has_excluded & (k == 0)) | (k >= min(problems.p.shape[1:]) - 1)
+def applies(problem: AnyProblem) -> bool:
+    saturated = isinstance(problem, Problems) and problem.model.is_saturated(*problem.shape[1:])
+    return saturated or is_independence(problem)
 
 
-def solve(problems: Problems, k: int) -> Solutions:
-    """For tables that have a closed form, with k < min(n, m)."""
-    tables, n, m = problems.p.shape
-    saturated = k == min(n, m) - 1
-    at_infinity = saturated & problems.has_zeros
-    return Solutions(
-        parameters=_saturated(problems) if saturated else independence(problems),
-        status=np.where(at_infinity, Status.UNBOUNDED, Status.CONVERGED),
-        starts=np.ones(tables, np.int64),
-        hits=np.ones(tables, np.int64),
-        optima=np.ones(tables, np.int64),
-        ties=np.zeros(tables, np.int64),
-        miss_chance=np.zeros(tables),
-        first_kl=np.full(tables, np.nan),
-        certified=np.ones(tables, bool),
-        lower_bound=np.full(tables, 0.0 if saturated else np.inf),
-    )
+def independence(problem: AnyProblem) -> Parameters:
+    """P_X P_Y."""
+    (tables, n, m), (rows, columns) = problem.shape, problem.marginals
+    return Parameters(np.log(rows), np.log(columns), np.zeros((tables, n, 0)), np.zeros((tables, m, 0)))
 
 
-def _saturated(problems: Problems) -> Parameters:
+def solve(problem: AnyProblem, null: Parameters) -> Solved:
+    """For a problem to which a closed form applies. `null` is its fit at k = 0."""
+    solved, everywhere = Solved.of(null), slice(None)
+    counts = {"hits": 1, "optima": 1, "miss_chance": 0, "certified": True}
+    # The verdict lowers a bound to the objective, which is the optimum here.
+    solved.set_columns(everywhere, counts | {"ending": "minimum", "lower_bound": np.inf})
+    if isinstance(problem, Problems) and problem.model.is_saturated(*problem.shape[1:]):
+        solved.parameters = _saturated(problem, null)
+        solved.set_columns(everywhere, {"lower_bound": 0})
+        solved.set_columns(problem.has_zeros, {"ending": "unbounded"})
+    return solved
+
+
+def _saturated(problems: Problems, null: Parameters) -> Parameters:
     """Parameters with log Q = log P, where each line on the shorter side but the first is a dimension."""
-    p = problems.p
-    tables, n, m = p.shape
-    if n < m:
-        return _saturated(problems.map(lambda each: each.transpose(0, 2, 1))).transposed()
+    p, (tables, n, m) = problems.p, problems.shape
     log_p = np.log(p, out=np.zeros_like(p), where=p > 0)
     log_p = np.where(p > 0, log_p, log_p.min(axis=(1, 2), keepdims=True) - _VANISHING)
-    if not problems.kept.all():
-        log_p = np.where(problems.kept, log_p, independence(problems).log_q())
-    g = np.tile(np.eye(m)[:, 1:], (tables, 1, 1))
-    return Parameters(log_p[:, :, 0].copy(), np.zeros((tables, m)), log_p[:, :, 1:] - log_p[:, :, :1], g)
+    log_p = np.where(problems.kept, log_p, null.log_q())
+    log_p, short = log_p.mT if n < m else log_p, min(n, m)
+    g = np.tile(np.eye(short)[:, 1:], (tables, 1, 1))
+    tall = Parameters(log_p[:, :, 0].copy(), np.zeros((tables, short)), log_p[:, :, 1:] - log_p[:, :, :1], g)
+    return tall.transposed() if n < m else tall

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from gslfast import families
+from gslfast.fitting import fit_stack
+from gslfast.measures.fits import Fits
 from gslfast.options import Options
 from gslfast.randomness import seed_from
-from gslfast.solvers.batch import Fits, fit_stack
 from gslfast.studies.protocol import Cases
 from gslfast.studies.registry import Study
 
@@ -63,7 +64,7 @@ class Lab:
                 yield Case(self, shape, k, replicates, self.rng(shape, k, first))
 
     def options(self, **options: Any) -> Options:
-        return Options.from_keywords({"seed": self.seed, "threads": self.threads, **options})
+        return Options(**{"seed": self.seed, "threads": self.threads, **options})
 
 
 @dataclass(frozen=True)

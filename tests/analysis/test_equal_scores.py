@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 
 import gslfast
 from gslfast.kernels.equal_scores import hessian, step
+from gslfast.model.problems import Problems
+from gslfast.model.solved import Ending
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Problems, Status
 from gslfast.solvers.equal_scores import newton
 
 
@@ -90,7 +91,7 @@ def test_a_saddle_is_not_converged():
     p = np.array([[[0.4, 0.1], [0.1, 0.4]]])
     independence = np.array([[[np.log(0.5), np.log(0.5), 0]] * 2])
     ends = newton.descend(Problems(p, p > 0), independence, None, Clock())
-    assert ends.at_saddle[0] and ends.status[0] == Status.STOPPED
+    assert ends.ending[0] == Ending.SADDLE
 
 
 def test_the_status_is_true(example):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters, Problems
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
 
 
 def stationary_points(rng, tables, shape, k, noise, strength=0.5):

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from scipy.stats import entropy
 
 from gslfast.interrupt import stop_requested
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
 from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.certificate.confinement import confined_bound
 from gslfast.solvers.certificate.goal import Goal
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Parameters, Problems
 from tests.certificate import oracles
 from tests.certificate.planting import stationary_points
 

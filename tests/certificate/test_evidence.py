@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from gslfast.solvers.small.search import explore
 
 from gslfast.families import sample
+from gslfast.model.problems import Problems
 from gslfast.options import Options
-from gslfast.solvers.contract import Problems
-from gslfast.solvers.evidence import miss_chance
-from gslfast.solvers.small.search import explore
+from gslfast.solvers.optima import miss_chance
 
 
 def test_the_odds_count_distinct_values_among_finished_starts():

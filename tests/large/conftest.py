@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from gslfast.solvers.contract import Parameters, SparseProblem
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import SparseProblem
 
 
 class Dense:

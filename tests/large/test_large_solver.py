@@ -10,12 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gslfast.interrupt import stop_requested
+from gslfast.measures.diverging import diverging
+from gslfast.model.gauge import gauge
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import SparseProblem
+from gslfast.model.solved import Ending
 from gslfast.options import Options
 from gslfast.solvers import large
 from gslfast.solvers.clock import Clock, running_clock
-from gslfast.solvers.contract import Parameters, SparseProblem, Status
-from gslfast.solvers.divergence import diverging
-from gslfast.solvers.gauge import gauge
 from gslfast.solvers.large.descent import Descent
 from gslfast.solvers.large.merging import merge
 from gslfast.solvers.large.monitor import Monitor
@@ -34,7 +36,7 @@ def solve(table, k, resume=None, **options):
 
 
 def assert_converged(table, solutions):
-    assert solutions.status[0] == Status.CONVERGED
+    assert solutions.status[0] == Ending.MINIMUM
     assert max(np.abs(side).max() for side in table.gradient(solutions.parameters)) <= 1e-9
     assert abs(large.measure(table.problem, solutions.parameters).pythagorean_residual[0]) <= 1e-9
     assert solutions.history.trace["kl"][-1] == pytest.approx(table.kl(solutions.parameters), abs=1e-12)
@@ -72,7 +74,7 @@ def test_converged_is_a_minimum_of_the_dense_hessian(dense, planted, n, m, k, sm
     counts = planted(n, m, 4, 1 if smoothing else 300, seed=n * m) + (smoothing == 0)
     table = dense(counts, smoothing, np.eye(n, m, -1, dtype=bool) if exclude else None)
     solutions = solve(table, k, starts=1)
-    if exclude and solutions.status[0] == Status.UNBOUNDED:
+    if exclude and solutions.status[0] == Ending.UNBOUNDED:
         assert np.abs(solutions.parameters.log_q()[0][~table.kept]).max() > 20
     else:
         assert_converged(table, solutions)
@@ -125,9 +127,9 @@ def test_a_saddle_is_left(dense, dimensions):
             None,
         )
         assert np.abs(run.point.gradient).max() < 1e-15
-        saddle, run.status = run.point.kl, Status.CONVERGED
+        saddle, run.status = run.point.kl, Ending.MINIMUM
         run.finish(50, np.random.default_rng(0))
-    assert run.status == Status.CONVERGED
+    assert run.status == Ending.MINIMUM
     assert run.point.kl < saddle - 1e-3
     assert np.linalg.eigvalsh(table.hessian(target.parameters(run.point.x)))[0] > -1e-8
 
@@ -157,7 +159,7 @@ def separated(seed=0):
 def test_a_separated_row_is_unbounded_and_named_and_smoothing_cures_it(dense):
     table = dense(separated())
     solutions = solve(table, 1)
-    assert solutions.status[0] == Status.UNBOUNDED
+    assert solutions.status[0] == Ending.UNBOUNDED
     for p in (table.p, table.problem.p):
         rows, columns = diverging(p, solutions.parameters, None)
         assert rows.tolist() == [7] and columns.tolist() in ([], list(np.flatnonzero(table.p[7] == 0)))
@@ -172,14 +174,14 @@ def test_a_separated_row_is_unbounded_and_named_and_smoothing_cures_it(dense):
 def test_tables_with_no_optimum_are_unbounded(dense, counts, k):
     table = dense(np.array(counts))
     solutions = solve(table, k, starts=2)
-    assert solutions.status[0] == Status.UNBOUNDED
+    assert solutions.status[0] == Ending.UNBOUNDED
     assert np.isfinite(table.kl(solutions.parameters))
     assert sum(map(len, diverging(table.p, solutions.parameters, None))) > 0
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_row_with_one_extreme_cell_is_never_converged(dense, seed):
-    assert solve(dense(separated(seed)), 1 + seed % 3, starts=1).status[0] == Status.UNBOUNDED
+    assert solve(dense(separated(seed)), 1 + seed % 3, starts=1).status[0] == Ending.UNBOUNDED
 
 
 def test_zeros_and_tiny_fitted_cells_alone_are_not_unbounded(dense):
@@ -317,6 +319,6 @@ def test_kjv_cooc_reaches_its_best_known_optimum(data_folder):
     problem = SparseProblem(counts / counts.sum())
     solutions = large.solve(problem, 10, Options(), Clock())
     measures = large.measure(problem, solutions.parameters)
-    assert solutions.status[0] == Status.CONVERGED
+    assert solutions.status[0] == Ending.MINIMUM
     assert measures.mutual_information[0] == pytest.approx(0.354856, abs=1e-6)
     assert measures.kl[0] <= 0.2237415

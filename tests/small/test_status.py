@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import gslfast
-from gslfast.solvers.contract import Parameters, Problems, Status
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
+from gslfast.model.solved import Ending
 from gslfast.solvers.small.newton import descend
 from tests.small import oracles
 
@@ -39,7 +41,7 @@ def test_a_padded_lower_fit_is_never_called_converged(lower_k):
     lower = gslfast.fit(p[0], lower_k)
     start = Parameters(*(each[None] for each in oracles.unpack(oracles.vector_of(lower), 8, 6, lower_k)))
     end = descend(Problems(p, p > 0), np.zeros(1, int), start.padded(lower_k + 1))
-    assert end.status[0] != Status.CONVERGED or end.kl[0] < lower.kl - 1e-6
+    assert end.ending[0] != Ending.MINIMUM or end.objective[0] < lower.kl - 1e-6
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax import training
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Case, Lab

@@ -4,9 +4,11 @@ import numpy as np
 
 from gslfast.kernels.certificate import spectral
 from gslfast.kernels.certificate.witness import new_workspace
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
 from gslfast.solvers.certificate.goal import Goal
+from gslfast.solvers.certificate.ridge import ridge_bounds
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Parameters, Problems
 
 TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
 
@@ -19,6 +21,9 @@ def certify(
     Both hold for any parameters, also non-finite ones. When `clock` expires, the thorough search ends with
     what it has proved by then.
     """
+    if problems.model.ridge_weights and parameters.k:
+        objective, bound = ridge_bounds(problems, parameters)
+        return objective - bound <= TOLERANCE, bound
     fits = _upright(problems, parameters)
     tables, n, m = fits.p.shape
     k = fits.f.shape[2]

@@ -9,8 +9,12 @@ import numpy as np
 
 from gslfast.kernels.equal_scores import hessian, step
 from gslfast.kernels.small.descent import EXACT_KL
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
+from gslfast.model.solved import Ending
+from gslfast.records import PerTable
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Descents, Parameters, PerTable, Problems, Status
+from gslfast.solvers.descent import Ends
 
 DEFAULT_ITERATIONS = 3_000
 _LEAST_DAMPING = 1e-13
@@ -34,10 +38,10 @@ class _State(PerTable):
     number: np.ndarray
 
 
-def descend(problems: Problems, starts: np.ndarray, max_iterations: int | None, clock: Clock) -> Descents:
+def descend(problems: Problems, starts: np.ndarray, max_iterations: int | None, clock: Clock) -> Ends:
     """Where each start ends. `problems` has a table for each."""
     count, problems = len(starts), problems.map(lambda each: np.array(each, order="C"))
-    ends, status = starts.copy(), np.full(count, Status.STOPPED, np.int8)
+    ends, status = starts.copy(), np.full(count, Ending.CUT_SHORT)
     objective, iterations = _objective(problems, starts), np.zeros(count, np.int64)
     state = _State(
         problems,
@@ -60,14 +64,11 @@ def descend(problems: Problems, starts: np.ndarray, max_iterations: int | None, 
         if ended.any():
             status[state.number[ended]] = _status(state[ended], stationary[ended])
             state = state[~ended]
-    cut_short = np.isin(np.arange(count), state.number)
     weights = np.random.default_rng(0).standard_normal(problems.p.shape[1:])
-    return Descents(
+    return Ends(
         parameters=Parameters(ends[:, :, 0], ends[:, :, 1], ends[:, :, 2:], ends[:, :, 2:].copy()),
-        kl=_kl(problems, ends),
-        status=status,
-        at_saddle=(status == Status.STOPPED) & ~cut_short,
-        cut_short=cut_short,
+        objective=_kl(problems, ends),
+        ending=status,
         signature=(_q(problems, log_q(ends)) * weights).sum(axis=(1, 2)),
         iterations=iterations,
     )
@@ -100,7 +101,7 @@ def _status(state: _State, stationary: np.ndarray) -> np.ndarray:
     scale, damping = _scale(problems, point), np.full(len(point), _FLAT)
     # Only a direction of negative curvature makes a step raise its damping.
     step(problems.p, problems.kept, point, scale, np.ones(len(point), bool), damping)
-    status = np.where(stationary & (damping == _FLAT), Status.CONVERGED, Status.STOPPED)
+    status = np.where(stationary, np.where(damping == _FLAT, Ending.MINIMUM, Ending.SADDLE), Ending.STALLED)
 
     # Moving a against b, shifting u and rotating it leave Q alone. One flat direction more is a way out.
     k, exact_fit = point.shape[2] - 2, _kl(problems, point) < EXACT_KL
@@ -110,7 +111,7 @@ def _status(state: _State, stationary: np.ndarray) -> np.ndarray:
             scale[each], scale[each]
         )
         if not stationary[each] or exact_fit[each] or np.linalg.eigvalsh(matrix)[gauges] < _FLAT:
-            status[each] = Status.UNBOUNDED
+            status[each] = Ending.UNBOUNDED
     return status
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gslfast.solvers.divergence import lowest_log_ratio
+from gslfast.measures.diverging import lowest_log_ratio
 from gslfast.solvers.large.descent import Descent
 from gslfast.solvers.large.objective import Objective, Point
 from gslfast.solvers.large.preconditioner import Preconditioner

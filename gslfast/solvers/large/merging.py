@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters, SparseProblem
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import SparseProblem
 
 _MAX_DENSITY = 0.05  # fuller tables seldom repeat a line, and looking would cost as much as several passes
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gslfast.solvers.contract import RESIDUAL_TOLERANCE, Status
+from gslfast.model.problems import RESIDUAL_TOLERANCE
+from gslfast.model.solved import Ending
 from gslfast.solvers.large.curvature import escape
 from gslfast.solvers.large.descent import Descent
 from gslfast.solvers.large.looseness import has_vanished_cells, is_loose
@@ -20,14 +21,14 @@ _ENORMOUS = 100.0  # a standard deviation of f·g along a line
 
 
 class Run:
-    """`status` is None while there is more to do. CONVERGED is only stationary until `finish`."""
+    """`status` is None while there is more to do. MINIMUM is only stationary until `finish`."""
 
     def __init__(self, objectives: Objectives, x: np.ndarray, monitor: Monitor, limit: int | None) -> None:
         self._objectives, self._target, self._monitor = objectives, objectives.target, monitor
         self._limit = limit or MAX_ITERATIONS
         self._descent: Descent | None = Descent(objectives.coarse, x)
         self.point: Point = self._descent.point
-        self.status: Status | None = None
+        self.status: Ending | None = None
         self.trace: list[tuple[float, float]] = []  # seconds and kl
         self._sizes: list[float] = []  # the largest spread of a line, at each lap
         self._record()
@@ -39,23 +40,23 @@ class Run:
             self._restart(self.point.x)
         while self.status is None:
             if len(self.trace) > self._limit or self._monitor.stopped():
-                self.status = Status.STOPPED
+                self.status = Ending.CUT_SHORT
             else:
                 self.status = self._iterate(window)
         self._descent = None  # its history is most of the memory
 
     def finish(self, window: int, rng: np.random.Generator) -> None:
-        """Leave every saddle, so that CONVERGED means a local minimum."""
-        while self.status == Status.CONVERGED and self.point.kl > EXACT and self.point.x.shape[1] > 1:
+        """Leave every saddle, so that MINIMUM means a local minimum."""
+        while self.status == Ending.MINIMUM and self.point.kl > EXACT and self.point.x.shape[1] > 1:
             lower = escape(self._objectives.fine, self.point, rng, self._monitor.stopped)
             if lower is None:
-                self.status = Status.STOPPED if self._monitor.stopped() else self.status
+                self.status = Ending.CUT_SHORT if self._monitor.stopped() else self.status
                 return
             self._restart(lower)
             self._record()
             self.advance(window)
 
-    def _iterate(self, window: int) -> Status | None:
+    def _iterate(self, window: int) -> Ending | None:
         descent = self._descent
         assert descent is not None
         moved = descent.step()
@@ -71,10 +72,10 @@ class Run:
         if iteration % _LAP == 0:
             self._sizes.append(self._target.spreads(self.point.x).max())
             if self._has_run_off(window // _LAP):
-                return Status.UNBOUNDED
+                return Ending.UNBOUNDED
         return None
 
-    def _conclude(self, stuck: bool) -> Status | None:
+    def _conclude(self, stuck: bool) -> Ending | None:
         """The gradient has vanished, as it also does on the way to infinity."""
         steps = self._descent.steps if self._descent else 0
         self._restart(self.point.x)
@@ -83,9 +84,9 @@ class Run:
             loose = is_loose(
                 self._objectives.fine, self.point, 100 + 2 * len(self.trace), self._monitor.stopped
             )
-            return Status.UNBOUNDED if loose else Status.CONVERGED
+            return Ending.UNBOUNDED if loose else Ending.MINIMUM
         if stuck and steps == 0:
-            return Status.UNBOUNDED if has_vanished_cells(self._target, self.point.x) else Status.STOPPED
+            return Ending.UNBOUNDED if has_vanished_cells(self._target, self.point.x) else Ending.STALLED
         return None
 
     def _has_run_off(self, laps: int) -> bool:

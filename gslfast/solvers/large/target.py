@@ -6,9 +6,10 @@ import numpy as np
 
 from gslfast.kernels.lanes import aligned_zeros
 from gslfast.kernels.large import BLOCK
-from gslfast.solvers.contract import Parameters, SparseProblem
-from gslfast.solvers.distributions import smoothed_marginals
-from gslfast.solvers.gauge import gauge
+from gslfast.model.distributions import smoothed_marginals
+from gslfast.model.gauge import gauge
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import SparseProblem
 
 
 class Target:
@@ -18,7 +19,7 @@ class Target:
     """
 
     def __init__(self, problem: SparseProblem) -> None:
-        self.problem, self.p, self.smoothing = problem, problem.p, problem.smoothing
+        self.problem, self.p, self.smoothing = problem, problem.p, problem.model.smoothing
         self.shape = n, m = self.p.shape
         self.share = 1 - self.smoothing
         nowhere = np.zeros(0, self.p.indices.dtype)

@@ -8,9 +8,12 @@ from gslfast.kernels.lanes import LANES
 from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
 from gslfast.kernels.small.alternation import alternate
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
+from gslfast.model.sizing import iteration_cost
+from gslfast.model.solved import Ending
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.contract import Descents, Parameters, Problems, Status
-from gslfast.solvers.sizing import iteration_cost
+from gslfast.solvers.descent import Ends
 
 DEFAULT_ITERATIONS = 2_000
 SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
@@ -29,7 +32,7 @@ def descend(
     clock: Clock | None = None,
     threads: int = 1,
     rough: bool = False,
-) -> Descents:
+) -> Ends:
     """Descend from each start on its table. It is fastest where tables have more rows than columns.
 
     `rough` starts are far from any optimum. Where Newton steps are dear, cheaper ones go first.
@@ -72,7 +75,7 @@ def sweep_count(n: int, m: int, k: int) -> int:
     return int(np.clip(4 * newton / sweep, 15, 36)) if newton >= _WORTH_SWEEPING else 0
 
 
-def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes: np.ndarray) -> Descents:
+def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes: np.ndarray) -> Ends:
     kl, ending = np.maximum(outcomes[ws.KL], 0), outcomes[ws.ENDING]
     exact, cut_short, flat = kl < descent.EXACT_KL, ending == descent.CUT_SHORT, ending == descent.FLAT
     stationary = flat | (ending == descent.REGULAR)
@@ -90,20 +93,15 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     for start in np.flatnonzero(escaping & stationary & ~loose):
         loose[start] = not _is_pinned(problems[table[start]], ends[start : start + 1])
 
-    status = np.full(len(table), Status.STOPPED, np.int8)
-    # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
-    status[stationary | (~cut_short & exact)] = Status.CONVERGED
-    status[escaping & loose] = Status.UNBOUNDED
-    status[~np.isfinite(kl)] = Status.FAILED
-    return Descents(
-        parameters=ends,
-        kl=np.where(np.isfinite(kl), kl, np.inf),
-        status=status,
-        at_saddle=(ending == descent.SADDLE) & (status == Status.STOPPED),
-        cut_short=cut_short & (status == Status.STOPPED),
-        signature=outcomes[ws.SIGNATURE].copy(),
-        iterations=outcomes[ws.ITERATIONS].astype(np.int64),
+    named = np.select(
+        [cut_short, ending == descent.SADDLE], [Ending.CUT_SHORT, Ending.SADDLE], Ending.STALLED
     )
+    # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
+    named[stationary | (~cut_short & exact)] = Ending.MINIMUM
+    named[escaping & loose] = Ending.UNBOUNDED
+    named[~np.isfinite(kl)] = Ending.FAILED
+    iterations = outcomes[ws.ITERATIONS].astype(np.int64)
+    return Ends(ends, np.where(np.isfinite(kl), kl, np.inf), named, outcomes[ws.SIGNATURE].copy(), iterations)
 
 
 def _is_pinned(problem: Problems, point: Parameters) -> bool:

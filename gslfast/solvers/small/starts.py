@@ -5,15 +5,13 @@ the best optimum several times less often than plain random scores, since log ra
 make the hard cases.
 """
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from gslfast.kernels.small.projection import project
 from gslfast.kernels.small.svd import thin_svd
-from gslfast.solvers.contract import Parameters, Problems
-from gslfast.solvers.small.canonical import scramble
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
+from gslfast.solvers.noise import noise
 
 _DEEPEST_RATIO = -12.0  # a lower one puts other cells of a start far too high
 _RATIOS_OF_ZEROS = (-12.0, -24.0, -40.0)
@@ -32,30 +30,6 @@ def numbered_starts(problems: Problems, k: int, seeds: np.ndarray, numbers: rang
         # The descent's first row step finds the f that goes with this g.
         f[:, 0], g[:, 0] = 0, _correspondence_scores(problems, rows, columns)[:, :, :k]
     return Parameters(a, b, f, g)
-
-
-def extended(lower: Parameters, k: int, seeds: np.ndarray) -> Parameters:
-    """An earlier fit with k dimensions and the same Q, so that a descent from it can only do better."""
-    start = lower.padded(k)
-    unused = ~start.f.any(axis=1, keepdims=True)
-    return replace(start, g=np.where(unused, noise(~seeds, range(1), start.g.shape[1:])[:, 0], start.g))
-
-
-def nudged(saddles: Parameters, seeds: np.ndarray, attempt: int) -> Parameters:
-    """Points near saddles, off any line of symmetry that led to them."""
-    g = saddles.g
-    size = np.sqrt((g * g).mean(axis=1, keepdims=True))
-    nudge = noise(~seeds, range(attempt + 1, attempt + 2), g.shape[1:])[:, 0]
-    return Parameters(saddles.a, saddles.b, saddles.f, g + 0.1 * 3**attempt * size * nudge)
-
-
-def noise(seeds: np.ndarray, numbers: range, shape: tuple[int, ...]) -> np.ndarray:
-    """Nearly normal draws (tables, starts, *shape), each a function of its seed, start number and place."""
-    size = math.prod(shape)
-    counters = np.arange(numbers.start * size, numbers.stop * size, dtype=np.uint64)
-    quarters = scramble(seeds[:, None] + scramble(counters)).view(np.int16)
-    total = quarters[:, 0::4].astype(np.float64) + quarters[:, 1::4] + quarters[:, 2::4] + quarters[:, 3::4]
-    return (total * (math.sqrt(3) / 2**16)).reshape(len(seeds), len(numbers), *shape)
 
 
 def _log_ratios(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

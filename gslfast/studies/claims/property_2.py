@@ -11,7 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 from gslfast.studies.lab import Lab
 from gslfast.studies.protocol import Check, FamilyCases
 from gslfast.studies.tools import drawing, geometry, search

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 from gslfast.studies.lab import Lab
 from gslfast.studies.protocol import Cases, Count, Grid, Positive
 from gslfast.studies.tools import drawing, geometry

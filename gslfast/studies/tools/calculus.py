@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 from gslfast.studies.tools.geometry import joint, largest
 
 Derivatives = Callable[[np.ndarray, np.ndarray, int], tuple[np.ndarray, np.ndarray]]

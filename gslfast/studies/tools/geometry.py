@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters
-from gslfast.solvers.gauge import gauge
+from gslfast.model.gauge import gauge
+from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax.models import log_sum_exp
 
 

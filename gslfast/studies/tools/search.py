@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters, PerTable, Problems, Status
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
+from gslfast.model.solved import Ending
+from gslfast.records import PerTable
 from gslfast.solvers.small.newton import descend
 from gslfast.studies.lab import Case
 from gslfast.studies.tools import calculus
@@ -49,7 +52,7 @@ class Points(PerTable):
 def random_descents(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> Endings:
     table = np.arange(len(p)).repeat(starts)
     ends = descend(_problems(p), table, random_member(p[table], k, rng))
-    kl = np.where(ends.status == Status.CONVERGED, ends.kl, np.inf)
+    kl = np.where(ends.ending == Ending.MINIMUM, ends.objective, np.inf)
     return Endings(joint(ends.parameters).reshape(len(p), starts, *p.shape[1:]), kl.reshape(len(p), starts))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gslfast.kernels.small.svd import thin_svd
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 
 
 def gauge(

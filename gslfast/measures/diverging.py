@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.solvers.contract import Parameters
+from gslfast.model.parameters import Parameters
 
 _VANISHED = -30.0  # log Q/(P_X P_Y)
 _CELLS_AT_ONCE = 2**17

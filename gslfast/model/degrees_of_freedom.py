@@ -12,11 +12,13 @@ def degrees_of_freedom(n: int, m: int, k: int, excluded: np.ndarray) -> int:
     return max((n - 1 - k) * (m - 1 - k) - determined_cells(n, m, k, excluded), 0)
 
 
-def degrees_of_freedom_of_stack(kept: np.ndarray, k: int) -> np.ndarray:
-    _, n, m = kept.shape
-    if (kept == kept[0]).all():
-        return np.full(len(kept), degrees_of_freedom(n, m, k, np.argwhere(~kept[0])))
-    return np.array([degrees_of_freedom(n, m, k, np.argwhere(~each)) for each in kept])
+def degrees_of_freedom_of_equal_scores(n: int, m: int, k: int, excluded: np.ndarray) -> int:
+    """Scores have at most as many free parameters as there are symmetric interactions among kept cells."""
+    kept = np.ones((n, m), bool)
+    kept[tuple(excluded.T)] = False
+    symmetric = np.triu(kept | kept.T).sum() - n
+    scores = min(k * (n - 1) - k * (k - 1) // 2, max(symmetric, 0))
+    return max(kept.sum() - (2 * n - 1) - scores, 0)
 
 
 def is_identified(n: int, m: int, k: int, excluded: np.ndarray, equal_scores: bool = False) -> bool:

@@ -1,0 +1,55 @@
+"""Finished fits as columns: what `fit_many` returns, a `Fit` holds and the pipeline stores."""
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from gslfast.model.solved import Solved
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NULLABLE_INTEGERS = ("df", "zero_cells", "pmi_rank", "interaction_rank")  # held as floats, with NaN
+
+
+class Fits(Solved):
+    """Measured fits. The parameters are in the gauge of the marginals."""
+
+    BLANKS: ClassVar[dict[str, Any]] = {
+        "status": "failed",
+        "error": None,
+        "kl": np.nan,
+        "unsmoothed_kl": np.nan,
+        "mutual_information": np.nan,
+        "deviance": np.nan,
+        "df": np.nan,
+        "zero_cells": np.nan,
+        "pythagorean_residual": np.nan,
+        "stationarity_residual": np.nan,
+        "pmi_rank": np.nan,
+        "interaction_rank": np.nan,
+        "rank_gap": np.nan,
+        "starts": 0,
+        "hits": 0,
+        "optima": 0,
+        "ties": 0,
+        "first_kl": np.nan,
+        "miss_chance": np.nan,
+        "certified": False,
+        "lower_bound": 0.0,
+        "iterations": 0,
+        "ridge": np.nan,
+        "penalty": np.nan,
+        "objective": np.nan,
+    }
+
+    def row(self, table: int) -> dict[str, Any]:
+        """One table's columns as plain Python values, with None for null."""
+        row = {name: values[table : table + 1].tolist()[0] for name, values in self.columns.items()}
+        row = {name: None if value != value else value for name, value in row.items()}
+        return row | {name: int(row[name]) for name in NULLABLE_INTEGERS if row[name] is not None}
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.columns).astype(dict.fromkeys(NULLABLE_INTEGERS, "Int64"))

@@ -1,0 +1,38 @@
+"""The status of a fit. A descent's ending can only deny it `converged`: the residuals must grant it."""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.model.problems import RESIDUAL_TOLERANCE
+
+TOO_FAR = "the cells or the parameters span more than float64 can fit"
+
+
+def is_stationary(measures: dict[str, np.ndarray]) -> np.ndarray:
+    residual = np.maximum(np.abs(measures["pythagorean_residual"]), measures["stationarity_residual"])
+    return residual <= RESIDUAL_TOLERANCE
+
+
+def status_of(ending: np.ndarray, stationary: Any = True) -> np.ndarray:
+    """From the names of endings."""
+    status = np.full(len(ending), "stopped", object)
+    status[(ending == "minimum") & stationary] = "converged"
+    status[ending == "unbounded"] = "unbounded"
+    status[ending == "failed"] = "failed"
+    return status
+
+
+def verdict(search: dict[str, np.ndarray], measures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns of the search and the measures, with the status that follows from both."""
+    kl, objective = measures["kl"], measures["kl"] + measures["penalty"]
+    failed = ~np.isfinite(objective)
+    columns = search | measures | {"objective": objective}
+    columns["status"] = status_of(np.where(failed, "failed", columns.pop("ending")), is_stationary(measures))
+    columns["error"] = np.where(failed, TOO_FAR, search["error"])
+    columns["certified"] = search["certified"] & ~failed
+    columns["lower_bound"] = np.fmin(search["lower_bound"], np.nan_to_num(objective))
+    # A solver's running objective and the measured kl differ by rounding.
+    first_kl = np.where(search["ridge"] > 0, search["first_kl"], np.maximum(search["first_kl"], kl))
+    columns["first_kl"] = np.where(search["starts"] == 1, kl, first_kl)
+    return columns

@@ -1,0 +1,71 @@
+"""From counts to the distribution that is fitted: its faults, its normalising and its smoothing."""
+
+from typing import Any
+
+import numpy as np
+
+_ALL_ZERO = "the table is all zero, apart from any excluded cells"
+_TOO_WIDE = "the largest cell is over 1e305 times the least positive one, a ratio that float64 cannot fit"
+_UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
+_PROBABILITY_SLACK = 1e-6  # a total this near 1 marks probabilities, also in float32
+
+
+def faults(counts: np.ndarray, equal_scores: bool = False) -> np.ndarray:
+    """For each table, which has 0 in its excluded cells, why it cannot be fitted, or None."""
+    errors, filled = np.full(len(counts), None, object), counts > 0
+    largest = counts.max(axis=(1, 2), initial=0)
+    if equal_scores:
+        errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = _UNEQUAL_EMPTIES
+    errors[(filled & (counts < 1e-305 * largest[:, None, None])).any(axis=(1, 2))] = _TOO_WIDE
+    errors[largest == 0] = _ALL_ZERO
+    for table in np.flatnonzero(~(largest < np.inf) | (counts.min(axis=(1, 2), initial=0) < 0)):
+        row, column = np.argwhere(~((counts[table] >= 0) & (counts[table] < np.inf)))[0]
+        value = counts[table, row, column]
+        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
+        errors[table] = f"the cell in row {row}, column {column} (counting from 0) is {fault}"
+    return errors
+
+
+def sparse_fault(counts: Any, equal_scores: bool) -> str | None:
+    """The same for one sparse table, whose cells are known to be finite and not negative."""
+    if equal_scores and not np.array_equal(counts.sum(axis=0) > 0, counts.sum(axis=1) > 0):
+        return _UNEQUAL_EMPTIES
+    return faults(counts.data[None, None])[0]
+
+
+def is_probabilities(total: np.ndarray) -> np.ndarray:
+    return np.abs(total - 1) <= _PROBABILITY_SLACK
+
+
+def normalised(counts: np.ndarray) -> np.ndarray:
+    # Scaling by a power of two first is exact, and keeps the sum from overflowing.
+    scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
+    return scaled / scaled.sum(axis=(1, 2), keepdims=True)
+
+
+def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:
+    if not smoothing:
+        return p
+    product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
+    return (1 - smoothing) * p + smoothing * normalised(product * kept)
+
+
+def marginals(counts: Any, excluded: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
+    """P_X and P_Y of one table, dense or sparse, once it is smoothed."""
+    rows, columns = (normalised(counts.sum(axis=axis)[None, None])[0, 0] for axis in (1, 0))
+    return smoothed_marginals(rows, columns, excluded, smoothing)
+
+
+def smoothed_marginals(
+    rows: np.ndarray, columns: np.ndarray, excluded: np.ndarray, smoothing: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Smoothing moves the marginals only if cells (cells, 2) are excluded."""
+    if not (smoothing and len(excluded)):
+        return rows, columns
+    lost = rows[excluded[:, 0]] * columns[excluded[:, 1]]
+
+    def moved(side: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        floor = (side - np.bincount(lines, lost, len(side))) / (1 - lost.sum())
+        return (1 - smoothing) * side + smoothing * floor
+
+    return moved(rows, excluded[:, 0]), moved(columns, excluded[:, 1])

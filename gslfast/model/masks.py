@@ -1,0 +1,46 @@
+"""The option `exclude`, as a mask or as a list of cells."""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.errors import InputError
+
+
+def exclusion_mask(exclude: Any, *shapes: tuple[int, ...]) -> np.ndarray:
+    """The option `exclude` as a dense boolean array with one of these shapes."""
+    n, m = shapes[0][-2:]
+    if exclude is None or isinstance(exclude, str):
+        return np.zeros((n, m), bool) if exclude is None else np.eye(n, dtype=bool)
+    try:
+        mask = exclude.toarray() if hasattr(exclude, "toarray") else np.asarray(exclude)
+    except ValueError:
+        raise InputError("the rows of the mask for exclude differ in length") from None
+    _check_mask(mask, mask.shape, shapes)
+    return mask.astype(bool, copy=False)
+
+
+def excluded_cells(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
+    """The option `exclude` as (cells, 2) row and column numbers. Only a dense mask is ever dense."""
+    if exclude is None or isinstance(exclude, str):
+        return np.arange(0 if exclude is None else shape[0])[:, None].repeat(2, axis=1)
+    if hasattr(exclude, "tocoo"):
+        _check_mask(exclude.tocoo().data, exclude.shape, (shape,))
+        return np.column_stack(exclude.nonzero())
+    return np.argwhere(exclusion_mask(exclude, shape))
+
+
+def sparse_mask(cells: np.ndarray, shape: tuple[int, int]) -> Any:
+    """A CSR array that is true in these cells (cells, 2), or None if there are none."""
+    if not len(cells):
+        return None
+    from scipy.sparse import csr_array
+
+    return csr_array((np.ones(len(cells), bool), tuple(cells.T)), shape=shape)
+
+
+def _check_mask(values: np.ndarray, shape: tuple[int, ...], allowed: tuple[tuple[int, ...], ...]) -> None:
+    if shape not in allowed:
+        raise InputError(f"the mask for exclude has shape {shape}, but the table has {allowed[0]}")
+    if values.dtype != bool and not np.isin(values, (0, 1)).all():
+        raise InputError("the mask for exclude must hold only true and false")

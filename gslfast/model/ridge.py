@@ -1,0 +1,42 @@
+"""The ridge penalty on the scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gslfast.model.gauge import score_weights
+from gslfast.model.model import Model
+from gslfast.model.parameters import Parameters
+from gslfast.records import PerTable
+
+# No table's scores survive a strength of 1, whichever the weights. So capping it changes no fit.
+_MAX_STRENGTH = 4.0
+
+
+@dataclass
+class Ridge(PerTable):
+    """penalty = strength/2 · (Σ rows(x) ‖f(x)‖² + Σ columns(y) ‖g(y)‖²)."""
+
+    strength: np.ndarray  # (tables,)
+    rows: np.ndarray  # (tables, n): ones, or the marginal
+    columns: np.ndarray
+    weights: str  # the gauge in which the penalty is least
+    model: Model
+
+    @classmethod
+    def of(
+        cls, strength: np.ndarray, rows: np.ndarray, columns: np.ndarray, weights: str, model: Model
+    ) -> "Ridge":
+        """From the marginals, and the kind of weights to make of them."""
+        sides = score_weights(rows, columns, weights, model.equal_scores)
+        return cls(np.minimum(strength, _MAX_STRENGTH), *sides, weights, model)
+
+    @property
+    def curvatures(self) -> tuple[np.ndarray, np.ndarray]:
+        """The penalty's second derivative by each row's scores, and by each column's."""
+        return self.strength[:, None] * self.rows, self.strength[:, None] * self.columns
+
+    def balanced(self, parameters: Parameters) -> tuple[Parameters, np.ndarray]:
+        """Of all the parameters with the same Q, those with the least penalty; and that penalty."""
+        least, phi = self.model.gauge(parameters, self.rows, self.columns, self.weights)
+        return least, self.strength * phi.sum(axis=1)

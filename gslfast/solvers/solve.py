@@ -1,0 +1,128 @@
+"""From prepared tables to parameters: by a closed form, or by the search with the descent that suits."""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.model.parameters import Parameters
+from gslfast.model.preparation import Prepared
+from gslfast.model.problems import AnyProblem, Problems, row_intercepts
+from gslfast.model.solved import ENDING_NAMES, Ending, Solved
+from gslfast.options import Options
+from gslfast.solvers import closed_forms
+from gslfast.solvers.canonical import Arrangement
+from gslfast.solvers.chunks import in_chunks
+from gslfast.solvers.clock import Clock, running_clock
+from gslfast.solvers.descent import Descent
+from gslfast.solvers.noise import scramble
+from gslfast.solvers.optima import DISTANT_OBJECTIVE
+from gslfast.solvers.search import search
+
+_SAME_OBJECTIVE = 1e-10
+
+
+def solve_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Solved:
+    """Solve each table of (tables, n, m). `kept` is False in cells to leave out, beside `exclude`."""
+    solved = Solved.failed(*stack.shape, k)  # type: ignore[call-arg]
+    with running_clock(options.max_seconds) as clock:
+        return in_chunks(lambda part, _, own: solve(part, own, clock), solved, stack, k, options, kept)
+
+
+def solve(
+    prepared: Prepared,
+    options: Options,
+    clock: Clock,
+    resume: Parameters | None = None,
+    progress: bool = False,
+) -> Solved:
+    """`resume` has a first start for each table, of the same or a lower k."""
+    solved = Solved.failed(*prepared.shape, prepared.k)
+    solved.columns["error"] = prepared.errors.copy()
+    for block in prepared.blocks:
+        start = resume and resume[block.tables].restricted(block.rows, block.columns)
+        part = solve_problem(block.problem, options, clock, start, progress)
+        solved.set_columns(block.tables, part.columns)
+        solved.parameters.place(block.tables, block.rows, block.columns, part.parameters)
+        solved.history = part.history
+    return solved
+
+
+def solve_problem(
+    problem: AnyProblem,
+    options: Options,
+    clock: Clock,
+    resume: Parameters | None = None,
+    progress: bool = False,
+) -> Solved:
+    if closed_forms.applies(problem):
+        solved = _closed_form(problem, options)
+    else:
+        arrangement = Arrangement.of(problem)
+        seeds = scramble(arrangement.content + scramble(np.array([options.seed], np.uint64)))
+        descent = _descent_for(problem)(arrangement.apply(problem), seeds, options, clock, progress)
+        solved = search(descent, resume and arrangement.apply_to(resume.trimmed(problem.model.k)))
+        solved.parameters = arrangement.undo(solved.parameters)
+        if optima := solved.history.optima:
+            optima.parameters = arrangement[np.zeros(len(optima.starts), int)].undo(optima.parameters)
+    if isinstance(problem, Problems):
+        _match_row_totals(problem, solved)
+    solved.columns["ridge"][:] = problem.ridge
+    return solved
+
+
+def null_fit(problem: AnyProblem, options: Options) -> Parameters:
+    """The fit at k = 0."""
+    null = problem.with_k(0)
+    if closed_forms.is_independence(null):
+        return closed_forms.independence(null)
+    descent = _descent_for(null)(null, np.zeros(null.shape[0], np.uint64), _unlimited(options), Clock())
+    return descent.descend(np.arange(null.shape[0]), closed_forms.independence(null), None).parameters
+
+
+def examine(
+    problem: AnyProblem, points: Parameters, objective: np.ndarray, stationary: np.ndarray, options: Options
+) -> dict[str, Any]:
+    """The ending and the proof of parameters from elsewhere. A descent from a minimum goes nowhere."""
+    tables = np.arange(len(objective))
+    descent = _descent_for(problem)(problem, tables.astype(np.uint64) * 0, _unlimited(options), Clock())
+    ending = np.full(len(tables), "cut_short", object)
+    if len(still := tables[stationary]):
+        if closed_forms.applies(problem):
+            found = _closed_form(problem[still], options).columns["ending"]
+            least = objective[still] * (problem.model.k == 0)
+        else:
+            ends = descent.descend(still, points[still], None)
+            found, least = ENDING_NAMES[ends.ending], ends.objective
+        slack = np.where(found == "unbounded", DISTANT_OBJECTIVE, _SAME_OBJECTIVE)
+        ending[still] = np.where(objective[still] <= least + slack, found, ENDING_NAMES[Ending.SADDLE])
+    certified, bound = descent.prove(tables, points, options.certify == "thorough")
+    return {"ending": ending, "certified": certified, "lower_bound": bound}
+
+
+def _descent_for(problem: AnyProblem) -> type[Descent]:
+    """Imported on demand, since each brings its own kernels and libraries."""
+    if not isinstance(problem, Problems):
+        from gslfast.solvers.large.search import LargeDescent
+
+        return LargeDescent
+    if problem.model.equal_scores and problem.model.k:
+        from gslfast.solvers.equal_scores.search import EqualScoresDescent
+
+        return EqualScoresDescent
+    from gslfast.solvers.small.descent import SmallDescent
+
+    return SmallDescent
+
+
+def _closed_form(problem: AnyProblem, options: Options) -> Solved:
+    return closed_forms.solve(problem, null_fit(problem, options))
+
+
+def _unlimited(options: Options) -> Options:
+    return options.changed(starts=None, max_iterations=None, max_seconds=None)
+
+
+def _match_row_totals(problems: Problems, solved: Solved) -> None:
+    """Give each fit that is not stationary its best a, so that its Q sums to 1 too."""
+    if len(tables := np.flatnonzero(solved.columns["ending"] != "minimum")):
+        solved.parameters.a[tables] = row_intercepts(problems[tables], solved.parameters[tables])
