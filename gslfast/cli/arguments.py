@@ -2,33 +2,20 @@
 
 import argparse
 import re
-from dataclasses import fields
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
+
+from pydantic import BaseModel
 
 from gslfast import __version__
 from gslfast.analysis.options import ALIGNMENTS, checked_ks
 from gslfast.errors import InputError
-from gslfast.options import checked_k
+from gslfast.options import Options, checked_k
 from gslfast.tables.options import ReadOptions
 
-_FIT_FLAGS: dict[str, dict[str, Any]] = {
-    "exclude": {
-        "metavar": "diagonal|FILE",
-        "help": "cells to leave out: the diagonal, or those marked 1 in a wide table of 0 and 1",
-    },
-    "equal_scores": {"action": "store_true", "help": "give rows and columns the same scores (square tables)"},
-    "weights": {
-        "choices": ("marginal", "uniform", "none"),
-        "help": "of the scores' scale (default marginal)",
-    },
-    "smoothing": {"type": float, "metavar": "EPS", "help": "mix in this share of independence (default 0)"},
-    "certify": {"choices": ("quick", "thorough"), "help": "how hard to seek a proof (default quick)"},
-    "starts": {"type": int, "metavar": "N", "help": "exactly this many starts (default: the solver decides)"},
-    "seed": {"type": int, "metavar": "N", "help": "of the starts, the folds and the bootstrap (default 0)"},
-    "threads": {"type": int, "metavar": "N", "help": "default: the cores that the process may use"},
-    "max_iterations": {"type": int, "metavar": "N", "help": "stop each start after this many iterations"},
-    "max_seconds": {"type": float, "metavar": "S", "help": "stop each fit after this long, as Ctrl-C does"},
+_RUN_FLAGS: dict[str, dict[str, Any]] = {
     "resume": {"metavar": "FIT.npz", "help": "continue from a saved fit of the same or a lower k"},
     "progress": {"action": argparse.BooleanOptionalAction, "help": "show progress (default: on a terminal)"},
 }
@@ -65,14 +52,21 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     fit.add_argument(
-        "table", metavar="TABLE", help="CSV, TSV, Excel, Parquet, .npy, .npz, Matrix Market or .h5ad"
+        "table",
+        metavar="TABLE",
+        help="a file of text, Excel, Parquet, Stata, NumPy, Matrix Market, AnnData, 10x, loom or BIOM",
     )
     fit.add_argument("-k", default="2", help="dimensions: one (default 2), a range (0-3) or a list (1,2,4)")
     fit.add_argument("--json", action="store_true", default=False, help="print one JSON object instead")
     fit.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="write tables, figures and the fit here"
     )
-    for title, flags in (("fitting", _FIT_FLAGS), ("analysis", _ANALYSIS_FLAGS), ("reading", _read_flags())):
+    groups = {
+        "fitting": _flags(Options) | _RUN_FLAGS,
+        "analysis": _ANALYSIS_FLAGS,
+        "reading": _flags(ReadOptions),
+    }
+    for title, flags in groups.items():
         group = fit.add_argument_group(title)
         for name, settings in flags.items():
             group.add_argument(f"--{name.replace('_', '-')}", **settings)
@@ -100,13 +94,46 @@ def parse_ks(text: str) -> list[int]:
     return checked_ks(ks)
 
 
-def _read_flags() -> dict[str, dict[str, Any]]:
+def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    """A flag for each field, whose form follows from the field's type."""
     flags = {}
-    for option in fields(ReadOptions):
-        flag = {"help": option.metadata["help"].replace("%", "%%")}
-        if option.metadata["type"] is bool:
+    for name, field in options.model_fields.items():
+        kinds = _kinds(field.annotation)
+        default = f" (default {field.default})" * (field.default is not None and field.default is not False)
+        flag: dict[str, Any] = {"help": f"{field.description}{default}".replace("%", "%%")}
+        if kinds == [bool]:
             flag["action"] = argparse.BooleanOptionalAction
-        else:
-            flag["choices"] = option.metadata["choices"]
-        flags[option.name] = flag
+        elif all(isinstance(kind, str) for kind in kinds):
+            flag["choices"] = kinds
+        elif int in kinds or float in kinds:
+            flag |= {"type": _number, "metavar": "|".join(["N", *(k for k in kinds if isinstance(k, str))])}
+        elif kinds != [str]:
+            flag |= {"action": _Collect, "metavar": "NAMES" if tuple in kinds else "FILE|NAME"}
+        flags[name] = flag
     return flags
+
+
+def _kinds(annotation: Any) -> list[Any]:
+    """The types and the literal values that an annotation allows, apart from None."""
+    origin, parts = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType, Annotated):
+        return [kind for part in parts[: 1 if origin is Annotated else None] for kind in _kinds(part)]
+    return list(parts) if origin is Literal else [origin or annotation] * (annotation is not NoneType)
+
+
+def _number(text: str) -> int | float | str:
+    """Other text is left for the option to take, as "auto", or to refuse in its own words."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return kind(text)
+    return text
+
+
+class _Collect(argparse.Action):
+    """A flag that is given again adds to its value."""
+
+    def __call__(self, _: Any, given: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        if (earlier := getattr(given, self.dest, None)) is not None:
+            listed = earlier if isinstance(earlier, list) else [earlier]
+            value = f"{earlier},{value}" if self.metavar == "NAMES" else [*listed, value]
+        setattr(given, self.dest, value)

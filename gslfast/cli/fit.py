@@ -1,7 +1,7 @@
 """`gslfast fit`."""
 
 import json
-from dataclasses import fields
+import sys
 from typing import Any
 
 from gslfast.analysis.findings import Findings, analyse, read_new_tables
@@ -14,7 +14,8 @@ from gslfast.options import Options
 from gslfast.result.fit import Fit
 from gslfast.tables.matching import read_mask
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.read import read_table
+from gslfast.tables.read import read_and_describe
+from gslfast.text import printable
 
 
 def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
@@ -24,7 +25,7 @@ def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
     analysis = AnalysisOptions(**_given(arguments, AnalysisOptions))
     if output is not None:
         check_folder(output, ks)
-    table = read_table(arguments["table"], **reading)
+    table, account = read_and_describe(arguments["table"], **reading)
     if options.get("exclude", "diagonal") != "diagonal":
         options["exclude"] = read_mask(options["exclude"], table)
     new_tables = read_new_tables(table, analysis, reading)
@@ -44,6 +45,7 @@ def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
         if output is not None:
             write_findings(findings, output)
     finally:  # a folder that cannot be written must not cost the result
+        print(f"gslfast: {printable(account)}", file=sys.stderr)
         if arguments["json"]:
             records = findings.records()
             print(json.dumps(records[0] if len(ks) == 1 else {"fits": records}, indent=2))
@@ -52,4 +54,4 @@ def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
 
 
 def _given(arguments: dict[str, Any], options: Any) -> dict[str, Any]:
-    return {option.name: arguments[option.name] for option in fields(options) if option.name in arguments}
+    return {name: arguments[name] for name in vars(options()) if name in arguments}

@@ -1,1 +1,4 @@
-"""Tables of counts: the labelled `Table`, and readers for the files that people keep them in."""
+"""Tables of counts, from files and objects.
+
+Imports run one way: `read` calls `formats`, which give cells, and `layouts`, which find the `Table` in them.
+"""

@@ -2,6 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +16,6 @@ from gslfast.tables.table import Table
 
 MAX_SIDE = 20_000_000
 MAX_STORED = 1_000_000_000  # the cells of a dense table, or the non-zeros of a sparse one
-MAX_TEXT_BYTES = 2_000_000_000  # Arrow's strings have 32-bit offsets
 
 
 def check_size(shape: Sequence[int], stored: int | None = None) -> None:
@@ -30,18 +33,68 @@ def check_size(shape: Sequence[int], stored: int | None = None) -> None:
         raise InputError(f"{size} with {stored:,} stored cells is too large: the limit is {MAX_STORED:,}")
 
 
+def unchecked(values: Any, rows: Any = None, columns: Any = None, **others: Any) -> Table:
+    """A `Table` of a size that is allowed, whose cells may still be anything. No labels means numbers."""
+    check_size(values.shape, getattr(values, "nnz", None))
+    sides = []
+    for axis, given, size in zip(("row", "column"), (rows, columns), values.shape, strict=True):
+        if given is not None and len(given) != size:
+            raise InputError(f"there are {len(given):,} {axis} labels for {size:,} {axis}s")
+        sides.append(pd.RangeIndex(size) if given is None else pd.Index(given))
+    return Table(values, sides[0], sides[1], **others)
+
+
 def checked(table: Table) -> Table:
-    """`table`, if its cells are finite, non-negative and not all zero, and its labels distinct."""
-    cells = table.values.data if table.is_sparse else table.values
+    """`table` as floats, if its cells are finite, non-negative and not all zero, and its labels distinct.
+
+    Cells that have the right form already are not copied, and none is changed.
+    """
+    check_size(table.shape, 0)
+    values = as_floats(table)
+    missing = table.missing if table.missing is not None and table.missing.any() else None
+    if missing is not None and not table.is_sparse:
+        values = np.where(missing, 0, values)
+    table = replace(table, values=values, missing=missing)
+    cells = values.data if table.is_sparse else values
     with np.errstate(over="ignore", invalid="ignore"):
         total = cells.sum()
     if not math.isfinite(total) or cells.min(initial=0) < 0:
         raise InputError(_bad_cell(table, cells))
     if total == 0:
         raise InputError("the table is all zero: every cell is 0, so there is nothing to fit")
-    _check_labels(table.rows, "row", table.shape[0])
-    _check_labels(table.columns, "column", table.shape[1])
+    for axis, labels in (("row", table.rows), ("column", table.columns)):
+        if not labels.is_unique:
+            codes = labels.factorize(use_na_sentinel=False)[0]
+            first, second = np.flatnonzero(codes == codes[labels.duplicated().argmax()])[:2]
+            places = f"{axis}s number {first + 1} and {second + 1}"
+            raise InputError(f"duplicate {axis} label {shown(labels[first])}, on {places}")
     return table
+
+
+def as_floats(table: Table) -> Any:
+    """The cells as a C-ordered array, or as a canonical `csr_array`, of float64. None becomes NaN."""
+    values = table.values
+    if values.dtype.kind not in "biufO":
+        raise InputError(f"cells must be real numbers, not {values.dtype}")
+    if table.is_sparse:
+        return _sparse_floats(values)
+    if values.dtype.kind != "O":
+        return np.ascontiguousarray(values, dtype=np.float64)
+    floats = np.full(values.shape, np.nan)
+    for (row, column), cell in np.ndenumerate(values):
+        if cell is None or cell is pd.NA or (table.missing is not None and table.missing[row, column]):
+            continue
+        if not isinstance(cell, Real | Decimal | np.bool_):
+            kind = "text" if isinstance(cell, str | bytes) else type(cell).__name__
+            hint = "; labels belong in a DataFrame's index (see set_index and pandas.crosstab)" * (
+                column == 0
+            )
+            raise InputError(f"{_cell_name(table, row, column)} is {kind}, not a number: {shown(cell)}{hint}")
+        try:
+            floats[row, column] = float(cell)
+        except OverflowError:
+            floats[row, column] = np.inf
+    return floats
 
 
 def fault(value: float) -> str:
@@ -53,8 +106,25 @@ def fault(value: float) -> str:
     return f"is negative ({value:g}); cells must be at least 0"
 
 
-def cell_name(rows: pd.Index, columns: pd.Index, row: int, column: int) -> str:
-    return f"the cell in row {shown(rows[row])}, column {shown(columns[column])}"
+def _sparse_floats(matrix: Any) -> Any:
+    from scipy.sparse import csr_array
+
+    # Built from the parts: SciPy's own `astype` sums the caller's duplicates in place, in their narrow type.
+    if matrix.format in ("csr", "csc"):
+        parts = (matrix.data.astype(np.float64, copy=False), matrix.indices, matrix.indptr)
+        values = csr_array(type(matrix)(parts, shape=matrix.shape))
+    else:
+        entries = matrix.tocoo()
+        values = csr_array((entries.data.astype(np.float64, copy=False), entries.coords), shape=matrix.shape)
+    if not (values.has_canonical_format and values.data.all()):
+        values = values.copy()
+        values.sum_duplicates()
+        values.eliminate_zeros()
+    return values
+
+
+def _cell_name(table: Table, row: int, column: int) -> str:
+    return f"the cell in row {shown(table.rows[row])}, column {shown(table.columns[column])}"
 
 
 def _bad_cell(table: Table, cells: np.ndarray) -> str:
@@ -67,18 +137,7 @@ def _bad_cell(table: Table, cells: np.ndarray) -> str:
         column = table.values.indices[first]
     else:
         row, column = divmod(first, table.shape[1])
-    message = f"{cell_name(table.rows, table.columns, row, column)} {fault(cells.flat[first])}"
+    message = f"{_cell_name(table, row, column)} {fault(cells.flat[first])}"
     if np.isnan(cells.flat[first]):
         message += "; fill it in, or leave it out with `exclude` or, for a file, empty_cells='missing'"
     return message + (f" ({bad.sum():,} cells are unusable in all)" if bad.sum() > 1 else "")
-
-
-def _check_labels(labels: pd.Index, axis: str, size: int) -> None:
-    if len(labels) != size:
-        raise InputError(f"there are {len(labels):,} {axis} labels for {size:,} {axis}s")
-    if not labels.is_unique:
-        codes = labels.factorize(use_na_sentinel=False)[0]
-        first, second = np.flatnonzero(codes == codes[labels.duplicated().argmax()])[:2]
-        raise InputError(
-            f"duplicate {axis} label {shown(labels[first])}, on {axis}s number {first + 1} and {second + 1}"
-        )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
+from gslfast.tables.read import read_table
 from gslfast.tables.table import Table
 from gslfast.text import some_of
 
@@ -45,8 +46,6 @@ def label_positions(
 
 def read_mask(path: str | os.PathLike[str], table: Table) -> np.ndarray:
     """The option `exclude` from a file: a wide table with 1 in each cell to leave out, and 0 elsewhere."""
-    from gslfast.tables.read import read_table
-
     if not os.path.exists(path):
         raise InputError(f"exclude must be 'diagonal' or a file, and there is no file {os.fspath(path)!r}")
     marks, source = read_table(path, totals="keep"), f"the mask {path}"

@@ -1,29 +1,47 @@
-"""Errors and warnings that say which file they are about."""
+"""What a reading tells the user: errors and warnings that name the file, and all that was left out."""
 
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gslfast.errors import InputError, InputWarning
 
-_prefix = ContextVar("prefix", default="")
+
+@dataclass
+class Account:
+    """What one reading did."""
+
+    layout: str = "matrix"
+    left_out: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    matched: set[tuple[str, str]] = field(default_factory=set)  # an option, and a pattern of it that served
+
+
+account: ContextVar[Account] = ContextVar("account")
 
 
 @contextmanager
-def about(path: Path) -> Iterator[None]:
-    """Begin each error and warning of the block with `path`."""
-    token = _prefix.set(f"{path}: ")
+def reading(source: object) -> Iterator[Account]:
+    """Begin each error and warning of the block with `source`. Warnings wait until the block succeeds."""
+    token = account.set(done := Account())
     try:
-        yield
+        with np.errstate(all="ignore"):  # a cell may be infinite until it is checked
+            yield done
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error.__cause__
+        raise InputError(f"{source}: {error}") from error.__cause__
+    except OSError as error:
+        raise InputError(f"{source}: cannot be read: {error.strerror or error}") from None
+    except MemoryError:
+        raise InputError(f"{source}: reading it needs more memory than there is") from None
     finally:
-        _prefix.reset(token)
+        account.reset(token)
+    for message in done.warnings:
+        warnings.warn(f"{source}: {message}", InputWarning, stacklevel=5)
 
 
 @contextmanager
@@ -31,16 +49,24 @@ def parsing(kind: str) -> Iterator[None]:
     """Turn whatever a library raises on a broken file into an `InputError`."""
     try:
         yield
-    except (InputError, Warning, KeyboardInterrupt, SystemExit):
+    except (InputError, MemoryError, PermissionError, Warning, KeyboardInterrupt, SystemExit):
         raise
-    except MemoryError:
-        raise InputError("the file needs more memory than there is") from None
     except BaseException as error:  # a panic in a Rust library is not an Exception
         raise InputError(f"not a readable {kind} file; it may be truncated or damaged ({error})") from error
 
 
 def warn(message: str) -> None:
-    warnings.warn(_prefix.get() + message, InputWarning, stacklevel=2)
+    if done := account.get(None):
+        done.warnings.append(message)
+    else:
+        warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def leave_out(what: str, warning: str | None = None) -> None:
+    """Record a part that is not in the table. Unless the user asked for that, warn, with the part for {}."""
+    account.get(Account()).left_out.append(what)
+    if warning:
+        warn(warning.replace("{}", what, 1))
 
 
 def shown(value: Any) -> str:
@@ -50,4 +76,10 @@ def shown(value: Any) -> str:
 
 
 def listed(values: Sequence[Any]) -> str:
-    return ", ".join(map(shown, values[:12])) + (", ..." if len(values) > 12 else "")
+    return ", ".join(map(shown, values[:12])) + (
+        f" and {len(values) - 12:,} more" if len(values) > 12 else ""
+    )
+
+
+def named(noun: str, labels: Sequence[Any]) -> str:
+    return f"the {noun}{'s' * (len(labels) > 1)} {listed(labels)}"

@@ -1,80 +1,119 @@
 """The options of reading a file, shared by the API, the command line and the pipeline. Light to import."""
 
 import codecs
+import csv
 import re
-from dataclasses import dataclass, field, fields
-from typing import Any
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    model_validator,
+)
 
 from gslfast.errors import InputError
 from gslfast.text import suggestion
 
 
-def _option(meaning: str, kind: type = str, choices: tuple[str, ...] | None = None) -> Any:
-    return field(default=None, metadata={"help": meaning, "type": kind, "choices": choices})
+def _names(value: Any) -> tuple[str, ...]:
+    """Several names, or one string of them as a line of CSV."""
+    if isinstance(value, str):
+        value = next(csv.reader(value.splitlines(), skipinitialspace=True), [])
+    return tuple(str(name).strip() for name in (value if isinstance(value, Iterable) else [value]))
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """None leaves a matter to the file itself. Each field's metadata has its help, type and choices."""
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
 
-    layout: str | None = _option(
-        "wide: a line per row; long: a line per cell; pairs: a line per observation",
-        choices=("wide", "long", "pairs"),
-    )
-    variables: tuple[str, ...] | None = _option(
-        "the names of the file's columns that hold the row, the column and, if it is long, the count", tuple
-    )
-    header: bool | None = _option("whether the first line holds labels", bool)
-    row_labels: bool | None = _option("whether the first column of a wide table holds labels", bool)
-    empty_cells: str | None = _option("what an empty or NA cell stands for", choices=("zero", "missing"))
-    totals: str | None = _option("what to do with a row or column of totals", choices=("drop", "keep"))
-    decimal: str | None = _option("the decimal mark", choices=(".", ","))
+
+def _option(description: str, **bounds: Any) -> Any:
+    return Field(None, description=description, **bounds)
+
+
+class ReadOptions(BaseModel):
+    """None leaves a matter to the file itself."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+
+    layout: Literal["wide", "long", "pairs"] | None = _option("a line per row, per cell or per observation")
+    variables: Names | None = _option("the file's columns that hold the row, the column and any count")
+    header: StrictBool | None = _option("whether the first line holds labels")
+    row_labels: StrictBool | None = _option("whether the first column of a wide table holds labels")
+    label_columns: Names | None = _option("the column, or columns, that name the rows of a wide table")
+    skip_rows: Names | None = _option("labels of rows to leave out, or patterns such as '__*'")
+    skip_columns: Names | None = _option("labels of columns to leave out, or patterns such as '*MOE'")
+    skip_lines: int | None = _option("lines to pass over at the top", ge=0, le=1_000_000)
+    feature_type: Names | None = _option("which features of a 10x matrix; 'Gene Expression' by default")
+    transpose: StrictBool | None = _option("whether to exchange rows and columns, after reading")
+    empty_cells: Literal["zero", "missing"] | None = _option("what an empty or NA cell stands for")
+    totals: Literal["drop", "keep"] | None = _option("what to do with a row or column of totals")
+    decimal: Literal[".", ","] | None = _option("the decimal mark")
     delimiter: str | None = _option("the character between cells, or 'tab' or 'space'")
-    quotes: bool | None = _option("whether double quotes enclose cells, rather than belong to labels", bool)
-    encoding: str | None = _option("the text encoding, if not UTF-8, UTF-16 or Windows-1252")
-    sheet: str | None = _option("the sheet of a workbook, the array of an .npz or the layer of an .h5ad")
-    cell_range: str | None = _option(
-        "the part of a sheet that holds the table with its labels, such as B3:G8"
-    )
+    quotes: StrictBool | None = _option("whether double quotes enclose cells, rather than belong to labels")
+    encoding: str | None = _option("the text encoding, if it is not Unicode")
+    sheet: str | None = _option("a workbook's sheet, an array of an .npz, or a layer of AnnData or loom")
+    cell_range: str | None = _option("the part of a sheet that holds the table and its labels, such as B3:G8")
 
-    def __post_init__(self) -> None:
-        if self.variables is not None:
-            object.__setattr__(self, "variables", _variables(self.variables, self.layout))
-        if type(self.sheet) is int:  # YAML reads a sheet named 2024 as a number
-            object.__setattr__(self, "sheet", str(self.sheet))
-        for option in fields(self):
-            value, kind, choices = getattr(self, option.name), *map(option.metadata.get, ("type", "choices"))
-            if value is None:
-                continue
-            if choices and not (isinstance(value, str) and value in choices):
-                raise InputError(f"{option.name} must be {' or '.join(map(repr, choices))}, not {value!r}")
-            if not isinstance(value, option.metadata["type"]):
-                wanted = "true or false" if kind is bool else "text"
-                raise InputError(f"{option.name} must be {wanted}, not {value!r}")
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (names := self.variables) is not None:
+            if len(names) not in (2, 3) or len(set(names)) < len(names):
+                raise InputError(
+                    f"variables must name two columns (row, column) or three (and count): {names}"
+                )
+            if self.layout not in (None, "pairs" if len(names) == 2 else "long"):
+                raise InputError("variables takes three names with layout='long', and two with 'pairs'")
+        if self.label_columns and (names or self.layout not in (None, "wide") or self.row_labels is False):
+            raise InputError(
+                "label_columns is for a wide table with row labels; a long one takes `variables`"
+            )
         if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
             raise InputError(
                 f"delimiter must be one ASCII character, 'tab' or 'space', not {self.delimiter!r}"
             )
         if self.cell_range is not None:
             cell_corners(self.cell_range)
-        if self.encoding is not None:
-            try:
-                codecs.encode("", self.encoding).decode(self.encoding)
-            except (LookupError, TypeError, ValueError, AttributeError):
-                raise InputError(f"encoding {self.encoding!r} is not a known text encoding") from None
+        try:
+            codecs.encode("", self.encoding or "ascii").decode(self.encoding or "ascii")
+        except (LookupError, TypeError, ValueError, AttributeError):
+            raise InputError(f"encoding {self.encoding!r} is not a known text encoding") from None
+        return self
+
+    def __init__(self, **keywords: Any) -> None:
+        known = type(self).model_fields
+        for name in sorted(keywords.keys() - known.keys()):
+            raise InputError(f"unknown reading option {name!r}; {suggestion(name, known)}")
+        try:
+            super().__init__(**keywords)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            if not error["loc"]:
+                raise error["ctx"]["error"] from None
+            wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
+            raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None
 
     @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> "ReadOptions":
-        """Like `ReadOptions(**keywords)`, but an unknown name is refused with the nearest known one."""
-        known = [option.name for option in fields(cls)]
-        for name in sorted(keywords.keys() - set(known)):
-            raise InputError(f"unknown reading option {name!r}; {suggestion(name, known)}")
+    def from_keywords(cls, keywords: dict[str, Any]) -> Self:  # TRANSITIONAL
         return cls(**keywords)
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
     @property
     def separator(self) -> str | None:
         """`delimiter` as a character."""
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.delimiter or "", self.delimiter)
+
+
+import dataclasses  # noqa: E402  TRANSITIONAL, until no caller takes ReadOptions for a dataclass
+
+ReadOptions.__dataclass_fields__ = dataclasses.make_dataclass(
+    "_", list(ReadOptions.model_fields)
+).__dataclass_fields__  # type: ignore
 
 
 def cell_corners(cell_range: str) -> tuple[int, int, int, int]:
@@ -90,17 +129,3 @@ def cell_corners(cell_range: str) -> tuple[int, int, int, int]:
 
 def column_number(letters: str) -> int:
     return sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
-
-
-def _variables(value: Any, layout: str | None) -> tuple[str, ...]:
-    names = value.split(",") if isinstance(value, str) else value
-    if not isinstance(names, list | tuple) or len(names) not in (2, 3):
-        raise InputError(f"variables must name two columns (row, column) or three (and count), not {value!r}")
-    names = tuple(str(name).strip() for name in names)
-    if len(set(names)) < len(names):
-        raise InputError(f"variables names a column twice: {value!r}")
-    if layout not in (None, "pairs" if len(names) == 2 else "long"):
-        raise InputError(
-            f"variables takes three names with layout='long' and two with 'pairs', not {layout!r}"
-        )
-    return names

@@ -15,6 +15,8 @@ class Table:
     rows: pd.Index  # its `name` is that of the row variable, or None
     columns: pd.Index
     missing: np.ndarray | None = None  # (n, m), True where a cell is unknown; it holds 0 and is never fitted
+    row_annotations: pd.DataFrame | None = None  # what the source knows of each row, such as AnnData's `obs`
+    column_annotations: pd.DataFrame | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -26,3 +28,23 @@ class Table:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values.toarray() if self.is_sparse else self.values, dtype=dtype, copy=copy)
+
+
+def part(table: Table, rows: np.ndarray, columns: np.ndarray) -> Table:
+    """The rows and columns that two masks keep."""
+    if rows.all() and columns.all():
+        return table
+    return Table(
+        table.values[rows][:, columns],
+        table.rows[rows],
+        table.columns[columns],
+        None if table.missing is None else table.missing[rows][:, columns],
+        None if table.row_annotations is None else table.row_annotations[rows],
+        None if table.column_annotations is None else table.column_annotations[columns],
+    )
+
+
+def transposed(table: Table) -> Table:
+    values = table.values.T.tocsr() if table.is_sparse else table.values.T.copy()
+    missing = None if table.missing is None else table.missing.T.copy()
+    return Table(values, table.columns, table.rows, missing, table.column_annotations, table.row_annotations)

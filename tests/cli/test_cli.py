@@ -3,7 +3,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import pytest
 import gslfast
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli import main
-from gslfast.cli.arguments import parse_ks
+from gslfast.cli.arguments import build_parser, parse_ks
 from gslfast.options import Options
 from gslfast.tables.options import ReadOptions
 
@@ -54,11 +53,25 @@ def test_a_range_of_k_gives_the_analysis_of_association(run):
 def test_every_option_has_a_flag(capsys):
     with pytest.raises(SystemExit):
         main(["fit", "--help"])
-    names = [each.name for options in (Options, ReadOptions, AnalysisOptions) for each in fields(options)]
+    names = [name for options in (Options, ReadOptions, AnalysisOptions) for name in vars(options())]
     shown = capsys.readouterr().out
     assert [
         name for name in [*names, "resume", "progress"] if f"--{name.replace('_', '-')}" not in shown
     ] == []
+
+
+def test_a_flag_takes_the_form_of_its_option():
+    flags = "--ridge auto --smoothing 1e-2 --starts 3 --no-header --skip-rows a,b --skip-rows c* --sheet 2024"
+    given = vars(build_parser().parse_args(["fit", "t.csv", *flags.split()]))
+    assert [given[name] for name in ("ridge", "smoothing", "starts", "sheet")] == ["auto", 0.01, 3, "2024"]
+    assert (given["header"], ReadOptions(skip_rows=given["skip_rows"]).skip_rows) == (False, ("a", "b", "c*"))
+
+
+def test_the_command_says_what_it_read(run):
+    status, out, err = run("fit caith.csv -k 1 --skip-columns black --transpose --json")
+    assert (status, json.loads(out)["rows"]) == (0, 4)
+    size = "4 rows x 4 columns once transposed, total 5,269"
+    assert err == f"gslfast: read caith.csv as wide: {size}; left out: the column 'black'\n"
 
 
 def test_a_mask_is_matched_to_the_table_by_label(run):

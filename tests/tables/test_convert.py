@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from gslfast import InputError, InputWarning, Table
+from gslfast import InputError, InputWarning, Table, read_table
 from gslfast.tables.convert import as_table
 
 CELLS = [[1, 0, 3], [4, 5, 0]]
@@ -143,3 +143,16 @@ as_table(pandas.DataFrame([[1, 2]], ["a"]))
 print("scipy" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_long_frame_is_read_as_its_file_is(read):
+    long = pd.DataFrame({"hair": list("bbaac"), "eye": list("yxyxx"), "count": [5, 1, 2, 9, 4]})
+    coded = long.assign(hair=[2, 2, 1, 1, 3], eye=[8, 7, 8, 7, 7])
+    pairs = long.loc[long.index.repeat(long["count"]), ["hair", "eye"]]
+    for frame in (long, long[::2], long.astype({"hair": "category"}), coded, pairs):
+        found, expected = as_table(frame), read(frame.to_csv(index=False))
+        assert np.array_equal(found, expected) and found.rows.equals(expected.rows)
+    assert as_table(long.set_index(["hair", "eye"])["count"]).values.tolist() == [[5, 1], [2, 9], [0, 4]]
+    with pytest.raises(InputError, match=r"more than two variables.*read_table"):
+        as_table(pairs.assign(sex="f"))
+    assert read_table(long.assign(sex="f"), variables="eye,sex,count").values.tolist() == [[7], [14]]

@@ -1,7 +1,8 @@
+import inspect
 import re
-from dataclasses import fields
 from pathlib import Path
 
+from gslfast import read_table
 from gslfast.options import Options
 from gslfast.tables.options import ReadOptions
 
@@ -19,6 +20,7 @@ def test_the_examples_hold(read, tmp_path, monkeypatch):
 
 
 def test_every_option_is_documented_and_has_a_name_of_its_own():
-    names = {option.name for option in fields(ReadOptions)}
-    assert names == set(re.findall(r"(?m)^\| `(\w+)` \|", PAGE))
-    assert not names & {option.name for option in fields(Options)}
+    names = list(ReadOptions.model_fields)
+    assert names == re.findall(r"(?m)^\| `(\w+)` \|", PAGE)
+    assert names == list(inspect.signature(read_table).parameters)[1:-1]
+    assert not set(names) & set(Options.model_fields)

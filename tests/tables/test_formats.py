@@ -1,8 +1,7 @@
 import gzip
 import io
-import sys
+import zipfile
 
-import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -11,6 +10,8 @@ import scipy.io
 from scipy import sparse
 
 from gslfast import InputError, InputWarning, read_table
+from gslfast.tables import size
+from gslfast.tables.formats import text as text_format
 from gslfast.tables.paths import source_files
 
 CELLS = [[1.125, 0, 3, 1500], [4, 5, 0, 7], [0, 2, 6, 1]]
@@ -23,20 +24,6 @@ def saved(save, *arguments, **keywords):
     stream = io.BytesIO()
     save(stream, *arguments, **keywords)
     return stream.getvalue()
-
-
-def h5ad(stream, matrix, **layers):
-    """The layout that anndata 0.12 writes."""
-    with h5py.File(stream, "w") as file:
-        for place, values in {"X": matrix, **{f"layers/{name}": layers[name] for name in layers}}.items():
-            if not sparse.issparse(values):
-                file[place] = values
-                continue
-            for part in ("data", "indices", "indptr"):
-                file[f"{place}/{part}"] = getattr(values, part)
-            file[place].attrs.update({"encoding-type": f"{values.format}_matrix", "shape": values.shape})
-        file["obs/_index"], file["var/eye/values"] = list(FRAME.index), list("1234")
-        file["obs"].attrs["_index"], file["var"].attrs["_index"] = "_index", "eye"
 
 
 def workbook(stream, **sheets):
@@ -58,6 +45,10 @@ LABELLED = {
     "wide.parquet": saved(FRAME.to_parquet),
     "column.parquet": saved(FRAME.rename(columns=str).reset_index().to_parquet),
     "long.parquet": saved(LONG.reset_index().astype({"hair": "category"}).to_parquet),
+    "categorical.parquet": saved(FRAME.set_axis(pd.CategoricalIndex(list("1234")), axis=1).to_parquet),
+    "long.dta": saved(
+        LONG.reset_index().astype({"hair": "category"}).to_stata, write_index=False, version=118
+    ),
     "indexed.parquet": saved(LONG.to_frame().to_parquet),
     "labels.npz": saved(np.savez, counts=CELLS, rows=list(FRAME.index), columns=[1, 2, 3, 4]),
 }
@@ -67,7 +58,6 @@ BARE = {
     "dense.mtx": saved(scipy.io.mmwrite, np.array(CELLS)),
     "sparse.npz": saved(sparse.save_npz, sparse.csc_array(CELLS)),
     "sparse.mtx.gz": gzip.compress(saved(scipy.io.mmwrite, sparse.coo_array(CELLS))),
-    "sparse.h5ad": saved(h5ad, sparse.csr_array(8 * np.array(CELLS))),
 }
 
 
@@ -84,7 +74,7 @@ def test_labelled_formats(read, name):
 @pytest.mark.parametrize("name", BARE)
 def test_array_formats(read, name):
     table = read(BARE[name], name)
-    assert np.array_equal(table, np.multiply(CELLS, 8 if "h5ad" in name else 1))
+    assert np.array_equal(table, CELLS)
     assert table.is_sparse == name.startswith("sparse")
 
 
@@ -95,7 +85,7 @@ def test_a_truncated_file_is_refused(read, name):
         read(content[: len(content) * 7 // 8], name)
 
 
-def test_sheets_arrays_and_layers_are_chosen_by_name(read):
+def test_sheets_and_arrays_are_chosen_by_name(read):
     first, second = {"A1": 1, "B1": 5, "A2": 2, "B2": 3}, {"A1": 7, "B1": 5, "A2": 2, "B2": 3}
     assert read(saved(workbook, notes={"A1": "Read me"}, men=first), "t.xlsx").values[0, 0] == 1
     for name, content in {
@@ -106,17 +96,6 @@ def test_sheets_arrays_and_layers_are_chosen_by_name(read):
             with pytest.raises(InputError, match=r"'men', 'women'"):
                 read(content, name, **options)
         assert read(content, name, sheet="women").values[0, 0] == 7
-    content = saved(h5ad, np.log1p(CELLS), counts=sparse.csc_array(CELLS))
-    with pytest.warns(InputWarning, match="normalised.*'counts'"):
-        read(content, "t.h5ad")
-    table = read(content, "t.h5ad", sheet="counts")
-    assert (np.asarray(table).tolist(), list(table.rows), table.columns.name) == (CELLS, list("abé"), "eye")
-
-
-def test_h5ad_without_its_extra_says_how_to_get_it(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(InputError, match=r"gslfast\[h5ad\]"):
-        read(BARE["sparse.h5ad"], "t.h5ad")
 
 
 def test_nan_in_an_array_is_an_empty_cell(read):
@@ -130,6 +109,8 @@ def test_nan_in_an_array_is_an_empty_cell(read):
     ("text", "cells"),
     [
         (BANNER + "% a comment\n\n 2  2  3\r\n1\t2   5\r\n\n2 1 0\n1 2 1", [[0, 6], [0, 0]]),
+        (BANNER + "2 2 2\n1 1 3.5\n% between\n2 2 +1e+1\n", [[3.5, 0], [0, 10]]),
+        (BANNER.replace("integer", "unsigned-integer") + "1 2 1\n1 2 7\n", [[0, 7]]),
         (BANNER.replace("general", "symmetric") + "2 2 2\n1 1 3\n2 1 5\n", [[3, 5], [5, 0]]),
         (BANNER.replace("integer", "pattern") + "2 2 2\n1 1\n2 1\n", [[1, 0], [1, 0]]),
         ("%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n3e0\n", [[1, 2], [2, 3]]),
@@ -151,8 +132,11 @@ def npy_declaring(shape):
         ("t.mtx", BANNER + "2 2 2\n1 1 3\n", "truncated: line 2 declares 2 entries, but 1 follow"),
         ("t.mtx", BANNER + "2 2 1\n1 1 3\n2 2 1\n", "header is wrong"),
         ("t.mtx", BANNER + "2 2 2\n1 1 3,5\n2 2 1\n", "line 3 must hold the numbers"),
-        ("t.mtx", BANNER + "2 2 1\n0 1 3\n", "row 0 and column 1, is outside"),
-        ("t.mtx", BANNER + "2 2 1\n2 1 -3\n", "row 2 and column 1, is negative"),
+        ("t.mtx", BANNER + "2 2 1\n0 1 3\n", "Line 3: Row index out of bounds"),
+        ("t.mtx", BANNER + "2 2 1\n2 1 -3\n", "row 1, column 0 is negative"),
+        ("t.mtx", BANNER + "2 2 1\n1 1 3 4\n", "line 3 must hold the numbers"),
+        ("t.mtx", "%%MatrixMarket matrix array real symmetric\n2 2\n1\n2\n", "truncated"),
+        ("t.json", "{}", "not supported"),
         ("t.mtx", BANNER + "2 2 0\n", "all zero"),
         ("t.mtx", BANNER + "1000000000 1000000000 1\n1 1 1\n", "too large"),
         ("t.mtx", BANNER + "9 9 99999999999999\n1 1 1\n", "too large"),
@@ -217,3 +201,81 @@ def test_real_matrices_match_scipy(data_folder, name):
     table = read_table(path)
     assert (table.values != scipy.io.mmread(path, spmatrix=False)).nnz == 0
     assert list(table.rows) == (path.parent / f"{name}.rows.txt").read_text().splitlines()
+
+
+def test_a_bag_of_words(tmp_path):
+    (tmp_path / "docword.kos.txt.gz").write_bytes(gzip.compress(b"2\n3\n3\n1 1 4\n1 3 1\n2 2 6\n"))
+    (tmp_path / "vocab.kos.txt").write_text("ant\nbee\ncow\n")
+    table = read_table(tmp_path / "docword.kos.txt.gz")
+    assert (np.asarray(table).tolist(), list(table.columns)) == (
+        [[4, 0, 1], [0, 6, 0]],
+        ["ant", "bee", "cow"],
+    )
+
+
+def test_a_parquet_folder_partitioned_by_a_number(tmp_path):
+    LONG.rename("sold").reset_index().to_parquet(tmp_path / "sales", partition_cols=["eye"])
+    assert read_table(tmp_path / "sales").values.tolist() == CELLS
+    assert len(source_files(tmp_path / "sales")) == 4
+
+
+def test_pickled_labels_are_left_unread(read):
+    with pytest.warns(InputWarning, match="'rows' cannot be read"):
+        assert (
+            read(saved(np.savez, CELLS, rows=np.array(list("abc"), object)), "t.npz").values.tolist() == CELLS
+        )
+
+
+def test_labels_that_are_merged_in_an_ods_sheet(read):
+    def cell(text, more=""):
+        return (
+            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
+        )
+
+    rows = [cell("hair") + cell("eye") + cell("n")]
+    for hair, (first, second) in {"a": (1, 2), "b": (3, 4)}.items():
+        rows += [cell(hair, 'table:number-rows-spanned="2"') + cell("x") + cell(first)]
+        rows += ["<table:covered-table-cell/>" + cell("y") + cell(second)]
+    prefixes = [
+        f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
+        for name in ("office", "table", "text")
+    ]
+    body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        sheet = f'<table:table table:name="s">{body}</table:table>'
+        book.writestr(
+            "content.xml", f"<office:document-content {' '.join(prefixes)}>{sheet}</office:document-content>"
+        )
+    assert read(stream.getvalue(), "t.ods").values.tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_long_text_is_measured_before_it_is_held(read, monkeypatch, pack):
+    monkeypatch.setattr(text_format, "_SMALL_BYTES", 10)
+    content = b",a,b\nx,1,2\ny,3,5\n"
+    monkeypatch.setattr(text_format, "MAX_TEXT_BYTES", len(content))
+    assert read(pack(content)).values.tolist() == [[1, 2], [3, 5]]
+    with pytest.raises(InputError, match="too large"):
+        read(pack(content + b"\n"))
+
+
+def test_the_size_of_a_table_is_estimated_from_its_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(size, "_HEAD_BYTES", 100_000)
+    random = np.random.default_rng(0)
+    graph = sparse.random_array((3000, 2000), density=0.005, rng=random)
+    edges, wide = pd.DataFrame({"x": graph.row, "y": graph.col, "n": 1}), random.poisson(3, (900, 200))
+    for name, write, expected in [
+        ("t.mtx", lambda path: scipy.io.mmwrite(path, graph), (3000, 2000, 30_000)),
+        ("t.npz", lambda path: sparse.save_npz(path, graph), (3000, 2000, 30_000)),
+        ("t.npy", lambda path: np.save(path, wide), (900, 200, 180_000)),
+        ("t.parquet", edges.to_parquet, (3000, 2000, 30_000)),
+        ("long.csv", lambda path: edges.to_csv(path, index=False), (3000, 2000, 30_000)),
+        ("wide.csv.gz", pd.DataFrame(wide).to_csv, (900, 200, 180_000)),
+    ]:
+        write(tmp_path / name)
+        ratios = np.divide(sorted(size.estimate_size(tmp_path / name)), sorted(expected))
+        assert (abs(np.log2(ratios)) <= 1).all(), name
+    assert size.estimate_size(tmp_path / "absent.csv") == (1, 1, 1)

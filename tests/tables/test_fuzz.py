@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from gslfast import InputError
-from gslfast.tables.formats.delimited import split
+from gslfast.tables.formats.delimited import read_delimited
+from gslfast.tables.options import ReadOptions
 from tests.tables.test_formats import BANNER, BARE, LABELLED
 
 pytestmark = pytest.mark.filterwarnings("ignore::gslfast.errors.InputWarning")
@@ -46,6 +47,11 @@ OPTIONS = {
     "empty_cells": ["zero", "missing"],
     "totals": ["drop", "keep"],
     "decimal": [","],
+    "skip_rows": ["a", "*"],
+    "skip_columns": ["b", "?"],
+    "label_columns": ["1,2", "a"],
+    "skip_lines": [1],
+    "transpose": [True],
 }
 options = st.lists(st.sampled_from([(name, v) for name in OPTIONS for v in OPTIONS[name]]), max_size=2).map(
     dict
@@ -88,7 +94,7 @@ def test_any_matrix_market_entries(read, storage, symmetry, lines):
 
 @many
 @given(
-    st.sampled_from([name for name in LABELLED | BARE if "h5ad" not in name]),
+    st.sampled_from(list(LABELLED | BARE)),
     st.floats(0, 1),
     st.binary(max_size=3),
 )
@@ -107,9 +113,11 @@ def test_any_damage_to_a_binary_file(read, name, share, patch):
 def test_splitting_undoes_the_csv_module(rows, delimiter, quoting):
     stream = io.StringIO()
     csv.writer(stream, delimiter=delimiter, quoting=quoting, lineterminator="\n").writerows(rows)
-    lines = split(stream.getvalue().encode(), delimiter)
-    assert lines.lengths.tolist() == [len(row) for row in rows]
-    assert lines.words.spell(lines.codes) == [cell.strip() for row in rows for cell in row]
+    grid = read_delimited(stream.getvalue().encode(), ReadOptions(delimiter=delimiter, quotes=True))
+    padded = [[cell.strip() for cell in row] + [""] * grid.width for row in rows]
+    assert [grid.line(line) for line in range(grid.height)] == [row[: grid.width] for row in padded]
+    assert sorted(grid.padded.values()) == sorted(len(row) for row in rows if len(row) < grid.width)
+    assert len(grid.cut) == sum(any(row[grid.width :]) for row in padded)
 
 
 @many

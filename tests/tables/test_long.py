@@ -16,9 +16,7 @@ PAIRS = "b,y\n" * 5 + "b,x\n" + "a,y\n" * 2 + "a,x\n" * 9
         "hair,eye,count\n" + LONG,
         "hair,eye,people\n" + LONG,
         "hair,eye,0\n" + LONG,
-        "Survey of 1973\n\nhair,eye,n\n" + LONG + "\nSource: a survey\n",
         ",hair,eye,n\n" + "".join(f"{number},{line}\n" for number, line in enumerate(LINES)),
-        "hair,eye,n,remark\n" + LONG.replace("\n", ",checked\n"),
         "n,hair,eye\n" + "".join(f"{line[4]},{line[:3]}\n" for line in LINES),
     ],
 )
@@ -35,6 +33,7 @@ def test_long_files_keep_the_order_of_their_labels(read, text):
     "above", ["", "hair,eye\n", "Survey\nhair,eye\n", "Exported,2024\nBy,me\n\nhair,eye\n"]
 )
 @pytest.mark.parametrize("below", ["", "\nSource: a survey, 1973\n"])
+@pytest.mark.filterwarnings("ignore:.*left out as a (title|note)")
 def test_raw_pairs_are_counted(read, above, below):
     table = read(above + PAIRS + below)
     assert (table.values.tolist(), list(table.rows), list(table.columns)) == (
@@ -77,6 +76,10 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, options, cell
 @pytest.mark.parametrize(
     ("text", "options", "warning", "total"),
     [
+        ("Survey of 1973\n\nhair,eye,n\n" + LONG, {}, "title: line 1", 17),
+        (LONG + "Source: a survey, table 3, 1973", {}, "note: line 5", 17),
+        ("hair,eye,n,remark\n" + LONG.replace("\n", ",checked\n"), {}, "column 'remark'", 17),
+        ("h,e,n\n" + LONG + "h,e,n\nc,x,3", {}, "header: line 6", 20),
         (LONG + "Total,,17", {}, "line 5 holds totals", 17),
         (LONG + "Sum,y,7\nSum,x,10", {}, "row 'Sum' holds totals", 17),
         (LONG + "b,y,3", {"layout": "long"}, "added up", 20),

@@ -51,6 +51,7 @@ def test_a_range_picks_the_table_out_of_a_sheet(sheet):
             read_table(path, cell_range=cells)
 
 
+@pytest.mark.filterwarnings("ignore:.*left out as a (title|note)")
 def test_a_merged_header_over_numbers_and_a_footnote_under_the_total(sheet):
     top = [["Father", "Son", None, None, None, "Total"], [None, 1, 2, 3, 4]]
     body = [[number, *row, sum(row)] for number, row in enumerate(COUNTS, start=1)]
@@ -105,6 +106,7 @@ def test_a_quote_that_is_a_word_is_never_misread(text, delimiter, pairs):
     assert cells(read_table(path, layout="long", quotes=False, delimiter=delimiter)) == counts
 
 
+@pytest.mark.filterwarnings("ignore:.*left out as a comment: line 1")
 def test_words_that_look_like_comments_and_notes_are_kept(text):
     counts = {("#", "said"): 9, ("#", "he"): 8} | WORDS | {("note:", "he"): 3, ("source:", "said"): 6}
     with pytest.warns(InputWarning, match="# in line 2"):

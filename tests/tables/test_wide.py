@@ -1,5 +1,6 @@
 import gzip
 import lzma
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +36,6 @@ SAVED = {
     "double spaced": CLEAN.replace("\n", "\n\n"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "offset": "".join(f",,{line}\n" for line in CLEAN.splitlines()),
-    "title": "Mobility\n" + CLEAN,
-    "padded title": "Mobility,,,\n,,,\n,Son,,\n" + CLEAN,
-    "merged header": "Father,Son,,Other\n" + CLEAN,
-    "title with commas": "Men, 1973, by class\n" + CLEAN,
-    "export details": "Exported,2024-01-05\nBy,me\n\n" + CLEAN,
-    "notes": CLEAN + "\nMen only\nSource: survey, 1973\n",
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "quoted": grouped(""),
@@ -51,13 +46,24 @@ SAVED = {
     "exponent": CLEAN.replace("1275", "1.275E+03"),
     "gzip": gzip.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+}
+WARNED = {
+    "title": ("Mobility\n" + CLEAN, r"title: line 1 \('Mobility'\).*skip_lines=0"),
+    "padded title": ("Mobility,,,\n,,,\n,Son,,\n" + CLEAN, r"line 1 .* line 3 \('Son'\)"),
+    "merged header": ("Father,Son,,Other\n" + CLEAN, "Father Son Other"),
+    "title with commas": ("Men, 1973, by class\n" + CLEAN, "Men 1973 by class"),
+    "export details": ("Exported,2024-01-05\nBy,me\n\n" + CLEAN, "Exported .* line 2"),
+    "notes": (CLEAN + "\nMen only\nSource: survey, 1973\n", "note: line 6 .* line 7"),
+    "joined": (CLEAN.replace("\nfarmer", f"\n{CLEAN.splitlines()[0]}\nfarmer"), "header: line 4"),
+    "cp1252": (CLEAN.encode("cp1252"), "encoding"),
 }
 
 
-@pytest.mark.parametrize("way", SAVED)
+@pytest.mark.parametrize("way", SAVED | WARNED)
 def test_a_file_reads_the_same_however_it_was_saved(read, way):
-    table = read(SAVED[way])
+    with pytest.warns(InputWarning, match=WARNED[way][1]) if way in WARNED else nullcontext():
+        table = read(WARNED[way][0] if way in WARNED else SAVED[way])
     assert table.values.tolist() == CELLS
     assert (table.rows.name, *table.rows) == ("father", "clerk", "cadré", "farmer")
     assert (table.columns.name, *table.columns) == ("son", "clerk", "cadre", "ouvrier")
@@ -67,7 +73,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, way):
     ("text", "rows", "columns"),
     [
         ("5,1,7\n2,9,4", [0, 1], [0, 1, 2]),
-        ("# my own table\n5.0e+00 1 7\n2 9 4", [0, 1], [0, 1, 2]),
+        ("5.0e+00 1 7\n2 9 4", [0, 1], [0, 1, 2]),
         ("V1,V2,V3\n5,1,7\n2,9,4", [0, 1], ["V1", "V2", "V3"]),
         ("a,5,1,7\nb,2,9,4", ["a", "b"], [0, 1, 2]),
         (",0,1,2\n0,5,1,7\n1,2,9,4", ["0", "1"], ["0", "1", "2"]),
@@ -117,6 +123,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, option, value
         (grouped(".", ";"), "read as 1275, unless decimal='.'", CELLS),
         ("dose,yes,no\n10,5,1\n20,2,9\n50,3,4", "row_labels=False", [[5, 1], [2, 9], [3, 4]]),
         ("oak,ash\n9,5\n3,4", "row_labels=True", [[9, 5], [3, 4]]),
+        ("# my own table\n5.0e+00 1 7\n2 9 4", "comment: line 1", [[5, 1, 7], [2, 9, 4]]),
         (CLEAN + "Total,1373,3048,12439", "row 'Total' holds totals", CELLS),
         (CLEAN + ",1373,3048,12439", "row '' holds totals", CELLS),
         (",Gesamt,a,b\nx,6,5,1\ny,11,2,9", "column 'Gesamt' holds totals", [[5, 1], [2, 9]]),
@@ -157,7 +164,7 @@ def test_missing_cells_are_marked(read):
         (CLEAN.replace("farmer", "clerk"), "duplicate row label 'clerk', in lines 2 and 4"),
         (CLEAN.replace("ouvrier", "clerk "), "duplicate column label 'clerk', in columns 2 and 4"),
         (CLEAN.replace("farmer", ""), "line 4 has an empty row label"),
-        (CLEAN + "\n" + CLEAN, "line 6, column 2"),
+        (CLEAN + "\n" + CLEAN, "duplicate row label 'clerk', in lines 2 and 7"),
         ("5,1,7\n2,x,4\n3,8,1", "line 2, column 2 holds the text 'x'"),
         ("5,x,7\n2,9,4\n3,8,1", r"line 1 \('5', 'x', '7'\)"),
         ("x,8,7\n9,2,4\n3,8,1", r"line 1 \('x', '8', '7'\)"),
@@ -182,11 +189,15 @@ def test_a_broken_file_is_refused_with_the_place(read, text, message):
     [
         ({"heder": True}, "did you mean 'header'"),
         ({"header": 0}, "true or false"),
-        ({"layout": "tall"}, "'wide' or 'long' or 'pairs'"),
+        ({"layout": "tall"}, "'wide', 'long' or 'pairs'"),
         ({"variables": "a"}, "two columns"),
         ({"variables": "a,b", "layout": "long"}, "three names"),
         ({"delimiter": "ab"}, "one ASCII character"),
         ({"encoding": "rot13"}, "not a known text encoding"),
+        ({"skip_lines": -1}, "skip_lines must be greater"),
+        ({"label_columns": "a", "layout": "long"}, "for a wide table"),
+        ({"label_columns": "mother"}, "'mother' does not name one column"),
+        ({"feature_type": "Peaks"}, "does not apply"),
         ({"sheet": "a"}, "only to workbooks"),
     ],
 )

@@ -1,1 +1,1 @@
-"""A module per file format. Each gives a `Table`, or a grid of cells for `layouts` to make sense of."""
+"""What libraries make of a file: a `Grid` of cells, or the unchecked `Table` of a stored matrix."""

@@ -1,177 +1,155 @@
-"""Splitting CSV and its relatives into cells.
+"""CSV and its relatives. Arrow splits the text, and hands back the lines of another width, such as titles."""
 
-pandas and Arrow pad or skip a ragged line and want the header first, so the splitting is done here, on whole
-arrays of bytes.
-"""
-
+import csv
 import re
 from collections import Counter
-from dataclasses import replace
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
 from gslfast.errors import InputError
-from gslfast.tables.formats.outline import Lines, find_table
-from gslfast.tables.formats.text import line_at, read_text
-from gslfast.tables.layouts.grid import Grid
-from gslfast.tables.layouts.words import flags, intern
-from gslfast.tables.messages import warn
+from gslfast.tables.formats.grid import Grid, intern
+from gslfast.tables.formats.text import line_at
+from gslfast.tables.messages import parsing
 from gslfast.tables.options import ReadOptions
 
-_QUOTE, _NEWLINE = b'"\n'
+MAX_ODD_LINES = 100_000
 _QUOTED = r'"(?:[^"]|"")*"'
-_QUOTES_HINT = 'give quotes=False if " is part of a label, or quotes=True if it is not'
-_COMMENT = re.compile(rb"(?m)^# .*")
 _RARITY = {"\t": 0.25, ";": 0.15, ",": 0.05, "|": 0}  # a head start for what labels seldom hold
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,][\d.,' ]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
 
-def read_delimited(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]:
-    """The file's cells, and the options with what its spelling reveals filled in."""
-    data, delimiter = read_text(path, options.encoding), options.separator
+def read_delimited(data: bytes, options: ReadOptions) -> Grid:
+    delimiter, quotes = options.separator, options.quotes is not False
     if declared := re.match(rb'"?sep=([ -~\t])"?[,;\t]*(?=\n)', data):  # Excel's convention
         data, delimiter = data[declared.end() :], delimiter or declared[1].decode()
-    sample = _sample(data)
-    delimiter = delimiter or _guess_delimiter(sample)
-    if delimiter == " ":
-        data = _without_comments(data, options.quotes is False) if b"# " in data else data
-        data = re.sub(rb"(?<![ \t])[ \t]+\n", b"\n", data) if b" \n" in data or b"\t\n" in data else data
-    if (
-        options.header is None
-        and options.quotes is not False
-        and _only_first_line_is_quoted(sample, delimiter)
-    ):
-        options = replace(options, header=True)
-    options = replace(options, delimiter=delimiter)
-    if options.quotes is False:
-        lines = _cut(data, _separators(np.frombuffer(data, np.uint8), delimiter), unquote=False)[0]
-    else:
-        lines = split(data, delimiter)
-    if options.quotes is None and len(lines.numbers) < data.count(b"\n"):
-        _check_no_data_is_quoted(data, lines, delimiter)
-    return find_table(lines, options), options
+    if skipped := options.skip_lines:  # emptied, not dropped, so that messages keep the file's numbering
+        data = b"\n" * skipped + data.split(b"\n", skipped)[-1]
+    delimiter = delimiter or _guess_delimiter(data)
+    if delimiter == " " and (data[:1] == b" " or any(map(data.__contains__, (b"\t", b"  ", b" \n", b"\n ")))):
+        cell = re.compile(rf"(?<!\S){_QUOTED}(?!\S)|\S+".encode() if quotes else rb"\S+")
+        data = b"\n".join(b" ".join(cell.findall(line)) for line in data.split(b"\n"))
+    if quotes := quotes and b'"' in data:
+        data = _with_standard_quotes(data, delimiter)
+    grid = _grid(data, delimiter, quotes)
+    if quotes and options.quotes is None:
+        _check_no_data_is_quoted(data, grid, delimiter)
+    if quotes and options.header is None and _only_first_line_is_quoted(_sample(data), delimiter):
+        grid.evident["header"] = True
+    return grid
 
 
-def _without_comments(data: bytes, is_text: bool) -> bytes:
-    """Lines as `numpy.savetxt` writes them. In a long file, `# said 12` may be the count of a word."""
-    others = (line[0].split() for line in islice(re.finditer(rb"(?m)^(?!# )[^\n]+", data), 100))
-    labelled = [_form(cells) for cells in others if len(cells) <= 3 and not all(map(_is_numeric, cells))]
-    usual = Counter(labelled).most_common(1)[0][0] if len(labelled) > 1 else None
-    alike = (line for line in _COMMENT.finditer(data) if _form(line[0].split()) == usual)
-    for line in islice(alike, 20):
-        context = re.escape(line[0].split()[1])
-        if re.search(rb"(?m)^(?!# )[ \t]*\S+[ \t]+" + context + rb"\s", data):
-            if not is_text:
-                place = line_at(data, line.start())
-                warn(f"# in line {place} is read as a label; delete any comment, or give quotes=False")
-            return _COMMENT.sub(lambda each: each[0] * (_form(each[0].split()) == usual), data)
-    return _COMMENT.sub(b"", data)
+def _split(data: bytes, delimiter: str, quotes: bool) -> tuple[int, list[Any], dict[int, list[str]]]:
+    """The usual width, the lines that have it as blocks of encoded columns, and the others by position."""
+    sample = [line for line in _sample(data, quotes) if not line.startswith("# ")] or [""]
+    lengths = np.array([line.count(delimiter) + 1 for line in sample])
+    width = int(np.bincount(lengths, lengths - 0.9).argmax())  # that of most cells; a lone one says little
+    names, odd = list(map(str, range(width))), {}
+
+    def keep(row: Any) -> str:
+        cells = next(csv.reader([row.text], delimiter=delimiter)) if quotes else row.text.split(delimiter)
+        odd[row.number - 1] = cells
+        return "skip" if len(odd) < MAX_ODD_LINES else "error"
+
+    block_size = min(max(1 << 22, 500 * max(map(len, sample))), 1 << 30)
+    with parsing("text"):
+        batches = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=quotes and '"',
+                newlines_in_values=quotes,
+                ignore_empty_lines=False,
+                invalid_row_handler=keep,
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        ).to_batches()
+    blocks = [pa.concat_arrays(batches.pop(0).columns).dictionary_encode() for _ in range(len(batches))]
+    return width, blocks, odd
 
 
-def _form(cells: list[bytes]) -> tuple[int, bool]:
-    return len(cells), _is_numeric(cells[-1])
+def _grid(data: bytes, delimiter: str, quotes: bool) -> Grid:
+    width, blocks, odd = _split(data, delimiter, quotes)
+    fitted = [cell for cells in odd.values() for cell in (cells + [""] * width)[:width]]
+    words, (odd_codes, *known) = intern(
+        [pa.array(fitted, pa.string()), *(each.dictionary for each in blocks)]
+    )
+    height = len(odd) + sum(map(len, blocks)) // width
+    codes = np.empty((height, width), np.int32, order="F" if width < 10 else "C")
+    spans = np.ones(height, np.int32)  # more than one line, where a quoted cell holds a line break
+    codes[list(odd)] = odd_codes.reshape(-1, width)
+    spans[list(odd)] = [1 + "".join(cells).count("\n") for cells in odd.values()]
+    regular = np.delete(np.arange(height, dtype=np.int32), list(odd))
+    for block, block_codes in zip(blocks, known, strict=True):
+        cells = block.indices.to_numpy().reshape(width, -1).T
+        lines, regular = np.split(regular, [len(cells)])
+        codes[lines] = block_codes[cells]
+        if (breaks := pc.count_substring(block.dictionary, "\n").to_numpy()).any():
+            spans[lines] += breaks[cells].sum(axis=1)
+    numbers = np.cumsum(spans, dtype=np.int32) - spans + 1
+    padded = {int(numbers[line]): len(cells) for line, cells in odd.items() if len(cells) < width}
+    cut = {int(numbers[line]): len(cells) for line, cells in odd.items() if "".join(cells[width:]).strip()}
+    return Grid(words, codes, numbers, np.arange(1, width + 1), "text", {"delimiter": delimiter}, padded, cut)
 
 
-def _is_numeric(cell: bytes) -> bool:
-    return bool(_NUMERIC.fullmatch(cell[:50].decode(errors="ignore")))
+def _with_standard_quotes(data: bytes, delimiter: str) -> bytes:
+    """Arrow takes a quote that never closes, or has spaces before it, without a word."""
+    edge = re.escape(delimiter) + r"\n"
+    for spelling in dict.fromkeys([data, data.replace(b'\\"', b'""')]):  # the second is R's write.table
+        if pc.match_substring_regex(spelling, rf'^(?:(?:{_QUOTED}|[^"{edge}]*)[{edge}])*$').as_py():
+            return spelling
 
-
-def _check_no_data_is_quoted(data: bytes, lines: Lines, delimiter: str) -> None:
-    """Where `"` is a word, two of them would join all that lies between into one label."""
-    unjoined, width = data.split(b"\n"), np.bincount(lines.lengths).argmax()
-    for number in lines.numbers[np.diff(lines.numbers, append=len(unjoined)) > 1]:
-        cells = unjoined[number - 1].split(None if delimiter == " " else delimiter.encode())
-        if len(cells) == width and (_is_numeric(cells[-1]) or (width == 2 and b'"' in cells)):
-            raise InputError(f"line {number} opens a quote that runs over lines of data; {_QUOTES_HINT}")
-
-
-def split(data: bytes, delimiter: str) -> Lines:
-    """The cells of `data`, which ends in a line feed. A space as `delimiter` means any run of blanks."""
-    ends = _separators(np.frombuffer(data, np.uint8), delimiter)
-    if _QUOTE not in data:
-        return _cut(data, ends)[0]
-    # Counting quotes is right unless one is escaped, as by R's write.table, or stray, as in 5" nail.
-    for spelling in dict.fromkeys([data, data.replace(b'\\"', b'""')]):
-        quotes = np.frombuffer(spelling, np.uint8) == _QUOTE
-        inside = np.bitwise_xor.accumulate(quotes.view(np.uint8)).view(bool)  # faster than on booleans
-        if not inside[-1]:
-            lines, has_stray_quote = _cut(spelling, ends & ~inside)
-            if not has_stray_quote:
-                return lines
-    return _cut(data, _outside_quoted_cells(data, ends, delimiter))[0]
-
-
-def _separators(raw: np.ndarray, delimiter: str) -> np.ndarray:
-    newlines = raw == _NEWLINE
-    if delimiter != " ":
-        return newlines | (raw == ord(delimiter))
-    blanks = (raw == ord(" ")) | (raw == ord("\t"))
-    return newlines | (blanks & ~np.roll(blanks | newlines, 1))
-
-
-def _outside_quoted_cells(data: bytes, ends: np.ndarray, delimiter: str) -> np.ndarray:
-    edge, padding = (" \t\n", "") if delimiter == " " else (re.escape(delimiter) + "\n", " *+")
-    quoted_cell = f'(?<![^{edge}]){padding}"((?:[^"]|"")*+"{padding}(?=[{edge}]))?'
-    for cell in re.finditer(quoted_cell.encode(), data):
+    def mended(cell: re.Match[bytes]) -> bytes:
         if cell[1] is None:
             raise InputError(
                 f"line {line_at(data, cell.start())} opens a quote that does not close at the end of a cell; "
                 'the file may be truncated. If " is part of a label, give quotes=False'
             )
-        ends[cell.start() : cell.end()] = False
-    return ends
+        return cell[1]
+
+    padding = "" if delimiter == " " else " *+"
+    return re.sub(
+        f'(?<![^{edge}]){padding}(?:("(?:[^"]|"")*+"){padding}(?=[{edge}])|")'.encode(), mended, data
+    )
 
 
-def _cut(data: bytes, ends: np.ndarray, unquote: bool = True) -> tuple[Lines, bool]:
-    """The cells that end at `ends`, and whether any has a quote without being quoted."""
-    offsets = np.zeros(np.count_nonzero(ends) + 1, np.int32)
-    offsets[1:] = np.flatnonzero(ends)
-    raw = np.frombuffer(data, np.uint8)
-    last_cells = np.flatnonzero(raw[offsets[1:]] == _NEWLINE)
-    offsets[1:] += 1
-    cells = pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
-    encoded = cells.dictionary_encode()
-    texts = pc.utf8_slice_codeunits(encoded.dictionary, 0, -1)
-    has_stray_quote = False
-    if unquote and _QUOTE in data:
-        texts = pc.ascii_trim_whitespace(texts)
-        quoted = pc.match_substring_regex(texts, f"^{_QUOTED}$")
-        has_stray_quote = (flags(pc.match_substring(texts, '"')) & ~flags(quoted)).any()
-        unquoted = pc.replace_substring(pc.utf8_slice_codeunits(texts, 1, -1), '""', '"')
-        texts = pc.if_else(quoted, unquoted, texts)
-    words, codes = intern(texts)
-    lengths = np.diff(last_cells, prepend=-1)
-    numbers = np.arange(1, len(lengths) + 1, dtype=np.int32)
-    if len(lengths) != data.count(b"\n"):  # some cell holds a line break
-        numbers[1:] = np.searchsorted(np.flatnonzero(raw == _NEWLINE), offsets[last_cells[:-1] + 1]) + 1
-    return Lines(words, codes[encoded.indices.to_numpy()], lengths, numbers, "line"), has_stray_quote
+def _check_no_data_is_quoted(data: bytes, grid: Grid, delimiter: str) -> None:
+    """Where `"` is a word, two of them would join all that lies between into one label."""
+    joining = grid.line_numbers[np.diff(grid.line_numbers, append=data.count(b"\n") + 1) > 1]
+    lines, width = data.split(b"\n") if len(joining) else [], grid.width
+    for number in joining:
+        cells = lines[number - 1].decode().split(delimiter)
+        if len(cells) == width and (_NUMERIC.fullmatch(cells[-1][:50]) or (width == 2 and '"' in cells)):
+            raise InputError(
+                f"line {number} opens a quote that runs over lines of data; "
+                'give quotes=False if " is part of a label, or quotes=True if it is not'
+            )
 
 
-def _sample(data: bytes) -> list[str]:
-    """The first lines that hold anything, a long one cut short."""
-    lines = (line[0][:20_000].decode(errors="ignore") for line in re.finditer(rb"(?m)^ *+[^\n]+", data))
-    return [line for _, line in zip(range(100), lines, strict=False)]
+def _sample(data: bytes, unquoted: bool = False) -> list[str]:
+    """The first lines that hold anything; if `unquoted`, with an x for each quoted cell."""
+    ends = [line.end() for line in islice(re.finditer(rb"[^\n]+", data), 200)]
+    text = data[: next((end for end in ends[2:] if end > 1 << 22), max(ends, default=0))].decode()
+    text = re.sub(r'(?<![^\s,;|:])"(?:[^"]|"")*+"', "x", text) if unquoted else text
+    return [line for line in text.split("\n") if line.strip(" ")]
 
 
-def _guess_delimiter(sample: list[str]) -> str:
+def _guess_delimiter(data: bytes) -> str:
     """The character that splits most lines alike and into most numbers, or else blanks."""
-    lines = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*+"', "x", "\n".join(sample)).split("\n")
+    lines = _sample(data, unquoted=True)
 
     def merit(delimiter: str) -> float:
         split_lines = [line.split(delimiter, 50) for line in lines if delimiter in line]
-        if 3 * len(split_lines) < len(lines) or len(split_lines) < min(2, len(lines)):
+        if 3 * len(split_lines) < len(lines) or len(split_lines) < max(1, min(2, len(lines))):
             return 0
         alike = Counter(map(len, split_lines)).most_common(1)[0][1] / len(lines)
-        cells = [cell for line in split_lines for cell in line]
-        return (
-            _RARITY[delimiter]
-            + alike
-            + sum(bool(_NUMERIC.fullmatch(cell[:50])) for cell in cells) / len(cells)
-        )
+        numeric = np.mean([bool(_NUMERIC.fullmatch(cell[:50])) for line in split_lines for cell in line])
+        return _RARITY[delimiter] + alike + float(numeric)
 
     merits = {delimiter: merit(delimiter) for delimiter in _RARITY}
     return max(merits, key=merits.__getitem__) if any(merits.values()) else " "
@@ -180,9 +158,5 @@ def _guess_delimiter(sample: list[str]) -> str:
 def _only_first_line_is_quoted(sample: list[str], delimiter: str) -> bool:
     """R quotes labels and not counts, which shows a header of numbers for what it is."""
     mark = re.escape(delimiter)
-    header = rf'"[^"{mark}]*"({mark}"[^"{mark}]*")+'
-    return (
-        len(sample) > 1
-        and bool(re.fullmatch(header, sample[0]))
-        and all(line[-1] != '"' for line in sample[1:])
-    )
+    header = len(sample) > 1 and re.fullmatch(rf'"[^"{mark}]*"({mark}"[^"{mark}]*")+', sample[0])
+    return bool(header) and all(line[-1] != '"' for line in sample[1:])

@@ -1,53 +1,51 @@
-"""Excel and OpenDocument workbooks."""
+"""Excel and OpenDocument workbooks, read by Calamine."""
 
 import datetime
 import re
 import zipfile
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
 
 from gslfast.errors import InputError
-from gslfast.tables.checks import MAX_TEXT_BYTES
-from gslfast.tables.formats.outline import Lines, find_table
-from gslfast.tables.layouts.grid import Grid
-from gslfast.tables.layouts.words import intern
+from gslfast.tables.formats.grid import EMPTY, Grid, intern
+from gslfast.tables.formats.text import MAX_TEXT_BYTES
 from gslfast.tables.messages import listed, parsing, shown
 from gslfast.tables.options import ReadOptions, cell_corners, column_number
 
 MAX_SHEET_CELLS = 50_000_000
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
-def read_workbook(path: Path, options: ReadOptions) -> tuple[Grid, ReadOptions]:
+def read_workbook(path: Path, options: ReadOptions) -> Grid:
     with parsing("Excel"):
         _check_declared_size(path)
-        rows = _sheet(path, options.sheet)
-    if options.cell_range is not None:
-        rows = _within(rows, options.cell_range)
-    cells = [cell for row in rows for cell in row]
-    if not cells:
+        sheet = _sheet(path, options.sheet)
+        rows = sheet.to_python(skip_empty_area=False)
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or _merged_in_ods(path, sheet.name):
+            if left == right and top < len(rows) and left < len(rows[0]):  # a label merged downwards
+                cell = rows[top][left]
+                for row in (
+                    rows[top + 1 : bottom + 1] if isinstance(cell, str) or left == sheet.start[1] else ()
+                ):
+                    row[left] = cell
+    if not (cells := [cell for row in rows for cell in row]):
         raise InputError("the sheet is empty")
-    typed_in = (cell for cell in cells if isinstance(cell, str))
-    if options.decimal is None and not any(re.fullmatch(r"[\d .,]*\d[.,]\d+ *", cell) for cell in typed_in):
-        options = replace(options, decimal=".")
-    words, codes = intern(pa.array([_text(cell, options.decimal or ".") for cell in cells], pa.string()))
-    lines = Lines(words, codes, np.full(len(rows), len(rows[0])), np.arange(1, len(rows) + 1), "row")
-    return find_table(lines, options), options
-
-
-def _within(rows: list[list[Any]], cell_range: str) -> list[list[Any]]:
-    """Other cells are emptied, not dropped, so that messages keep the sheet's numbering."""
-    top, bottom, left, right = cell_corners(cell_range)
-    kept = [
-        [cell if row >= top and column >= left else "" for column, cell in enumerate(cells[:right], start=1)]
-        for row, cells in enumerate(rows[:bottom], start=1)
-    ]
-    if not any(cell != "" for cells in kept for cell in cells):
-        raise InputError(f"cell_range {cell_range} is empty")
-    return kept
+    typed_in = any(isinstance(cell, str) and re.fullmatch(r"[\d .,]*\d[.,]\d+ *", cell) for cell in cells)
+    words, [known] = intern([pa.array([_text(cell, options.decimal or ".") for cell in cells], pa.string())])
+    # Other cells are emptied, not dropped, so that messages keep the sheet's numbering.
+    top, bottom, left, right = cell_corners(options.cell_range or "A1:ZZZ9999999")
+    within = np.s_[max(top - 1, options.skip_lines or 0) : bottom, left - 1 : right]
+    codes = np.full((len(rows), len(rows[0])), EMPTY, np.int32)
+    codes[within] = known.reshape(codes.shape)[within]
+    if options.cell_range and not codes.any():
+        raise InputError(f"cell_range {options.cell_range} is empty")
+    numbers = (np.arange(1, size + 1) for size in codes.shape)
+    return Grid(words, codes, *numbers, "sheet", {} if typed_in or options.decimal else {"decimal": "."})
 
 
 def _check_declared_size(path: Path) -> None:
@@ -57,61 +55,57 @@ def _check_declared_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_TEXT_BYTES:
             raise InputError(f"the workbook is too large: the limit is {MAX_TEXT_BYTES:,} bytes, unpacked")
-        for name in archive.namelist():
-            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
-                _check_extent(archive.read(name))
+        for name in filter(re.compile(r"xl/worksheets/[^/]+\.xml").fullmatch, archive.namelist()):
+            # Only cells with content count: formatting often reaches to the edge of a sheet.
+            places = re.findall(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', archive.read(name))
+            last = max(map(bytes.decode, {letters for letters, _ in places}), key=column_number, default="")
+            height = max(map(int, {row for _, row in places}), default=0)
+            if column_number(last) * height > MAX_SHEET_CELLS:
+                raise InputError(
+                    f"a sheet is too large: it reaches to {last}{height}, and the limit is "
+                    f"{MAX_SHEET_CELLS:,} cells; clear any stray cell far from the table"
+                )
 
 
-def _check_extent(sheet: bytes) -> None:
-    # Only cells with content count: formatting often reaches to the edge of a sheet.
-    places = re.findall(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>', sheet)
-    letters = max({letters for letters, _ in places}, key=lambda name: (len(name), name), default=b"")
-    width = column_number(letters.decode())
-    height = max(map(int, {row for _, row in places}), default=0)
-    if width * height > MAX_SHEET_CELLS:
-        raise InputError(
-            f"a sheet is too large: it reaches to {letters.decode()}{height}, and the limit is "
-            f"{MAX_SHEET_CELLS:,} cells; clear any stray cell far from the table"
-        )
-
-
-def _sheet(path: Path, name: str | None) -> list[list[Any]]:
+def _sheet(path: Path, name: str | None) -> Any:
     from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     with path.open("rb") as stream:
         book = CalamineWorkbook.from_filelike(stream)
-    if name is None:
-        names = [
-            sheet.name
-            for sheet in book.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-        ]
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
-        tables = [name for name, sheet in sheets.items() if min(sheet.height, sheet.width) > 1]
-        if len(tables) > 1:
-            raise InputError(f"several sheets hold data ({listed(tables)}); choose one with `sheet`")
-        sheet = sheets[(tables or names)[0]]
-    elif name in book.sheet_names:
-        sheet = book.get_sheet_by_name(name)
-    else:
-        raise InputError(f"there is no sheet {shown(name)}, only {listed(book.sheet_names)}")
-    return _unmerged(sheet)
+    if name is not None:
+        if name not in book.sheet_names:
+            raise InputError(f"there is no sheet {shown(name)}, only {listed(book.sheet_names)}")
+        return book.get_sheet_by_name(name)
+    sheets = [
+        book.get_sheet_by_name(sheet.name)
+        for sheet in book.sheets_metadata
+        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
+    ]
+    tables = [sheet for sheet in sheets if min(sheet.height, sheet.width) > 1]
+    if len(tables) > 1:
+        names = listed([sheet.name for sheet in tables])
+        raise InputError(f"several sheets hold data ({names}); choose one with `sheet`")
+    return (tables or sheets)[0]
 
 
-def _unmerged(sheet: Any) -> list[list[Any]]:
-    """The rows of a sheet, with a label that is merged down several rows standing in each."""
-    rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
-        if left == right and top < len(rows) and left < len(rows[0]):
-            cell = rows[top][left]
-            for row in rows[top + 1 : bottom + 1] if isinstance(cell, str) or left == sheet.start[1] else ():
-                row[left] = cell
-    return rows
+def _merged_in_ods(path: Path, name: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
+    """The corners of ranges that are merged downwards, which Calamine gives only for Excel."""
+    content = zipfile.Path(path, "content.xml") if zipfile.is_zipfile(path) else None
+    if not (content and content.exists() and b"number-rows-spanned" in content.read_bytes()):
+        return
+    sheets = ElementTree.fromstring(content.read_bytes()).iter(f"{_ODS}table")
+    top = 0
+    for row in next(sheet for sheet in sheets if sheet.get(f"{_ODS}name") == name).iter(f"{_ODS}table-row"):
+        left = 0
+        for cell in row:
+            height, width = (int(cell.get(f"{_ODS}number-{side}-spanned", 1)) for side in ("rows", "columns"))
+            if height > 1:
+                yield (top, left), (top + height - 1, left + width - 1)
+            left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+        top += int(row.get(f"{_ODS}number-rows-repeated", 1))
 
 
 def _text(cell: Any, decimal: str) -> str:
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal)
-    if isinstance(cell, datetime.datetime):
-        return str(cell).removesuffix(" 00:00:00")
-    return str(cell)
+    return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime.datetime) else str(cell)

@@ -1,33 +1,19 @@
 """From a file's bytes to UTF-8 text with plain line ends."""
 
-import bz2
-import codecs
-import gzip
-import io
-import lzma
-import re
 from pathlib import Path
-from typing import Any
 
 from gslfast.errors import InputError
-from gslfast.tables.checks import MAX_TEXT_BYTES
-from gslfast.tables.messages import parsing
+from gslfast.tables.messages import parsing, warn
+from gslfast.tables.paths import unpacked
 
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16's, which it begins with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+MAX_TEXT_BYTES = 2_000_000_000  # Arrow's strings have 32-bit offsets
+_SMALL_BYTES = 1 << 26
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, unpacked if it is compressed, with every line ended by a line feed."""
-    data = _read_bytes(path)
-    if encoding or not data.isascii() or b"\0" in data:
-        data = _decode(data, encoding).removeprefix("\ufeff").encode(errors="replace")
+    data = _decoded(_read_bytes(path), encoding).removeprefix("\ufeff").encode(errors="replace")
     if b"\r" in data:  # two returns are what Python's csv module leaves on Windows
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")  # DOS's end of file
@@ -35,7 +21,6 @@ def read_text(path: Path, encoding: str | None) -> bytes:
         raise InputError(
             f"line {line_at(data, position)} holds a NUL byte: this is not text, or it is damaged"
         )
-    _check_length(len(data))
     if not data or data.isspace():
         raise InputError("the file is empty")
     return data if data.endswith(b"\n") else data + b"\n"
@@ -45,53 +30,32 @@ def line_at(data: bytes, position: int) -> int:
     return data.count(b"\n", 0, position) + 1
 
 
-def _check_length(size: int) -> None:
-    if size > MAX_TEXT_BYTES:
-        raise InputError(f"the file is too large: the limit is {MAX_TEXT_BYTES:,} bytes of text")
-
-
 def _read_bytes(path: Path) -> bytes:
-    _check_length(path.stat().st_size)
-    data = path.read_bytes()
-    opener = next((opener for magic, opener in _OPENERS.items() if data.startswith(magic)), None)
-    if opener is None:
-        return data
-    unpacked = io.BytesIO()
-    with parsing("compressed"), opener(io.BytesIO(data)) as stream:
-        while block := stream.read(1 << 24):
-            unpacked.write(block)
-            _check_length(unpacked.tell())
-    return unpacked.getvalue()
+    with path.open("rb") as file, parsing("compressed"), unpacked(file) as stream:
+        if len(data := stream.read(_SMALL_BYTES if file.seekable() else MAX_TEXT_BYTES)) == _SMALL_BYTES:
+            stream.seek(MAX_TEXT_BYTES)  # which unpacks without holding anything
+            data = b""
+        if stream.read(1):
+            raise InputError(f"the file is too large: the limit is {MAX_TEXT_BYTES:,} bytes of text")
+        if not data and file.seekable():
+            stream.seek(0)
+        return data or stream.read()
 
 
-def _decode(data: bytes, encoding: str | None) -> str:
-    known = encoding or _evident_encoding(data)
-    try:
+def _decoded(data: bytes, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes
+
+    if encoding:
         try:
-            return data.decode(known or "utf-8")
-        except UnicodeDecodeError as error:
-            if known or _is_damaged_utf8(data, error.start):
-                raise
-            return data.decode("cp1252")
-    except UnicodeError as error:
-        line = line_at(data, getattr(error, "start", 0))
-        raise InputError(
-            f"line {line} is not {known or 'UTF-8 or Windows-1252'} text: "
-            "the file is truncated, is no text file, or needs `encoding`, as in encoding='cp1251'"
-        ) from None
-
-
-def _evident_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    head = data[:4096]
-    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if 3 * high_bytes.count(0) > len(high_bytes) and 10 * high_bytes.count(0) > 9 * head.count(0):
-            return encoding
-    return None
-
-
-def _is_damaged_utf8(data: bytes, fault: int) -> bool:
-    """Whether Windows-1252 would garble the labels: UTF-8 comes first, or whole words are not Latin."""
-    return not data[:fault].isascii() or re.search(rb"[\x80-\xff]{4}", data[: fault + 100_000]) is not None
+            return data.decode(encoding)
+        except UnicodeError as error:
+            raise InputError(
+                f"the file is truncated, or its `encoding` is not {encoding!r} ({error})"
+            ) from None
+    best = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    example = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
+    if best is None:
+        raise InputError(f"the file is truncated, is no text file, or needs `encoding`, {example}")
+    if best.encoding == "cp1252":
+        warn(f"the text is read as encoding='cp1252'; if labels look wrong, give another, {example}")
+    return str(best)

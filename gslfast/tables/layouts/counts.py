@@ -3,21 +3,20 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.tables.checks import fault
-from gslfast.tables.layouts.grid import Grid, first_true
+from gslfast.tables.formats.grid import Grid, first_true
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 
 Where = Callable[[int, int], str]  # names the cell at a line and column of a grid
 
 
-def read_counts(cells: Grid, options: ReadOptions, where: Where) -> np.ndarray:
+def read_counts(cells: Grid, options: ReadOptions, where: Where, least: float = 0) -> np.ndarray:
     """The numbers in `cells`, with NaN for a blank."""
-    words = cells.words
-    present = np.zeros(len(words.texts), bool)
-    present[cells.codes] = True
+    words, present = cells.words, cells.present()
 
     def find(kind: np.ndarray) -> tuple[str, str, int]:
         line, column = first_true(kind[cells.codes])
@@ -31,10 +30,28 @@ def read_counts(cells: Grid, options: ReadOptions, where: Where) -> np.ndarray:
     if (unreadable := present & words.is_number & np.isnan(numbers)).any():
         place, text, _ = find(unreadable)
         raise InputError(f"{place} holds {text}, which is not a number with the decimal mark {decimal!r}")
-    if (unusable := present & ((numbers < 0) | np.isinf(numbers))).any():
+    if (unusable := present & ((numbers < least) | np.isinf(numbers))).any():
         place, _, code = find(unusable)
         raise InputError(f"{place} {fault(numbers[code])}")
     return numbers[cells.codes]
+
+
+def typed_columns(grid: Grid, options: ReadOptions) -> pd.DataFrame:
+    """The columns under the header, as numbers where they hold nothing else. A code such as 007 is text."""
+    columns = []
+    for place in range(grid.width):
+        cells = grid.part(slice(1, None), [place])
+        column = pd.Series(cells.column(0))
+        if cells.words.is_text[cells.codes].any() or column.str.match(r"0\d").any():
+            columns.append(column.mask(column.isin(["", "NA"])))
+        else:
+            numbers = pd.Series(read_counts(cells, options, cells.where, -np.inf)[:, 0])
+            columns.append(
+                numbers.astype(np.int64)
+                if (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
+                else numbers
+            )
+    return pd.concat(columns, axis=1, keys=grid.line(0))
 
 
 def settle_blanks(values: np.ndarray, cells: Grid, options: ReadOptions, where: Where) -> np.ndarray | None:

@@ -5,32 +5,37 @@ import re
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.tables.layouts.grid import Grid
-from gslfast.tables.layouts.words import EMPTY, Words
-from gslfast.tables.messages import listed, warn
+from gslfast.tables.formats.grid import EMPTY, Grid, Words
+from gslfast.tables.layouts.totals import TOTAL
+from gslfast.tables.messages import leave_out, listed, named, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.totals import TOTAL
 
 LABEL_NAME = re.compile(
     r"(?i)(.*[ _.])?(id|index|code|label|name|rows?|site|plot|sample|station|year|age|origin|class|group"
-    r"|category|level|respondent|subject|case)|#|no\.|unnamed: 0"
+    r"|category|level|respondent|subject|case|person|participant|gene(id)?|otu(id)?)|#|no\.|unnamed: 0"
 )
 _CLASS = re.compile(r"All|\d+\+|[<>≤≥]=? ?\d+|\d+ ?[-–] ?\d+")
 
 
-def labels_first(grid: Grid, options: ReadOptions) -> Grid:
-    """The grid with its one column of text in front, if that stood last or behind a data frame's index."""
-    if options.row_labels is not None or grid.height < 3 or grid.width < 3:
-        return grid
+def label_positions(grid: Grid) -> tuple[Grid, list[int]]:
+    """The grid without a data frame's index, and its columns of text unless that is just the first."""
+    if grid.height < 3 or grid.width < 3:
+        return grid, []
     body = grid.part(slice(1, None))
     texts = np.flatnonzero(body.text_columns()).tolist()
-    if len(texts) != 1 or texts == [0] or grid.words.is_number[body.codes[:, texts[0]]].any():
-        return grid
-    if texts == [1] and grid.codes[0, 0] == EMPTY and _is_run(grid.words, body.codes[:, 0], 2):
-        return grid.part(columns=slice(1, None))
-    if texts == [grid.width - 1] and not _marks_corner(grid.text(0, 0)) and not body.repeats(-1):
-        return grid.part(columns=np.roll(np.arange(grid.width), 1))
-    return grid
+    if texts in ([], [0]) or grid.words.is_number[body.codes[:, texts]].all(axis=1).any():
+        return grid, []
+    if texts[0] == 1 and grid.codes[0, 0] == EMPTY and _is_run(grid.words, body.codes[:, 0], 2):
+        leave_out("the column of line numbers")
+        return label_positions(grid.part(columns=slice(1, None)))
+    if len(texts) == texts[-1] + 1 < grid.width - 1:
+        names = [grid.text(0, column) for column in texts]
+        warn(
+            f"{named('column', names)} together name the rows; give `label_columns` to say so, or `variables`"
+        )
+        return grid, texts
+    is_last = texts == [grid.width - 1] and not _marks_corner(grid.text(0, 0)) and not body.repeats(-1)
+    return grid, texts if is_last else []
 
 
 def _marks_corner(text: str) -> bool:
@@ -49,7 +54,7 @@ def has_header(grid: Grid, options: ReadOptions) -> bool:
         return True
     if texts:  # labels such as 1, 2, 3+, or else counts with a slip among them
         numbers = grid.codes[0][words.is_number[grid.codes[0]]]
-        ordered = _is_run(words, numbers, 2) if words.is_number[grid.codes[0, 0]] else _rises(words, numbers)
+        ordered = _is_run(words, numbers, 2) if words.is_number[grid.codes[0, 0]] else rises(words, numbers)
         return ordered or _ask(grid, "header")
     return _edge_holds_labels(grid, grid.codes, "header")
 
@@ -58,7 +63,7 @@ def _could_be_blank_count(grid: Grid, options: ReadOptions) -> bool:
     """Whether an empty corner might be one of several empty cells in a table without labels."""
     if options.row_labels or grid.words.is_text[np.append(grid.codes[0], grid.codes[:, 0])].any():
         return False
-    return not (_rises(grid.words, grid.codes[0, 1:]) and _rises(grid.words, grid.codes[1:, 0]))
+    return not (rises(grid.words, grid.codes[0, 1:]) and rises(grid.words, grid.codes[1:, 0]))
 
 
 def has_row_labels(grid: Grid, header: bool) -> bool:
@@ -71,9 +76,9 @@ def has_row_labels(grid: Grid, header: bool) -> bool:
     if texts := words.spell(first[words.is_text[first]]):
         numbers = first[words.is_number[first]]
         classes = all(_CLASS.fullmatch(text) or TOTAL.fullmatch(text) for text in texts)
-        if (header and LABEL_NAME.fullmatch(corner)) or (classes and (header or _rises(words, numbers))):
+        if (header and LABEL_NAME.fullmatch(corner)) or (classes and (header or rises(words, numbers))):
             return True
-        if len(numbers) > 1 and _rises(words, numbers) and words.is_text[first[[0, -1]]].any():
+        if len(numbers) > 1 and rises(words, numbers) and words.is_text[first[[0, -1]]].any():
             return _is_run(words, numbers, 2) or _ask(grid, "row_labels")
         return False  # and the text is then refused
     return _edge_holds_labels(grid, grid.codes.T, "row_labels", header)
@@ -85,14 +90,14 @@ def _edge_holds_labels(grid: Grid, codes: np.ndarray, option: str, crossed: bool
     `crossed` says that the other edge may hold labels, which would make `codes[0, 0]` a corner.
     """
     words, corner = grid.words, grid.text(0, 0)
-    named = crossed and bool(words.is_text[codes[0, 0]])
-    start = int(named or (crossed and option == "row_labels"))
+    has_name = crossed and bool(words.is_text[codes[0, 0]])
+    start = int(has_name or (crossed and option == "row_labels"))
     edge, beside, across = codes[0, start:], codes[1, start:], codes[1:, 0]
-    if not named:
+    if not has_name:
         made_up = not np.diff(words.rough_numbers(beside), 2).any()  # as in a multiplication table
         if _is_orderly(words, edge) and not (made_up or _is_orderly(words, beside)):
             _ask(grid, option)
-        doubtful = len(edge) >= 5 and _rises(words, edge) and not _rises(words, beside)
+        doubtful = len(edge) >= 5 and rises(words, edge) and not rises(words, beside)
         return doubtful and _assume(grid, option, False)
     if _is_series([corner, *(name for name in words.spell(across[:50]) if not TOTAL.fullmatch(name))]):
         return False
@@ -100,7 +105,7 @@ def _edge_holds_labels(grid: Grid, codes: np.ndarray, option: str, crossed: bool
         return True
     if not words.is_text[across[:-1] if len(across) > 1 else across].any():
         # Only the corner is text: it names labels that are numbers, unless it is a slip among counts.
-        ordered = _is_run(words, edge, 3) or (_rises(words, edge) and _rises(words, across))
+        ordered = _is_run(words, edge, 3) or (rises(words, edge) and rises(words, across))
         alike = set(edge) == set(across) or bool(LABEL_NAME.fullmatch(corner))
         return option == "row_labels" or ordered or alike or _ask(grid, option)
     return _are_numeric_labels(grid, edge, option)
@@ -117,7 +122,7 @@ def _are_numeric_labels(grid: Grid, edge: np.ndarray, option: str) -> bool:
         or any(re.match(r"0\d", t) for t in texts)
     ):
         return True
-    if _rises(words, edge):
+    if rises(words, edge):
         return _assume(grid, option, True) if len(edge) > 2 else _ask(grid, option)
     return bool((words.rough_numbers(edge) % 1 == 0).all()) and _assume(grid, option, False)
 
@@ -134,7 +139,7 @@ def _is_series(names: list[str]) -> bool:
     return alphabetical and bool((np.diff([ord(name[-1]) for name in names]) == 1).all())
 
 
-def _rises(words: Words, codes: np.ndarray) -> bool:
+def rises(words: Words, codes: np.ndarray) -> bool:
     return bool((np.diff(words.rough_numbers(codes)) > 0).all())
 
 

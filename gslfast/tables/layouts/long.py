@@ -8,15 +8,14 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from gslfast.errors import InputError
-from gslfast.tables.checks import check_size
-from gslfast.tables.convert import labelled, without
+from gslfast.tables.checks import check_size, unchecked
+from gslfast.tables.formats.grid import EMPTY, Grid, first_true, flags
 from gslfast.tables.layouts.counts import read_counts, settle_blanks
-from gslfast.tables.layouts.grid import Grid, first_true
-from gslfast.tables.layouts.words import EMPTY, flags
-from gslfast.tables.messages import listed, warn
+from gslfast.tables.layouts.skipping import skipped
+from gslfast.tables.layouts.totals import TOTAL, find_totals, refuse
+from gslfast.tables.messages import leave_out, listed, shown, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.table import Table
-from gslfast.tables.totals import TOTAL, find_totals, refuse
+from gslfast.tables.table import Table, part
 
 MAX_DENSE_CELLS = 100_000
 COUNT_NAME = re.compile(r"(?i)n|(.*[ _.])?(counts?|freq(uency)?|weight|abundance|value|size|anzahl|effectif)")
@@ -25,39 +24,51 @@ _VARIABLE_NAME = re.compile(r"(?i)(rows?|col(umn)?s?|origin|destination|source|t
 
 def long_table(grid: Grid, options: ReadOptions) -> Table:
     """The table of a grid whose columns are the row label, the column label and, unless raw, the count."""
+    from scipy.sparse import csr_array
+
     header = _has_header(grid) if options.header is None else options.header
-    names = [name or None for name in grid.line(0)[:2]] if header else [None, None]
-    grid = grid.part(slice(int(header), None))
+    names = grid.line(0) if header else ["", "", ""]
+    grid = _without_skipped_labels(grid.part(slice(int(header), None)), options)
     if not grid.height:
         raise InputError("the table is empty: the file has a header but no lines of data")
     grid = _without_unlabelled_lines(_without_total_line(grid, options), options)
     counts, blank = np.ones(grid.height), None
     if grid.width == 3:
-        cells = grid.part(columns=slice(2, 3))
+        cells = grid.part(columns=[2])
         values = read_counts(cells, options, cells.where)
         counts, blank = values[:, 0], settle_blanks(values, cells, options, cells.where)
     orders = _label_orders(grid)
     rows, columns = (_positions(grid, axis, order) for axis, order in enumerate(orders))
     shape = len(orders[0]), len(orders[1])
     check_size(shape, None if blank is not None else grid.height)
-    if grid.width == 3:
-        _check_repeats(grid, rows.astype(np.int64) * shape[1] + columns, options)
-    values = _add_up(counts, rows, columns, shape)
-    row_labels, column_labels = (pd.Index(grid.words.spell(orders[a]), name=names[a]) for a in (0, 1))
-    for labels in (row_labels, column_labels):
-        _warn_of_near_duplicates(labels)
-    keep = find_totals(values, (row_labels, column_labels), options.totals, refuse)
-    missing = None
+    values, missing = csr_array((counts, (rows, columns)), shape=shape), None
+    if grid.width == 3 and values.nnz < grid.height and not options.variables:  # SciPy has added some up
+        _report_repeat(grid, names, options)
     if blank is not None:
         missing = np.zeros(shape, bool)
         missing[rows[blank[:, 0]], columns[blank[:, 0]]] = True
-        missing = missing[np.ix_(*keep)]
-    return labelled(*without(values, (row_labels, column_labels), keep), missing)
+    labels = [pd.Index(grid.words.spell(orders[axis]), name=names[axis] or None) for axis in (0, 1)]
+    for side in labels:
+        _warn_of_near_duplicates(side)
+    table = unchecked(
+        values if shape[0] * shape[1] > MAX_DENSE_CELLS else values.toarray(), *labels, missing=missing
+    )
+    return part(table, *find_totals(table, options.totals, refuse))
+
+
+def _without_skipped_labels(grid: Grid, options: ReadOptions) -> Grid:
+    for axis, noun in enumerate(("row", "column")) if options.skip_rows or options.skip_columns else ():
+        unwanted = grid.present(axis)
+        unwanted[unwanted] = skipped(grid.words.spell(np.flatnonzero(unwanted)), noun, options)
+        grid = grid.part(~unwanted[grid.codes[:, axis]])
+    return grid
 
 
 def _has_header(grid: Grid) -> bool:
     """A header is a line whose cells never come again."""
     words, first, names = grid.words, grid.codes[0], grid.line(0)
+    if grid.width == 3 and COUNT_NAME.fullmatch(names[2]):
+        return True
     seen = [np.bincount(grid.codes[:, axis]) for axis in (0, 1)]
     recurring = sum(seen[axis][first[axis]] > 1 for axis in (0, 1))
     # The chance that a line of data would have two labels that are found nowhere else.
@@ -65,7 +76,7 @@ def _has_header(grid: Grid) -> bool:
     named = any(_VARIABLE_NAME.fullmatch(name) for name in names[:2])
     if grid.width == 3:
         if words.is_text[first[2]]:
-            return recurring < 2 or named or bool(COUNT_NAME.fullmatch(names[2]))
+            return recurring < 2 or named
         if (
             recurring or chance > 0.01 or names[2] in ("", "0")
         ):  # pandas leaves counts unnamed, or names them 0
@@ -92,18 +103,20 @@ def _without_total_line(grid: Grid, options: ReadOptions) -> Grid:
         return grid
     if len(marked) == 1 and grid.words.is_text[grid.codes[-1, 1 - marked[0]]]:
         return grid
-    if options.totals is None:
-        warn(f"{grid.where(-1)} holds totals and is left out")
+    leave_out(grid.where(-1), None if options.totals else "{} holds totals and is left out")
     return grid.part(slice(-1))
 
 
 def _without_unlabelled_lines(grid: Grid, options: ReadOptions) -> Grid:
     labels = grid.codes[:, :2]
-    unknown = flags(pc.match_substring_regex(grid.words.texts, "^(NA|N/A|NaN|<NA>|#N/A|)$"))[labels]
-    if not unknown.any():
+    unknown = flags(pc.match_substring_regex(grid.words.texts, "^(NA|N/A|NaN|<NA>|#N/A|)$"))
+    if not (unknown & grid.present(slice(2))).any():
         return grid
+    unknown = unknown[labels]
     if options.empty_cells == "missing":
-        warn(f"lines with an empty or NA label are left out: {unknown.any(axis=1).sum():,} of them")
+        leave_out(
+            "lines with an empty or NA label", f"{{}} are left out: {unknown.any(axis=1).sum():,} of them"
+        )
         return grid.part(~unknown.any(axis=1))
     advice = "give empty_cells='missing' to leave such lines out"
     if (labels == EMPTY).any():
@@ -148,26 +161,20 @@ def _positions(grid: Grid, axis: int, order: np.ndarray) -> np.ndarray:
     return position[grid.codes[:, axis]]
 
 
-def _check_repeats(grid: Grid, cells: np.ndarray, options: ReadOptions) -> None:
-    ordered = np.sort(cells)
-    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
-    if not len(repeated) or options.variables:
-        return
-    first, second = np.flatnonzero(cells == repeated[0])[:2]
+def _report_repeat(grid: Grid, names: list[str], options: ReadOptions) -> None:
+    second = pd.DataFrame(grid.codes[:, :2]).duplicated().argmax()
+    first = (grid.codes[:, :2] == grid.codes[second, :2]).all(axis=1).argmax()
     message = (
         f"duplicate cell ({listed(grid.line(first)[:2])}) in {grid.where(first)} and {grid.where(second)}"
     )
     if options.layout is None:
+        count, variables = (
+            (shown(names[2]), names[:2])
+            if all(names)
+            else ("the third column", grid.column_numbers[:2].tolist())
+        )
         raise InputError(
-            f"{message}; give layout='long' to add such counts up, or name two columns in `variables` if a "
-            "line is one observation"
+            f"{message}; give variables={variables} if a line is one observation, or layout='long' if "
+            f"{count} holds counts that are to be added up"
         )
     warn(f"{message}; such counts are added up")
-
-
-def _add_up(counts: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    if shape[0] * shape[1] <= MAX_DENSE_CELLS:
-        return np.bincount(rows * shape[1] + columns, counts, shape[0] * shape[1]).reshape(shape)
-    from scipy.sparse import csr_array
-
-    return csr_array((counts, (rows, columns)), shape=shape)

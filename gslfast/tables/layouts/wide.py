@@ -1,67 +1,103 @@
 """Wide tables: a line per row."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.tables.convert import Labels, axis_names, labelled, without
-from gslfast.tables.layouts.counts import Where, read_counts, settle_blanks
-from gslfast.tables.layouts.edges import has_header, has_row_labels, labels_first
-from gslfast.tables.layouts.grid import Grid
+from gslfast.tables.checks import check_size, unchecked
+from gslfast.tables.formats.grid import Grid
+from gslfast.tables.labels import axis_names, joined
+from gslfast.tables.layouts.counts import read_counts, settle_blanks
+from gslfast.tables.layouts.edges import has_header, has_row_labels, label_positions
+from gslfast.tables.layouts.plausibility import doubts, unusable_columns
+from gslfast.tables.layouts.skipping import skipped
+from gslfast.tables.layouts.totals import find_totals, refuse
 from gslfast.tables.messages import listed, shown, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.plausibility import doubts
-from gslfast.tables.table import Table
-from gslfast.tables.totals import find_totals, refuse
+from gslfast.tables.table import Table, part
 
 
-def wide_table(grid: Grid, options: ReadOptions) -> Table:
-    grid = labels_first(grid, options)
-    header = has_header(grid, options) if options.header is None else options.header
-    body = grid.part(slice(int(header), None))
-    if not body.height:
-        raise InputError("the table is empty: the file has a header but no rows of counts")
-    row_labels = has_row_labels(grid, header) if options.row_labels is None else options.row_labels
-    cells = body.part(columns=slice(int(row_labels), None))
-    if not cells.width:
-        raise InputError("there is one column only, and no counts; if `delimiter` was misjudged, give it")
-    names = axis_names(grid.text(0, 0) if header and row_labels else "")
-    labels = (
-        pd.Index(body.column(0), name=names[0]) if row_labels else pd.RangeIndex(cells.height),
-        pd.Index(grid.line(0)[int(row_labels) :], name=names[1]) if header else pd.RangeIndex(cells.width),
-    )
-    values = read_counts(cells, options, _locator(cells, labels))
+def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Table:
+    cells, rows, columns = _cells_and_labels(grid, label_columns, options)
+    keep = ~skipped(rows, "row", options), ~skipped(columns, "column", options)
+    if not (keep[0].all() and keep[1].all()):
+        cells, rows, columns = cells.part(*keep), rows[keep[0]], columns[keep[1]]
+    table = unchecked(cells.codes, rows, _without_common_level(columns))
 
     def doubt(message: str) -> None:
-        settle_blanks(values, cells, options, _locator(cells, labels))  # an empty cell is the likelier cause
+        settle_blanks(
+            table.values, cells, options, _locator(cells, table)
+        )  # an empty cell is the likelier cause
         refuse(message)
 
-    keep = find_totals(values, labels, options.totals, doubt)
-    if not all(mask.all() for mask in keep):
-        (values, labels), cells = without(values, labels, keep), cells.part(*keep)
-    _check_labels(cells, labels)
-    table = labelled(values, labels, settle_blanks(values, cells, options, _locator(cells, labels)))
-    for message in doubts(table.values, *labels) if options.totals is None else ():
+    try:
+        table = replace(table, values=read_counts(cells, options, _locator(cells, table)))
+    except InputError as error:
+        raise InputError(f"{error}{unusable_columns(cells, columns, options)}") from None
+    keep = find_totals(table, options.totals, doubt)
+    table, cells, columns = part(table, *keep), cells.part(*keep), columns[keep[1]]
+    check_size(table.shape)
+    _check_labels(cells, table)
+    table = replace(table, missing=settle_blanks(table.values, cells, options, _locator(cells, table)))
+    for message in filter(None, doubts(table, columns, options)):
         warn(message)
     return table
 
 
-def _locator(cells: Grid, labels: Labels) -> Where:
+def _cells_and_labels(grid: Grid, places: list[int], options: ReadOptions) -> tuple[Grid, pd.Index, pd.Index]:
+    if not places and options.row_labels is None:
+        grid, places = label_positions(grid)
+    levels = grid.part(columns=places or [0])
+    if places:
+        grid = grid.part(columns=[places[0], *sorted(set(range(grid.width)) - set(places))])
+    header = has_header(grid, options) if options.header is None else options.header
+    if grid.height == header:
+        raise InputError("the table is empty: the file has a header but no rows of counts")
+    row_labels = bool(places) or (
+        has_row_labels(grid, header) if options.row_labels is None else options.row_labels
+    )
+    cells = grid.part(slice(int(header), None), slice(int(row_labels), None))
+    if not cells.width:
+        raise InputError("there is one column only, and no counts; if `delimiter` was misjudged, give it")
+    texts = levels.column(0) if row_labels else []
+    if levels.width > 1:
+        texts = [
+            parts[0] and joined(parts) for parts in zip(*map(levels.column, range(levels.width)), strict=True)
+        ]
+    names = axis_names(texts[0] if header and row_labels else "")
+    return (
+        cells,
+        pd.Index(texts[int(header) :], name=names[0]) if row_labels else pd.RangeIndex(cells.height),
+        pd.Index(grid.line(0)[int(row_labels) :], name=names[1]) if header else pd.RangeIndex(cells.width),
+    )
+
+
+def _without_common_level(columns: pd.Index) -> pd.Index:
+    """`Ely / Estimate` is `Ely`, once the margins of error are left out."""
+    estimates = len(columns) and all(str(label).endswith(" / Estimate") for label in columns)
+    return columns.str.removesuffix(" / Estimate") if estimates else columns
+
+
+def _locator(cells: Grid, table: Table) -> Callable[[int, int], str]:
     def where(line: int, column: int) -> str:
-        pairs = zip(labels, (line, column), strict=True)
-        names = [axis[place] for axis, place in pairs if isinstance(axis[place], str)]
+        names = [label for label in (table.rows[line], table.columns[column]) if isinstance(label, str)]
         return cells.where(line, column) + (f" ({listed(names)})" if names else "")
 
     return where
 
 
-def _check_labels(cells: Grid, labels: Labels) -> None:
-    axes = (("row", cells.unit, cells.line_numbers), ("column", "column", cells.column_numbers))
-    for index, (axis, unit, numbers) in zip(labels, axes, strict=True):
+def _check_labels(cells: Grid, table: Table) -> None:
+    advice = "; give `label_columns` if several columns name a row, or `variables` if a line is no row"
+    for index, axis, unit, numbers, hint in (
+        (table.rows, "row", cells.unit, cells.line_numbers, advice),
+        (table.columns, "column", "column", cells.column_numbers, ""),
+    ):
         if "" in index:
             raise InputError(f"{unit} {numbers[np.argmax(index == '')]} has an empty {axis} label")
         if not index.is_unique:
             label = index[index.duplicated().argmax()]
             first, second = numbers[index == label][:2]
-            hint = "; if a line is a cell or an observation, give `layout` or `variables`" * (axis == "row")
             raise InputError(f"duplicate {axis} label {shown(label)}, in {unit}s {first} and {second}{hint}")

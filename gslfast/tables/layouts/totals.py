@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.tables.messages import shown, warn
+from gslfast.tables.messages import leave_out, shown, warn
+from gslfast.tables.table import Table
 
 # The first kind of word marks totals even where the sums are wrong; the second also names real categories.
 TOTAL = re.compile(
@@ -22,9 +23,10 @@ _ODDS = 1e5  # against a line that adds up by chance, before it counts as totals
 
 
 def find_totals(
-    values: Any, labels: tuple[pd.Index, pd.Index], choice: str | None, doubt: Callable[[str], None]
+    table: Table, choice: str | None, doubt: Callable[[str], None]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the rows and of the columns to keep. NaN is an empty cell. `doubt` hears of unclear cases."""
+    values, labels = table.values, (table.rows, table.columns)
     keep = np.ones(values.shape[0], bool), np.ones(values.shape[1], bool)
     if choice == "keep":
         return keep
@@ -40,8 +42,10 @@ def find_totals(
                     doubt(f"the last {name}, {shown(labels[axis][-1])}, is the sum of the others")
             for place in found:
                 keep[axis][place] = False
-                if choice is None:
-                    warn(f"the {name} {shown(labels[axis][place])} holds totals and is left out")
+                leave_out(
+                    f"the {name} {shown(labels[axis][place])}",
+                    None if choice else "{} holds totals and is left out",
+                )
     return keep
 
 
