@@ -1,16 +1,24 @@
 """Importing heavy libraries."""
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 
 
-def import_quickly(name: str) -> ModuleType:
-    """Import with the garbage collector paused. It finds nothing there, and takes a fifth of the time."""
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For importing and compiling, where the garbage collector finds little and takes a fifth of the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return import_module(name)
+        yield
     finally:
         if was_enabled:
             gc.enable()
+
+
+def import_quickly(name: str) -> ModuleType:
+    with collector_paused():
+        return import_module(name)

@@ -21,10 +21,11 @@ class _Format(NamedTuple):
 
 _FLOAT64 = _Format(64, 52, 12, 700.0)
 _FLOAT32 = _Format(32, 23, 6, 80.0)
+_ROUGH = _Format(32, 23, 5, 30.0)
 
 
-def _emit_exp(builder: Any, x: Any) -> Any:
-    form = _FLOAT64 if isinstance(x.type.element, ir.DoubleType) else _FLOAT32
+def _emit_exp(builder: Any, x: Any, rough: bool = False) -> Any:
+    form = _ROUGH if rough else _FLOAT64 if isinstance(x.type.element, ir.DoubleType) else _FLOAT32
     integers = ir.VectorType(ir.IntType(form.bits), x.type.count)
 
     def constant(value: float, kind: Any = x.type) -> Any:
@@ -35,20 +36,27 @@ def _emit_exp(builder: Any, x: Any) -> Any:
 
     underflows = builder.fcmp_ordered("<", x, constant(-form.limit))
     x = builder.select(builder.fcmp_ordered("<", constant(form.limit), x), constant(form.limit), x)
+    if rough:
+        x = builder.select(builder.fcmp_ordered("<", x, constant(-form.limit)), constant(-form.limit), x)
 
     # Adding this rounds to an integer and leaves that integer, with the exponent's bias, in the low bits.
     bias = 2 ** (form.bits - form.mantissa_bits - 2) - 1
     shifter = constant(1.5 * 2.0**form.mantissa_bits + bias)
     shifted = multiply_add(x, constant(1 / math.log(2)), shifter)
     exponent = builder.fsub(shifted, shifter)
-    rest = multiply_add(exponent, constant(-_LN2_LOW), multiply_add(exponent, constant(-_LN2_HIGH), x))
+    rest = x
+    for part in [math.log(2)] if rough else [_LN2_HIGH, _LN2_LOW]:
+        rest = multiply_add(exponent, constant(-part), rest)
 
     polynomial = constant(1 / math.factorial(form.degree))
     for power in reversed(range(form.degree)):
         polynomial = multiply_add(polynomial, rest, constant(1 / math.factorial(power)))
     scale = builder.shl(builder.bitcast(shifted, integers), constant(form.mantissa_bits, integers))
-    return builder.select(underflows, constant(0.0), builder.fmul(polynomial, builder.bitcast(scale, x.type)))
+    value = builder.fmul(polynomial, builder.bitcast(scale, x.type))
+    return value if rough else builder.select(underflows, constant(0.0), value)
 
 
 exp = unary(_emit_exp)
 """e^x: exactly 0 below −700 and e^700 above 700 (±80 in float32), so never subnormal or infinite."""
+rough_exp = unary(lambda builder, x: _emit_exp(builder, x, rough=True))
+"""e^x in float32 to five digits, with x held within ±30."""

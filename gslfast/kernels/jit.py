@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -24,17 +25,24 @@ from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
 from gslfast.files import atomic_path
+from gslfast.importing import collector_paused
+from gslfast.kernels.compilers import KernelCompiler, SubroutineCompiler
 from gslfast.sources import source_digest
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _CHECKSUM_BYTES = 32
 
-_listeners: dict[object, Callable[[], None]] = {}
+_stopwatch: tuple[float, float | None] = (
+    0.0,
+    None,
+)  # the seconds of finished spells, and when this one began
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    dispatcher = _CachedDispatcher(function, targetoptions={**_OPTIONS, "nogil": True})
+    dispatcher = _CachedDispatcher(
+        function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler
+    )
     dispatcher._cache = _KernelCache(function)
     return dispatcher
 
@@ -44,7 +52,9 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
     It skips reference counting, so it may neither allocate nor return an array.
     """
-    return numba.jit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+    return numba.jit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False, pipeline_class=SubroutineCompiler)(
+        function
+    )
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -54,15 +64,10 @@ def inlined(function: Callable[..., Any]) -> Any:
     return compiled
 
 
-@contextmanager
-def before_compiling(listener: Callable[[], None]) -> Iterator[None]:
-    """During this block, call `listener` whenever a kernel is not in the cache."""
-    key = object()
-    _listeners[key] = listener
-    try:
-        yield
-    finally:
-        del _listeners[key]
+def seconds_compiling() -> float:
+    """How long this process has spent on compiling and loading kernels, up to this moment."""
+    spent, since = _stopwatch
+    return spent if since is None else spent + time.monotonic() - since
 
 
 @cache
@@ -114,18 +119,26 @@ class _KernelCache(NullCache):
 class _CachedDispatcher(CPUDispatcher):
     def compile(self, sig: Any) -> Any:
         """Let one process compile while the others wait for its result."""
-        with global_compiler_lock, ExitStack() as held:
+        with global_compiler_lock, _timed(), collector_paused(), ExitStack() as held:
             path = self._cache.path(sig, self.targetctx.codegen())
             if not path.exists():
                 import filelock
 
                 _announce()
-                for listener in list(_listeners.values()):
-                    listener()
                 # Some cluster file systems have no locks; then each process compiles for itself.
                 with suppress(OSError, NotImplementedError):
                     held.enter_context(filelock.FileLock(path.with_suffix(".lock")))
             return super().compile(sig)
+
+
+@contextmanager
+def _timed() -> Iterator[None]:
+    global _stopwatch
+    _stopwatch = seconds_compiling(), time.monotonic()
+    try:
+        yield
+    finally:
+        _stopwatch = seconds_compiling(), None
 
 
 @cache  # to run once

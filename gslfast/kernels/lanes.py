@@ -22,6 +22,7 @@ VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 8
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTERS = 32 if "+avx512f" in _FEATURES else 8  # the vectors that they hold: 8 with AVX2 or NEON
+REGISTER_BYTES = 64 if REGISTERS == 32 else 32
 
 
 class Vector(types.Type):
@@ -221,22 +222,30 @@ def lane_sum(_: Any, vector: Any) -> Any:
     return vector.element(vector), generate
 
 
-@intrinsic
-def vectors(_: Any, array: Any) -> Any:
-    """View a C-contiguous array whose last axis is one vector wide as an array of vectors.
+def _viewer(vector_for: Callable[[types.Float], Vector]) -> Any:
+    @intrinsic
+    def view(_: Any, array: Any) -> Any:
+        if not isinstance(array, types.Array) or array.layout != "C" or array.ndim < 2:
+            return None
+        view_type = types.Array(vector_for(array.dtype), array.ndim - 1, "C", aligned=False)
 
-    The view does not keep `array` alive, so take it of an argument, never of an array made in the kernel.
-    """
-    if not isinstance(array, types.Array) or array.layout != "C" or array.ndim < 2:
-        return None
-    view_type = types.Array(vector_of(array.dtype), array.ndim - 1, "C", aligned=False)
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            source = context.make_array(array)(context, builder, values[0])
+            shape = cgutils.unpack_tuple(builder, source.shape)[:-1]
+            return emit_view(context, builder, view_type, source.data, shape)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        source = context.make_array(array)(context, builder, values[0])
-        shape = cgutils.unpack_tuple(builder, source.shape)[:-1]
-        return emit_view(context, builder, view_type, source.data, shape)
+        return view_type(array), generate
 
-    return view_type(array), generate
+    return view
+
+
+vectors = _viewer(vector_of)
+"""View a C-contiguous array whose last axis is one vector wide as an array of vectors.
+
+The view takes no negative index. It does not keep the array alive, so take it of an argument.
+"""
+register_vectors = _viewer(lambda element: Vector(element, 8 * REGISTER_BYTES // element.bitwidth))
+"""The same with vectors of `REGISTER_BYTES`, for a loop that needs many at once."""
 
 
 def emit_view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:

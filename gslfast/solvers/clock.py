@@ -1,6 +1,7 @@
 """The limit on a search's time, in a form that running kernels can see."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gslfast.interrupt import on_stop, stop_requested
+from gslfast.kernels.jit import seconds_compiling
 
 
 @dataclass
@@ -24,14 +26,23 @@ class Clock:
 
 @contextmanager
 def running_clock(seconds: float | None) -> Iterator[Clock]:
-    """A clock that expires after `seconds`, or never, and in any case when the block ends."""
-    clock = Clock()
-    timer = threading.Timer(min(seconds or 0, threading.TIMEOUT_MAX), clock.expire)
+    """A clock that expires after `seconds` of work, compiling aside, and in any case when the block ends."""
+    clock, ended, began = Clock(), threading.Event(), _working_time()
+
+    def watch(deadline: float) -> None:
+        while (left := deadline - _working_time()) > 0 and not ended.wait(min(max(left, 0.001), 3600)):
+            pass
+        clock.expire()
+
     if seconds is not None:
-        timer.start()
+        threading.Thread(target=watch, args=[began + seconds], daemon=True).start()
     try:
         with on_stop(clock.expire):
             yield clock
     finally:
-        timer.cancel()
+        ended.set()
         clock.expire()
+
+
+def _working_time() -> float:
+    return time.monotonic() - seconds_compiling()

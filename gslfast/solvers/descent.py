@@ -37,6 +37,10 @@ class Descent(ABC):
     precision: ClassVar[tuple[float, float]] = (1e-12, 1e-6)
     # When a further start continues from the best fit at k − 1, so that the objective cannot rise with k.
     continues: ClassVar[Literal["always", "in doubt", "never"]] = "in doubt"
+    # Whether the default search runs further starts after one that resumes a fit of the same k.
+    starts_after_resume: ClassVar[bool] = True
+    # The starts that must have reached an optimum for `miss_chance` to say anything.
+    least_finished: ClassVar[int] = 0
 
     @property
     @abstractmethod

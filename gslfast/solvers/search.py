@@ -31,7 +31,7 @@ class _Search:
     def run(self, resume: Parameters | None) -> Solved:
         tables = np.arange(len(self.best))
         reached = np.empty((len(tables), 0), np.int64)  # the end of each start of each open table
-        for numbers in self._rounds():
+        for numbers in self._rounds(resume):
             if numbers.start and self.descent.clock.expired:
                 self.solved.columns["ending"][tables] = "cut_short"
                 break
@@ -50,9 +50,10 @@ class _Search:
         self.solved.history.trace = self.descent.trace()
         return self.solved
 
-    def _rounds(self) -> list[range]:
+    def _rounds(self, resume: Parameters | None) -> list[range]:
         if (starts := self.options.starts) is None:
-            ends = self.descent.rounds if self.k else [1]  # the one convex case
+            resumed = resume is not None and resume.k == self.k and not self.descent.starts_after_resume
+            ends = self.descent.rounds if self.k and not resumed else [1]  # k = 0 is convex
         else:  # doubling rounds let a time limit end a very long list of starts
             ends = [*(2**power for power in range(9, 20) if 2**power < starts), starts]
         return [range(*pair) for pair in pairwise([0, *ends])]
@@ -101,11 +102,12 @@ class _Search:
         first_kl = ends.objective[reached[:, 0]]
         if descent.problem.model.ridge_weights:
             first_kl -= descent.problem[tables].penalty.balanced(ends.parameters[reached[:, 0]])[1]
+        chance = miss_chance(optima.objective, optima.arrived, descent.roughness(tables))
         evidence = {
             "ending": ENDING_NAMES[ending],
             "iterations": ends.iterations[optima.best],
             "first_kl": first_kl,
-            "miss_chance": miss_chance(optima.objective, optima.arrived, descent.roughness(tables)),
+            "miss_chance": np.where(optima.arrived.sum(axis=1) < descent.least_finished, np.nan, chance),
         }
         self.solved.set_columns(tables, evidence | optima.counts())
         self.solved.parameters[tables] = ends.parameters[optima.best]
@@ -127,8 +129,9 @@ class _Search:
     def _is_open(self, tables: np.ndarray) -> np.ndarray:
         """Whether each has no proof, and starts that are few or disagree."""
         columns = {name: values[tables] for name, values in self.solved.columns.items()}
-        starts = columns["starts"] / self.descent.roughness(tables) ** 0.5
-        agreed = (columns["hits"] >= _ENOUGH_HITS) & (starts >= _STARTS_PER_OPTIMUM * columns["optima"])
+        agreed = (columns["hits"] >= _ENOUGH_HITS) & (
+            columns["starts"] >= _STARTS_PER_OPTIMUM * columns["optima"]
+        )
         assert self.ends is not None
         arrived = self.ends.ending[self.best[tables]] <= Ending.UNBOUNDED
         return ~(agreed | (columns["certified"] & arrived))

@@ -27,12 +27,18 @@ MAX_DEPTH = 1e6  # of |f·g|. The Hessian's condition is its square, so beyond t
 _DEEP = 100.0  # from this depth on, a valley needs more than one row step
 _DEEP_ROW_STEPS = 3
 _LEAST_DAMPING = 1e-15
+_NEAR_DAMPING = 1e-4
 _MAX_QUIET_STEPS = 15
 
 
 @kernel
-def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int, halt: np.ndarray) -> None:
-    """Solve every problem of the queue. Another thread may set `halt[0]` to end them all early."""
+def descend(
+    queue: ws.Queue, work: ws.Workspace, width: Any, near: bool, max_iterations: int, halt: np.ndarray
+) -> None:
+    """Solve every problem of the queue. Another thread may set `halt[0]` to end them all early.
+
+    Starts that are `near` their optima begin with full Newton steps.
+    """
     p, state, lower = vectors(work.p), vectors(work.state), vectors(work.lower)
     u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
     current = Point(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
@@ -46,12 +52,12 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
         for slot in range(LANES):
             if work.state[ws.PROBLEM, slot] == ws.IDLE and waiting < len(queue.table):
                 ws.load(queue, waiting, work, slot)
-                _reset(work.state, slot)
+                _reset(work.state, slot, near)
                 waiting += 1
         if not any_lane(state[ws.PROBLEM] > ws.IDLE):
             return
 
-        objective = correct_rows(work, 1.0, width)
+        objective = _correct_rows(work, width)
         _move(_judge(objective - state[ws.FLOOR], state), trial, current)
         state[ws.DEPTH] = _depth(current, width)
 
@@ -59,15 +65,17 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
         row_pivot = step.factor_rows(p, current, damping, rows, width)
         step.couple(p, current, state[ws.EXACTNESS], rows, lower, width)
         step.assemble_columns(p, current, damping, lower, width)
-        ridge = minimum(state[ws.DAMPING], 0.1 * state[ws.DECREMENT])
-        ridge = step.regularise_columns(current.v, column_mass, ridge, lower, n * len(width), width)
+        hold = minimum(state[ws.DAMPING], 0.1 * state[ws.DECREMENT]) * (1 - state[ws.PENALISED])
+        hold = step.regularise_columns(
+            current.v, column_mass, hold, state[ws.PENALISED], lower, n * len(width), width
+        )
         column_pivot = step.factor_columns(lower, n * len(width), m * len(width))
         state[ws.LEAST_PIVOT] = minimum(row_pivot, column_pivot)
         state[ws.DECREMENT], relative_decrement = _decrements(lower, row_mass, column_mass, width)
         step.step_columns(current.v, lower, rows, trial.v, width)
-        step.step_rows(current.u, rows, 1.0, trial.u, width)
+        step.step_rows(current.u, rows, trial.u, width)
 
-        state[ws.ENDING] = _ending(state, relative_decrement, ridge, 0 if halt[0] else max_iterations)
+        state[ws.ENDING] = _ending(state, relative_decrement, hold, 0 if halt[0] else max_iterations)
         for slot in range(LANES):
             ending = work.state[ws.ENDING, slot]
             if ending != RUNNING and work.state[ws.PROBLEM, slot] != ws.IDLE:
@@ -76,10 +84,10 @@ def descend(queue: ws.Queue, work: ws.Workspace, width: Any, max_iterations: int
 
 
 @subroutine
-def _reset(state: np.ndarray, slot: int) -> None:
+def _reset(state: np.ndarray, slot: int, near: bool) -> None:
     state[ws.ITERATIONS, slot] = state[ws.QUIET_STEPS, slot] = state[ws.DEPTH, slot] = 0.0
-    state[ws.DAMPING, slot] = state[ws.DECREMENT, slot] = 1.0
-    state[ws.EXACTNESS, slot] = 0.0
+    state[ws.DAMPING, slot] = state[ws.DECREMENT, slot] = _NEAR_DAMPING if near else 1.0
+    state[ws.EXACTNESS, slot] = near
     state[ws.KL, slot] = np.inf
 
 
@@ -87,11 +95,17 @@ def _reset(state: np.ndarray, slot: int) -> None:
 def _damping(state: Any, work: ws.Workspace) -> Damping:
     # This floor lets log Q of a vanished cell change by a share of the depth, and not leap to the limit.
     level, depth = state[ws.DAMPING], state[ws.DEPTH] + 10
-    return Damping(level, 1.5 * level / (depth * depth), vectors(work.row_mass), vectors(work.column_mass))
+    return Damping(
+        level,
+        1.5 * level / (depth * depth),
+        vectors(work.row_mass),
+        vectors(work.column_mass),
+        vectors(work.ridge),
+    )
 
 
 @subroutine
-def correct_rows(work: ws.Workspace, reach: float, width: Any) -> Any:
+def _correct_rows(work: ws.Workspace, width: Any) -> Any:
     """Improve each row of the trial point by Newton steps of its own, and return the objective there."""
     p, kept, by_row, state = (
         vectors(work.p),
@@ -103,17 +117,17 @@ def correct_rows(work: ws.Workspace, reach: float, width: Any) -> Any:
     trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
     corrected = Point(u[ws.CORRECTED], v[ws.TRIAL], q[ws.CORRECTED])
     rows = RowSystem(vectors(work.row_factor), vectors(work.row_solution))
-    n, m = p.shape
+    (n, m), ridge = p.shape, vectors(work.ridge)
     for x in range(n):
-        by_row[x] = step.evaluate_row(p, kept, trial, x, width)
+        by_row[x] = step.evaluate_row(p, kept, ridge, trial, x, width)
     objective = splat(0.0)
     due = state[ws.PROBLEM] > ws.IDLE
     for _ in range(_DEEP_ROW_STEPS):
         step.factor_rows(p, trial, _damping(state, work), rows, width)
-        step.step_rows(trial.u, rows, reach, corrected.u, width)
+        step.step_rows(trial.u, rows, corrected.u, width)
         objective = splat(0.0)
         for x in range(n):
-            after = step.evaluate_row(p, kept, corrected, x, width)
+            after = step.evaluate_row(p, kept, ridge, corrected, x, width)
             better = due & (after <= by_row[x] + 1e-15 * abs(after))
             by_row[x] = where(better, after, by_row[x])
             objective += by_row[x]
@@ -124,6 +138,8 @@ def correct_rows(work: ws.Workspace, reach: float, width: Any) -> Any:
         due &= state[ws.DEPTH] > _DEEP
         if not any_lane(due):
             break
+    for y in range(m):
+        objective += step.penalty(trial.v, y, ridge[n + y], width)
     return objective
 
 
@@ -143,7 +159,8 @@ def _judge(kl: Any, state: Any) -> Any:
     state[ws.DAMPING_GROWTH] = where(accepted, 4.0, 2 * state[ws.DAMPING_GROWTH])
     # Fisher scoring cannot be indefinite and is best while kl falls fast, as it does towards an exact fit.
     too_small_to_tell = (kl < EXACT_KL) & (state[ws.QUIET_STEPS] < 4)
-    exactness = where(gain < 0.03 * kl, 1.0, where(gain > 0.5 * kl, 0.0, state[ws.EXACTNESS]))
+    fast = (gain > 0.5 * kl) & (state[ws.ITERATIONS] > 0)
+    exactness = where(gain < 0.03 * kl, 1.0, where(fast, 0.0, state[ws.EXACTNESS]))
     state[ws.EXACTNESS] = where(accepted, where(too_small_to_tell, 0.0, exactness), state[ws.EXACTNESS])
     state[ws.QUIET_STEPS] = where(gain > rounding, 0.0, state[ws.QUIET_STEPS] + 1)
     state[ws.KL] = where(accepted, kl, state[ws.KL])
@@ -160,8 +177,9 @@ def _move(mask: Any, source: Point, target: Point) -> None:
 
 @subroutine
 def _copy_where(mask: Any, source: Any, target: Any) -> None:
-    for i in range(source.size):
-        target.flat[i] = where(mask, source.flat[i], target.flat[i])
+    for i in range(source.shape[0]):
+        for j in range(source.shape[1]):
+            target[i, j] = where(mask, source[i, j], target[i, j])
 
 
 @subroutine
@@ -193,8 +211,8 @@ def _decrements(lower: Any, row_mass: Any, column_mass: Any, width: Any) -> tupl
 
 
 @subroutine
-def _ending(state: Any, decrement: Any, ridge: Any, max_iterations: int) -> Any:
-    pivot, damping = state[ws.LEAST_PIVOT], state[ws.DAMPING] + ridge
+def _ending(state: Any, decrement: Any, hold: Any, max_iterations: int) -> Any:
+    pivot, damping = state[ws.LEAST_PIVOT], state[ws.DAMPING] + hold
     too_deep = state[ws.DEPTH] > where(state[ws.DECREMENT] < 1e-6, MAX_DEPTH, 100 * MAX_DEPTH)
     stalled = (state[ws.QUIET_STEPS] >= _MAX_QUIET_STEPS) | too_deep
     # The pivots tell the curvature only if they are the true Hessian's, and not the damping's.

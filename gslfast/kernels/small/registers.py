@@ -5,16 +5,17 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from gslfast.kernels.lanes import emit_view, vector_of
+from gslfast.kernels.lanes import emit_view
 
 
 @intrinsic
-def registers(_: Any, rows: Any, columns: Any) -> Any:
-    """An uninitialised (rows, columns) array of vectors that lasts until the calling function returns."""
-    kind = types.Array(vector_of(types.float64), 2, "C")
+def registers(_: Any, rows: Any, columns: Any, like: Any) -> Any:
+    """An uninitialised (rows, columns) array of such vectors, which lasts until the caller returns."""
+    kind = types.Array(like, 2, "C")
 
-    def generate(context: Any, builder: Any, _: Any, shape: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        shape = values[:2]
         data = builder.alloca(context.get_data_type(kind.dtype), size=builder.mul(*shape))
         return emit_view(context, builder, kind, data, list(shape))
 
-    return kind(types.intp, types.intp), generate
+    return kind(types.intp, types.intp, like), generate

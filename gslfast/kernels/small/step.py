@@ -1,4 +1,4 @@
-"""The arithmetic of one damped Newton step on Σ (Q − P log Q), for a problem in each lane.
+"""The arithmetic of one damped Newton step on Σ (Q − P log Q) + penalty, for a problem in each lane.
 
 A point is packed as log Q = U Vᵀ, with rows U(x) = (1, f(x), a(x)) and V(y) = (b(y), g(y), 1). So a row's
 unknowns are U[x, 1:], against V[y, 1:], and a column's are V[y, :-1], against U[x, :-1]. Each has d = k + 1
@@ -32,6 +32,7 @@ class Damping(NamedTuple):
     floor: Any
     row_mass: Any
     column_mass: Any
+    ridge: Any  # (n + m,): the penalty's curvature, which holds back the scores of each row and column
 
 
 class RowSystem(NamedTuple):
@@ -42,11 +43,19 @@ class RowSystem(NamedTuple):
 
 
 @subroutine
-def evaluate_row(p: Any, kept: Any, point: Point, x: int, width: Any) -> Any:
+def penalty(lines: Any, line: int, ridge: Any, width: Any) -> Any:
+    total = splat(0.0)
+    for i in range(1, len(width)):
+        total += lines[line, i] * lines[line, i]
+    return 0.5 * ridge * total
+
+
+@subroutine
+def evaluate_row(p: Any, kept: Any, ridge: Any, point: Point, x: int, width: Any) -> Any:
     """Fill in row x of Q, and return that row's part of the objective."""
     u, v, q = point
     d = len(width)
-    objective = splat(0.0)
+    objective = penalty(u, x, ridge[x], width)
     for y in range(len(v)):
         log_q = u[x, d] + v[y, 0]
         for i in range(1, d):
@@ -59,12 +68,15 @@ def evaluate_row(p: Any, kept: Any, point: Point, x: int, width: Any) -> Any:
 @subroutine
 def factor_rows(p: Any, point: Point, damping: Damping, rows: RowSystem, width: Any) -> Any:
     """Factor each row's Hessian block, substitute its gradient forward, and return the least pivot."""
-    _, v, q = point
+    u, v, q = point
     factor, solution = rows
     n, d = len(p), len(width)
     for x in range(n):
         held = damping.level, damping.floor * damping.row_mass[x]
         _line_system(p[x], q[x], v, 1, held, factor[x], solution[x], width)
+        for i in range(d - 1):
+            factor[x, i, i] += damping.ridge[x]
+            solution[x, i] += damping.ridge[x] * u[x, i + 1]
 
     least = splat(1.0)
     for j in range(d):
@@ -87,8 +99,8 @@ def factor_rows(p: Any, point: Point, damping: Damping, rows: RowSystem, width: 
 
 
 @subroutine
-def step_rows(start: Any, rows: RowSystem, reach: float, end: Any, width: Any) -> None:
-    """Finish the rows' solves by back substitution, and write U after `reach` times the step to `end`."""
+def step_rows(start: Any, rows: RowSystem, end: Any, width: Any) -> None:
+    """Finish the rows' solves by back substitution, and write U after the step to `end`."""
     factor, solution = rows
     d = len(width)
     for x in range(len(start)):
@@ -98,7 +110,7 @@ def step_rows(start: Any, rows: RowSystem, reach: float, end: Any, width: Any) -
             for j in range(i + 1, d):
                 change -= factor[x, j, i] * solution[x, j]
             solution[x, i] = change = change * factor[x, i, i]
-            end[x, i + 1] = start[x, i + 1] - reach * change
+            end[x, i + 1] = start[x, i + 1] - change
 
 
 @subroutine
@@ -131,24 +143,30 @@ def couple(p: Any, point: Point, exactness: Any, rows: RowSystem, lower: Any, wi
 @subroutine
 def assemble_columns(p: Any, point: Point, damping: Damping, lower: Any, width: Any) -> None:
     """Write each column's Hessian block and gradient to the rest of `lower`."""
-    u, _, q = point
+    u, v, q = point
     n, m = p.shape
     d = len(width)
     for y in range(m):
         at = (n + y) * d
         held = damping.level, damping.floor * damping.column_mass[y]
         _line_system(p[:, y], q[:, y], u, 0, held, lower[y * d :, at:], lower[m * d, at:], width)
+        for i in range(1, d):
+            lower[y * d + i, at + i] += damping.ridge[n + y]
+            lower[m * d, at + i] += damping.ridge[n + y] * v[y, i]
 
 
 @subroutine
-def regularise_columns(v: Any, column_mass: Any, ridge: Any, lower: Any, offset: int, width: Any) -> Any:
-    """Complete the columns' Hessian with two terms, and return the ridge's size relative to the diagonal.
+def regularise_columns(
+    v: Any, column_mass: Any, hold: Any, penalised: Any, lower: Any, offset: int, width: Any
+) -> Any:
+    """Complete the columns' Hessian with two terms, and return the second's size relative to the diagonal.
 
-    Moving V within its own span changes only the gauge: a penalty on such moves makes the Hessian definite
-    at a strict minimum. And a dimension whose f vanishes leaves its g undamped: the ridge holds that g.
+    Moving V within its own span changes only the gauge: a cost on such moves makes the Hessian definite at a
+    strict minimum. Under a ridge, only turning g and shifting b are free moves, and only they get it. And a
+    dimension whose f vanishes leaves its g undamped: `hold` damps that g.
     """
     d = len(width)
-    terms = registers(2, d)
+    terms = registers(2, d, hold)
     m = len(v)
     share = splat(0.0)
     for i in range(d):
@@ -156,22 +174,26 @@ def regularise_columns(v: Any, column_mass: Any, ridge: Any, lower: Any, offset:
         for y in range(m):
             weight = minimum(weight, lower[y * d + i, offset + y * d + i] / column_mass[y])
             largest = maximum(largest, v[y, i] * v[y, i])
-        terms[0, i] = weight
-        terms[1, i] = ridge / largest if i > 0 else splat(0.0)
+        terms[0, i] = weight * (1 - penalised) + penalised
+        terms[1, i] = hold / largest if i > 0 else splat(0.0)
         share = maximum(share, terms[1, i] / (weight + _TINY))
     for y in range(m):
         for other in range(y + 1):
-            overlap = splat(1.0)
+            masses, overlap = column_mass[y] * column_mass[other], splat(0.0)
             for i in range(1, d):
                 overlap += v[y, i] * v[other, i]
-            overlap *= column_mass[y] * column_mass[other]
             for i in range(d):
-                penalty = overlap * terms[0, i]
-                if other == y:
-                    lower[y * d + i, offset + y * d + i] += penalty + terms[1, i] * column_mass[y]
-                else:
-                    for j in range(d):
-                        lower[y * d + i, offset + other * d + j] = penalty if i == j else splat(0.0)
+                turn = masses * penalised * v[other, i] if i > 0 else splat(0.0)
+                for j in range(d):
+                    cost = -turn * v[y, j] if j > 0 else splat(0.0)
+                    if i == j:
+                        span = overlap + 1 - penalised * (splat(1.0) if i > 0 else overlap)
+                        cost += masses * terms[0, i] * span
+                    if other == y and j <= i:
+                        cost += lower[y * d + i, offset + y * d + j]
+                    lower[y * d + i, offset + other * d + j] = cost
+        for i in range(d):
+            lower[y * d + i, offset + y * d + i] += terms[1, i] * column_mass[y]
     return share
 
 
@@ -192,8 +214,8 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
 @subroutine
 def _factor_in_tiles(lower: Any, offset: int, size: int, tile: Any) -> Any:
     t = len(tile)
-    sums, corner = registers(t, t), registers(t, t)
     least = splat(1.0)
+    sums, corner = registers(t, t, least), registers(t, t, least)
     for j in range(0, size, t):
         at = offset + j
         for i in range(j, size + 1, t):
@@ -252,7 +274,7 @@ def _line_system(
 ) -> None:
     """One row's or column's gradient and damped Hessian (lower triangle), against design[:, first:]."""
     d = len(width)
-    sums = registers(d + 1, d)
+    sums = registers(d + 1, d, p[0])
     level, floor = held
     for i in range(d + 1):
         for j in range(d):

@@ -9,10 +9,11 @@ from gslfast.kernels.lanes import LANES, aligned_zeros
 
 # The rows of `Workspace.state`. The first six are a descent's outcome.
 KL, ITERATIONS, DEPTH, LEAST_PIVOT, SIGNATURE, LEAST_ZERO_CELL = range(6)
-ENDING, DAMPING, DAMPING_GROWTH, EXACTNESS, QUIET_STEPS, DECREMENT, FLOOR, PROBLEM = range(6, 14)
+ENDING, DAMPING, DAMPING_GROWTH, EXACTNESS, QUIET_STEPS, DECREMENT, FLOOR, PENALISED, PROBLEM = range(6, 15)
 OUTCOMES = ENDING + 1
 CURRENT, TRIAL, CORRECTED = range(3)
 IDLE = -1
+_NEGLIGIBLE_RIDGE = 1e-10  # a weaker one cannot hold the gauge in float64
 
 
 class Queue(NamedTuple):
@@ -21,6 +22,7 @@ class Queue(NamedTuple):
     p: np.ndarray  # (tables, n, m)
     kept: np.ndarray
     floor: np.ndarray  # (tables,): the objective at Q = P
+    ridge: np.ndarray  # (tables, n + m): the penalty's curvature in the scores of each row and column
     table: np.ndarray  # (problems,)
     a: np.ndarray  # (problems, n)
     b: np.ndarray  # (problems, m)
@@ -36,6 +38,7 @@ class Workspace(NamedTuple):
     kept: np.ndarray
     row_mass: np.ndarray
     column_mass: np.ndarray
+    ridge: np.ndarray
     u: np.ndarray  # at the CURRENT, TRIAL and CORRECTED points
     v: np.ndarray
     q: np.ndarray
@@ -46,11 +49,11 @@ class Workspace(NamedTuple):
     state: np.ndarray
 
     @classmethod
-    def allocate(cls, n: int, m: int, k: int, joint_steps: bool = True) -> "Workspace":
+    def allocate(cls, n: int, m: int, k: int) -> "Workspace":
         d = k + 1
-        tables = [(n, m), (n, m), (n,), (m,)]
+        tables = [(n, m), (n, m), (n,), (m,), (n + m,)]
         points = [(3, n, d + 1), (2, m, d + 1), (3, n, m)]
-        systems = [(n,), (n, d, d), (n, d), (m * d + 4, (n + m) * d + 3) if joint_steps else (1, 1)]
+        systems = [(n,), (n, d, d), (n, d), (m * d + 4, (n + m) * d + 3)]
         work = cls(
             *(aligned_zeros((*shape, LANES)) for shape in [*tables, *points, *systems, (PROBLEM + 1,)])
         )
@@ -81,6 +84,11 @@ def load(queue: Queue, problem: int, work: Workspace, slot: int) -> None:
         work.u[TRIAL, x, k + 1, slot] = queue.a[problem, x]
         for i in range(k):
             work.u[TRIAL, x, i + 1, slot] = queue.f[problem, x, i]
+    total = 0.0
+    for line in range(n + m):
+        work.ridge[line, slot] = queue.ridge[table, line]
+        total += queue.ridge[table, line]
+    work.state[PENALISED, slot] = total > _NEGLIGIBLE_RIDGE
     work.state[PROBLEM, slot], work.state[FLOOR, slot] = problem, queue.floor[table]
 
 
@@ -103,8 +111,8 @@ def unload(work: Workspace, slot: int, point: int, queue: Queue) -> None:
         for y in range(m):
             q, cell = work.q[CURRENT, x, y, slot], x * m + y + 1
             signature += q * ((cell * cell * cell * 40_503) % 65_521)
-            if work.kept[x, y, slot] > 0 and work.p[x, y, slot] == 0:
-                least_zero_cell = min(least_zero_cell, q)
+            if work.kept[x, y, slot] > 0 and work.p[x, y, slot] == 0 and q < least_zero_cell:
+                least_zero_cell = q
     work.state[SIGNATURE, slot] = signature / 65_521
     work.state[LEAST_ZERO_CELL, slot] = least_zero_cell
     for i in range(OUTCOMES):

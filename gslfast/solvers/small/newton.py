@@ -1,27 +1,24 @@
 """Newton descents from given starts, and what each one's ending means."""
 
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
-from gslfast.kernels.lanes import LANES
 from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
-from gslfast.kernels.small.alternation import alternate
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
-from gslfast.model.sizing import iteration_cost
 from gslfast.model.solved import Ending
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.descent import Ends
+from gslfast.solvers.small.exploration import entropy
 
 DEFAULT_ITERATIONS = 2_000
 SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
 _VANISHED = 1e-11  # a zero cell fitted below this may be on its way to 0
 _SINGULAR_PIVOT = 1e-12
 _RUNAWAY_DEPTH = 1e4
-_WORTH_SWEEPING = 2.5e4  # in `iteration_cost`: about 12 × 10 at k = 2
-_WORK_PER_THREAD = 1e5  # in `iteration_cost`; less is not worth a thread
+_FIRST_BALANCING = 12  # iterations
 
 
 def descend(
@@ -30,49 +27,44 @@ def descend(
     starts: Parameters,
     max_iterations: int | None = None,
     clock: Clock | None = None,
-    threads: int = 1,
-    rough: bool = False,
+    near: bool = False,
 ) -> Ends:
-    """Descend from each start on its table. It is fastest where tables have more rows than columns.
+    """Descend from each start on its table. It is fastest where tables have more rows than columns."""
+    limit, clock, penalty = max_iterations or DEFAULT_ITERATIONS, clock or Clock(), problems.penalty
+    if penalty is None or not starts.k:
+        return _descend(problems, table_of_start, starts, limit, clock, near)
 
-    `rough` starts are far from any optimum. Where Newton steps are dear, cheaper ones go first.
-    """
+    # A weak ridge makes a long, curved valley of the gauge. Its lowest point is known, so jump there at times.
+    def balanced(tables: np.ndarray, points: Parameters) -> Parameters:
+        least = penalty[tables].balanced(points)[0]
+        unused = ~least.f.any(axis=1, keepdims=True) & ~least.g.any(axis=1, keepdims=True)
+        return replace(least, g=np.where(unused & ~points.f.any(axis=1, keepdims=True), points.g, least.g))
+
+    spent = min(limit, _FIRST_BALANCING)
+    ends = _descend(problems, table_of_start, balanced(table_of_start, starts), spent, clock, near)
+    while (
+        spent < limit and not clock.expired and len(late := np.flatnonzero(ends.ending == Ending.CUT_SHORT))
+    ):
+        more, tables = min(spent, limit - spent), table_of_start[late]
+        ends[late] = _descend(problems, tables, balanced(tables, ends.parameters[late]), more, clock, True)
+        ends.iterations[late] += spent
+        spent += more
+    return ends
+
+
+def _descend(
+    problems: Problems, table: np.ndarray, starts: Parameters, limit: int, clock: Clock, near: bool
+) -> Ends:
     p, kept = np.require(problems.p, np.float64, ["C", "W"]), np.require(problems.kept, bool, ["C", "W"])
-    table = np.require(table_of_start, np.int64, ["C", "W"])
-    ends = Parameters(
-        *(np.array(each, np.float64, order="C") for each in (starts.a, starts.b, starts.f, starts.g))
-    )
+    table = np.require(table, np.int64, ["C", "W"])
+    ends = starts.map(lambda each: np.array(each, np.float64, order="C"))
     outcomes = np.empty((len(table), ws.OUTCOMES))
-    (_, n, m), k = p.shape, ends.f.shape[2]
+    (tables, n, m), k, penalty = p.shape, ends.k, problems.penalty
     width = (0,) * (k + 1) if k in SPECIALISED_KS else np.zeros(k + 1)
-    floor = 1 - (p * np.log(np.where(p > 0, p, 1))).sum(axis=(1, 2))
-    halt = (clock or Clock()).halt
-
-    def run(share: slice) -> None:
-        part = ends[share]
-        queue = ws.Queue(p, kept, floor, table[share], part.a, part.b, part.f, part.g, outcomes[share])
-        if rough and (sweeps := sweep_count(n, m, k)):
-            sides = (ws.Workspace.allocate(*shape, k, joint_steps=False) for shape in ((n, m), (m, n)))
-            alternate(queue, *sides, width, sweeps)
-        descent.descend(
-            queue, ws.Workspace.allocate(n, m, k), width, max_iterations or DEFAULT_ITERATIONS, halt
-        )
-
-    vectors = -(-len(table) // LANES)
-    threads = int(min(threads, vectors, vectors * iteration_cost(n, m, k) / _WORK_PER_THREAD))
-    if threads <= 1:
-        run(slice(None))
-    else:
-        size = -(-vectors // threads) * LANES
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(run, [slice(first, first + size) for first in range(0, len(table), size)]))
+    ridge = np.zeros((tables, n + m)) if penalty is None else np.hstack(penalty.curvatures)
+    queue = ws.Queue(p, kept, 1 + entropy(p), ridge, table, ends.a, ends.b, ends.f, ends.g, outcomes)
+    descent.descend(queue, ws.Workspace.allocate(n, m, k), width, near, limit, clock.halt)
     return _interpret(problems, table, ends, outcomes.T)
-
-
-def sweep_count(n: int, m: int, k: int) -> int:
-    """Sweeps of rows and columns to run first: the more, the dearer a Newton iteration is beside one."""
-    newton, sweep = iteration_cost(n, m, k), 2 * n * m * (60 + (k + 1) ** 2)
-    return int(np.clip(4 * newton / sweep, 15, 36)) if newton >= _WORTH_SWEEPING else 0
 
 
 def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes: np.ndarray) -> Ends:
@@ -83,6 +75,7 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     # do: the other cells must also fail to pin the point down.
     far = outcomes[ws.DEPTH] > _RUNAWAY_DEPTH
     escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & problems.has_excluded[table])
+    escaping &= not (problems.model.ridge_weights and ends.k)  # a ridge holds them
     crawling = cut_short & (outcomes[ws.ITERATIONS] == DEFAULT_ITERATIONS)
     loose = (
         (ending == descent.STALLED)
@@ -91,7 +84,9 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
         | (flat & (outcomes[ws.LEAST_PIVOT] < _SINGULAR_PIVOT))
     )
     for start in np.flatnonzero(escaping & stationary & ~loose):
-        loose[start] = not _is_pinned(problems[table[start]], ends[start : start + 1])
+        loose[start] = not _is_pinned(
+            problems.p[table[start]], problems.kept[table[start]], ends[start : start + 1]
+        )
 
     named = np.select(
         [cut_short, ending == descent.SADDLE], [Ending.CUT_SHORT, Ending.SADDLE], Ending.STALLED
@@ -104,14 +99,22 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     return Ends(ends, np.where(np.isfinite(kl), kl, np.inf), named, outcomes[ws.SIGNATURE].copy(), iterations)
 
 
-def _is_pinned(problem: Problems, point: Parameters) -> bool:
-    """Whether every move that changes a vanished cell changes another cell too, to first order.
+def _is_pinned(p: np.ndarray, kept: np.ndarray, point: Parameters) -> bool:
+    """Whether every move that changes a vanished cell changes another kept cell too, to first order.
 
-    Small pivots cannot tell, since they square the condition number. The Jacobian's rank can.
+    Moves are orthogonal to the products of what (1, f) and (1, g) leave of each side. So each vanished cell
+    must add to the rank that those products have in the excluded cells. Pivots could not tell, since they
+    square the condition number.
     """
-    n, m = problem.p.shape
-    u, v = (np.linalg.qr(np.column_stack([np.ones(len(each)), each]))[0] for each in (point.f[0], point.g[0]))
-    jacobian = np.hstack([np.kron(np.eye(n), v), np.kron(u, np.eye(m))])
-    alive = problem.kept & ((problem.p > 0) | (point.log_q()[0] > np.log(_VANISHED)))
-    ranks = [np.linalg.matrix_rank(jacobian[cells.ravel()], tol=1e-9) for cells in (alive, problem.kept)]
-    return ranks[0] == ranks[1]
+    vanished = kept & (p == 0) & (point.log_q()[0] <= np.log(_VANISHED))
+    left, right = (
+        np.linalg.qr(np.column_stack([np.ones(len(scores)), scores]), "complete")[0][:, point.k + 1 :]
+        for scores in (point.f[0], point.g[0])
+    )
+
+    def rank(cells: np.ndarray) -> int:
+        rows, columns = cells.nonzero()
+        products = left[rows, :, None] * right[columns, None, :]
+        return np.linalg.matrix_rank(products.reshape(len(rows), -1), tol=1e-9) if products.size else 0
+
+    return rank(vanished | ~kept) - rank(~kept) == vanished.sum()

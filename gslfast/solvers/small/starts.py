@@ -5,54 +5,80 @@ the best optimum several times less often than plain random scores, since log ra
 make the hard cases.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
-from gslfast.kernels.small.projection import project
 from gslfast.kernels.small.svd import thin_svd
-from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
-from gslfast.solvers.noise import noise
+from gslfast.solvers.noise import noise, scramble
 
 _DEEPEST_RATIO = -12.0  # a lower one puts other cells of a start far too high
-_RATIOS_OF_ZEROS = (-12.0, -24.0, -40.0)
+# A zero cell may be a rare event, or lead to a fit at infinity whose basin lies far out.
+_DEPTHS_OF_ZEROS = np.array([0, -8, -20, -36], np.float32)
 
 
-def numbered_starts(problems: Problems, k: int, seeds: np.ndarray, numbers: range) -> Parameters:
-    """These starts of each tall table, with axes (tables, starts)."""
-    p = problems.p
-    (tables, n, m), count = p.shape, len(numbers)
-    rows, columns = p.sum(axis=2), p.sum(axis=1)
-    a, b = np.log(rows)[:, None].repeat(count, axis=1), np.log(columns)[:, None].repeat(count, axis=1)
-    f, g = np.empty((tables, count, n, k)), np.empty((tables, count, m, k))
-    if numbers.stop > 1:
-        project(_log_ratios(problems, rows, columns), noise(seeds, numbers, (n, k)), numbers.start, f, g)
-    if 0 in numbers:
-        # The descent's first row step finds the f that goes with this g.
-        f[:, 0], g[:, 0] = 0, _correspondence_scores(problems, rows, columns)[:, :, :k]
-    return Parameters(a, b, f, g)
-
-
-def _log_ratios(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The clipped and centred PMI matrices, (kinds, tables, n, m).
-
-    A zero cell may be a rare event, or lead to a fit at infinity whose basin lies far out. So the first kind
-    counts it as a tenth of the least positive cell, and the others as ever smaller.
-    """
-    p = problems.p
-    least = p.min(axis=(1, 2), where=p > 0, initial=1, keepdims=True)
-    ratios = np.log(np.where(p > 0, p, least / 10)) - np.log(rows)[:, :, None] - np.log(columns)[:, None, :]
-    ratios = np.clip(ratios, _DEEPEST_RATIO, np.where(p > 0, -_DEEPEST_RATIO, 0))
-    kinds = np.empty((1 if p.all() else 1 + len(_RATIOS_OF_ZEROS), *p.shape))
-    kinds[:] = ratios * problems.kept
-    for kind, ratio in zip(kinds[1:], _RATIOS_OF_ZEROS, strict=False):
-        kind[(p == 0) & problems.kept] = ratio
-    # Sums by `einsum`, since `mean` is slow along axes this short.
-    kinds -= np.einsum("ktxy->ktx", kinds)[:, :, :, None] / p.shape[2]
-    kinds -= np.einsum("ktxy->kty", kinds)[:, :, None, :] / p.shape[1]
-    return kinds
-
-
-def _correspondence_scores(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def first_scores(problems: Problems) -> np.ndarray:
+    """g (tables, m, k) of start 0 of each tall table. A descent's first row step finds the f to go with it."""
+    rows, columns = problems.marginals
     scale = np.sqrt(rows)[:, :, None] * np.sqrt(columns)[:, None, :]
     _, right = thin_svd((problems.p / scale - scale) * problems.kept)
-    return right / np.sqrt(columns)[:, :, None]
+    return right[:, :, : problems.model.k] / np.sqrt(columns)[:, :, None]
+
+
+def numbered_scores(problems: Problems, seed: int, numbers: range) -> tuple[np.ndarray, np.ndarray]:
+    """f (tables, n, k, starts) and g (tables, m, k, starts) of these starts of each tall table, in float32.
+
+    All tables share the random directions. Their canonical order makes those a different draw for each.
+    """
+    (_, n, m), k = problems.shape, problems.model.k
+    on_rows, on_columns = _directions(n, m, k, seed, numbers)
+
+    def projections(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cells = _centred(cells.astype(np.float32))
+        f, g = cells @ on_columns.reshape(m, -1), cells.mT @ (0.5 * on_rows.reshape(n, -1))
+        return f.reshape(-1, *on_rows.shape), g.reshape(-1, *on_columns.shape)
+
+    f, g = projections(_log_ratios(problems))
+    if len(sparse := np.flatnonzero(problems.has_zeros)):
+        depths = _DEPTHS_OF_ZEROS[np.array(numbers) // 2 % len(_DEPTHS_OF_ZEROS)]
+        zeros = (problems.p[sparse] == 0) & problems.kept[sparse]
+        for scores, deeper in zip((f, g), projections(zeros), strict=True):
+            scores[sparse] += depths * deeper
+    f += on_rows
+    g += on_columns
+    if 0 in numbers:
+        f[..., 0], g[..., 0] = 0, first_scores(problems).clip(-1e6, 1e6)
+    return f, g
+
+
+@lru_cache(8)
+def _directions(n: int, m: int, k: int, seed: int, numbers: range) -> tuple[np.ndarray, np.ndarray]:
+    """Centred and orthonormal scores (lines, k, starts): on the rows in odd starts, else on the columns.
+
+    The columns' come from the cube of the noise, which singles out a few of them.
+    """
+    [draws] = noise(scramble(np.array([seed], np.uint64)), numbers, (n, k))
+    odd = np.array(numbers) % 2
+    on_rows, on_columns = (
+        np.linalg.qr(each - each.mean(axis=1, keepdims=True))[0].transpose(1, 2, 0)
+        for each in (draws, draws[:, :m] ** 3)
+    )
+    return np.ascontiguousarray(on_rows * odd, np.float32), np.ascontiguousarray(
+        on_columns * (1 - odd), np.float32
+    )
+
+
+def _log_ratios(problems: Problems) -> np.ndarray:
+    """The clipped PMI matrices. A zero cell counts as a tenth of the least positive one."""
+    p, (rows, columns) = problems.p, problems.marginals
+    least = p.min(axis=(1, 2), where=p > 0, initial=1, keepdims=True)
+    ratios = np.log(np.maximum(p, least / 10)) - np.log(rows)[:, :, None] - np.log(columns)[:, None, :]
+    return np.clip(ratios, _DEEPEST_RATIO, (p > 0) * -_DEEPEST_RATIO) * problems.kept
+
+
+def _centred(cells: np.ndarray) -> np.ndarray:
+    # Sums by `einsum`, since `mean` is slow along axes this short.
+    cells -= np.einsum("txy->tx", cells)[:, :, None] / cells.shape[2]
+    cells -= np.einsum("txy->ty", cells)[:, None, :] / cells.shape[1]
+    return cells

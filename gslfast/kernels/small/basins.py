@@ -1,0 +1,89 @@
+"""Grouping the swept starts of each table by the basin that they are in."""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.kernels.exponential import exp
+from gslfast.kernels.jit import kernel, subroutine
+from gslfast.kernels.lanes import lane, minimum, register_vectors
+from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Side
+
+EMPTY_WEIGHT = 1e-3  # of P_X P_Y, added to P: starts that empty different cells are in different basins
+
+
+@kernel
+def find_leaders(
+    rows: Side,
+    columns: Side,
+    mass: np.ndarray,
+    information: np.ndarray,
+    share: float,
+    theta: np.ndarray,
+    values: np.ndarray,
+    leaders: np.ndarray,
+) -> None:
+    """The start with the least kl leads all those near it; then the least of the rest does, and so on.
+
+    Near is within `share` of the leader's kl, in the weighted squares of θ. `mass` (tables, n) is P_X.
+    `theta` (vectors, n, m, lanes) and `values` (vectors, lanes) are scratch. `leaders` (tables, starts)
+    must begin as −1.
+    """
+    tables, starts = leaders.shape
+    for table in range(tables):
+        target, exposure = rows.target[table], rows.exposure[table]
+        for vector in range(len(theta)):
+            own, other = (
+                register_vectors(rows.points)[table, vector],
+                register_vectors(columns.points)[table, vector],
+            )
+            value = _evaluate(target, exposure, mass[table], own, other, register_vectors(theta)[vector])
+            register_vectors(values)[vector] = value + information[table]
+        while True:
+            leader, least = -1, np.float32(np.inf)
+            for start in range(starts):
+                kl = values[start // STARTS_PER_VECTOR, start % STARTS_PER_VECTOR]
+                if leaders[table, start] < 0 and (leader < 0 or kl < least):
+                    leader, least = start, kl
+            if leader < 0:
+                break
+            leaders[table, leader] = leader
+            radius = share * (least if least < information[table] else information[table])
+            centre = theta[leader // STARTS_PER_VECTOR, :, :, leader % STARTS_PER_VECTOR]
+            distance = register_vectors(values)[0]
+            for start in range(starts):
+                vector, slot = start // STARTS_PER_VECTOR, start % STARTS_PER_VECTOR
+                if slot == 0:
+                    distance = _distance(
+                        target, exposure, mass[table], register_vectors(theta)[vector], centre
+                    )
+                if leaders[table, start] < 0 and lane(distance, slot) <= radius:
+                    leaders[table, start] = leader
+
+
+@subroutine
+def _evaluate(target: Any, exposure: Any, mass: Any, own: Any, other: Any, theta: Any) -> Any:
+    """Fill in θ, and return kl less the mutual information."""
+    total = zero = minimum(abs(own[0, 0]), 0)
+    for x in range(len(own)):
+        line = zero - 1
+        for y in range(len(other)):
+            cell = own[x, 0] + other[y, 0]
+            for i in range(1, own.shape[1]):
+                cell += own[x, i] * other[y, i]
+            theta[x, y] = cell
+            line += exposure[x, y] * exp(cell) - target[x, y] * cell
+        total += mass[x] * line
+    return total
+
+
+@subroutine
+def _distance(target: Any, exposure: Any, mass: Any, theta: Any, centre: Any) -> Any:
+    total = zero = minimum(abs(theta[0, 0]), 0)
+    for x in range(len(mass)):
+        line = zero
+        for y in range(target.shape[1]):
+            gap = theta[x, y] - centre[x, y]
+            line += (target[x, y] + np.float32(EMPTY_WEIGHT) * exposure[x, y]) * gap * gap
+        total += mass[x] * line
+    return total

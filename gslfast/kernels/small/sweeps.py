@@ -1,0 +1,145 @@
+"""Exploring in float32, with starts of one table in the lanes: rows and columns step in turn.
+
+A start's basin is known long before its optimum, so this has no joint Hessian, line search or stopping test.
+Everything is relative to independence, θ = log Q/(P_X P_Y), and each line is scaled to a total of 1. So
+float32 serves however light a line is.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gslfast.kernels.exponential import rough_exp
+from gslfast.kernels.jit import kernel, subroutine
+from gslfast.kernels.lanes import REGISTER_BYTES, aligned_zeros, maximum, minimum, register_vectors
+from gslfast.kernels.small.registers import registers
+
+STARTS_PER_VECTOR = REGISTER_BYTES // 4
+PLAIN_SWEEPS = 2  # at either end, without overshooting
+DAMPING_DECAY = 0.6  # a cell weighs Q + damping·P, which holds back a step where Q is far too small
+LEAST_DAMPING = 1e-4
+MAX_RISE = 2.0  # of any θ in a step
+LEAST_PIVOT = 1e-5  # relative to its diagonal entry
+
+
+class Side(NamedTuple):
+    """The rows of some tables, or their columns."""
+
+    target: np.ndarray  # (tables, lines, cells): P given the line
+    exposure: np.ndarray  # the other marginal in kept cells, and 0 in excluded ones
+    ridge: np.ndarray  # (tables, lines): the penalty's curvature over the line's mass
+    points: np.ndarray  # (tables, vectors, lines, 1 + k, lanes): intercept and scores, updated in place
+
+
+class Scratch(NamedTuple):
+    q: np.ndarray  # (lines · cells, lanes)
+    systems: np.ndarray  # (lines, d + 1, d, lanes): each Hessian's lower triangle, and then the gradient
+
+    @classmethod
+    def allocate(cls, n: int, m: int, k: int) -> "Scratch":
+        shapes = (n * m,), (max(n, m), k + 2, k + 1)
+        return cls(*(aligned_zeros((*shape, STARTS_PER_VECTOR), np.float32) for shape in shapes))
+
+
+@kernel
+def sweep(
+    rows: Side, columns: Side, scratch: Scratch, width: Any, sweeps: int, overshoot: float, halt: np.ndarray
+) -> None:
+    """Give every row and then every column its own Newton step, `sweeps` times. `width` is as in step.py.
+
+    Each part of a step runs over all lines before the next begins, so the CPU overlaps their latencies.
+    """
+    q, systems = register_vectors(scratch.q), register_vectors(scratch.systems)
+    for table in range(len(rows.target)):
+        for vector in range(rows.points.shape[1]):
+            damping = 1.0
+            for half in range(0 if halt[0] else 2 * sweeps):
+                side, across = (columns, rows) if half % 2 else (rows, columns)
+                own, other = (
+                    register_vectors(side.points)[table, vector],
+                    register_vectors(across.points)[table, vector],
+                )
+                plain = half < 2 * PLAIN_SWEEPS or half >= 2 * (sweeps - PLAIN_SWEEPS)
+                _evaluate(side.exposure[table], own, other, q, width)
+                _assemble(side.target[table], q, other, np.float32(damping + LEAST_DAMPING), systems, width)
+                _step(systems, side.ridge[table], own, other, np.float32(1.0 if plain else overshoot), width)
+                damping *= DAMPING_DECAY if half % 2 else 1.0
+
+
+@subroutine
+def _evaluate(exposure: Any, own: Any, other: Any, q: Any, width: Any) -> None:
+    lines, cells = exposure.shape
+    for x in range(lines):
+        for y in range(cells):
+            theta = own[x, 0] + other[y, 0]
+            for i in range(1, len(width)):
+                theta += own[x, i] * other[y, i]
+            q[x * cells + y] = exposure[x, y] * rough_exp(theta)
+
+
+@subroutine
+def _assemble(target: Any, q: Any, other: Any, damping: Any, systems: Any, width: Any) -> None:
+    lines, cells = target.shape
+    d = len(width)
+    zero = minimum(abs(q[0]), 0)
+    sums = registers(d + 1, d, zero)
+    for x in range(lines):
+        for i in range(d + 1):
+            for j in range(d):
+                sums[i, j] = zero
+        for y in range(cells):
+            p = zero + target[x, y]
+            weight, residual = q[x * cells + y] + damping * p, q[x * cells + y] - p
+            sums[0, 0] += weight
+            sums[d, 0] += residual
+            for i in range(1, d):
+                weighted = weight * other[y, i]
+                sums[i, 0] += weighted
+                sums[d, i] += residual * other[y, i]
+                for j in range(1, d):
+                    if j <= i:
+                        sums[i, j] += weighted * other[y, j]
+        for i in range(d + 1):
+            for j in range(d):
+                if j <= i:
+                    systems[x, i, j] = sums[i, j]
+
+
+@subroutine
+def _step(systems: Any, ridge: Any, own: Any, other: Any, reach: Any, width: Any) -> None:
+    lines, d = len(own), len(width)
+    for x in range(lines):
+        for i in range(1, d):
+            systems[x, d, i] += ridge[x] * own[x, i]
+            systems[x, i, i] += ridge[x] + LEAST_PIVOT * systems[x, i, i]
+    # Elimination takes the gradient along as one more row.
+    for j in range(d):
+        for x in range(lines):
+            systems[x, j, j] = inverse = 1 / maximum(abs(systems[x, j, j]), 1e-20)
+            for h in range(j + 1, d):
+                factor = inverse * systems[x, h, j]
+                for i in range(h, d + 1):
+                    systems[x, i, h] -= factor * systems[x, i, j]
+
+    extremes = registers(2, d, own[0, 0])  # of the other side's scores, which bound what a step does to θ
+    for i in range(d):
+        extremes[0, i] = extremes[1, i] = other[0, i]
+        for y in range(len(other)):
+            extremes[0, i], extremes[1, i] = (
+                minimum(extremes[0, i], other[y, i]),
+                maximum(extremes[1, i], other[y, i]),
+            )
+    for x in range(lines):
+        for back in range(d):
+            j = d - 1 - back
+            rest = systems[x, d, j]
+            for i in range(d):
+                if i > j:
+                    rest -= systems[x, i, j] * systems[x, d, i]
+            systems[x, d, j] = rest * systems[x, j, j]
+        fall = systems[x, d, 0]  # the step is taken backwards
+        for i in range(1, d):
+            fall += minimum(systems[x, d, i] * extremes[0, i], systems[x, d, i] * extremes[1, i])
+        length = minimum(MAX_RISE / abs(minimum(fall, 0)), reach)
+        for i in range(d):
+            own[x, i] -= length * systems[x, d, i]
