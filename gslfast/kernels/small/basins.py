@@ -10,6 +10,7 @@ from gslfast.kernels.lanes import lane, minimum, register_vectors
 from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Side
 
 EMPTY_WEIGHT = 1e-3  # of P_X P_Y, added to P: starts that empty different cells are in different basins
+_ROUNDING = 1e-6  # of kl in float32
 
 
 @kernel
@@ -48,7 +49,7 @@ def find_leaders(
             if leader < 0:
                 break
             leaders[table, leader] = leader
-            radius = share * (least if least < information[table] else information[table])
+            radius = share * (least - _ROUNDING)
             centre = theta[leader // STARTS_PER_VECTOR, :, :, leader % STARTS_PER_VECTOR]
             distance = register_vectors(values)[0]
             for start in range(starts):

@@ -14,7 +14,6 @@ from gslfast.solvers.small.exploration import explore
 from gslfast.solvers.small.starts import first_scores
 
 _TRIAL_ITERATIONS = 150  # for every start; only the best one is then followed further
-_CHEAP = 2.5e4  # in `iteration_cost`: about 12 × 10 at k = 2
 _STARTS_AT_ONCE = 128
 
 
@@ -23,12 +22,13 @@ class SmallDescent(Descent):
 
     @property
     def rounds(self) -> list[int]:
-        return [1, 33, 65, 129] if self._cost < _CHEAP else [32, 64, 128] if self._cost < 3e5 else [32, 64]
+        """After start 0, whole vectors of starts. Larger tables get fewer: they have fewer tiny basins."""
+        return [1, 33, 65, 129] if self._cost < 3e5 else [1, 33, 65] if self._cost < 5e5 else [1, 17, 33, 65]
 
     def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
         problems, limit = self.problem[tables], self.options.max_iterations or _TRIAL_ITERATIONS
         k, parts, reached = problems.model.k, [], []
-        if 0 in numbers and (self._cost < _CHEAP or not k):
+        if 0 in numbers or not k:
             start = independence(problems).padded(k)
             start.g = first_scores(problems)
             parts.append(newton.descend(problems, np.arange(len(tables)), start, limit, self.clock))

@@ -34,7 +34,7 @@ def descend(
     if penalty is None or not starts.k:
         return _descend(problems, table_of_start, starts, limit, clock, near)
 
-    # A weak ridge makes a long, curved valley of the gauge. Its lowest point is known, so jump there at times.
+    # A weak ridge makes a long, curved valley of the gauge. Its lowest point is known: jump there at times.
     def balanced(tables: np.ndarray, points: Parameters) -> Parameters:
         least = penalty[tables].balanced(points)[0]
         unused = ~least.f.any(axis=1, keepdims=True) & ~least.g.any(axis=1, keepdims=True)

@@ -19,7 +19,7 @@ _DEPTHS_OF_ZEROS = np.array([0, -8, -20, -36], np.float32)
 
 
 def first_scores(problems: Problems) -> np.ndarray:
-    """g (tables, m, k) of start 0 of each tall table. A descent's first row step finds the f to go with it."""
+    """g (tables, m, k) of start 0 of each tall table. The first row step finds the f to go with it."""
     rows, columns = problems.marginals
     scale = np.sqrt(rows)[:, :, None] * np.sqrt(columns)[:, None, :]
     _, right = thin_svd((problems.p / scale - scale) * problems.kept)
@@ -47,8 +47,6 @@ def numbered_scores(problems: Problems, seed: int, numbers: range) -> tuple[np.n
             scores[sparse] += depths * deeper
     f += on_rows
     g += on_columns
-    if 0 in numbers:
-        f[..., 0], g[..., 0] = 0, first_scores(problems).clip(-1e6, 1e6)
     return f, g
 
 
