@@ -106,7 +106,7 @@ def test_a_quote_that_is_a_word_is_never_misread(text, delimiter, pairs):
     assert cells(read_table(path, layout="long", quotes=False, delimiter=delimiter)) == counts
 
 
-@pytest.mark.filterwarnings("ignore:.*left out as a comment: line 1")
+@pytest.mark.filterwarnings("ignore:.*left out as a comment. line 1")
 def test_words_that_look_like_comments_and_notes_are_kept(text):
     counts = {("#", "said"): 9, ("#", "he"): 8} | WORDS | {("note:", "he"): 3, ("source:", "said"): 6}
     with pytest.warns(InputWarning, match="# in line 2"):
