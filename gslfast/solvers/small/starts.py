@@ -1,8 +1,8 @@
 """Where descents begin.
 
-Start 0 is correspondence analysis. The others project the table's log ratios on random directions: they miss
-the best optimum several times less often than plain random scores, since log ratios show the tiny cells that
-make the hard cases.
+Start 0 is correspondence analysis. Most others project the table's log ratios on random directions. Some
+spend a dimension on one of the emptiest cells, with its row and column: such optima lie far out, in basins
+that random starts seldom find.
 """
 
 from functools import lru_cache
@@ -16,6 +16,10 @@ from gslfast.solvers.noise import noise, scramble
 _DEEPEST_RATIO = -12.0  # a lower one puts other cells of a start far too high
 # A zero cell may be a rare event, or lead to a fit at infinity whose basin lies far out.
 _DEPTHS_OF_ZEROS = np.array([0, -8, -20, -36], np.float32)
+_CROSS_EVERY = 3
+_CROSS_DEPTHS = np.array([5.0, 25.0])
+# One row and column are seldom worth a dimension of a larger table, so its first 32 starts have no crosses.
+_CROSS_CELLS = 200
 
 
 def first_scores(problems: Problems) -> np.ndarray:
@@ -39,7 +43,8 @@ def numbered_scores(problems: Problems, seed: int, numbers: range) -> tuple[np.n
         f, g = cells @ on_columns.reshape(m, -1), cells.mT @ (0.5 * on_rows.reshape(n, -1))
         return f.reshape(-1, *on_rows.shape), g.reshape(-1, *on_columns.shape)
 
-    f, g = projections(_log_ratios(problems))
+    ratios = _log_ratios(problems)
+    f, g = projections(ratios)
     if len(sparse := np.flatnonzero(problems.has_zeros)):
         depths = _DEPTHS_OF_ZEROS[np.array(numbers) // 2 % len(_DEPTHS_OF_ZEROS)]
         zeros = (problems.p[sparse] == 0) & problems.kept[sparse]
@@ -47,7 +52,22 @@ def numbered_scores(problems: Problems, seed: int, numbers: range) -> tuple[np.n
             scores[sparse] += depths * deeper
     f += on_rows
     g += on_columns
+    cross, rest = np.divmod(np.array(numbers) - (1 if n * m <= _CROSS_CELLS else 33), _CROSS_EVERY)
+    if (due := (cross >= 0) & (rest == _CROSS_EVERY - 1)).any():
+        f[:, :, 0, due], g[:, :, 0, due] = _crosses(ratios, cross[due])
     return f, g
+
+
+def _crosses(ratios: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One dimension (tables, lines, starts) that fits the row and column of a cell, and puts that far down."""
+    tables, n, m = ratios.shape
+    place, depth = np.divmod(numbers, len(_CROSS_DEPTHS))
+    x, y = np.divmod(ratios.reshape(tables, -1).argsort(kind="stable")[:, place % (n * m)], m)
+    table, start = np.arange(tables)[:, None], np.arange(len(numbers))
+    down, across = ratios[table, :, y], ratios[table, x]
+    down[table, start, x] = across[table, start, y] = pivot = np.minimum(ratios[table, x, y], 0) - _CROSS_DEPTHS[depth]
+    scale = (-pivot[:, :, None]) ** -0.5
+    return (down * scale).mT, (-across * scale).mT
 
 
 @lru_cache(8)
