@@ -8,6 +8,7 @@ methods, which is why pyproject.toml bounds Numba's version.
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import CompilerBase, DefaultPassBuilder
 from numba.core.compiler_machinery import register_pass
@@ -33,11 +34,14 @@ _UNUSED_PASSES = {
 
 
 class _KernelLibrary(JITCodeLibrary):
+    has_vectors = False
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        passes, builder = self._codegen._module_pass_manager()
+        # A kernel with vectors of its own has nothing left that is worth vectorising.
+        passes, builder = self._codegen._module_pass_manager(loop_vectorize=not self.has_vectors)
         passes.run(self._final_module, builder)
 
 
@@ -57,10 +61,30 @@ class _LeanLowering(NativeLowering):
     lowering_class = LeanLower
 
 
+class _RememberingTyper:
+    """Numba's typing context, which works out the type of `int + int` only once."""
+
+    _known: ClassVar[dict[Any, Any]] = {}
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        if keywords or isinstance(function, types.Dispatcher):
+            return self._context.resolve_function_type(function, arguments, keywords)
+        if (key := (function, *arguments)) not in self._known:
+            self._known[key] = self._context.resolve_function_type(function, arguments, keywords)
+        return self._known[key]
+
+
 class KernelCompiler(CompilerBase):
     library: ClassVar[type] = _KernelLibrary
 
     def define_pipelines(self) -> list[Any]:
+        self.state.typingctx = _RememberingTyper(self.state.typingctx)
         self.state.library = self.library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         self.state.library.enable_object_caching()
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)

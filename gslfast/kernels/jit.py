@@ -30,6 +30,7 @@ from gslfast.kernels.compilers import KernelCompiler, SubroutineCompiler
 from gslfast.sources import source_digest
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_ALLOCATORS = {"copy", "empty", "empty_like", "full", "ones", "zeros", "zeros_like"}
 _CHECKSUM_BYTES = 32
 
 _stopwatch: tuple[float, float | None] = (
@@ -39,10 +40,12 @@ _stopwatch: tuple[float, float | None] = (
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
-    dispatcher = _CachedDispatcher(
-        function, targetoptions={**_OPTIONS, "nogil": True}, pipeline_class=KernelCompiler
-    )
+    """Compile a function that Python calls. It is cached on disk and releases the GIL.
+
+    Unless it names one of `_ALLOCATORS` it skips reference counting, which is much of the compiling.
+    """
+    options = _OPTIONS | {"nogil": True, "_nrt": not _ALLOCATORS.isdisjoint(function.__code__.co_names)}
+    dispatcher = _CachedDispatcher(function, targetoptions=options, pipeline_class=KernelCompiler)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
 

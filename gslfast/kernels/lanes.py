@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 from numba.np.arrayobj import populate_array
 
 VECTOR_BYTES = 64
@@ -108,7 +108,7 @@ def _binary(emit: Callable[..., Any], gives_mask: bool = False) -> Any:
     return operation
 
 
-def _overload_binary(symbols: tuple[Any, ...], operation: Any) -> None:
+def _overload(symbols: tuple[Any, ...], operation: Any, arity: int = 2) -> None:
     # Lowering the operator directly compiles several times faster than an overload per use.
     for symbol in symbols:
 
@@ -121,15 +121,9 @@ def _overload_binary(symbols: tuple[Any, ...], operation: Any) -> None:
             return operation._defn(None, *signature.args)[1](context, builder, signature, values)
 
         infer_global(symbol)(Template)
-        for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        pairs = [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
+        for operands in pairs if arity == 2 else [(Vector,)]:
             lower_builtin(symbol, *operands)(lower)
-
-
-def _overload_unary(symbol: Any, operation: Any) -> None:
-    @overload(symbol)
-    def _(operand):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN202
-        if isinstance(operand, Vector):
-            return lambda operand: operation(operand)
 
 
 def _arithmetic(instruction: str) -> Any:
@@ -143,20 +137,20 @@ def _comparison(symbol: str) -> Any:
     return _binary(lambda builder, left, right: builder.fcmp_ordered(symbol, left, right), gives_mask=True)
 
 
-_overload_binary((operator.add, operator.iadd), _arithmetic("fadd"))
-_overload_binary((operator.sub, operator.isub), _arithmetic("fsub"))
-_overload_binary((operator.mul, operator.imul), _arithmetic("fmul"))
-_overload_binary((operator.truediv, operator.itruediv), _arithmetic("fdiv"))
-_overload_binary((operator.and_, operator.iand), _binary(ir.IRBuilder.and_))
-_overload_binary((operator.or_, operator.ior), _binary(ir.IRBuilder.or_))
-_overload_binary((operator.lt,), _comparison("<"))
-_overload_binary((operator.le,), _comparison("<="))
-_overload_binary((operator.gt,), _comparison(">"))
-_overload_binary((operator.ge,), _comparison(">="))
-_overload_binary((operator.eq,), _comparison("=="))
-_overload_unary(operator.neg, unary(ir.IRBuilder.fneg))
-_overload_unary(operator.invert, unary(ir.IRBuilder.not_))
-_overload_unary(abs, unary(lambda builder, operand: call_llvm(builder, "fabs", operand)))
+_overload((operator.add, operator.iadd), _arithmetic("fadd"))
+_overload((operator.sub, operator.isub), _arithmetic("fsub"))
+_overload((operator.mul, operator.imul), _arithmetic("fmul"))
+_overload((operator.truediv, operator.itruediv), _arithmetic("fdiv"))
+_overload((operator.and_, operator.iand), _binary(ir.IRBuilder.and_))
+_overload((operator.or_, operator.ior), _binary(ir.IRBuilder.or_))
+_overload((operator.lt,), _comparison("<"))
+_overload((operator.le,), _comparison("<="))
+_overload((operator.gt,), _comparison(">"))
+_overload((operator.ge,), _comparison(">="))
+_overload((operator.eq,), _comparison("=="))
+_overload((operator.neg,), unary(ir.IRBuilder.fneg), 1)
+_overload((operator.invert,), unary(ir.IRBuilder.not_), 1)
+_overload((abs,), unary(lambda builder, operand: call_llvm(builder, "fabs", operand)), 1)
 
 sqrt = unary(lambda builder, operand: call_llvm(builder, "sqrt", operand))
 # Both give their second operand where either is NaN, as the x86 instructions do.

@@ -14,6 +14,7 @@ from gslfast.kernels.small.registers import registers
 
 _TINY = 1e-300
 _LEAST_PIVOT = 1e-16  # relative to its diagonal entry
+_LARGE_TILE = (0,) * (4 if REGISTERS == 32 else 2)  # a tuple, so that its length is known in compiling
 
 
 class Point(NamedTuple):
@@ -206,9 +207,9 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
     columns.
     """
     # Large tiles load less from the slower caches, and small ones waste less at the edges and spill less.
-    if REGISTERS < 32 or size < 32:
+    if size < 32:
         return _factor_in_tiles(lower, offset, size, (0, 0))
-    return _factor_in_tiles(lower, offset, size, (0, 0, 0, 0))
+    return _factor_in_tiles(lower, offset, size, _LARGE_TILE)
 
 
 @subroutine

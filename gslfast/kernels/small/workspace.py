@@ -97,7 +97,7 @@ def unload(work: Workspace, slot: int, point: int, queue: Queue) -> None:
     """Write a lane's CURRENT or TRIAL point and its outcome to the queue, and free the lane."""
     _, n, m = queue.p.shape
     k = queue.f.shape[2]
-    problem = int(work.state[PROBLEM, slot])
+    problem = np.int64(work.state[PROBLEM, slot])
     for y in range(m):
         queue.b[problem, y] = work.v[point, y, 0, slot]
         for i in range(k):

@@ -65,7 +65,9 @@ def _crosses(ratios: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.nd
     x, y = np.divmod(ratios.reshape(tables, -1).argsort(kind="stable")[:, place % (n * m)], m)
     table, start = np.arange(tables)[:, None], np.arange(len(numbers))
     down, across = ratios[table, :, y], ratios[table, x]
-    down[table, start, x] = across[table, start, y] = pivot = np.minimum(ratios[table, x, y], 0) - _CROSS_DEPTHS[depth]
+    down[table, start, x] = across[table, start, y] = pivot = (
+        np.minimum(ratios[table, x, y], 0) - _CROSS_DEPTHS[depth]
+    )
     scale = (-pivot[:, :, None]) ** -0.5
     return (down * scale).mT, (-across * scale).mT
 
