@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 NAMES = (
+    "first_release",
     "start_up",
     "small_tables",
     "large_tables",

@@ -12,20 +12,20 @@ import pandas as pd
 import gslfast
 from benchmarks.reporting import report
 from gslfast.families import sample
+from gslfast.fitting import fit_stack
 from gslfast.model.problems import Problems
 from gslfast.options import Options
-from gslfast.solvers.batch import fit_stack
 from gslfast.solvers.certificate import TOLERANCE, certify
 
 SEED = 7
 REFERENCE_STARTS = 500
-# shape, concentration, samples, k, tables
+# shape, concentration, samples, k
 ROUGH = [
-    ((8, 6), 1, None, 1, 10_000),
-    ((8, 6), 1, None, 2, 10_000),
-    ((6, 6), 0.5, None, 1, 2_000),
-    ((14, 9), 3, None, 2, 1_000),
-    ((7, 5), 1, 200, 1, 1_500),
+    ((8, 6), 1, None, 1),
+    ((8, 6), 1, None, 2),
+    ((6, 6), 0.5, None, 1),
+    ((14, 9), 3, None, 2),
+    ((7, 5), 1, 200, 1),
 ]
 UNBOUNDED_SLACK = 1e-4  # fits at infinity end this far from each other on the way to one limit
 
@@ -66,7 +66,7 @@ def shares(scale: float) -> Iterator[str]:
     for family, keys, k, *counts in cases:
         for how, count in zip(("quick", "thorough"), counts, strict=True):
             if count:
-                stack = sample(family, (8, 6), max(2, int(count * scale)), seed=SEED, **keys)
+                stack = sample(family, (8, 6), max(2, int(2_000 * scale)), seed=SEED, **keys)
                 began = time.process_time()
                 frame = gslfast.fit_many(stack, k, certify=how)
                 milliseconds = 1e3 * (time.process_time() - began) / len(stack)
@@ -89,7 +89,7 @@ def cost(scale: float) -> Iterator[str]:
     yield "| planted, k=1 | certified | µs a table: certificate | starts=1 | default | default / starts=1 |"
     yield "|---|---|---|---|---|---|"
     for shape, samples, count in (((8, 6), 10**5, 20_000), ((20, 15), 10**6, 2_000), ((80, 60), 10**8, 64)):
-        stack = sample("planted", shape, max(8, int(count * scale)), seed=SEED, samples=samples)
+        stack = sample("planted", shape, max(8, int(2_000 * scale)), seed=SEED, samples=samples)
         fits = fit_stack(stack, 1, Options())
         problems = Problems(stack / samples, stack >= 0)
         alone = least_seconds(certify, problems, fits.parameters)
@@ -104,9 +104,9 @@ def cost(scale: float) -> Iterator[str]:
 def misses(scale: float) -> Iterator[str]:
     """How often the search misses the best of 500 other starts, and how often it says that it will."""
     frames = []
-    for shape, concentration, samples, k, count in ROUGH:
+    for shape, concentration, samples, k in ROUGH:
         stack = sample(
-            "dirichlet", shape, int(count * scale), seed=SEED, samples=samples, concentration=concentration
+            "dirichlet", shape, int(2_000 * scale), seed=SEED, samples=samples, concentration=concentration
         )
         best = gslfast.fit_many(stack, k, starts=REFERENCE_STARTS, seed=1)
         reached = best.kl + (best.status == "unbounded") * UNBOUNDED_SLACK + TOLERANCE

@@ -5,19 +5,23 @@ Heavy multistart gives each table's best value. The proofs are then handed every
 
 import argparse
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
-from gslfast.solvers.small.search import explore
 
 from benchmarks.reporting import report
 from gslfast.families import sample
+from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.options import Options
 from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.certificate import thorough as thorough_proof
+from gslfast.solvers.clock import Clock
+from gslfast.solvers.small.descent import SmallDescent
 
 KINDS = ("dirichlet", "planted", "counts", "near ties", "tiny cells", "excluded")
+PROOFS = ("quick", "thorough", "ridge")
 FAULTS = ("false certificates", "bounds above a value reached")
 STARTS = 48
 _ROUNDING = 1e-13  # in this module's own kl
@@ -47,22 +51,33 @@ def draw(rng: np.random.Generator, kind: str, tables: int, longest: int) -> tupl
     return Problems(p[whole] / p[whole].sum(axis=(1, 2), keepdims=True), kept[whole]), k
 
 
+def with_ridge(rng: np.random.Generator, problems: Problems, k: int) -> Problems:
+    """From too weak to matter up to strong enough for independence, with either kind of weights."""
+    weights, tables = rng.choice(["unit", "counts"]), len(problems.p)
+    ridge = 10 ** rng.uniform(-4, 0, tables) / (max(problems.shape[1:]) if weights == "unit" else 1)
+    return replace(problems, model=Model(k, ridge_weights=weights), total=np.ones(tables), ridge=ridge)
+
+
 def points(problems: Problems, k: int) -> Parameters:
     """With axes (tables, points): the ends of all starts, then unfinished fits, then saddles."""
-    found = [explore(problems, k, Options(starts=STARTS, threads=1, max_iterations=300)).parameters]
-    found += [
-        explore(problems, k, Options(starts=2, threads=1, max_iterations=few)).parameters for few in (3, 7)
-    ]
-    for lower in range(k):
-        ends = explore(problems, lower, Options(starts=3 if lower else 1, threads=1, max_iterations=300))
-        a, b, f, g = vars(ends.parameters).values()
-        found.append(Parameters(a, b, *(np.pad(each, [(0, 0)] * 3 + [(0, k - lower)]) for each in (f, g))))
-    return Parameters(*(np.concatenate([getattr(each, name) for each in found], axis=1) for name in "abfg"))
+    tables, (_, n, m) = np.arange(len(problems.p)), problems.shape
+    if n < m:
+        return points(replace(problems, p=problems.p.mT, kept=problems.kept.mT), k).transposed()
+
+    def ends(dimensions: int, starts: int, max_iterations: int) -> Parameters:
+        options = Options(max_iterations=max_iterations)
+        descent = SmallDescent(problems.with_k(dimensions), tables.astype(np.uint64), options, Clock())
+        found, reached = descent.explore(tables, range(starts))
+        return found.parameters.padded(k)[reached]
+
+    first, *others = [ends(k, STARTS, 300), ends(k, 2, 3), ends(k, 2, 7)]
+    others += [ends(lower, 3 if lower else 1, 300) for lower in range(k)]
+    return first.map(lambda *arrays: np.concatenate(arrays, axis=1), *others)
 
 
-def kl_of(problems: Problems, parameters: Parameters) -> np.ndarray:
+def objective_of(problems: Problems, parameters: Parameters) -> np.ndarray:
     """From the definition, in extended precision where the machine has it."""
-    a, b, f, g = (each.astype(np.longdouble) for each in vars(parameters).values())
+    a, b, f, g = (getattr(parameters, name).astype(np.longdouble) for name in "abfg")
     theta = np.where(problems.kept, a[:, :, None] + b[:, None] + f @ g.transpose(0, 2, 1), -1e30).astype(
         float
     )
@@ -70,7 +85,19 @@ def kl_of(problems: Problems, parameters: Parameters) -> np.ndarray:
         theta -= theta.max(axis=(1, 2), keepdims=True)
         theta -= np.log(np.exp(theta).sum(axis=(1, 2), keepdims=True))
         kl = np.where(problems.p > 0, problems.p * (np.log(problems.p) - theta), 0).sum(axis=(1, 2))
-    return np.where(np.isnan(kl), np.inf, kl)
+    return np.where(np.isnan(kl), np.inf, kl) + _penalty(problems, (f @ g.mT).astype(float))
+
+
+def _penalty(problems: Problems, products: np.ndarray) -> np.ndarray:
+    """The nuclear norm of the weighted and centred f·g, times the ridge."""
+    if problems.model.ridge_weights is None:
+        return np.zeros(len(products))
+    weights = [problems.p.sum(axis=axis, keepdims=True) for axis in (2, 1)]
+    rows, columns = weights if problems.model.ridge_weights == "counts" else map(np.ones_like, weights)
+    centred = np.nan_to_num(products, posinf=1e100, neginf=-1e100)
+    for side, axis in ((rows, 1), (columns, 2)):
+        centred -= (centred * side).sum(axis=axis, keepdims=True) / side.sum(axis=axis, keepdims=True)
+    return problems.ridge * np.linalg.norm(np.sqrt(rows * columns) * centred, "nuc", axis=(1, 2))
 
 
 def trial(problems: Problems, k: int, thorough: bool) -> Counter:
@@ -78,8 +105,8 @@ def trial(problems: Problems, k: int, thorough: bool) -> Counter:
     candidates = points(problems, k)
     tables, each = candidates.a.shape[:2]
     table = np.repeat(np.arange(tables), each)
-    flat = Parameters(*(part.reshape(tables * each, *part.shape[2:]) for part in vars(candidates).values()))
-    kl = kl_of(problems[table], flat)
+    flat = candidates.map(lambda part: part.reshape(tables * each, *part.shape[2:]))
+    kl = objective_of(problems[table], flat)
     best = kl.reshape(tables, each).min(axis=1)[table]
     worse = kl > best + TOLERANCE + _ROUNDING
     if thorough:
@@ -101,8 +128,9 @@ def trial(problems: Problems, k: int, thorough: bool) -> Counter:
     )
 
 
-def run(kind: str, tables: int, thorough: bool, seed: int, batch: int) -> Counter:
-    rng = np.random.default_rng([seed, KINDS.index(kind), thorough])
+def run(kind: str, tables: int, proof: str, seed: int, batch: int) -> Counter:
+    rng = np.random.default_rng([seed, KINDS.index(kind), PROOFS.index(proof)])
+    thorough = proof == "thorough"
     total: Counter = Counter()
     while total["tables"] < tables:
         # One batch in ten is wider. Those are slow, and so smaller.
@@ -110,7 +138,7 @@ def run(kind: str, tables: int, thorough: bool, seed: int, batch: int) -> Counte
         longest = (10 if wide else 5) if thorough else (20 if wide else 9)
         problems, k = draw(rng, kind, max(1, batch // 5) if wide else batch, longest)
         if len(problems.p):
-            total.update(trial(problems, k, thorough))
+            total.update(trial(with_ridge(rng, problems, k) if proof == "ridge" else problems, k, thorough))
     return total
 
 
@@ -119,6 +147,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="a hundredth of the tables")
     parser.add_argument("--tables", type=int, default=100_000, help="for the quick proof")
     parser.add_argument("--thorough-tables", type=int, default=1_500)
+    parser.add_argument("--ridge-tables", type=int, default=100_000)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
@@ -127,10 +156,11 @@ def main() -> None:
     for proof, tables, batch in (
         ("quick", arguments.tables, 100),
         ("thorough", arguments.thorough_tables, 5),
+        ("ridge", arguments.ridge_tables, 100),
     ):
         for kind in KINDS if tables else ():
             share = tables / len(KINDS) / (100 if arguments.quick else 1)
-            total = run(kind, share, proof == "thorough", arguments.seed, batch)
+            total = run(kind, share, proof, arguments.seed, batch)
             if not lines:
                 lines += [f"| proof | kind | {' | '.join(total)} |", "|---" * (len(total) + 2) + "|"]
             lines.append(f"| {proof} | {kind} | {' | '.join(f'{count:,}' for count in total.values())} |")

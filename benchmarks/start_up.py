@@ -27,11 +27,6 @@ def seconds(*arguments: str, cache: str, folder: str | None = None) -> float:
     return time.perf_counter() - began
 
 
-def cold(code: str) -> float:
-    with tempfile.TemporaryDirectory() as cache:
-        return seconds("-c", code, cache=cache)
-
-
 def rows(quick: bool) -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as cache:
         seconds("-c", code := FIT.format((8, 6), 1, CORES), cache=cache)
@@ -40,10 +35,6 @@ def rows(quick: bool) -> Iterator[list[str]]:
     yield ["import and a first 8×6 fit, compiled", f"{ours:.2f}", f"{ours / libraries:.2f}× `{LIBRARIES}`"]
     if quick:
         return
-    for shape, k in (((8, 6), 1), ((8, 6), 2), ((600, 500), 3)):
-        shared, alone = (cold(FIT.format(shape, k, threads)) for threads in (CORES, 1))
-        name = f"a first {shape[0]}×{shape[1]} fit at k = {k}, compiling"
-        yield [name, f"{shared:.1f}", f"{shared / alone:.2f}× one thread"]
     with tempfile.TemporaryDirectory() as folder:
         create_project(folder)
         whole = seconds("-m", "snakemake", "-j", "16", cache=f"{folder}/cache", folder=folder)

@@ -5,6 +5,7 @@ LLVM splits it to fit the CPU, so the same code runs on AVX-512, AVX2, NEON and 
 operation but `lane_sum` and `any_lane` lets one lane affect another.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -47,9 +48,9 @@ def vector_of(element: types.Float) -> Vector:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
     """`numpy.zeros` that starts on a vector boundary, so that no load straddles two cache lines."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + VECTOR_BYTES, np.uint8)
-    start = -raw.ctypes.data % VECTOR_BYTES
+    start = -raw.__array_interface__["data"][0] % VECTOR_BYTES
     return raw[start : start + size].view(dtype).reshape(shape)
 
 

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from gslfast.solvers.small.search import explore
 
+import gslfast
 from gslfast.families import sample
-from gslfast.model.problems import Problems
-from gslfast.options import Options
 from gslfast.solvers.optima import miss_chance
 
 
@@ -25,7 +23,13 @@ def test_the_odds_count_distinct_values_among_finished_starts():
 @pytest.mark.parametrize("k", [1, 2])
 def test_it_is_calibrated_within_a_factor_of_three(k):
     p = sample("dirichlet", (7, 6), 2_500, seed=3)
-    kl = explore(Problems(p, p > 0), k, Options(starts=48, threads=1)).kl
+    best = gslfast.fit_many(p, k, starts=48).kl
     for starts in (2, 4, 8):
-        missed = (kl[:, :starts].min(axis=1) > kl.min(axis=1) + 1e-10).sum()
-        assert 1 / 3 < missed / miss_chance(kl[:, :starts]).sum() < 3
+        few = gslfast.fit_many(p, k, starts=starts)
+        assert 1 / 3 < (few.kl > best + 1e-10).sum() / few.miss_chance.sum() < 3
+
+
+def test_it_is_not_too_hopeful_on_very_rough_tables():
+    p = sample("dirichlet", (6, 6), 2_000, seed=3, concentration=0.5)
+    best, default = gslfast.fit_many(p, 1, starts=256, seed=1).kl, gslfast.fit_many(p, 1)
+    assert (default.kl > best + 1e-10).sum() <= 2 * default.miss_chance.sum()

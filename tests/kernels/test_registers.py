@@ -7,7 +7,7 @@ TESTS = Path(__file__).parents[1]
 OTHER_CPU = """
 import sys, pytest
 from gslfast.kernels import lanes
-lanes.REGISTERS = {8: 32, 32: 8}[lanes.REGISTERS]
+lanes.REGISTERS, lanes.REGISTER_BYTES = {8: (32, 64), 32: (8, 32)}[lanes.REGISTERS]
 sys.exit(pytest.main(sys.argv[1:]))
 """
 

@@ -1,61 +1,73 @@
+import itertools
+
 import numba
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gslfast.kernels.lanes import LANES, splat, vectors
-from gslfast.kernels.small import alternation, step
+from gslfast.kernels.lanes import LANES, aligned_zeros, splat, vectors
+from gslfast.kernels.small import basins, step, sweeps
 from gslfast.kernels.small.grouping import group
-from gslfast.kernels.small.projection import project
 from gslfast.kernels.small.svd import thin_svd
-from gslfast.kernels.small.workspace import OUTCOMES, Queue, Workspace
+from gslfast.kernels.small.workspace import Workspace
 from tests.small import oracles
 
 seeds = st.integers(0, 2**32)
 
 
 @numba.njit
-def newton_step(work, damping, width):
+def newton_step(work, damping, penalised, width):
     p, lower, u, v = vectors(work.p), vectors(work.lower), vectors(work.u), vectors(work.v)
     point = step.Point(u[0], v[0], vectors(work.q)[0])
     rows = step.RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     n, m = p.shape
-    held = step.Damping(splat(damping), splat(0.5), vectors(work.row_mass), vectors(work.column_mass))
+    ridge, column_mass = vectors(work.ridge), vectors(work.column_mass)
+    held = step.Damping(splat(damping), splat(0.5), vectors(work.row_mass), column_mass, ridge)
     for x in range(n):
-        vectors(work.row_objective)[x] = step.evaluate_row(p, vectors(work.kept), point, x, width)
+        vectors(work.row_objective)[x] = step.evaluate_row(p, vectors(work.kept), ridge, point, x, width)
     step.factor_rows(p, point, held, rows, width)
     step.couple(p, point, splat(1.0), rows, lower, width)
     step.assemble_columns(p, point, held, lower, width)
-    step.regularise_columns(point.v, vectors(work.column_mass), splat(0.0), lower, n * len(width), width)
+    step.regularise_columns(point.v, column_mass, splat(0.0), splat(penalised), lower, n * len(width), width)
     step.factor_columns(lower, n * len(width), m * len(width))
     step.step_columns(point.v, lower, rows, v[1], width)
-    step.step_rows(point.u, rows, 1.0, u[1], width)
+    step.step_rows(point.u, rows, u[1], width)
 
 
-def damped_system(vector, p, k, damping):
+def damped_system(vector, p, k, damping, ridge):
     """The Hessian with the kernel's two additions: damping, and the gauge penalty."""
     (n, m), d = p.shape, k + 1
     a, b, f, g = oracles.unpack(vector, n, m, k)
     weight = damping * (p + np.exp(a[:, None] + b + f @ g.T))
-    system = oracles.hessian(vector, p, k)
+    system = oracles.hessian(vector, p, k) + np.diag(ridge)
     by_row, by_column = np.column_stack([g, np.ones(m)]), np.column_stack([np.ones(n), f])
     blocks = [by_row.T * w @ by_row for w in weight + 0.5 * p.sum(1)[:, None]]
     blocks += [by_column.T * w @ by_column for w in (weight + 0.5 * p.sum(0)).T]
     for i, block in enumerate(blocks):
         system[i * d : (i + 1) * d, i * d : (i + 1) * d] += block
     mass = p.sum(0)
+    if ridge.any():  # only a shift of b and the turns of g are free
+        moves = [np.outer(mass, np.eye(d)[0])]
+        for i, j in itertools.combinations(range(k), 2):
+            moves.append(
+                mass[:, None] * (np.outer(g[:, j], np.eye(d)[i + 1]) - np.outer(g[:, i], np.eye(d)[j + 1]))
+            )
+        system[n * d :, n * d :] += sum(np.outer(move, move) for move in moves)
+        return system
     scales = (np.diag(system)[n * d :].reshape(m, d) / mass[:, None]).min(0)
     system[n * d :, n * d :] += np.kron(np.outer(mass, mass) * (by_row @ by_row.T), np.diag(scales))
     return system
 
 
-@given(seeds, st.integers(2, 6), st.sampled_from([2, 3, 5, 11, 17]), st.integers(0, 3))
-def test_newton_step_solves_the_dense_system_in_every_lane(seed, n, m, k):
+@given(seeds, st.integers(2, 6), st.sampled_from([2, 3, 5, 11, 17]), st.integers(0, 3), st.booleans())
+def test_newton_step_solves_the_dense_system_in_every_lane(seed, n, m, k, penalised):
     k = min(k, n - 1, m - 1)
     rng, work, damping = np.random.default_rng(seed), Workspace.allocate(n, m, k), 50.0
     tables = oracles.dirichlet(LANES, n, m, 5.0, seed)
-    points = []
+    points, lines = [], rng.uniform(0.01, 0.1, n + m) * penalised
+    work.ridge[:] = lines[:, None]
+    ridge = oracles.pack(np.zeros(n), np.zeros(m), lines[:n, None].repeat(k, 1), lines[n:, None].repeat(k, 1))
     for slot, p in enumerate(tables):
         f, g = (np.linalg.qr(np.c_[np.ones(size), rng.normal(size=(size, k))])[0][:, 1:] for size in (n, m))
         a, b = np.log(p.sum(1)), np.log(p.sum(0))
@@ -63,10 +75,13 @@ def test_newton_step_solves_the_dense_system_in_every_lane(seed, n, m, k):
         work.p[..., slot], work.kept[..., slot], work.column_mass[:, slot] = p, 1, p.sum(0)
         work.row_mass[:, slot] = p.sum(1)
         work.u[0, :, 1:, slot], work.v[0, :, :-1, slot] = np.c_[f, a], np.c_[b, g]
-    newton_step(work, damping, np.zeros(k + 1))
+    newton_step(work, damping, float(penalised and k > 0), np.zeros(k + 1))
     for slot, (p, vector) in enumerate(zip(tables, points, strict=True)):
         objective, gradient = oracles.objective_and_gradient(vector, p, k)
-        expected = vector - np.linalg.solve(damped_system(vector, p, k, damping), gradient)
+        expected = vector - np.linalg.solve(
+            damped_system(vector, p, k, damping, ridge), gradient + ridge * vector
+        )
+        objective += (ridge * vector**2)[: n * (k + 1)].sum() / 2
         stepped = np.concatenate([work.u[1, :, 1:, slot].ravel(), work.v[1, :, :-1, slot].ravel()])
         assert work.row_objective[:, slot].sum() == pytest.approx(objective, rel=1e-14)
         np.testing.assert_allclose(stepped, expected, rtol=0, atol=1e-13)
@@ -96,52 +111,67 @@ def test_grouping_needs_both_value_and_signature_to_agree(seed):
     np.testing.assert_array_equal(leader, same.argmax(axis=2))
 
 
-@given(seeds, st.integers(1, 3))
-def test_projection_matches_qr(seed, k):
-    rng = np.random.default_rng(seed)
-    ratios, noise = rng.normal(size=(2, 1, 7, 5)), rng.normal(size=(1, 2, 7, k))
-    f, g = np.empty((1, 2, 7, k)), np.empty((1, 2, 5, k))
-    project(ratios, noise, 1, f, g)
+def sides_of(p, kept, ridge, starts):
+    """The kernels' view of one table, with starts (starts, n + m, 1 + k) relative to independence."""
+    n, width = len(p), sweeps.STARTS_PER_VECTOR
 
-    def orthonormal(columns):
-        q, r = np.linalg.qr(columns - columns.mean(0))
-        return q * np.sign(np.diag(r))
+    def side(p, kept, starts):
+        points = aligned_zeros((1, len(starts) // width, *starts.shape[1:], width), np.float32)
+        points[0] = starts.reshape(-1, width, *starts.shape[1:]).transpose(0, 2, 3, 1)
+        arrays = p / p.sum(1)[:, None], kept * p.sum(0), ridge / p.sum(1)
+        return sweeps.Side(*(np.ascontiguousarray(each[None], np.float32) for each in arrays), points)
 
-    np.testing.assert_allclose(f[0, 0], orthonormal(noise[0, 0]), atol=1e-9)
-    np.testing.assert_allclose(g[0, 0], 0.5 * ratios[0, 0].T @ f[0, 0], atol=1e-12)
-    np.testing.assert_allclose(g[0, 1], orthonormal(noise[0, 1, :5] ** 3), atol=1e-9)
-    np.testing.assert_allclose(f[0, 1], ratios[1, 0] @ g[0, 1], atol=1e-12)
+    return side(p, kept, starts[:, :n]), side(p.T, kept.T, starts[:, n:])
 
 
-def stepped_rows(p, a, b, f, g, damping):
-    """Each row's overshot Newton step, kept where it lowers that row's objective."""
-    a, f, design = a.copy(), f.copy(), np.column_stack([g, np.ones(len(g))])
+def stepped_rows(p, kept, ridge, own, other, damping, reach):
+    """Each row's Newton step, shortened by the bound on how far it raises any cell."""
+    own, design = own.copy(), np.column_stack([np.ones(len(other)), other[:, 1:]])
+    penalty = ridge * np.r_[0, np.ones(own.shape[1] - 1)]
     for x, cells in enumerate(p):
-        log_q = a[x] + b + g @ f[x]
-        q = np.exp(log_q)
-        weight = q + damping * (q + cells) + 0.015 * damping * cells.sum()
-        change = alternation.REACH * np.linalg.solve(design.T * weight @ design, (q - cells) @ design)
-        after = log_q - design @ change
-        if (np.exp(after) - cells * after).sum() <= (q - cells * log_q).sum():
-            f[x], a[x] = f[x] - change[:-1], a[x] - change[-1]
-    return a, f
+        q = kept[x] * cells.sum() * p.sum(0) * np.exp(other[:, 0] + design @ own[x])
+        hessian = design.T * (q + damping * cells) @ design + np.diag(penalty)
+        hessian[1:, 1:] += sweeps.LEAST_PIVOT * np.diag(np.diag(hessian - np.diag(penalty))[1:])
+        change = -np.linalg.solve(hessian, (q - cells) @ design + penalty * own[x])
+        rise = (design * change).max(0).sum()
+        own[x] += change * (min(reach, sweeps.MAX_RISE / rise) if rise > 0 else reach)
+    return own
 
 
-@given(seeds, st.integers(1, 11))
-def test_alternation_steps_rows_and_columns_in_turn(seed, count):
-    rng, p, (n, m, k) = np.random.default_rng(seed), oracles.dirichlet(count, 7, 5, seed=seed), (7, 5, 2)
-    starts = (
-        np.log(p.sum(2)),
-        np.log(p.sum(1)),
-        rng.normal(0, 0.3, (count, n, k)),
-        rng.normal(size=(count, m, k)),
-    )
-    ends = [each.copy() for each in starts]
-    queue = Queue(p, p > 0, np.zeros(count), np.arange(count), *ends, np.empty((count, OUTCOMES)))
-    alternation.alternate(queue, Workspace.allocate(n, m, k), Workspace.allocate(m, n, k), (0, 0, 0), 3)
-    for table, (a, b, f, g) in enumerate(zip(*starts, strict=True)):
-        for damping in alternation.DAMPING * alternation.DAMPING_DECAY ** np.arange(3):
-            a, f = stepped_rows(p[table], a, b, f, g, damping)
-            b, g = stepped_rows(p[table].T, b, a, g, f, damping)
-        for end, expected in zip(ends, (a, b, f, g), strict=True):
-            np.testing.assert_allclose(end[table], expected, atol=1e-10)
+@given(seeds, st.sampled_from([0, 0.01]), st.sampled_from([(0, 0, 0), np.zeros(4)]))
+def test_sweeps_step_rows_and_columns_in_turn(seed, ridge, width):
+    rng, (n, m, k) = np.random.default_rng(seed), (9, 8, len(width) - 1)
+    kept = ~np.eye(n, m, dtype=bool)
+    p = oracles.dirichlet(1, n, m, 3.0, seed)[0] * kept
+    p /= p.sum()
+    starts = rng.normal(0, 0.6, (32, n + m, 1 + k))
+    rows, columns = sides_of(p, kept, ridge, starts)
+    sweeps.sweep(rows, columns, sweeps.Scratch.allocate(n, m, k), width, 5, 1.5, np.zeros(1, bool))
+    for number in (0, 13, 31):
+        u, v = starts[number, :n], starts[number, n:]
+        for sweep, reach in enumerate([1, 1, 1.5, 1, 1]):
+            damping = sweeps.DAMPING_DECAY**sweep + sweeps.LEAST_DAMPING
+            u = stepped_rows(p, kept, ridge, u, v, damping, reach)
+            v = stepped_rows(p.T, kept.T, ridge, v, u, damping, reach)
+        vector, slot = divmod(number, sweeps.STARTS_PER_VECTOR)
+        np.testing.assert_allclose(rows.points[0, vector, :, :, slot], u, atol=1e-3)
+        np.testing.assert_allclose(columns.points[0, vector, :, :, slot], v, atol=1e-3)
+
+
+@given(seeds, st.integers(1, 32))
+def test_each_start_follows_the_best_start_near_it(seed, count):
+    rng, p = np.random.default_rng(seed), oracles.dirichlet(1, 6, 5, seed=seed)[0]
+    kinds = rng.integers(4, size=32)
+    starts = rng.normal(0, 0.7, (4, 11, 3))[kinds] + rng.normal(0, 1e-3, (32, 11, 3))
+    u, v = starts[:, :6], starts[:, 6:]
+    q = np.outer(p.sum(1), p.sum(0)) * np.exp(u[:, :, :1] + v[:, None, :, 0] + u[:, :, 1:] @ v[:, :, 1:].mT)
+    kl = np.array([oracles.kl(p, each) - 1 + each.sum() for each in q])
+    information = np.float32([oracles.kl(p, np.outer(p.sum(1), p.sum(0)))])
+    shapes = [(32 // sweeps.STARTS_PER_VECTOR, *shape, sweeps.STARTS_PER_VECTOR) for shape in ((6, 5), ())]
+    leaders, (theta, values) = np.full((1, count), -1), (aligned_zeros(each, np.float32) for each in shapes)
+    mass = np.float32([p.sum(1)])
+    basins.find_leaders(*sides_of(p, p > 0, 0, starts), mass, information, 1e-3, theta, values, leaders)
+    np.testing.assert_allclose(values.ravel(), kl, rtol=1e-4)
+    for start, leader in enumerate(leaders[0]):
+        assert kinds[leader] == kinds[start]
+        assert values.flat[leader] == values.ravel()[:count][kinds[:count] == kinds[start]].min()
