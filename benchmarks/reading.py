@@ -1,7 +1,7 @@
 """Reading large files, against the bare library call: `python -m benchmarks.reading [--quick]`.
 
-Each reading runs in a process of its own, after the imports and one reading of a tiny file. Memory is the rise
-of that process's peak. The real matrix, pbmc, is found through GSLFAST_DATA.
+Each reading runs in a process of its own, after the imports and one reading of a tiny file. Memory is the
+rise of that process's peak. The real matrix, pbmc, is found through GSLFAST_DATA.
 """
 
 import os

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gslfast.errors import InputError
+from gslfast.tables.checks import check_size
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.formats.text import line_at
 from gslfast.tables.messages import parsing
@@ -19,6 +21,7 @@ from gslfast.tables.options import ReadOptions
 
 MAX_ODD_LINES = 100_000
 _QUOTED = r'"(?:[^"]|"")*"'
+_ENCODED = pa.dictionary(pa.int32(), pa.string())
 _RARITY = {"\t": 0.25, ";": 0.15, ",": 0.05, "|": 0}  # a head start for what labels seldom hold
 _NUMERIC = re.compile(r"\s*[-+]?[\d.,][\d.,' ]*(e[-+]?\d+)?\s*", re.IGNORECASE)
 
@@ -43,11 +46,12 @@ def read_delimited(data: bytes, options: ReadOptions) -> Grid:
     return grid
 
 
-def _split(data: bytes, delimiter: str, quotes: bool) -> tuple[int, list[Any], dict[int, list[str]]]:
-    """The usual width, the lines that have it as blocks of encoded columns, and the others by position."""
+def _split(data: bytes, delimiter: str, quotes: bool) -> tuple[pa.Table, dict[int, list[str]]]:
+    """The lines of the usual width, in dictionary-encoded columns, and the others by their position."""
     sample = [line for line in _sample(data, quotes) if not line.startswith("# ")] or [""]
     lengths = np.array([line.count(delimiter) + 1 for line in sample])
     width = int(np.bincount(lengths, lengths - 0.9).argmax())  # that of most cells; a lone one says little
+    _check_room(data, width)
     names, odd = list(map(str, range(width))), {}
 
     def keep(row: Any) -> str:
@@ -55,43 +59,60 @@ def _split(data: bytes, delimiter: str, quotes: bool) -> tuple[int, list[Any], d
         odd[row.number - 1] = cells
         return "skip" if len(odd) < MAX_ODD_LINES else "error"
 
-    block_size = min(max(1 << 22, 500 * max(map(len, sample))), 1 << 30)
-    with parsing("text"):
-        batches = pyarrow.csv.read_csv(
+    def read(handler: Any) -> pa.Table:
+        block_size = min(max(1 << 22, 1000 * max(map(len, sample))), 1 << 30)
+        return pyarrow.csv.read_csv(
             pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=block_size, column_names=names),
+            pyarrow.csv.ReadOptions(use_threads=handler is None, block_size=block_size, column_names=names),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 quote_char=quotes and '"',
                 newlines_in_values=quotes,
                 ignore_empty_lines=False,
-                invalid_row_handler=keep,
+                invalid_row_handler=handler,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-        ).to_batches()
-    blocks = [pa.concat_arrays(batches.pop(0).columns).dictionary_encode() for _ in range(len(batches))]
-    return width, blocks, odd
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, _ENCODED), check_utf8=False),
+        )
+
+    with parsing("text"):
+        if len(data) > 1 << 23:
+            with suppress(pa.ArrowInvalid):  # threads do not know the numbers of odd lines
+                return read(None), odd
+        return read(keep), odd
+
+
+def _check_room(data: bytes, width: int) -> None:
+    """Arrow ends the process if memory runs out. NumPy raises an error, and takes none until it is used."""
+    step = 101 if len(data) > 1 << 23 else 1
+    lines = max(1, step * data[::step].count(b"\n"))
+    check_size((1, width), lines * width)
+    np.empty(len(data) + 16 * (lines + 128) * (width + 1), np.uint8)
 
 
 def _grid(data: bytes, delimiter: str, quotes: bool) -> Grid:
-    width, blocks, odd = _split(data, delimiter, quotes)
-    fitted = [cell for cells in odd.values() for cell in (cells + [""] * width)[:width]]
-    words, (odd_codes, *known) = intern(
-        [pa.array(fitted, pa.string()), *(each.dictionary for each in blocks)]
+    table, odd = _split(data, delimiter, quotes)
+    width, chunks = table.num_columns, [chunk for column in table.columns for chunk in column.chunks]
+    fitted = pa.array(
+        [cell for cells in odd.values() for cell in (cells + [""] * width)[:width]], pa.string()
     )
-    height = len(odd) + sum(map(len, blocks)) // width
-    codes = np.empty((height, width), np.int32, order="F" if width < 10 else "C")
-    spans = np.ones(height, np.int32)  # more than one line, where a quoted cell holds a line break
-    codes[list(odd)] = odd_codes.reshape(-1, width)
-    spans[list(odd)] = [1 + "".join(cells).count("\n") for cells in odd.values()]
-    regular = np.delete(np.arange(height, dtype=np.int32), list(odd))
-    for block, block_codes in zip(blocks, known, strict=True):
-        cells = block.indices.to_numpy().reshape(width, -1).T
-        lines, regular = np.split(regular, [len(cells)])
-        codes[lines] = block_codes[cells]
-        if (breaks := pc.count_substring(block.dictionary, "\n").to_numpy()).any():
-            spans[lines] += breaks[cells].sum(axis=1)
-    numbers = np.cumsum(spans, dtype=np.int32) - spans + 1
+    places = np.array(list(odd), int) - np.arange(len(odd))
+
+    def by_line(of_odd_cells: np.ndarray, *of_dictionaries: np.ndarray) -> np.ndarray:
+        cells, start = np.empty(width * table.num_rows, np.int32), 0
+        for values, chunk in zip(of_dictionaries, chunks, strict=True):
+            values.take(
+                chunk.indices.to_numpy(), out=cells[start : (start := start + len(chunk))], mode="clip"
+            )
+        cells = cells.reshape(width, -1)
+        return (np.insert(cells, places, of_odd_cells.reshape(-1, width).T, axis=1) if odd else cells).T
+
+    texts = [fitted, *(chunk.dictionary for chunk in chunks)]
+    words, known = intern(texts)
+    codes = by_line(*known)
+    numbers = np.arange(1, len(codes) + 1, dtype=np.int32)
+    if quotes and len(codes) < data.count(b"\n"):  # some cells hold line breaks
+        breaks = by_line(*(pc.count_substring(each, "\n").to_numpy() for each in texts))
+        numbers[1:] += breaks.sum(axis=1).cumsum()[:-1]
     padded = {int(numbers[line]): len(cells) for line, cells in odd.items() if len(cells) < width}
     cut = {int(numbers[line]): len(cells) for line, cells in odd.items() if "".join(cells[width:]).strip()}
     return Grid(words, codes, numbers, np.arange(1, width + 1), "text", {"delimiter": delimiter}, padded, cut)
@@ -135,7 +156,7 @@ def _sample(data: bytes, unquoted: bool = False) -> list[str]:
     """The first lines that hold anything; if `unquoted`, with an x for each quoted cell."""
     ends = [line.end() for line in islice(re.finditer(rb"[^\n]+", data), 200)]
     text = data[: next((end for end in ends[2:] if end > 1 << 22), max(ends, default=0))].decode()
-    text = re.sub(r'(?<![^\s,;|:])"(?:[^"]|"")*+"', "x", text) if unquoted else text
+    text = re.sub(r'(?<![^\s,;|:])"(?:[^"]|"")*+"', "x", text) if unquoted and '"' in text else text
     return [line for line in text.split("\n") if line.strip(" ")]
 
 

@@ -13,7 +13,9 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "c
 
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, unpacked if it is compressed, with every line ended by a line feed."""
-    data = _decoded(_read_bytes(path), encoding).removeprefix("\ufeff").encode(errors="replace")
+    data = _read_bytes(path)
+    if encoding or not data.isascii() or b"\0" in data:  # or else there is nothing to decode
+        data = _decoded(data, encoding).removeprefix("\ufeff").encode(errors="replace")
     if b"\r" in data:  # two returns are what Python's csv module leaves on Windows
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")  # DOS's end of file
@@ -49,9 +51,7 @@ def _decoded(data: bytes, encoding: str | None) -> str:
         try:
             return data.decode(encoding)
         except UnicodeError as error:
-            raise InputError(
-                f"the file is truncated, or its `encoding` is not {encoding!r} ({error})"
-            ) from None
+            raise InputError(f"the file is truncated, or `encoding` is wrong ({error})") from None
     best = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     example = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
     if best is None:

@@ -32,7 +32,6 @@ CONVENTIONS = {
 
 def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]:
     """The grid without what a program adds to its counts, and the options that this settles."""
-    first_cells = np.flatnonzero(grid.present(0) & grid.words.is_text)
     for program, (mark, columns, rows) in CONVENTIONS.items():
         names, warning = (
             grid.words.texts.take(grid.codes[0]),
@@ -45,7 +44,8 @@ def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]
                 grid = grid.part(columns=~extra)
             if options.layout is None and not grid.text_columns()[1:].any() and not grid.repeats(0):
                 options = options.changed(layout="wide")
-        extra = first_cells[_fit(grid.words.texts.take(first_cells), rows)] if rows else []
+        extra = np.flatnonzero(_fit(grid.words.texts, rows)) if rows else np.arange(0)
+        extra = extra[grid.present(0)[extra]] if len(extra) else extra
         if 0 < len(extra) < grid.distinct(0) and options.skip_rows != ():
             leave_out(named("row", grid.words.spell(extra)), warning)
             grid = grid.part(~np.isin(grid.codes[:, 0], extra))

@@ -33,7 +33,7 @@ def read_counts(cells: Grid, options: ReadOptions, where: Where, least: float = 
     if (unusable := present & ((numbers < least) | np.isinf(numbers))).any():
         place, _, code = find(unusable)
         raise InputError(f"{place} {fault(numbers[code])}")
-    return numbers[cells.codes]
+    return numbers[np.ascontiguousarray(cells.codes)]
 
 
 def typed_columns(grid: Grid, options: ReadOptions) -> pd.DataFrame:

@@ -24,7 +24,7 @@ _VARIABLE_NAME = re.compile(r"(?i)(rows?|col(umn)?s?|origin|destination|source|t
 
 def long_table(grid: Grid, options: ReadOptions) -> Table:
     """The table of a grid whose columns are the row label, the column label and, unless raw, the count."""
-    from scipy.sparse import csr_array
+    from scipy.sparse import coo_array
 
     header = _has_header(grid) if options.header is None else options.header
     names = grid.line(0) if header else ["", "", ""]
@@ -32,8 +32,9 @@ def long_table(grid: Grid, options: ReadOptions) -> Table:
     if not grid.height:
         raise InputError("the table is empty: the file has a header but no lines of data")
     grid = _without_unlabelled_lines(_without_total_line(grid, options), options)
-    counts, blank = np.ones(grid.height), None
-    if grid.width == 3:
+    if grid.width == 2:
+        counts, blank = np.ones(grid.height), None
+    else:
         cells = grid.part(columns=[2])
         values = read_counts(cells, options, cells.where)
         counts, blank = values[:, 0], settle_blanks(values, cells, options, cells.where)
@@ -41,7 +42,10 @@ def long_table(grid: Grid, options: ReadOptions) -> Table:
     rows, columns = (_positions(grid, axis, order) for axis, order in enumerate(orders))
     shape = len(orders[0]), len(orders[1])
     check_size(shape, None if blank is not None else grid.height)
-    values, missing = csr_array((counts, (rows, columns)), shape=shape), None
+    entries, missing = coo_array((counts, (rows, columns)), shape=shape), None
+    entries.has_canonical_format = True  # two counting sorts, and then the sums, are twice as quick
+    values = entries.tocsc().tocsr()
+    values.sum_duplicates()
     if grid.width == 3 and values.nnz < grid.height and not options.variables:  # SciPy has added some up
         _report_repeat(grid, names, options)
     if blank is not None:
@@ -110,7 +114,7 @@ def _without_total_line(grid: Grid, options: ReadOptions) -> Grid:
 def _without_unlabelled_lines(grid: Grid, options: ReadOptions) -> Grid:
     labels = grid.codes[:, :2]
     unknown = flags(pc.match_substring_regex(grid.words.texts, "^(NA|N/A|NaN|<NA>|#N/A|)$"))
-    if not (unknown & grid.present(slice(2))).any():
+    if (unknown.sum() == 1 and labels.all()) or not unknown[labels].any():
         return grid
     unknown = unknown[labels]
     if options.empty_cells == "missing":

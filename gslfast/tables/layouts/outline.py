@@ -26,8 +26,8 @@ def find_table(grid: Grid, options: ReadOptions) -> Grid:
         used &= ~_comments(grid, options)
     if not used.any():
         raise InputError("the file is empty: no cell holds anything")
-    steps = np.diff(np.flatnonzero(used).astype(np.int32))
-    gaps = steps > steps.min(initial=len(used))  # below each line; a file may be double-spaced throughout
+    steps = np.diff(np.flatnonzero(used)) if not used.all() else np.ones(len(used) - 1, np.int8)
+    gaps = steps > (steps.min() if len(steps) else 0)  # below each line; a file may be double-spaced
     grid = _trimmed(grid.part(used))
     if grid.width > 1:
         start = _title_length(grid, gaps) if options.skip_lines is None else 0
