@@ -279,3 +279,15 @@ def test_the_size_of_a_table_is_estimated_from_its_file(tmp_path, monkeypatch):
         ratios = np.divide(sorted(size.estimate_size(tmp_path / name)), sorted(expected))
         assert (abs(np.log2(ratios)) <= 1).all(), name
     assert size.estimate_size(tmp_path / "absent.csv") == (1, 1, 1)
+
+
+def test_a_vast_matrix_of_few_entries_keeps_only_the_lines_in_use(read):
+    with pytest.warns(InputWarning, match="empty rows and columns of the 20,000,000 x 20,000,000"):
+        table = read(BANNER + "20000000 20000000 3\n1 1 3\n1 20000000 4\n8 1 5\n", "t.mtx")
+    assert np.asarray(table).tolist() == [[3, 0, 4], [5, 0, 0], [0, 0, 0]]
+    assert list(table.rows) == list(table.columns) == [0, 7, 19_999_999]
+
+
+def test_empty_lines_under_a_wide_header_are_counted_before_they_are_held(read):
+    with pytest.raises(InputError, match="too large"):
+        read("a," * 50_000 + "\n" * 50_000)

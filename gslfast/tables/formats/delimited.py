@@ -154,8 +154,10 @@ def _check_no_data_is_quoted(data: bytes, grid: Grid, delimiter: str) -> None:
 
 def _sample(data: bytes, unquoted: bool = False) -> list[str]:
     """The first lines that hold anything; if `unquoted`, with an x for each quoted cell."""
-    ends = [line.end() for line in islice(re.finditer(rb"[^\n]+", data), 200)]
-    text = data[: next((end for end in ends[2:] if end > 1 << 22), max(ends, default=0))].decode()
+    ends = [line.end() for line in islice(re.compile(rb"[^\n]+").finditer(data, 0, 1 << 26), 200)]
+    text = data[: next((end for end in ends[2:] if end > 1 << 22), max(ends, default=0))].decode(
+        errors="ignore"
+    )
     text = re.sub(r'(?<![^\s,;|:])"(?:[^"]|"")*+"', "x", text) if unquoted and '"' in text else text
     return [line for line in text.split("\n") if line.strip(" ")]
 

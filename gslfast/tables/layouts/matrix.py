@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.tables.checks import as_floats, check_size
+from gslfast.tables.checks import as_floats, check_size, unchecked
 from gslfast.tables.layouts.skipping import skipped
 from gslfast.tables.messages import leave_out, listed
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
 
+_VAST = 2_000_000
 _USUAL_FEATURES = "Gene Expression"
 
 
@@ -19,6 +20,7 @@ def matrix_table(table: Table, options: ReadOptions) -> Table:
     for name in ("layout", "variables", "header", "row_labels", "label_columns", "skip_lines", "totals"):
         if (value := getattr(options, name)) not in (None, False, "wide", "keep"):
             raise InputError(f"{name}={value!r} does not apply: this format holds the table's cells alone")
+    table = _without_vast_gaps(table)
     table = replace(table, values=as_floats(table))
     cells = table.values.data if table.is_sparse else table.values
     if options.empty_cells and (blank := np.isnan(cells)).any():
@@ -38,6 +40,22 @@ def matrix_table(table: Table, options: ReadOptions) -> Table:
     elif options.feature_type:
         raise InputError("feature_type does not apply: the file does not give the types of its features")
     return part(table, *keep)
+
+
+def _without_vast_gaps(table: Table) -> Table:
+    """A fit has scores for every row and column, so millions of empty ones would take most of its memory."""
+    if not table.is_sparse or max(table.shape) < max(_VAST, 10 * table.values.nnz) or not table.values.nnz:
+        return table
+    if not (isinstance(table.rows, pd.RangeIndex) and isinstance(table.columns, pd.RangeIndex)):
+        return table
+    from scipy.sparse import coo_array
+
+    entries, is_square = table.values.tocoo(), table.shape[0] == table.shape[1]  # whose diagonal must stay
+    rows, columns = (np.unique(entries.coords if is_square else side) for side in entries.coords)
+    places = rows.searchsorted(entries.row), columns.searchsorted(entries.col)
+    what = "the empty rows and columns of the {:,} x {:,} matrix".format(*table.shape)
+    leave_out(what, "{} are left out; the others keep their numbers as labels")
+    return unchecked(coo_array((entries.data, places), shape=(len(rows), len(columns))), rows, columns)
 
 
 def _wanted_features(kinds: pd.Series, options: ReadOptions) -> np.ndarray:
