@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from numbers import Real
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +20,7 @@ from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
 from gslfast.tables.convert import as_table
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 __all__ = ["Softmax", "from_gsl", "regress", "train"]
 
@@ -26,6 +29,8 @@ Predict = Literal["columns", "rows"]
 _MAX_PARAMETERS = 1_000
 _MAX_PAIRS = 50_000_000
 _MAX_STEPS = 50_000_000
+_MAX_WIDTH, _MAX_LAYERS = 4_096, 16
+_MAX_WORK = 10**11  # inputs × weights × steps: about ten minutes
 _INSTEAD = "use softmax.from_gsl(gslfast.fit(table, k)), which reaches the same optimum"
 
 
@@ -112,13 +117,25 @@ def train(
     batch_size: int = training.Training.batch_size,
     learning_rate: float = training.Training.learning_rate,
     seed: int = 0,
+    inputs: Any = None,
+    hidden: int | Sequence[int] = (),
 ) -> Softmax:
     """Train a network on the pairs that the table counts, by minibatch Adam with a rate that falls to 0.
 
     By default it runs 30 epochs, or as many as make 20,000 steps. Given `features`, a row for each input,
-    only the softmax layer is trained.
+    only the softmax layer is trained. Otherwise the features are learnt: from `inputs`, a row of real numbers
+    for each input and one-hot by default, through tanh layers of the widths `hidden` and a linear layer.
     """
-    data, k = _Data.checked(table, predict), checked_k(k)
+    hidden = _checked_widths(hidden)
+    has_layers = inputs is not None or bool(hidden)
+    if features is not None and has_layers:
+        raise InputError(
+            "features go straight to the softmax layer; to put layers between, pass them as inputs"
+        )
+    instead = _advice(
+        predict, "features" if features is not None else "inputs" * (inputs is not None), hidden
+    )
+    data, k = _Data.checked(table, predict, instead), checked_k(k)
     if isinstance(learning_rate, bool) or not (isinstance(learning_rate, Real) and 0 < learning_rate <= 1e3):
         raise InputError(f"learning_rate must be above 0 and at most 1000, not {learning_rate!r}")
     schedule = training.Training(
@@ -129,14 +146,28 @@ def train(
     )
     pairs = data.counts.sum()
     if (data.counts % 1).any():
-        raise InputError("a network trains on pairs, so the table must hold whole counts; or use regress")
-    if pairs > _MAX_PAIRS or (schedule.epochs or 30) * math.ceil(pairs / schedule.batch_size) > _MAX_STEPS:
-        raise InputError(f"train takes at most {_MAX_PAIRS:,} pairs and {_MAX_STEPS:,} steps; {_INSTEAD}")
+        raise InputError(f"a network trains on pairs, so the table must hold whole counts; or {instead}")
+    if pairs > _MAX_PAIRS or (steps := schedule.steps(int(pairs))) > _MAX_STEPS:
+        raise InputError(f"train takes at most {_MAX_PAIRS:,} pairs and {_MAX_STEPS:,} steps; {instead}")
     rng = np.random.default_rng(Options(seed=seed).seed)
-    start = Models.random(rng, data.counts.shape, k, training.START_SCALE)
+    start, layers = Models.random(rng, data.counts.shape, k, training.START_SCALE), None
     if features is not None:
-        start.f = data.axes[0].aligned(features, k)[None]
-    return data.labelled(training.train(data.counts, start, schedule, rng))
+        start.f = data.per_input("features", features)[None]
+        if (width := start.f.shape[2]) != k:
+            raise InputError(
+                f"features must be {len(data.axes[0].labels)}×{k}, with a column for each of the k dimensions, "
+                f"but have {width}: give k={width}, or pass them as inputs to learn {k} combinations of them"
+            )
+    elif has_layers:
+        n = data.counts.shape[1]
+        values = None if inputs is None else _standardised(data.per_input("inputs", inputs), data.p[0].sum(1))
+        widths = (n if values is None else values.shape[1], *hidden, k)
+        if steps * n * sum(a * b for a, b in pairwise(widths)) > _MAX_WORK:
+            raise InputError(
+                f"inputs × weights × steps may be at most {_MAX_WORK:.0e}; use fewer epochs or narrower layers"
+            )
+        layers = training.Layers.random(rng, (np.eye(n) if values is None else values)[None], hidden, k)
+    return data.labelled(training.train(data.counts, start, schedule, rng, layers))
 
 
 def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
@@ -147,6 +178,34 @@ def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
     q = parameters_of(fit)
     features, weights, bias = (fit.f, fit.g, q.b) if predict == "columns" else (fit.g, fit.f, q.a)
     return Softmax(fit.table, predict, features, weights, pd.Series(bias[0], weights.index))
+
+
+def _checked_widths(hidden: Any) -> tuple[int, ...]:
+    widths = hidden if isinstance(hidden, list | tuple | np.ndarray) else [hidden]
+    if len(widths) > _MAX_LAYERS:
+        raise InputError(f"hidden may have at most {_MAX_LAYERS} layers")
+    return tuple(whole_number("a width in hidden", width, 1, _MAX_WIDTH) for width in widths)
+
+
+def _advice(predict: Any, given: str, hidden: tuple[int, ...]) -> str:
+    """What to do when a table does not suit `train`. `given` names the argument that restricts f, if any."""
+    if hidden:
+        return "train on a sample of the pairs, or on a part of the table"
+    if not given:
+        return _INSTEAD
+    side, direction = ("column", ", predict='rows'") if predict == "rows" else ("row", "")
+    return (
+        f"use softmax.from_gsl(gslfast.fit(table, k, {side}_features={given}){direction}), "
+        f"which gives the best prediction from those {given}"
+    )
+
+
+def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Mean 0 and variance 1 over the pairs, so that the inputs' units do not matter."""
+    values = values - values[0]  # so that a constant column is exactly 0
+    values = values / np.where(values.any(0), abs(values).max(0), 1)
+    values = values - weights @ values
+    return values / np.where(values.any(0), np.sqrt(weights @ values**2), 1)
 
 
 def _check_direction(predict: Any) -> None:
@@ -166,17 +225,15 @@ class _Axis(NamedTuple):
     def series(self, values: np.ndarray) -> pd.Series:
         return pd.Series(values, self.labels[self.occurs]).reindex(self.labels)
 
-    def aligned(self, features: Any, k: int) -> np.ndarray:
-        """The features of the inputs that occur: by label from a pandas object, else by position."""
-        try:
-            labelled = isinstance(features, pd.DataFrame | pd.Series)
-            values = np.array(features.loc[self.labels] if labelled else features, dtype=float)
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"features must be numbers, with a row for each input: {error}") from None
+    def aligned(self, values: Any) -> np.ndarray | None:
+        """A row for each label: by label from a pandas object, else by position. None if they do not match."""
+        if isinstance(values, pd.DataFrame | pd.Series):
+            if not self.labels.isin(values.index).all():
+                return None
+            values = values.loc[self.labels]
+        values = np.array(values, dtype=float)
         values = values[:, None] if values.ndim == 1 else values
-        if values.shape != (len(self.labels), k) or not np.isfinite(values[self.occurs]).all():
-            raise InputError(f"features must be {len(self.labels)}×{k} finite numbers, a row for each input")
-        return values[self.occurs]
+        return values if values.ndim == 2 and len(values) == len(self.labels) else None
 
 
 class _Data(NamedTuple):
@@ -197,13 +254,13 @@ class _Data(NamedTuple):
         return cls(table, predict, counts[None], (rows, columns))
 
     @classmethod
-    def checked(cls, table: Any, predict: Predict) -> "_Data":
+    def checked(cls, table: Any, predict: Predict, instead: str = _INSTEAD) -> "_Data":
         _check_direction(predict)
         table = as_table(table)
         if table.missing is not None and table.missing.any():
             raise InputError("softmax regression needs every cell; gslfast.fit can leave missing cells out")
         if math.prod(table.shape) > training.MAX_CELLS:
-            raise InputError(f"the table has more than {training.MAX_CELLS:,} cells; {_INSTEAD}")
+            raise InputError(f"the table has more than {training.MAX_CELLS:,} cells; {instead}")
         data = cls.of(table, predict)
         if not all(axis.occurs.all() for axis in data.axes):
             warnings.warn("empty rows and columns are left out, with NaN scores", InputWarning, stacklevel=3)
@@ -212,6 +269,25 @@ class _Data(NamedTuple):
     @property
     def p(self) -> np.ndarray:
         return self.counts / self.counts.sum()
+
+    def per_input(self, name: str, given: Any) -> np.ndarray:
+        """The rows of `features` or `inputs` for the inputs that occur."""
+        inputs, outputs = self.axes
+        side, other = ("rows", "columns") if self.predict == "columns" else ("columns", "rows")
+        try:
+            values = inputs.aligned(given)
+            suits_outputs = values is None and outputs.aligned(given) is not None
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be numbers, with a row for each input: {error}") from None
+        if values is None:
+            hint = f"; they match its {other}, so give predict={side!r}" * suits_outputs
+            raise InputError(
+                f"{name} need a row for each input, that is for each of the table's {len(inputs.labels)} "
+                f"{side} ({some_of(inputs.labels, 3)}), and have shape {np.shape(given)}{hint}"
+            )
+        if (bad := inputs.occurs & ~np.isfinite(values).all(1)).any():
+            raise InputError(f"{name} must be finite, but are not for {some_of(inputs.labels[bad])}")
+        return values[inputs.occurs]
 
     def labelled(self, models: Models) -> Softmax:
         inputs, outputs = self.axes

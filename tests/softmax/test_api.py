@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 
 import gslfast
 from gslfast import softmax
@@ -57,6 +59,29 @@ def test_section_v_by_hand(health):
     assert np.linalg.norm(f_hat - f) < 0.01 * np.linalg.norm(f)
 
 
+def test_hidden_layers_learn_scores_that_are_not_linear_in_the_input(health):
+    status = np.arange(6.0)
+    linear, deep = (softmax.train(health, 1, inputs=status, hidden=hidden) for hidden in ((), (8, 8)))
+    assert np.abs(np.diff(linear.features[1], 2)).max() < 1e-12
+    p = health.to_numpy() / 1660
+
+    def linear_kl(weights):
+        log_q = log_softmax(np.outer(status, weights[:4]) + weights[4:], axis=1)
+        return (p * (np.log(p / p.sum(1, keepdims=True)) - log_q)).sum()
+
+    assert 2 * 1660 * linear.kl == pytest.approx(2 * 1660 * minimize(linear_kl, np.zeros(8)).fun, abs=0.01)
+    # The deviance of RC(1), as gnm gives it.
+    assert 2 * 1660 * deep.kl == pytest.approx(3.57, abs=0.01)
+
+
+def test_the_units_of_the_inputs_do_not_matter():
+    inputs = np.column_stack([[0.0, 1, 2, 5], np.full(4, 0.1)])
+    one, other = (
+        softmax.train(TABLE, 1, inputs=each, hidden=3, epochs=50) for each in (inputs, 1e6 * inputs + 7)
+    )
+    np.testing.assert_allclose(one.conditional(), other.conditional(), atol=1e-9)
+
+
 @pytest.mark.parametrize(
     "solve", [softmax.regress, softmax.train, lambda *args: softmax.from_gsl(gslfast.fit(*args))]
 )
@@ -82,7 +107,19 @@ def test_an_empty_row_and_column_keep_their_place(solve):
         (lambda: softmax.train(np.array(TABLE) / 221, 1), "whole counts"),
         (lambda: softmax.train(np.array(TABLE) * 1e9, 1), "at most 50,000,000 pairs"),
         (lambda: softmax.train(TABLE, 1, learning_rate=np.nan), "learning_rate"),
-        (lambda: softmax.train(TABLE, 1, features=np.ones((3, 1))), "4×1"),
+        (lambda: softmax.train(TABLE, 1, features=np.ones((3, 1))), "the table's 4 rows"),
+        (lambda: softmax.train(TABLE, 1, features=np.ones((4, 3))), "4×1.* give k=3, or pass them as inputs"),
+        (lambda: softmax.train(TABLE[:3], 1, features=np.ones(4)), "give predict='rows'"),
+        (lambda: softmax.train(TABLE, 1, features=[1, 2, np.nan, 4]), "finite, but are not for '2'"),
+        (lambda: softmax.train(np.ones((300, 300)), 1, features=np.ones(300)), "row_features=features"),
+        (
+            lambda: softmax.train(np.eye(4) / 8, 1, features=range(4), predict="rows"),
+            "column_features=features",
+        ),
+        (lambda: softmax.train(TABLE, 1, features=range(4), hidden=3), "pass them as inputs"),
+        (lambda: softmax.train(TABLE, 1, hidden=[3, 0]), "a width in hidden"),
+        (lambda: softmax.train(TABLE, 1, hidden=[4000] * 3), "narrower layers"),
+        (lambda: softmax.train(TABLE, 1, inputs=list("abcd")), "inputs must be numbers"),
         (lambda: softmax.train(TABLE, 1, features=pd.Series([1.0], ["a"])), "a row for each input"),
         (lambda: softmax.from_gsl(gslfast.fit(TABLE, 1, exclude="diagonal")), "excluded"),
     ],

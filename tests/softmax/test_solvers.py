@@ -1,5 +1,7 @@
 """The kernels against a network written out pair by pair, and against finite differences."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -71,22 +73,70 @@ def test_the_network_follows_adam_on_finite_difference_gradients(n, m, k, fixed_
         np.testing.assert_allclose(flat(trained, table), point, atol=1e-7)
 
 
+def through_layers(weights, inputs, widths):
+    for number, (below, above) in enumerate(pairwise(widths)):
+        layer, weights = np.split(weights, [above * (below + 1)])
+        layer = layer.reshape(above, below + 1)
+        inputs = (np.tanh(inputs) if number else inputs) @ layer[:, 1:].T + layer[:, 0]
+    return inputs
+
+
+@pytest.mark.parametrize("hidden", [(), (3,), (4, 2)])
+def test_hidden_layers_follow_adam_on_finite_difference_gradients(hidden):
+    rng, (n, m, k) = np.random.default_rng(0), (5, 3, 2)
+    counts = rng.multinomial(60, np.full(n * m, 1 / (n * m)), 9).reshape(9, n, m)
+    start = Models.random(rng, counts.shape, k, scale=0.5)
+    layers = training.Layers.random(rng, rng.standard_normal((9, n, 2)), hidden, k)
+    schedule = training.Training(epochs=6, batch_size=60, learning_rate=0.05)
+    trained = training.train(counts, start, schedule, rng, layers)
+
+    def parts(point):
+        f = through_layers(point[m * (k + 1) :], layers.inputs[8], layers.widths)
+        return f, point[: m * k].reshape(m, k), point[m * k : m * (k + 1)]
+
+    point, mean, square = np.concatenate([start.g[8].ravel(), start.b[8], layers.weights[8]]), 0, 0
+    for step in range(1, 7):
+        gradient = finite_differences(lambda at: loss(*parts(at), *pairs_of(counts[8])), point)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        rate = 0.05 * (1 - (step - 1) / 6) ** 2
+        point = point - rate * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    np.testing.assert_allclose(flat(trained, 8), np.concatenate([*map(np.ravel, parts(point))]), atol=1e-7)
+
+
 def test_the_networks_gradient_has_the_right_size():
-    """Adam hides a gradient's scale from the test above, so this one reads it from the first moment."""
+    """Adam hides a gradient's scale from the tests above, so this one reads it from the first moment."""
     from gslfast.kernels.lanes import LANES, aligned_zeros
     from gslfast.kernels.softmax.network import train_epoch
 
-    rng, (n, m, k) = np.random.default_rng(2), (4, 3, 2)
-    x, y, state = rng.integers(n, size=40), rng.integers(m, size=40), aligned_zeros((4, n + m, k + 1, LANES))
-    state[0, :, :, 0] = rng.standard_normal((n + m, k + 1))
+    rng, (n, m, k), widths = np.random.default_rng(2), (4, 3, 2), np.array([2, 3, 2])
+    x, y, inputs = rng.integers(n, size=40), rng.integers(m, size=40), rng.standard_normal((n, 2))
+    first = n * (k + 1)
+    state, (units, errors) = (
+        aligned_zeros((4, first + m * (k + 1) + 17, LANES)),
+        aligned_zeros((2, 2, n, 3, LANES)),
+    )
+    state[0, :, 0], units[0, :, :2, 0] = rng.standard_normal(state.shape[1]), inputs
 
-    def packed(rows):
-        return np.concatenate([rows[:n, :k].ravel(), rows[n:, :k].ravel(), rows[n:, k]])
+    def value(point):
+        outputs = point[: m * (k + 1)].reshape(m, k + 1)
+        return loss(through_layers(point[-17:], inputs, widths), outputs[:, :k], outputs[:, k], x, y)
 
-    expected = finite_differences(lambda at: loss(*split(at, n, m, k), x, y), packed(state[0, :, :, 0]))
-    layout = (40, 0, aligned_zeros((n * m, LANES)), aligned_zeros((m, LANES)))
-    train_epoch((x * m + y).astype(np.uint16)[:, None], state, layout, np.zeros(1), 0)
-    np.testing.assert_allclose(packed(state[1, :, :, 0]) / 0.1, expected, atol=1e-9)
+    layout = (40, k, first, widths, aligned_zeros((n * m, LANES)), aligned_zeros((m, LANES)), units, errors)
+    train_epoch((x * m + y).astype(np.uint16)[:, None], np.arange(40), state, layout, np.zeros(1), 0)
+    np.testing.assert_allclose(
+        state[1, first:, 0] / 0.1, finite_differences(value, state[0, first:, 0]), atol=1e-9
+    )
+
+
+def test_float32_follows_float64():
+    rng = np.random.default_rng(4)
+    counts = rng.multinomial(500, np.full(12, 1 / 12), 19).reshape(19, 4, 3)
+    start = Models.random(rng, counts.shape, 1, scale=0.5)
+    single, double = (
+        training.train(counts, start, training.Training(epochs=5, precision=kind), np.random.default_rng(0))
+        for kind in (np.float32, np.float64)
+    )
+    np.testing.assert_allclose(single.logits(), double.logits(), atol=1e-5)
 
 
 def test_a_network_does_not_depend_on_its_neighbours():

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gslfast.kernels.softmax import newton as kernels
 from gslfast.solvers.softmax.models import Models
 
 MAX_ITERATIONS = 2_000
@@ -26,6 +25,8 @@ def random_start(p: np.ndarray, k: int, rng: np.random.Generator) -> Models:
 
 def descend(p: np.ndarray, starts: Models) -> Models:
     """Where each table's start ends."""
+    from gslfast.kernels.softmax import newton as kernels  # the studies import this module to read a config
+
     points, k = np.ascontiguousarray(pack(starts)), starts.f.shape[2]
     kernels.descend(
         np.array(p, order="C"), points, k, np.ascontiguousarray(coordinate_weights(p, k)), MAX_ITERATIONS
@@ -35,13 +36,16 @@ def descend(p: np.ndarray, starts: Models) -> Models:
 
 def derivatives(p: np.ndarray, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The gradient and the Hessian of the conditional objective at each packed model."""
+    from gslfast.kernels.softmax import newton as kernels
+
     gradients, lower = np.empty(points.shape), np.zeros((*points.shape, points.shape[1]))
     kernels.differentiate(np.array(p, order="C"), np.array(points, order="C"), k, gradients, lower)
     return gradients, lower + np.tril(lower, -1).transpose(0, 2, 1)
 
 
 def gradient_size(p: np.ndarray, models: Models) -> np.ndarray:
-    return abs(derivatives(p, pack(models), models.f.shape[2])[0]).max(1)
+    residual = p.sum(2, keepdims=True) * np.exp(models.log_conditional()) - p
+    return abs(pack(Models(residual @ models.g, residual.mT @ models.f, residual.sum(1)))).max(1)
 
 
 def coordinate_weights(p: np.ndarray, k: int) -> np.ndarray:
