@@ -1,5 +1,6 @@
 """The one look of every figure, and how a figure is saved."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from cycler import cycler
 from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogFormatterSciNotation, NullLocator
 
 from gslfast.files import atomic_path
 
@@ -20,9 +22,11 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
+    "axes.titley": 1.0,  # or each drawing searches for room
     "figure.constrained_layout.use": True,
     "font.size": 9,
     "legend.frameon": False,
+    "mathtext.default": "regular",  # each further font adds a fifth of a second to a PDF
     "pdf.fonttype": 42,
     "savefig.dpi": 160,
 }
@@ -40,11 +44,29 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
+def _plain_log_ticks(figure: Figure) -> None:
+    """Label wide logarithmic axes in plain text, without minor ticks. Mathtext and ticks are slow to draw."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if axis.get_scale() == "log" and isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
+            low, high = sorted(axis.get_view_interval())
+            if high > 20 * low:
+                axis.set_major_formatter(FuncFormatter(_power_of_ten))
+                axis.set_minor_locator(NullLocator())
+
+
+def _power_of_ten(value: float, _: Any) -> str:
+    exponent = round(math.log10(value))
+    if abs(exponent) <= 2 or not math.isclose(value, 10.0**exponent):
+        return f"{value:g}"
+    return "10" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+
+
 def save_figure(figure: Figure, *paths: str | os.PathLike[str]) -> None:
     """Write the figure to each path, in the format of its suffix, with no date in the file.
 
     The first one fixes the layout.
     """
+    _plain_log_ticks(figure)
     for path in paths:
         metadata = {"CreationDate": None} if Path(path).suffix == ".pdf" else None
         with paper_style(), atomic_path(path) as scratch:

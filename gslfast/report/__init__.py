@@ -12,32 +12,66 @@ import jinja2
 
 import gslfast
 
-_SECTIONS = {"claim": "The claims, one by one", "study": "Further studies"}
+# The sections in order, by the kind of their figures. Any other kind is a sweep's or a table's.
+_SECTIONS = {
+    "own": "Your figures",
+    "paper": "The paper's statements",
+    "claim": "Further claims",
+    "study": "Further studies",
+    "": "Sweeps and tables",
+}
 
 
 def render(claims: list[dict], checks: list[dict], figures: list[dict], about: dict[str, Any]) -> str:
-    """`figures` have the fields of a `FigureFile`, and `about` the seed, the config and the versions."""
-    sections: dict[str, list[dict]] = {}
-    for figure in figures:
+    """`figures` have a `kind`, `stem`, `title` and `caption`, and a study's also its `study` and `settings`.
+
+    `about` has the `seed`, `config` and `versions`, and may have counts of `fits` and the user's `tables`.
+    """
+    sections: dict[str, list[dict]] = {kind: [] for kind in _SECTIONS}
+    for number, figure in enumerate(figures, start=1):
         image = base64.b64encode(Path(f"{figure['stem']}.png").read_bytes()).decode()
         own = [check for check in checks if check["claim"] == figure.get("study")]
-        heading = _SECTIONS.get(figure["kind"], "Sweeps and tables")
-        sections.setdefault(heading, []).append(figure | {"image": image, "checks": own})
+        anchor = f"study-{figure['study']}" if figure.get("study") else f"figure-{number}"
+        kind = figure["kind"] if figure["kind"] in sections else ""
+        sections[kind].append(figure | {"image": image, "checks": own, "anchor": anchor})
+    for number, table in enumerate(about.get("tables", []), start=1):
+        sections["own"].append({"table": table, "anchor": f"table-{number}", "title": table["title"]})
+    papers = {figure["study"] for figure in sections["paper"]}
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": _number, "symbols": _symbols}
+    environment.filters |= {"number": _number, "percent": _percent, "cell": _cell, "symbols": _symbols}
     versions = {"gslfast": gslfast.__version__, "python": platform.python_version(), **about["versions"]}
     titles = {figure.get("study"): figure["title"] for figure in figures}
-    page = about | {"claims": claims, "titles": titles, "sections": sections, "versions": versions}
+    page = about | {
+        "claims": claims,
+        "papers": [claim for claim in claims if claim["claim"] in papers],
+        "others": [claim for claim in claims if claim["claim"] not in papers],
+        "titles": titles,
+        "sections": {_SECTIONS[kind]: items for kind, items in sections.items() if items},
+        "versions": versions,
+    }
     return environment.get_template("page.html").render(page)
 
 
 def _number(value: float | None) -> str:
     return "not measured" if value is None or math.isnan(value) else f"{value:.3g}".replace("e-0", "e-")
+
+
+def _percent(share: float | None) -> str:
+    """Never rounded to 0% or 100%."""
+    if share is None or math.isnan(share):
+        return "none"
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{100 * share:.3g}%"
+
+
+def _cell(value: Any) -> str:
+    return (
+        "" if value is None or value != value else f"{value:.6g}" if isinstance(value, float) else str(value)
+    )
 
 
 def _symbols(text: str) -> str:

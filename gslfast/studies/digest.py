@@ -13,7 +13,7 @@ from pathlib import Path
 
 import gslfast
 from gslfast.families import NAMES
-from gslfast.sources import source_digest
+from gslfast.sources import code_digest
 
 
 def reachable_digest(path: Path, names: set[str], settings: dict | None = None) -> str:
@@ -64,7 +64,7 @@ def _dependencies(statements: list[ast.stmt], folder: Path, seen: set[Path]) -> 
         if name.startswith("gslfast."):
             with suppress(ModuleNotFoundError):  # a member of a module, which is mentioned too
                 module = gslfast._HOMES.get(name.removeprefix("gslfast."), name)
-                yield source_digest(module, without=() if "figures" in module else ("gslfast.figures",))
+                yield code_digest(module, without=() if "figures" in module else ("gslfast.figures",))
             continue
         file = Path(name) if name.endswith(".py") else folder.joinpath(*name.split(".")).with_suffix(".py")
         if os.path.isfile(file) and file.resolve() not in seen:

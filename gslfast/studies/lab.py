@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from gslfast import families
-from gslfast.fitting import fit_stack
+from gslfast.families import parse_shape
 from gslfast.measures.fits import Fits
 from gslfast.options import Options
 from gslfast.randomness import seed_from
 from gslfast.studies.protocol import Cases
 from gslfast.studies.registry import Study
 
-_NUMBERS_AT_ONCE = 2_000_000
+_NUMBERS_AT_ONCE = 4_000_000
 
 
 class OwnTable(Protocol):
@@ -42,9 +43,17 @@ class Lab:
         parts = study.module.run(study.settings, self)
         return pd.concat([parts] if isinstance(parts, pd.DataFrame) else parts, ignore_index=True)
 
-    def sample(self, family: str, shape: tuple[int, int], replicates: int | range, **keys: Any) -> np.ndarray:
+    def sample(
+        self, family: str, shape: tuple[int, int] | str, replicates: int | range, **keys: Any
+    ) -> np.ndarray:
         """The (replicates, rows, columns) tables that a sweep would draw; counts, given `samples`."""
-        return families.sample(family, shape, replicates, seed=self.seed, **keys)
+        return families.sample(
+            family,
+            parse_shape(shape) if isinstance(shape, str) else shape,
+            replicates,
+            seed=self.seed,
+            **keys,
+        )
 
     def rng(self, *labels: Any) -> np.random.Generator:
         """A generator that depends on the seed and these labels alone."""
@@ -52,16 +61,20 @@ class Lab:
 
     def fit(self, stack: np.ndarray, k: int, **options: Any) -> Fits:
         """The columns of `fit_many` as `.frame()` or `.columns`, and the gauged `.parameters`."""
+        from gslfast.fitting import fit_stack  # reading a config must not import Numba
+
         return fit_stack(stack, k, self.options(**options))
 
     def cases(self, settings: Cases) -> Iterator["Case"]:
-        """Each shape and k, with its replicates in parts that are small enough to hold at once."""
+        """Each shape, k and family, with its replicates in parts that are small enough to hold at once."""
         for shape, k in settings.pairs:
             numbers_per_table = (sum(shape) * (k + 1)) ** 2 * max(1, getattr(settings, "starts", 1) // 32)
             size = max(1, _NUMBERS_AT_ONCE // numbers_per_table)
             for first in range(0, settings.replicates, size):
                 replicates = range(first, min(first + size, settings.replicates))
-                yield Case(self, shape, k, replicates, self.rng(shape, k, first))
+                rng = self.rng(shape, k, first)
+                for family, keys in getattr(settings, "sources", [(None, {})]):
+                    yield Case(self, shape, k, replicates, rng, family, keys)
 
     def options(self, **options: Any) -> Options:
         return Options(**{"seed": self.seed, "threads": self.threads, **options})
@@ -76,6 +89,12 @@ class Case:
     k: int
     replicates: range
     rng: np.random.Generator
+    family: str | None  # that of the settings, if they have one
+    keys: dict[str, Any]
+
+    def tables(self, samples: int | None = None) -> np.ndarray:
+        """The replicates of the case's own family."""
+        return self.sample(str(self.family), samples=samples, **self.keys)
 
     def sample(self, family: str, **keys: Any) -> np.ndarray:
         return self.lab.sample(family, self.shape, self.replicates, **keys)
@@ -86,4 +105,5 @@ class Case:
     def frame(self, table: Any = slice(None), **columns: Any) -> pd.DataFrame:
         """These columns beside the case's labels: a row for each table, or for each index in `table`."""
         labels = {"rows": self.shape[0], "columns": self.shape[1], "k": self.k}
-        return pd.DataFrame({**labels, "replicate": np.array(self.replicates)[table], **columns})
+        source = {"family": Path(self.family).stem, **self.keys} if self.family else {}
+        return pd.DataFrame({**source, **labels, "replicate": np.array(self.replicates)[table], **columns})

@@ -1,6 +1,7 @@
 """What a study declares: the types of its settings, and the checks that make it a claim."""
 
-import re
+import itertools
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
@@ -11,11 +12,11 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
-    field_validator,
+    model_serializer,
     model_validator,
 )
 
-from gslfast.families import load_family
+from gslfast.families import load_family, parse_shape
 
 MAX_SIDE = 200
 MAX_CELLS = 20_000_000  # in the replicates of one shape
@@ -32,13 +33,13 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _shape(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return value
-    match = re.fullmatch(r"\s*(\d+)\s*[x×]\s*(\d+)\s*", value) if isinstance(value, str) else None
-    if match is None:
-        raise ValueError("must be rows x columns, such as 8x6")
-    return int(match[1]), int(match[2])
+def _shape(value: Any) -> tuple[int, int]:
+    return value if isinstance(value, tuple) else parse_shape(value)
+
+
+def _listed(value: Any) -> list:
+    """As in a sweep, a bare value is a list of one."""
+    return value if isinstance(value, list) else [value]
 
 
 def _distinct(values: list) -> list:
@@ -59,12 +60,11 @@ Positive = Annotated[float, Field(gt=0, le=1e6), _Number]
 Shape = Annotated[
     tuple[_Side, _Side], BeforeValidator(_shape), PlainSerializer(lambda shape: "{}x{}".format(*shape))
 ]
-# As in a sweep, a bare value is a list of one.
 Grid = Annotated[
     list[_Value],
     Field(min_length=1, max_length=100),
     AfterValidator(_distinct),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
+    BeforeValidator(_listed),
 ]
 
 
@@ -72,6 +72,19 @@ class Sizes(BaseModel):
     """A study's settings. Each field needs a default, and a config may set it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_rows_and_columns(cls, given: Any) -> Any:
+        """As in a sweep, each of `rows` with each of `columns` may stand for `shapes`."""
+        sides = {"rows", "columns"} - cls.model_fields.keys()
+        if not (isinstance(given, Mapping) and "shapes" in cls.model_fields and sides & given.keys()):
+            return given
+        if "shapes" in given or "rows" not in given:
+            raise ValueError("give either shapes, or rows and columns")
+        given = dict(given)
+        rows, columns = _listed(given.pop("rows")), given.pop("columns", None)
+        return given | {"shapes": [f"{n}x{m}" for n in rows for m in _listed(columns or n)]}
 
     @model_validator(mode="after")
     def _is_not_absurd(self) -> Self:
@@ -107,29 +120,71 @@ class Cases(Sizes):
 
 
 class FamilyCases(Cases):
-    """Cases whose tables come from one family, a shipped one or the user's own."""
+    """Cases for each family and each value of its keys, which stand beside `family` or under `keys`.
 
-    family: str = "dirichlet"
+    A subclass gives a key its own default by declaring a field of that name.
+    """
+
+    family: Grid[str] = ["dirichlet"]
     keys: dict[str, Any] = {}
 
-    @field_validator("keys")
+    @property
+    def sources(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each family with each setting of the keys that it takes."""
+        given, sources = vars(self) | self.keys, []
+        for family in self.family:
+            names = [key for key in load_family(family).keys if key in given]
+            axes = [
+                [_number(value) if isinstance(value, str) else value for value in _listed(given[key])]
+                for key in names
+            ]
+            sources += [(family, dict(zip(names, each, strict=True))) for each in itertools.product(*axes)]
+        return sources
+
+    @model_serializer(mode="wrap")
+    def _spread_keys(self, dump: Any) -> dict[str, Any]:
+        dumped = dump(self)
+        keys = dumped.pop("keys")
+        return dumped | keys
+
+    @model_validator(mode="before")
     @classmethod
-    def _read_numbers(cls, keys: dict[str, Any]) -> dict[str, Any]:
-        return {key: _number(value) if isinstance(value, str) else value for key, value in keys.items()}
+    def _gather_keys(cls, given: Any) -> Any:
+        if not (isinstance(given, Mapping) and isinstance(given.get("keys", {}), Mapping)):
+            return given
+        families = _listed(given.get("family", cls.model_fields["family"].default))
+        known = {key for name in families for key in load_family(str(name)).keys} - cls.model_fields.keys()
+        keys = {key: value for key, value in given.items() if key in known}
+        for key in keys.keys() & given.get("keys", {}):
+            raise ValueError(f"{key} is given twice")
+        rest = {key: value for key, value in given.items() if key not in known}
+        return rest | {"keys": {**given.get("keys", {}), **keys}}
 
     @model_validator(mode="after")
-    def _family_takes_them(self) -> Self:
-        family = load_family(self.family)
-        family.completed(self.keys)
-        if family.square and any(rows != columns for rows, columns in self.shapes):
-            raise ValueError(f"{family.name} tables are square, so shapes must be too")
+    def _families_take_them(self) -> Self:
+        for key, values in self.keys.items():
+            if not any(key in load_family(name).keys for name in self.family):
+                load_family(self.family[0]).completed({key: values})  # names the keys that there are
+            if not 0 < len(_listed(values)) <= 100:
+                raise ValueError(f"{key} needs from 1 to 100 values")
+        for name, keys in self.sources:
+            family = load_family(name)
+            family.completed(keys)
+            if family.square and any(rows != columns for rows, columns in self.shapes):
+                raise ValueError(f"{family.name} tables are square, so shapes must be too")
         return self
 
 
 class Check(NamedTuple):
-    """One measurement behind a claim. It passes if it has cases and none is above the tolerance, or NaN."""
+    """One measurement behind a claim.
+
+    It passes if it has cases, none is NaN, enough are within the tolerance and few enough were left out.
+    """
 
     what: str
     values: Any  # one number per case
     tolerance: float
-    note: str = ""  # what else was measured, such as the cases that could not be judged
+    note: str = ""  # what else was measured, and why cases were left out
+    left_out: int = 0  # cases that could not be judged, and have no value
+    most_left_out: float = 0.05  # as a share of all cases
+    least_within: float = 1.0  # the share of the values that must be within the tolerance

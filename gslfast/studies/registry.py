@@ -2,10 +2,9 @@
 
 import importlib
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,9 +12,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from gslfast.errors import InputError
+from gslfast.families import NAMES, load_family
 from gslfast.studies.digest import reachable_digest
 from gslfast.studies.protocol import Sizes
 from gslfast.text import nearest, suggestion
+from gslfast.user_code import load_file
 
 PAPER_ORDER = (
     "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",
@@ -45,6 +46,10 @@ class Study:
     def is_claim(self) -> bool:
         return hasattr(self.module, "check")
 
+    @property
+    def kind(self) -> str:
+        return "paper" if self.source in PAPER_ORDER else "claim" if self.is_claim else "study"
+
     def digest(self, function: str) -> str:
         """A hash of the code behind `run`, `check` or `draw`. That of `run` covers the settings too."""
         path = Path(str(self.module.__file__))
@@ -53,10 +58,11 @@ class Study:
         return reachable_digest(path, {function})
 
 
-def named_studies(entries: Any) -> list[Study]:
+def named_studies(entries: Any, expand_range: Callable[..., list] | None = None) -> list[Study]:
     """The studies of a config's `studies:`: names, a mapping from names to settings, or a list of both.
 
     `all` stands for every built-in study and `claims` for the paper's; naming one as well sets its sizes.
+    `expand_range(range, check)` lists the values of `{from: 1, to: 3}`.
     """
     chosen: dict[str, Any] = {}
     groups = {"all": built_in(), "claims": list(PAPER_ORDER)}
@@ -68,6 +74,8 @@ def named_studies(entries: Any) -> list[Study]:
             grouped += groups[source]
         elif source in chosen:
             raise InputError(f"studies.{source}: named twice")
+        elif expand_range and isinstance(settings, Mapping):
+            chosen[source] = {key: _expanded(source, key, settings[key], expand_range) for key in settings}
         else:
             chosen[source] = settings
     studies = [study(source, settings) for source, settings in (dict.fromkeys(grouped) | chosen).items()]
@@ -92,7 +100,13 @@ def study(source: str, settings: Any = None) -> Study:
         error = invalid.errors()[0]
         path = ".".join(["studies", source, *map(str, error["loc"][:1])])
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            hint = suggestion(str(error["loc"][0]), list(model.model_fields) or ["no settings"])
+            keys = [
+                key
+                for name in getattr(model(), "family", [])
+                if name in NAMES
+                for key in load_family(name).keys
+            ]
+            hint = suggestion(str(error["loc"][0]), [*model.model_fields, *keys] or ["no settings"])
             raise InputError(f"{path}: unknown key; {hint}") from None
         if isinstance(error["input"], list) and error["type"].endswith("_type") and len(error["loc"]) == 1:
             raise InputError(f"{path}: takes one value, not a list") from None
@@ -121,19 +135,35 @@ def _own_module(path: Path) -> ModuleType:
     """Run a user's file as a module. It may import the files beside it."""
     if not re.fullmatch(r"\w[\w-]*", path.stem):
         raise InputError(f"studies.{path}: the file's name may hold only letters, digits, _ and -")
-    module = sys.modules[f"gslfast_study_{path.stem}"] = ModuleType(f"gslfast_study_{path.stem}")
-    module.__file__ = str(path.resolve())
-    sys.path.append(str(path.resolve().parent))
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"studies.{path}: cannot be loaded: {type(error).__name__}: {error}") from error
+        module = load_file(path)
+    except InputError as error:
+        raise InputError(f"studies.{path}: cannot be loaded: {error}") from error
     for function in ("run(settings, lab)", "draw(frame, figure)"):
         if not callable(getattr(module, function.partition("(")[0], None)):
             raise InputError(f"studies.{path}: the module needs a function {function}")
     if Sizes not in getattr(getattr(module, "Settings", Sizes), "__mro__", ()):
         raise InputError(f"studies.{path}: Settings must be a subclass of gslfast.studies.Sizes")
     return module
+
+
+def _expanded(source: str, key: str, given: Any, expand_range: Callable[..., list]) -> Any:
+    if not (isinstance(given, Mapping) and given.keys() & {"from", "to"}):
+        return given
+    try:
+        return list(dict.fromkeys(sorted(expand_range(given, partial(_refuse_fraction, source, key)))))
+    except InputError as error:
+        raise InputError(f"studies.{source}.{key}: {error}") from None
+
+
+def _refuse_fraction(source: str, key: str, value: float) -> float:
+    """Where a setting is whole, so that a range rounds its values there."""
+    try:
+        getattr(load_module(source), "Settings", Sizes).model_validate({key: value})
+    except ValidationError as invalid:
+        if invalid.errors()[0]["type"] == "int_from_float":
+            raise InputError(f"must be whole numbers, not {value}") from None
+    return int(value) if value % 1 == 0 else value
 
 
 def _pairs(entries: Any) -> Iterator[tuple[str, Any]]:

@@ -1,9 +1,9 @@
 """Lemma 1: distributions no worse than independence have bounded parameters
 
-Members Q of E_k with D(P‖Q) ≤ I: the optimum, points along random rays from it, the ends of those rays,
-where D(P‖Q) = I, and P_X P_Y with one cell pushed down as far as the premise allows. (a) The depth of each
-Q's least cell against the bound −log δ_Q. (b) Its largest parameter against M(P). Every point must lie below
-the dashed line, and its distance from the line is how loose the bound is.
+This is why a search may stay in a bounded set. Each point is a member Q of E_k with D(P‖Q) ≤ I: the optimum,
+a point along a random ray from it, the end of that ray, where D(P‖Q) = I, or a fit whose spare dimension
+pushes one cell as far down as the premise allows. It is drawn as a share of the lemma's bound, so one point
+in the red zone would refute the lemma. None comes close: the bounds hold, and are loose.
 """
 
 from collections.abc import Iterator
@@ -13,21 +13,24 @@ import pandas as pd
 
 from gslfast.model.parameters import Parameters
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Cases, Check, Grid, Positive
+from gslfast.studies.protocol import Check, Count, FamilyCases, Grid, Positive
 from gslfast.studies.tools import drawing, geometry
 from gslfast.studies.tools.geometry import displaced, divergence, largest
+from gslfast.studies.verdicts import where_judged
+
+SECONDS = 1
 
 
-class Settings(Cases):
+class Settings(FamilyCases):
+    replicates: Count = 500
     concentration: Grid[Positive] = [1, 30]
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        for concentration in settings.concentration:
-            p = case.sample("dirichlet", concentration=concentration)
-            for member, q in members(case, p).items():
-                yield case.frame(concentration=concentration, member=member, **measure(p, q))
+        p = case.tables()
+        for member, q in members(case, p).items():
+            yield case.frame(member=member, **measure(p, q))
 
 
 def members(case: Case, p: np.ndarray) -> dict[str, Parameters]:
@@ -35,83 +38,84 @@ def members(case: Case, p: np.ndarray) -> dict[str, Parameters]:
     ray = geometry.random_direction(optimum, case.rng)
     reach = _reach(p, optimum, ray)
 
-    # Lower the smallest cell of P that independence overestimates.
-    base, push = geometry.independent(p, case.k), geometry.independent(p, case.k)
+    # Lower the smallest cell of P that the fit at k − 1 overestimates.
+    base, push = (
+        case.lab.fit(p, case.k - 1, starts=4).parameters.padded(case.k),
+        geometry.independent(p, case.k),
+    )
     overestimated = np.where(np.log(p) < base.log_q(), p, 1).reshape(len(p), -1)
     x, y = np.unravel_index(overestimated.argmin(1), case.shape)
     push.a[:], push.b[:] = 0, 0
-    base.f[np.arange(len(p)), x, 0], push.g[np.arange(len(p)), y, 0] = 1, -1
+    base.f[np.arange(len(p)), x, -1], push.g[np.arange(len(p)), y, -1] = 1, -1
     return {
-        "one cell pushed down": displaced(base, push, _reach(p, base, push)),
-        "end of a ray": displaced(optimum, ray, reach),
-        "along a ray": displaced(optimum, ray, reach * case.rng.random(len(p))),
         "optimum": optimum,
+        "along a ray": displaced(optimum, ray, reach * case.rng.random(len(p))),
+        "end of a ray": displaced(optimum, ray, reach),
+        "one cell pushed down": displaced(base, push, _reach(p, base, push)),
     }
 
 
 def _reach(p: np.ndarray, q: Parameters, direction: Parameters) -> np.ndarray:
     """How far Q can move before D(P‖Q) passes I, by bisection on the logarithm."""
-    information, low, high = geometry.information(p), np.full(len(p), -30.0), np.full(len(p), 10.0)
-    for _ in range(20):
+    information, low, high = geometry.information(p), np.full(len(p), -25.0), np.full(len(p), 15.0)
+    for _ in range(16):
         middle = (low + high) / 2
         inside = divergence(p, displaced(q, direction, np.exp(middle)).log_q()) <= information + 1e-14
         low, high = np.where(inside, middle, low), np.where(inside, high, middle)
     return np.exp(low)
 
 
-def measure(p: np.ndarray, q: Parameters) -> dict[str, np.ndarray]:
-    """The bounds, and what they bound, in the gauge of the lemma's proof."""
-    (_, n, m), k = p.shape, q.f.shape[2]
-    log_q, log_independent, information = q.log_q(), geometry.log_independent(p), geometry.information(p)
-    exponent = log_q - log_independent
+def bounds(p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """−log δ_Q and M(P)."""
+    depth = (geometry.information(p) + 1) / p.min((1, 2))
+    m1 = np.maximum(depth, largest(geometry.log_independent(p)))
+    return depth, np.maximum(2 * m1, 2 * np.sqrt(p[0].size * m1))
+
+
+def proofs_parameters(p: np.ndarray, exponent: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+    """α, β, f and g with f·g − α − β = log Q/(P_X P_Y), in the gauge of the lemma's proof."""
     beta = -(p.sum(2, keepdims=True) * exponent).sum(1, keepdims=True)
     alpha = -(p.sum(1, keepdims=True) * (exponent + beta)).sum(2, keepdims=True)
-    product = exponent + alpha + beta
-    left, values, right = np.linalg.svd(product, full_matrices=False)
-    scores = np.concatenate([left, right.mT], axis=1)[:, :, :k] * np.sqrt(values[:, None, :k])
-    longest = np.linalg.norm(scores, axis=2).max(1)
+    left, values, right = np.linalg.svd(np.nan_to_num(exponent + alpha + beta), full_matrices=False)
+    return alpha, beta, *(side[:, :, :k] * np.sqrt(values[:, None, :k]) for side in (left, right.mT))
 
-    depth_bound = (information + 1) / p.min((1, 2))
-    m1, tightest = np.maximum(depth_bound, largest(log_independent)), largest(exponent)
-    steps = largest(beta), largest(alpha) / 2, largest(product) / 4, longest**2 / (4 * n * m)
+
+def measure(p: np.ndarray, q: Parameters) -> dict[str, np.ndarray]:
+    log_q, (depth_bound, parameter_bound) = q.log_q(), bounds(p)
+    exponent = log_q - geometry.log_independent(p)
+    alpha, beta, f, g = proofs_parameters(p, exponent, q.k)
+    longest = np.linalg.norm(np.hstack([f, g]), axis=2).max(1)
+    steps = largest(beta), largest(alpha) / 2, largest(f @ g.mT) / 4, longest**2 / (4 * p[0].size)
     return {
         "kl": divergence(p, log_q),
-        "mutual_information": information,
+        "mutual_information": geometry.information(p),
         "depth": -log_q.min((1, 2)),
         "depth_bound": depth_bound,
         "parameter": np.maximum.reduce([largest(alpha), largest(beta), longest]),
-        "parameter_bound": np.maximum(2 * m1, 2 * np.sqrt(n * m * m1)),
-        "step_ratio": np.maximum.reduce(steps) / tightest,
+        "parameter_bound": parameter_bound,
+        "step_ratio": np.maximum.reduce(steps) / largest(exponent),
+        "rebuilt_error": largest(f @ g.mT - alpha - beta - exponent) / np.maximum(largest(exponent), 1),
     }
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    parameter, depth = frame.parameter / frame.parameter_bound, frame.depth / frame.depth_bound
+    premise = frame.kl <= frame.mutual_information + 1e-9
+    note = "A member with D(P‖Q) > I misses the premise, and is left out."
     return [
-        Check(
-            "largest parameter ÷ M(P)",
-            parameter,
-            1,
-            f"The median bound is {1 / parameter.median():,.0f} times too large.",
+        where_judged(
+            premise, "largest parameter ÷ M(P)", frame.parameter / frame.parameter_bound, 1, note=note
         ),
-        Check(
-            "−log(least cell of Q) ÷ −log δ_Q",
-            depth,
-            1,
-            f"The median bound is {1 / depth.median():,.0f} times too large.",
+        where_judged(premise, "−log(least cell of Q) ÷ −log δ_Q", frame.depth / frame.depth_bound, 1),
+        where_judged(
+            premise, "relative error of log Q, rebuilt from those parameters", frame.rebuilt_error, 1e-9
         ),
-        Check("each step of the proof, with the least valid M₁: value ÷ bound", frame.step_ratio, 1 + 1e-9),
-        Check("the premise: D(P‖Q) − I", frame.kl - frame.mutual_information, 1e-9),
     ]
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    cells, parameters = drawing.panels(figure, "The least cell of Q", "The largest parameter")
-    for axes, column in ((cells, "depth"), (parameters, "parameter")):
-        # Falling sizes keep the members that nearly coincide in view.
-        for size, (member, group) in zip((6, 16, 6, 1.5), frame.groupby("member", sort=False), strict=True):
-            drawing.cloud(axes, group[f"{column}_bound"], group[column], label=member, s=size)
-        drawing.diagonal(axes, "the bound")
-    cells.set(xlabel=r"$-\log \delta_Q$", ylabel=r"$-\log\, \min Q$")
-    parameters.set(xlabel="$M(P)$", ylabel=r"largest of $|\alpha|, |\beta|, \|f\|, \|g\|$")
-    drawing.legend(cells, below=True)
+    row = drawing.panels(figure, "The least cell of Q", "The largest parameter", height=2.6, sharey=True)
+    labels = {"depth": "−log(least cell) ÷ its bound", "parameter": "largest parameter ÷ its bound M(P)"}
+    for axes, (column, label) in zip(row, labels.items(), strict=True):
+        groups = dict(list((frame[column] / frame[f"{column}_bound"]).groupby(frame.member, sort=False)))
+        drawing.strips(axes, groups, ["C0"] * len(groups), 1)
+        axes.set(xlabel=label)

@@ -1,8 +1,8 @@
 """Lemma 3: softmax models are exactly E_k^X
 
 Random softmax models converted to GSL parameters, and random members of E_k^X converted to softmax models.
-Each point is the largest error in a cell of one table. As a control, members of E_k that lack P's row
-marginal are converted too, and come back as other distributions.
+Each point is the largest error in a cell of one table, and all are rounding errors. As a control, members of
+E_k that lack P's row marginal are converted too, and come back as other distributions.
 """
 
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from gslfast.studies.tools import drawing, geometry
 from gslfast.studies.tools.geometry import joint, largest
 
 TOLERANCE = 1e-12
+SECONDS = 1
 
 
 class Settings(FamilyCases):
@@ -26,7 +27,7 @@ class Settings(FamilyCases):
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        p = case.sample(settings.family, **settings.keys)
+        p = case.tables()
         model = Models.random(case.rng, p.shape, case.k, scale=1)
         model.b = case.rng.standard_normal(model.b.shape)
         converted = model.to_gsl(p)
@@ -55,6 +56,7 @@ def check(frame: pd.DataFrame) -> list[Check]:
         Check("softmax to GSL: largest error in the row marginal", frame.row_marginal, TOLERANCE),
         Check("E_k^X to softmax: largest error in a cell", frame.to_softmax, TOLERANCE),
         Check("there and back: largest error in a cell", frame.round_trip, TOLERANCE),
+        Check("control: 1 if a member outside E_k^X comes back too", frame.control <= TOLERANCE, 0),
     ]
 
 
@@ -67,5 +69,5 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
         "there and back": frame.round_trip,
         "control: outside $E_k^X$": frame.control,
     }
-    drawing.strips(axes, groups, ["C0", "C0", "C1", "C1", drawing.GREY], TOLERANCE)
+    drawing.strips(axes, groups, ["C0", "C0", "C1", "C1", drawing.GREY], TOLERANCE, judged=4)
     axes.set(xlabel="largest error in a probability")

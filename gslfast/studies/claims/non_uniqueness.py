@@ -2,7 +2,8 @@
 
 The 4×4 table with u on its diagonal and (1 − 4u)/12 elsewhere, at k = 1. (a) The paper's witness beats
 independence, the only member of E_1 with the table's symmetry, so the optimum must break that symmetry and
-have mirror images. (b) The number of distinct minimisers. Below: every minimiser Q, for one u of each count.
+have mirror images. (b) The number of distinct minimisers; a count of 1 would fail the claim. Below: every
+minimiser Q, for one u of each count.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from pydantic import Field
 from gslfast.studies.lab import Lab
 from gslfast.studies.protocol import Check, Grid, Positive, Sizes, Starts
 from gslfast.studies.tools import drawing, geometry, search
+
+SECONDS = 1
 
 
 class Settings(Sizes):
@@ -81,7 +84,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
         ("optimum", "optimum"),
     ):
         values.plot(each.u, each[column], marker="o", markersize=2, label=label)
-    values.set(xlabel="u", ylabel=r"$D(P\,\|\,Q)$ (nats)")
+    values.set(xlabel="u", ylabel="D(P‖Q) (nats)")
     values.set_title("(a) Three members of $E_1$", loc="left")
     drawing.legend(values)
     counts.plot(each.u, each.minimisers, "o", color="C2", markersize=3)
@@ -96,15 +99,11 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
             ha="left",
             size=9,
         )
-        slots = gallery.subplots(1, each.minimisers.max(), squeeze=False)[0]
-        for axes in slots:
-            axes.set_axis_off()
-        for axes, q in zip(slots, minimisers, strict=False):
-            axes.pcolormesh(
-                np.reshape(q, (4, 4))[::-1],
-                cmap="Blues",
-                vmin=-0.1 * max(q),
-                edgecolors="white",
-                linewidth=0.5,
-            )
-            axes.set_aspect("equal")
+        # One mesh with gaps, since a panel for each minimiser is slow to lay out.
+        cells = np.full((4, 5 * each.minimisers.max()), np.nan)
+        for place, q in enumerate(minimisers):
+            cells[:, 5 * place : 5 * place + 4] = np.reshape(q, (4, 4))[::-1]
+        axes = gallery.subplots()
+        axes.pcolormesh(cells, cmap="Blues", vmin=-0.1 * np.nanmax(cells), edgecolors="white", linewidth=0.5)
+        axes.set_aspect("equal")
+        axes.set_axis_off()

@@ -13,20 +13,22 @@ import pandas as pd
 
 from gslfast.model.parameters import Parameters
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, FamilyCases
+from gslfast.studies.protocol import Check, Count, FamilyCases
 from gslfast.studies.tools import drawing, geometry, search
+from gslfast.studies.verdicts import where_judged
 
 TOLERANCE = 1e-9
 STEP = 0.15  # the deviation of the noise that moves a point
+SECONDS = 2
 
 
 class Settings(FamilyCases):
-    pass
+    replicates: Count = 400
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        points = search.stationary_points(case, case.sample(settings.family, **settings.keys), climbs=2)
+        points = search.stationary_points(case, case.tables(), climbs=2)
         direction = geometry.random_direction(points.q, case.rng)
         moved = geometry.displaced(points.q, direction, np.full(len(points.p), STEP))
         yield case.frame(points.table, kind=points.kind, **measure(points.p, points.q))
@@ -48,17 +50,20 @@ def check(frame: pd.DataFrame) -> list[Check]:
     moved, residual = frame.kind == "moved away", frame.pythagorean_residual.abs()
     optima, poorer, saddles = ((frame.kind == kind).sum() for kind in search.KINDS)
     return [
-        Check(
+        where_judged(
+            frame.kind[~moved] != search.UNFINISHED,
             "|D(P‖Q) + D(Q‖P_X P_Y) − I| at a stationary point",
             residual[~moved],
             TOLERANCE,
-            f"{optima:,} optima, {poorer:,} poorer optima and {saddles:,} saddles.",
+            note=f"{optima:,} optima, {poorer:,} poorer optima and {saddles:,} saddles. "
+            "Unfinished fits are left out.",
         ),
         Check(
-            "share of the points moved away that still satisfy it",
-            [(residual[moved] <= TOLERANCE).mean()],
-            0.01,
+            "control: 1 if a point that was moved away still satisfies it",
+            residual[moved] <= TOLERANCE,
+            0,
             f"Their median residual is {residual[moved].median():.2g}.",
+            least_within=0.99,
         ),
     ]
 
@@ -67,7 +72,11 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     triangle, residuals = drawing.panels(
         figure, "Figure 2, for one table", "All tables", width_ratios=[1.35, 1]
     )
+    frame = frame[frame.kind != search.UNFINISHED]
     first = next(iter(drawing.by_case(frame).values()))
+    first = first[
+        first.mutual_information == first.groupby("replicate").mutual_information.transform("first")
+    ]
     variety = (
         first.groupby("replicate")
         .kind.agg(["nunique", "size"])
@@ -78,7 +87,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
         kind.replace(" ", "\n"): frame.pythagorean_residual[frame.kind == kind]
         for kind in (*search.KINDS, "moved away")
     }
-    drawing.strips(residuals, groups, ["C0", "C1", "C2", drawing.GREY], TOLERANCE)
+    drawing.strips(residuals, groups, ["C0", "C1", "C2", drawing.GREY], TOLERANCE, judged=3)
     residuals.set(xlabel="absolute residual (nats)")
 
 
@@ -95,21 +104,14 @@ def _draw_triangle(axes: drawing.Axes, points: pd.DataFrame) -> None:
     for kind, colour in zip((*search.KINDS, "moved away"), ("C0", "C1", "C2", drawing.GREY), strict=True):
         chosen = points.kind == kind
         axes.scatter(x[chosen], y[chosen], color=colour, s=10 if kind == "moved away" else 28, zorder=3)
-    sides = {
-        rf"$D(P\,\|\,Q)$ = {points.kl[best]:.3f}": ((0, 0), (x[best], y[best])),
-        rf"$D(Q\,\|\,P_X P_Y)$ = {points.captured[best]:.3f}": ((x[best], y[best]), (base, 0)),
-        f"$I$ = {information:.3f}": ((0, 0), (base, 0)),
-    }
-    for text, (start, end) in sides.items():
-        slope = np.degrees(np.arctan2(end[1] - start[1], end[0] - start[0]))
-        above = -8 * np.sin(np.radians(slope)), 8 * np.cos(np.radians(slope))
-        style: dict = {"rotation": slope, "ha": "center", "va": "center", "size": 8}
-        axes.annotate(text, tuple(np.add(start, end) / 2), above, textcoords="offset points", **style)
+    sums = f"{points.kl[best]:.3f} + {points.captured[best]:.3f} = {information:.3f}"
+    axes.text(base / 2, -0.12 * base, f"D(P‖Q) + D(Q‖$P_X P_Y$) = I\n{sums}", ha="center", va="top")
+    outwards = 14 * np.array([x[best] - base / 2, y[best]]) / (base / 2)
     for name, place, offset in (
-        ("$P$", (0, 0), -11),
-        ("$P_X P_Y$", (base, 0), -13),
-        ("$Q$", (x[best], y[best]), 6),
+        ("$P$", (0, 0), (0, -12)),
+        ("$P_X P_Y$", (base, 0), (0, -14)),
+        ("$Q$", (x[best], y[best]), outwards),
     ):
-        axes.annotate(name, place, (0, offset), textcoords="offset points", ha="center")
-    axes.set_aspect("equal", adjustable="datalim")
+        axes.annotate(name, place, offset, textcoords="offset points", ha="center", va="center")
+    axes.set(xlim=(-0.1 * base, 1.15 * base), ylim=(-0.3 * base, 0.65 * base), aspect="equal")
     axes.set_axis_off()

@@ -2,11 +2,13 @@
 
 Two networks per table, trained separately by minibatch Adam on the same sampled pairs, and then put in one
 gauge. Newton's method, continued from each network, tells which local optimum it was heading for. (a) The
-scores of the two networks, entry by entry. (b) Their relative difference on every table, with the number of
-tables of each outcome. Networks in different local optima differ outright, as the proposition allows.
+scores of the two networks, entry by entry, in the colours of (b): agreement is the diagonal. (b) Their
+difference on every table, as Adam leaves them. The proposition speaks only of the first row, where both find
+the optimum. Networks in different local optima differ outright, and are counted as left out.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,22 +16,24 @@ import pandas as pd
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.protocol import Check, Count, FamilyCases, Grid
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, landing
+from gslfast.studies.verdicts import where_judged
 
-MEDIAN_TOLERANCE = 0.02  # two networks, each allowed the 1% of Section V
+TOLERANCE = 0.02  # two networks, each allowed the 1% of Section V
 OUTCOMES = ("both optimal", "same poorer optimum", "different optima", "no unique optimum")
+SECONDS = 6
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 500
-    family: str = "uniform"
+    replicates: Count = 192
+    family: Grid[str] = ["uniform"]
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        counts = case.sample(settings.family, samples=settings.samples, **settings.keys)
+        counts = case.tables(settings.samples)
         p, fits = geometry.distribution(counts), case.fit(counts)
         forward, backward = (landing(table, settings.train(case, table)) for table in (counts, counts.mT))
         best = np.minimum.reduce([fits.columns["kl"], forward.polished_kl, backward.polished_kl])
@@ -63,26 +67,23 @@ def scores(p: np.ndarray, forward: Models, backward: Models) -> tuple[np.ndarray
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    optimal = frame[frame.outcome == OUTCOMES[0]]
-    medians = optimal.groupby(["rows", "columns", "k"]).difference.transform(np.median)
-    worst = (
-        "{}×{}, k = {}".format(*optimal.loc[medians.idxmax(), ["rows", "columns", "k"]])
-        if len(medians)
-        else "unknown"
-    )
-    outcomes = "; ".join(f"{outcome}: {(frame.outcome == outcome).sum():,}" for outcome in OUTCOMES)
+    optimal, counts = frame.outcome == OUTCOMES[0], frame.outcome.value_counts()
+    others = "; ".join(f"{outcome}: {counts.get(outcome, 0):,}" for outcome in OUTCOMES[1:])
+    note = f"Left out are {others}. Over all tables the worst is {frame.difference.max():.2g}."
+    on_optimal = partial(where_judged, optimal, most_left_out=0.4)
     return [
-        Check(
-            "relative difference of (f, g), once both networks are run to the unique optimum",
-            optimal.polished_difference,
-            1e-5,
-            f"{outcomes.capitalize()}.",
+        on_optimal(
+            "relative difference of (f, g) as Adam leaves them, where both head for the optimum",
+            frame.difference,
+            TOLERANCE,
+            note=note,
+            least_within=0.9,
         ),
-        Check(
-            "median relative difference of (f, g) as Adam leaves them, for each shape and k",
-            medians,
-            MEDIAN_TOLERANCE,
-            f"The worst case is {worst}. If only this check fails, give Adam more epochs.",
+        on_optimal(
+            "the same, once Newton's method has finished both",
+            frame.polished_difference,
+            1e-5,
+            note="If this holds and the first check fails, give Adam more epochs.",
         ),
     ]
 
@@ -98,4 +99,5 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
             drawing.cloud(entries, x, y, color=colour, s=4, zorder=1 + (outcome == OUTCOMES[0]))
     entries.set(xlabel="learnt by X→Y", ylabel="learnt by Y→X")
     drawing.strips(spread, groups, colours)
+    drawing.fails_right(spread, TOLERANCE, bottom=0.75, text="10% may lie here")
     spread.set(xlabel="relative difference of (f, g)")

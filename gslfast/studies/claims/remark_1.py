@@ -1,8 +1,8 @@
 """Remark 1: softmax regression and GSL have the same stationary points
 
-Minima and saddles found on one objective, converted, and measured on the other. (a) Points found on the
-softmax objective. (b) Points found on the GSL objective. In grey, the same points moved by random steps of
-many sizes: the two gradients vanish together and grow together.
+Minima and saddles found on one objective, converted, and measured on the other. They sit in the lower left
+corner, where both gradients are rounding error; one above the red line would refute the remark. In grey, the
+same points moved by random steps of many sizes: the two gradients vanish together and grow together.
 """
 
 from collections.abc import Iterator
@@ -14,26 +14,28 @@ from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax import regression
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, FamilyCases
+from gslfast.studies.protocol import Check, Count, FamilyCases
 from gslfast.studies.tools import calculus, drawing, geometry, search
+from gslfast.studies.verdicts import where_judged
 
 TOLERANCE = 1e-9
+SECONDS = 3
 
 
 class Settings(FamilyCases):
-    pass
+    replicates: Count = 300
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        p = case.sample(settings.family, **settings.keys)
-        table, models = softmax_points(case, p)
-        yield from measure(case, table, p[table], models.to_gsl(p[table]), "softmax")
+        p = case.tables()
+        table, models, stationary = softmax_points(case, p)
+        yield from measure(case, table, p[table], models.to_gsl(p[table]), stationary, "softmax")
         points = search.stationary_points(case, p)
-        yield from measure(case, points.table, points.p, points.q, "gsl")
+        yield from measure(case, points.table, points.p, points.q, points.kind != search.UNFINISHED, "gsl")
 
 
-def softmax_points(case: Case, p: np.ndarray) -> tuple[np.ndarray, Models]:
+def softmax_points(case: Case, p: np.ndarray) -> tuple[np.ndarray, Models, np.ndarray]:
     """One descent and one search for any zero of the gradient, both on the conditional objective."""
     k, weights = case.k, regression.coordinate_weights(p, case.k)
     minima = regression.pack(regression.regress(p, k, 1, case.rng))
@@ -42,16 +44,18 @@ def softmax_points(case: Case, p: np.ndarray) -> tuple[np.ndarray, Models]:
     table = np.tile(np.arange(len(p)), 2)
     models = regression.unpack(points, p[table].shape, k)
     stationary = regression.gradient_size(p[table], models) <= search.STATIONARY
-    return table[stationary], models[stationary]
+    kept = stationary | (np.arange(len(table)) < len(p))  # a descent that falls short is counted
+    return table[kept], models[kept], stationary[kept]
 
 
 def measure(
-    case: Case, table: np.ndarray, p: np.ndarray, q: Parameters, found_on: str
+    case: Case, table: np.ndarray, p: np.ndarray, q: Parameters, finished: np.ndarray, found_on: str
 ) -> Iterator[pd.DataFrame]:
     step = 10 ** case.rng.uniform(-7, -1, len(p))
     moved = geometry.displaced(q, geometry.random_direction(q, case.rng), step)
     is_saddle = calculus.least_curvature(p, q) < search.SADDLE_CURVATURE
-    for kind, member in ((np.where(is_saddle, "saddle", "minimum"), q), ("moved away", moved)):
+    kinds = np.select([~finished, is_saddle], [search.UNFINISHED, "saddle"], "minimum")
+    for kind, member in ((kinds, q), ("moved away", moved)):
         yield case.frame(
             table,
             found_on=found_on,
@@ -63,17 +67,15 @@ def measure(
 
 def check(frame: pd.DataFrame) -> list[Check]:
     points = frame[frame.kind != "moved away"]
-    softmax, gsl = points[points.found_on == "softmax"], points[points.found_on == "gsl"]
-    notes = [f"{(group.kind == 'saddle').sum():,} of them are saddles." for group in (softmax, gsl)]
-    return [
-        Check(
-            "GSL gradient at a stationary point of softmax regression",
-            softmax.gsl_gradient,
-            TOLERANCE,
-            notes[0],
-        ),
-        Check("softmax gradient at a stationary point of GSL", gsl.softmax_gradient, TOLERANCE, notes[1]),
-    ]
+    checks = []
+    for found_on, what, column in (
+        ("softmax", "GSL gradient at a stationary point of softmax regression", "gsl_gradient"),
+        ("gsl", "softmax gradient at a stationary point of GSL", "softmax_gradient"),
+    ):
+        own = points[points.found_on == found_on]
+        note = f"{(own.kind == 'saddle').sum():,} of them are saddles. Unfinished fits are left out."
+        checks.append(where_judged(own.kind != search.UNFINISHED, what, own[column], TOLERANCE, note=note))
+    return checks
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
@@ -84,6 +86,6 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
             group = frame[(frame.found_on == found_on) & (frame.kind == kind)]
             x, y = (group[f"{name}_gradient"].clip(lower=drawing.FLOOR) for name in (found_on, other))
             drawing.cloud(axes, x, y, color=colour, label=kind, s=3)
-        axes.axhline(TOLERANCE, color="black", linestyle="--", linewidth=0.8, label="tolerance")
+        axes.axhline(TOLERANCE, color=drawing.RED, linestyle="--", linewidth=0.8, label="tolerance")
         axes.set(xscale="log", yscale="log", xlabel=names[found_on], ylabel=f"{names[other]}, once converted")
     drawing.legend(forward, loc="upper left")

@@ -1,8 +1,9 @@
 """Stationarity and Figure 1: optima ⊂ E_k^0 ⊂ E_k^X ∩ E_k^Y ⊂ E_k
 
 For each table, one member of each region of Figure 1. (a) The regions, with the number of members whose
-measurements put them there. (b) The median amount by which each kind of member misses each condition: an
-optimum meets all five, and each step outwards gives up more, so every inclusion is strict.
+measurements put them there. (b) The median amount by which each kind of member misses each condition. An
+optimum must meet all five, and each step outwards gives up more, so every inclusion is strict. The least
+D(P‖Q) is the best that either the fit or a separate softmax regression finds.
 """
 
 from collections.abc import Iterator
@@ -11,22 +12,25 @@ import numpy as np
 import pandas as pd
 
 from gslfast.model.parameters import Parameters
+from gslfast.solvers.softmax.regression import regress
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, FamilyCases
-from gslfast.studies.tools import drawing, geometry
+from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.tools.geometry import joint, largest
+from gslfast.studies.verdicts import where_judged
 
 TOLERANCE = 1e-7  # the solver's 1e-9, over a marginal of 0.01
 CONDITIONS = ["row_marginal", "column_marginal", "mean_of_f", "mean_of_g"]
+SECONDS = 2
 
 
 class Settings(FamilyCases):
-    pass
+    replicates: Count = 500
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        p = case.sample(settings.family, **settings.keys)
+        p = case.tables()
         fits, free = case.fit(p), geometry.random_member(p, case.k, case.rng)
         members = {
             "optimum": fits.parameters,
@@ -36,8 +40,9 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
             "column marginal": geometry.with_column_marginal(free, p),
             "neither": free,
         }
+        least = np.fmin(geometry.kl(p, fits.parameters), regress(p, case.k, 1, case.rng).kl(p))
         for member, q in members.items():
-            excess = geometry.divergence(p, q.log_q()) - fits.columns["kl"]
+            excess = geometry.kl(p, q) - least
             yield case.frame(member=member, status=fits.columns["status"], excess_kl=excess, **measure(p, q))
 
 
@@ -59,7 +64,7 @@ def region(frame: pd.DataFrame) -> np.ndarray:
     rows, columns, f, g = (frame[condition] <= TOLERANCE for condition in CONDITIONS)
     stationary = rows & columns & f & g
     regions = {
-        "optimum": stationary & (frame.excess_kl <= 1e-9),
+        "optimum": stationary & (frame.excess_kl <= search.SAME_KL),
         "stationary": stationary,
         "both marginals": rows & columns,
         "row marginal": rows,
@@ -69,16 +74,27 @@ def region(frame: pd.DataFrame) -> np.ndarray:
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    ended = frame[frame.status != "stopped"]
-    optima = ended[ended.member == "optimum"]
+    optima, others = frame[frame.member == "optimum"], frame[frame.member != "optimum"]
+    ended = optima.status != "stopped"
     return [
-        Check(
+        where_judged(
+            ended,
             "largest miss of the four conditions at an optimum",
             optima[CONDITIONS].max(axis=1, skipna=False),
             TOLERANCE,
+            note="Fits that a limit stopped are left out.",
         ),
-        Check("1 if a member is outside the region it should separate", region(ended) != ended.member, 0),
-        Check("share of fits stopped by a limit, and not judged", [1 - len(ended) / len(frame)], 0.05),
+        where_judged(
+            ended,
+            "by how much a separate softmax regression beats that optimum",
+            optima.excess_kl,
+            search.SAME_KL,
+            note="No search is sure to find the global optimum of every table.",
+            least_within=0.99,
+        ),
+        Check(
+            "1 if another member is outside the region it was built for", region(others) != others.member, 0
+        ),
     ]
 
 

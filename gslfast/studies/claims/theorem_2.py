@@ -1,9 +1,9 @@
 """Theorem 2: the projections on E_k, E_k^X and E_k^Y are the same
 
 Three separate solves of each table: GSL, softmax regression of Y on X, and of X on Y. Each regression
-minimises its own conditional objective from its own starts. (a) After the first few starts, a regression
-sometimes sits in a poorer local optimum; those tables get more starts, in all three solves. (b) How far apart
-the three results then are.
+minimises its own conditional objective from its own starts. (a) After its first start, a regression sometimes
+sits in a poorer local optimum, above the diagonal. Whichever solve is behind gets more starts. (b) In the end
+the three agree to rounding error, in D(P‖Q) and in every cell of Q.
 """
 
 from collections.abc import Iterator
@@ -13,25 +13,33 @@ import pandas as pd
 
 from gslfast.solvers.softmax.regression import regress
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, FamilyCases, Starts
+from gslfast.studies.protocol import Check, Count, FamilyCases, Starts
 from gslfast.studies.tools import drawing, geometry, search
+from gslfast.studies.verdicts import where_judged
 
-FIRST_STARTS = 4
+SECONDS = 9
 
 
 class Settings(FamilyCases):
+    replicates: Count = 500
     most_starts: Starts = 1_000
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
     for case in lab.cases(settings):
-        p = case.sample(settings.family, **settings.keys)
-        starts = np.full(len(p), min(FIRST_STARTS, settings.most_starts))
-        q, kl = solve(case, p, starts[0])
-        first_kl = kl.copy()
-        while (more := ~(np.ptp(kl, axis=0) <= search.SAME_KL) & (starts < settings.most_starts)).any():
-            starts[more] = min(4 * starts.max(), settings.most_starts)
-            q[:, more], kl[:, more] = solve(case, p[more], starts.max())
+        p = case.tables()
+        first = [solve(case, p, which, 1) for which in range(3)]
+        log_q, starts = np.stack(first), np.ones(len(p), int)
+        first_kl = kl = geometry.divergence(p, log_q)
+        while (behind := ~(kl <= kl.min(0) + search.SAME_KL)).any() and starts.max() < settings.most_starts:
+            starts[behind.any(0)] = more = min(3 * starts.max(), settings.most_starts)
+            for which in np.flatnonzero(behind.any(1)):
+                tables = np.flatnonzero(behind[which])
+                found = solve(case, p[tables], which, more)
+                better = ~(geometry.divergence(p[tables], found) >= kl[which, tables])
+                log_q[which, tables[better]] = found[better]
+            kl = geometry.divergence(p, log_q)
+        q = np.exp(log_q)
         yield case.frame(
             **dict(zip(("kl", "kl_x", "kl_y"), kl, strict=True)),
             **dict(zip(("first_kl", "first_kl_x", "first_kl_y"), first_kl, strict=True)),
@@ -41,46 +49,46 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
         )
 
 
-def solve(case: Case, p: np.ndarray, starts: int) -> tuple[np.ndarray, np.ndarray]:
-    """Q and D(P‖Q) of the three solves, stacked on a new first axis."""
-    members = (
-        case.fit(p, starts=16 * int(starts)).parameters,
-        regress(p, case.k, starts, case.rng).to_gsl(p),
-        regress(p.mT, case.k, starts, case.rng).to_gsl(p.mT).transposed(),
-    )
-    log_q = np.stack([q.log_q() for q in members])
-    return np.exp(log_q), geometry.divergence(p, log_q)
+def solve(case: Case, p: np.ndarray, which: int, starts: int) -> np.ndarray:
+    """log Q by GSL (0), whose starts are cheap, or by predicting Y (1) or X (2)."""
+    if which == 0:
+        return case.fit(p, starts=32 * int(starts)).parameters.log_q()
+    if which == 1:
+        return regress(p, case.k, starts, case.rng).to_gsl(p).log_q()
+    return solve(case, p.mT, 1, starts).mT
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    more = (frame.starts > FIRST_STARTS).sum()
-    return [
-        Check(
-            "spread of the three least values of D(P‖Q)",
-            np.ptp(frame[["kl", "kl_x", "kl_y"]].to_numpy(), axis=1),
-            search.SAME_KL,
-            f"{more:,} tables needed more than {FIRST_STARTS} starts, and the hardest {frame.starts.max()}.",
-        ),
-        Check(
-            "spread of the three Q in any cell, where the optimum is unique",
-            # With no unique optimum at all, as in the `diagonal` family, this part claims nothing.
-            frame.q_spread.where(frame.is_unique, 0),
-            search.SAME_Q,
-            f"{(~frame.is_unique).sum():,} tables have tied optima.",
-        ),
-    ]
+    values = Check(
+        "spread of the three least values of D(P‖Q)",
+        np.ptp(frame[["kl", "kl_x", "kl_y"]].to_numpy(), axis=1),
+        search.SAME_KL,
+        f"{(frame.starts > 1).sum():,} tables needed more than one start, and the hardest {frame.starts.max()}.",
+    )
+    cells = where_judged(
+        frame.is_unique,
+        "spread of the three Q in any cell",
+        frame.q_spread,
+        search.SAME_Q,
+        note="Tables with tied optima are left out; the first check judges them.",
+        most_left_out=1,
+    )
+    return [values, cells] if frame.is_unique.any() else [values]
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    first, final = drawing.panels(figure, f"After {FIRST_STARTS} starts", "In the end")
-    drawing.cloud(first, frame.kl, frame.first_kl_x, label="$E_k^X$: predict Y", s=7)
-    drawing.cloud(first, frame.kl, frame.first_kl_y, label="$E_k^Y$: predict X", s=3)
-    first.set(xlabel=r"least $D(P\,\|\,Q)$ over $E_k$", ylabel="the same, by softmax regression")
+    first, final = drawing.panels(figure, "After one start", "In the end")
+    drawing.cloud(first, frame.kl, frame.first_kl_x, label="predicting Y", s=7)
+    drawing.cloud(first, frame.kl, frame.first_kl_y, label="predicting X", s=3)
+    first.set(xlabel="least D(P‖Q), by GSL", ylabel="the same, by softmax regression")
     drawing.legend(first)
     groups = {
-        "$D$ on $E_k^X$": frame.kl_x - frame.kl,
-        "$D$ on $E_k^Y$": frame.kl_y - frame.kl,
+        "D, predicting Y": frame.kl_x - frame.kl,
+        "D, predicting X": frame.kl_y - frame.kl,
         "cells of Q": frame.q_spread[frame.is_unique],
     }
     drawing.strips(final, groups, ["C0", "C1", "C2"])
+    final.set_xlim(right=1e-3)
+    drawing.fails_right(final, search.SAME_KL, bottom=1 / 3)
+    drawing.fails_right(final, search.SAME_Q, top=1 / 3)
     final.set(xlabel="difference between the solves")

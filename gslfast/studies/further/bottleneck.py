@@ -1,42 +1,42 @@
 """The softmax bottleneck: how much of the information k dimensions capture
 
-The share (I − D(P‖Q)) ÷ I of the mutual information that the best member of E_k keeps. For the random
-families, a line is the median and its band holds 80% of the tables. A planted table is captured whole at its
-own rank, while a Dirichlet table has no low rank to find. The config's own tables, if any, stand beside them.
+A softmax layer of width k can keep only so much of the mutual information I, however it is trained. The
+lines show the share that the best member of E_k keeps, and what lies between a line and 100% is lost to the
+bottleneck. A planted table is captured whole at its own rank, while Dirichlet and Zipf tables have no low
+rank to find, and need nearly every dimension. Lines of random tables are medians, with bands that hold 80%.
 """
 
 from collections.abc import Iterator
 
 import pandas as pd
+from pydantic import AliasChoices, Field
 
 from gslfast.errors import InputError
 from gslfast.studies.lab import Lab, OwnTable
-from gslfast.studies.protocol import Cases, Count, Grid, K, Shape, Starts
+from gslfast.studies.protocol import Count, FamilyCases, Grid, K, Shape, Starts
 from gslfast.studies.tools import drawing
 from gslfast.text import elided
 
 USES_TABLES = True
 MOST_NAMED = 8
+SECONDS = 2
 
 
-class Settings(Cases):
-    replicates: Count = 100
+class Settings(FamilyCases):
+    replicates: Count = 50
     shapes: Grid[Shape] = [(12, 10)]
     k: Grid[K] = [1, 2, 3, 4, 5, 6]
-    planted_rank: K = 3
+    family: Grid[str] = ["planted", "dirichlet", "zipf"]
+    rank: Grid[K] = Field([3], validation_alias=AliasChoices("rank", "planted_rank"))
     starts: Starts = 8
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
-    families = {"planted": {"rank": settings.planted_rank}, "dirichlet": {}, "zipf": {}}
     for case in lab.cases(settings):
-        for family, keys in families.items():
-            fits = case.fit(case.sample(family, **keys), starts=settings.starts).frame()
-            yield _with_share(
-                case.frame(
-                    source=family, is_own=False, **fits[["status", "error", "kl", "mutual_information"]]
-                )
-            )
+        fits = case.fit(case.tables(), starts=settings.starts).frame()
+        frame = case.frame(is_own=False, **fits[["status", "error", "kl", "mutual_information"]])
+        keys = ", ".join(f"{key} {value}" for key, value in case.keys.items())
+        yield _with_share(frame.assign(source=frame.family, keys=keys))
     for table in lab.tables:
         yield _with_share(pd.DataFrame([_own_row(table, k) for k in settings.k]))
 
@@ -69,16 +69,18 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     frame = frame.assign(percent=100 * frame.share)
     own = frame[frame.is_own].dropna(subset="share")
     row = drawing.panels(figure, "Random tables", *["The config's tables"] * bool(len(own)))
-    for (family, rows, columns), group in frame[~frame.is_own].groupby(
-        ["source", "rows", "columns"], sort=False
+    for (family, keys, rows, columns), group in frame[~frame.is_own].groupby(
+        ["source", "keys", "rows", "columns"], sort=False
     ):
-        drawing.band(row[0], group, "k", "percent", label=f"{family}, {rows:.0f}×{columns:.0f}")
+        label = ", ".join(filter(None, (family, keys, f"{rows:.0f}×{columns:.0f}")))
+        drawing.band(row[0], group, "k", "percent", label=literal(label))
     for number, (name, group) in enumerate(own.groupby("source")):
         label = literal(elided(name, 36))
         style = {"label": f" {label}"} if number < MOST_NAMED else {"color": "0.8", "zorder": 1}
         share = group.groupby("k").percent.median()
         row[1].plot(share.index, share, marker="o", markersize=3, **style)
     for axes in row:
-        axes.set(xlabel="k", ylabel="share of I captured (%)", ylim=(0, 103))
+        axes.axhline(100, color="black", linestyle="--", linewidth=0.8, label="no bottleneck")
+        axes.set(xlabel="width k", ylabel="share of I captured (%)", ylim=(0, 103))
         axes.locator_params(axis="x", integer=True)
         drawing.legend(axes, loc="lower right")

@@ -1,8 +1,9 @@
 """The certificate: how often a fit is proved to be the best
 
 Counts drawn from Dirichlet tables, and from tables with k planted dimensions. (a–c) The share of fits that
-are certified. (d–f) The gap that remains between the KL and its lower bound, as a share of the KL, averaged
-over all fits. A sampled table with an empty cell has no quick certificate.
+are certified. Proofs come where k dimensions leave little unexplained: even tables, planted ones and many
+samples. (d–f) The gap that remains between the KL and its lower bound, as a share of the KL, averaged over all
+fits. A sampled table with an empty cell has no quick certificate.
 """
 
 import itertools
@@ -18,10 +19,11 @@ from gslfast.studies.protocol import Cases, Count, Grid, Positive, Samples, Shap
 from gslfast.studies.tools import drawing
 
 _KEPT = ("kl", "lower_bound", "certified", "status", "zero_cells", "starts")
+SECONDS = 3
 
 
 class Settings(Cases):
-    replicates: Count = 100
+    replicates: Count = 50
     shapes: Grid[Shape] = [(5, 4), (8, 6), (12, 10)]
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [3, 10, 30, 300]
     samples: Grid[Samples] = [1_000, 10_000, 1_000_000]

@@ -1,9 +1,10 @@
 """The landscape: local optima, their basins, and where gradient training ends
 
 Counts drawn from Dirichlet tables, with one pair added to each cell so that an optimum exists. A low
-concentration makes a rough table. (a) The mean number of local optima that random starts find. (b) The share
-of those starts that end in the best one. (c) The share of networks, trained by minibatch Adam, that end in
-its basin; the bars are one standard error.
+concentration makes a rough table, and the rougher and larger a table, the less one run can be trusted.
+(a) The mean number of local optima that random starts find. (b) The share of those starts that end in the
+best one. (c) The share of networks, trained by minibatch Adam, that end in its basin. Bars are one standard
+error.
 """
 
 from collections.abc import Iterator
@@ -18,9 +19,11 @@ from gslfast.studies.protocol import Count, Grid, Positive, Shape, Starts
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.tools.networks import SAME_OPTIMUM, Epochs, Pairs, Rate, TrainingCases, landing
 
+SECONDS = 4
+
 
 class Settings(TrainingCases):
-    replicates: Count = 150
+    replicates: Count = 96
     shapes: Grid[Shape] = [(8, 6), (16, 12)]
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.3, 1, 3, 10]
     starts: Starts = 32

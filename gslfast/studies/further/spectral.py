@@ -20,6 +20,7 @@ from gslfast.studies.protocol import Cases, Count, Grid, Positive
 from gslfast.studies.tools import drawing, geometry
 
 METHODS = ("correspondence analysis", "SVD of PMI", "SVD of positive PMI")
+SECONDS = 1
 
 
 class Settings(Cases):

@@ -47,9 +47,12 @@ def derivatives(p: np.ndarray, points: np.ndarray, k: int) -> tuple[np.ndarray, 
     )
     hessian = np.zeros((tables, n + m, k + 1, n + m, k + 1))
     rows, columns = np.arange(n), np.arange(n, n + m)
-    hessian[:, rows, :, rows] = np.einsum("txy,tyi,tyj->xtij", cells, by_row, by_row)
-    hessian[:, columns, :, columns] = np.einsum("txy,txi,txj->ytij", cells, by_column, by_column)
-    mixed = np.einsum("txy,tyi,txj->txiyj", cells, by_row, by_column)
+    for lines, weights, by in ((rows, cells, by_row), (columns, cells.mT, by_column)):
+        squares = (by[:, :, :, None] * by[:, :, None]).reshape(tables, by.shape[1], (k + 1) ** 2)
+        hessian[:, lines, :, lines] = (
+            (weights @ squares).reshape(tables, len(lines), k + 1, k + 1).swapaxes(0, 1)
+        )
+    mixed = (cells[:, :, None] * by_row.mT[:, None])[..., None] * by_column[:, :, None, None]
     for i in range(k):
         mixed[:, :, i, :, i] += cells - p
     hessian[:, :n, :, n:], hessian[:, n:, :, :n] = mixed, mixed.transpose(0, 3, 4, 1, 2)
@@ -58,9 +61,11 @@ def derivatives(p: np.ndarray, points: np.ndarray, k: int) -> tuple[np.ndarray, 
 
 def least_curvature(p: np.ndarray, q: Parameters) -> np.ndarray:
     """The Hessian's least eigenvalue, with coordinates scaled by their marginals: negative at a saddle."""
-    k = q.f.shape[2]
-    scale = coordinate_weights(p, k)[:, :, None] ** -0.5
-    return np.linalg.eigvalsh(derivatives(p, pack(q), k)[1] * scale * scale.mT)[:, 0]
+    finite, curvature = q.is_finite, np.full(len(p), np.nan)
+    scale = coordinate_weights(p[finite], q.k)[:, :, None] ** -0.5
+    hessian = derivatives(p[finite], pack(q[finite]), q.k)[1]
+    curvature[finite] = np.linalg.eigvalsh(hessian * scale * scale.mT)[:, 0]
+    return curvature
 
 
 def settle(
@@ -73,7 +78,7 @@ def settle(
     points, moving = points.copy(), np.arange(len(points))
     for _ in range(25):
         slope, hessian = differentiate(p[moving], points[moving], k)
-        unsettled = (largest(slope) > 1e-14) & (largest(slope) < 10)
+        unsettled = (largest(slope) > 1e-13) & (largest(slope) < 10)
         moving = moving[unsettled]
         if not len(moving):
             break

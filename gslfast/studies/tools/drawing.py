@@ -12,9 +12,10 @@ else:  # Reading a config imports the studies, and must not import Matplotlib.
     Axes = Figure = Any
 
 GREY = "0.55"
+RED = "#B3261E"  # only ever for what would fail a claim
 FLOOR = 1e-17  # where a logarithmic axis shows an exact 0
 _WIDTH = 7.2  # inches: a journal's two columns
-_MOST_POINTS = 20_000
+_MOST_POINTS = 5_000
 
 
 def panels(figure: Figure, *titles: str, height: float = 2.9, **options: Any) -> list[Axes]:
@@ -41,15 +42,39 @@ def cloud(axes: Axes, x: Any, y: Any, **style: Any) -> None:
     axes.scatter(np.asarray(x)[::step], np.asarray(y)[::step], **style)
 
 
-def strips(axes: Axes, groups: dict[str, Any], colours: list[str], tolerance: float | None = None) -> None:
-    """The whole spread of each group along a logarithmic axis, with a bar at its median."""
+def strips(
+    axes: Axes, groups: dict[str, Any], colours: list[str], tolerance: float | None = None, judged: int = 0
+) -> None:
+    """The whole spread of each group along a logarithmic axis, with a bar at its median.
+
+    The tolerance applies to the first `judged` groups, or to all.
+    """
     for place, (values, colour) in enumerate(zip(groups.values(), colours, strict=True)):
         strip(axes, place, values, colour)
-    axes.set(xscale="log", ylim=(len(groups) - 0.4, -0.6))
+    axes.set(xscale="log", ylim=(len(groups) - 0.5, -0.5))
     axes.set_yticks(range(len(groups)), list(groups))
     axes.tick_params(axis="y", length=0)
     if tolerance is not None:
-        axes.axvline(tolerance, color="black", linestyle="--", linewidth=0.8)
+        fails_right(axes, tolerance, bottom=1 - (judged or len(groups)) / len(groups))
+
+
+def fails_right(axes: Axes, tolerance: float, bottom: float = 0, top: float = 1, text: str = "fails") -> None:
+    """Shade what lies beyond the tolerance on a logarithmic x axis, between two heights of the panel."""
+    left, right = axes.get_xlim()
+    left = min(left, tolerance / 10)
+    right = max(right, tolerance * (tolerance / left) ** 0.3)
+    axes.axvspan(tolerance, right, bottom, top, color=RED, alpha=0.09, linewidth=0, zorder=0)
+    axes.axvline(tolerance, bottom, top, color=RED, linestyle="--", linewidth=0.8)
+    axes.set_xlim(left, right)
+    axes.text(0.98, top - 0.02, text, transform=axes.transAxes, ha="right", va="top", color=RED, size=8)
+
+
+def fails_left(axes: Axes, tolerance: float, bottom: float = 0, top: float = 1) -> None:
+    left, right = axes.get_xlim()
+    axes.axvspan(left, tolerance, bottom, top, color=RED, alpha=0.09, linewidth=0, zorder=0)
+    axes.axvline(tolerance, bottom, top, color=RED, linestyle="--", linewidth=0.8)
+    axes.set_xlim(left, right)
+    axes.text(0.02, top - 0.02, "fails", transform=axes.transAxes, va="top", color=RED, size=8)
 
 
 def strip(axes: Axes, place: float, values: Any, colour: str, median: bool = True, **style: Any) -> None:
@@ -69,20 +94,17 @@ def band(axes: Axes, frame: pd.DataFrame, x: str, y: str, **style: Any) -> None:
     axes.fill_between(median.index, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
 
 
-def diagonal(axes: Axes, label: str) -> None:
-    """The line y = x, on logarithmic axes."""
-    axes.set(xscale="log", yscale="log")
-    ends = [min(axes.get_xlim()[0], axes.get_ylim()[0]), max(axes.get_xlim()[1], axes.get_ylim()[1])]
-    axes.plot(
-        ends, ends, color="black", linestyle="--", linewidth=0.8, label=label, scalex=False, scaley=False
-    )
+def key(axes: Axes, colours: dict[str, str]) -> None:
+    """Entries for the legend, of points that were drawn without a label."""
+    for label, colour in colours.items():
+        cloud(axes, [], [], color=colour, label=label)
 
 
 def legend(axes: Axes, below: bool = False, **options: Any) -> None:
     """A legend, in the panel or below the figure, whose points are large and solid enough to tell apart."""
     owner: Any = axes.figure if below else axes
     place = {"loc": "outside lower center", "ncols": 5, "columnspacing": 1.2} if below else {}
-    drawn = owner.legend(*axes.get_legend_handles_labels(), fontsize=8, handletextpad=0.4, **place, **options)
+    drawn = owner.legend(*axes.get_legend_handles_labels(), fontsize=8, handletextpad=0.4, **place | options)
     for handle in drawn.legend_handles:
         if hasattr(handle, "set_sizes"):
             handle.set(sizes=[18], alpha=1)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gslfast.model.gauge import gauge
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax.models import log_sum_exp
 
@@ -26,6 +25,10 @@ def divergence(p: np.ndarray, log_q: np.ndarray) -> np.ndarray:
 
 def information(p: np.ndarray) -> np.ndarray:
     return divergence(p, log_independent(p))
+
+
+def kl(p: np.ndarray, q: Parameters) -> np.ndarray:
+    return divergence(p, normalised(q).log_q())
 
 
 def joint(q: Parameters) -> np.ndarray:
@@ -84,7 +87,21 @@ def with_marginals(q: Parameters, p: np.ndarray, rounds: int = 300) -> Parameter
     return replace(q, a=q.a + np.log(rows[:, :, 0]), b=q.b + np.log(columns[:, 0]))
 
 
+def regauged(q: Parameters, rng: np.random.Generator) -> Parameters:
+    """The same Q, with its scores turned, stretched and shifted at random."""
+    tables, _, k = q.f.shape
+    turn, stretch = (
+        np.linalg.qr(rng.standard_normal((tables, k, k)))[0],
+        rng.uniform(0.7, 1.4, (tables, 1, k)),
+    )
+    f, g = q.f @ turn * stretch, q.g @ turn / stretch
+    u, v = rng.normal(0, 0.5, (2, tables, 1, k))
+    return Parameters(q.a - ((f + u) * v).sum(2), q.b - (g * u).sum(2), f + u, g + v)
+
+
 def gauged(q: Parameters, p: np.ndarray) -> Parameters:
+    from gslfast.model.gauge import gauge
+
     return gauge(q, p.sum(2), p.sum(1))[0]
 
 
@@ -96,7 +113,3 @@ def signed_like(q: Parameters, other: Parameters) -> Parameters:
 
 def relative_error(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
     return np.linalg.norm(values - reference, axis=(1, 2)) / np.linalg.norm(reference, axis=(1, 2))
-
-
-def stacked(members: list[Parameters]) -> Parameters:
-    return Parameters(*(np.concatenate([getattr(q, name) for q in members]) for name in "abfg"))

@@ -41,8 +41,11 @@ class TrainingCases(Cases):
         start = Models.random(case.rng, counts.shape, case.k, training.START_SCALE)
         if features is not None:
             start.f = features
-        schedule = training.Training(self.epochs, self.batch_size, self.learning_rate, features is not None)
-        return training.train(counts, start, schedule, case.rng)
+        return training.train(counts, start, self.schedule(features is not None), case.rng)
+
+    def schedule(self, fixed_features: bool = False) -> training.Training:
+        """In float32, as networks usually are: twice as many fit in a vector."""
+        return training.Training(self.epochs, self.batch_size, self.learning_rate, fixed_features, np.float32)
 
 
 def landing(counts: np.ndarray, models: Models) -> Trained:

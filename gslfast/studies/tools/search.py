@@ -1,24 +1,23 @@
 """Collecting many local optima and saddles of each table."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems
 from gslfast.model.solved import Ending
 from gslfast.records import PerTable
-from gslfast.solvers.small.newton import descend
 from gslfast.studies.lab import Case
 from gslfast.studies.tools import calculus
-from gslfast.studies.tools.geometry import divergence, independent, joint, random_member, stacked
+from gslfast.studies.tools.geometry import divergence, independent, joint, random_member
 
 SAME_KL = 1e-9
 SAME_Q = 1e-6  # in every cell
 STATIONARY = 1e-12  # in every entry of the gradient
 SADDLE_CURVATURE = -1e-6
 KINDS = ("optimum", "poorer optimum", "saddle")
+UNFINISHED = "unfinished"  # the kind of a fit that did not converge
 
 
 class Endings(NamedTuple):
@@ -51,33 +50,39 @@ class Points(PerTable):
 
 def random_descents(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> Endings:
     table = np.arange(len(p)).repeat(starts)
-    ends = descend(_problems(p), table, random_member(p[table], k, rng))
+    ends = _descend(p, table, random_member(p[table], k, rng))
     kl = np.where(ends.ending == Ending.MINIMUM, ends.objective, np.inf)
     return Endings(joint(ends.parameters).reshape(len(p), starts, *p.shape[1:]), kl.reshape(len(p), starts))
 
 
 def stationary_points(case: Case, p: np.ndarray, descents: int = 3, climbs: int = 1) -> Points:
-    """The distinct stationary points among the fit, P_X P_Y, random descents and searches for any zero.
+    """The fit, and the other stationary points among P_X P_Y, random descents and searches for any zero.
 
-    They are chosen by their gradient alone, and by no identity that a claim goes on to test.
+    The fit is taken at the solver's word, so that a claim tests the solver. The others are chosen by their
+    gradient alone, and by no identity that a claim goes on to test.
     """
     k, table, best = case.k, np.arange(len(p)), case.fit(p)
-    starts = [best.parameters, independent(p, k)]
-    starts += [
-        descend(_problems(p), table, random_member(p, k, case.rng)).parameters for _ in range(descents)
-    ]
-    starts += [random_member(p, k, case.rng) for _ in range(climbs)]
-    weights = calculus.coordinate_weights(p, k)
-    settled = [calculus.settle(calculus.derivatives, p, calculus.pack(q), k, weights) for q in starts]
-    members = [calculus.unpack(points, p.shape[1], k) for points in settled]
-    stationary = np.stack([calculus.gradient_size(p, q) <= STATIONARY for q in members], axis=1)
-    table, start = first_of_each(np.stack([joint(q) for q in members], axis=1), stationary).nonzero()
+    others = [independent(p, k)]
+    others += [_descend(p, table, random_member(p, k, case.rng)).parameters for _ in range(descents)]
+    for _ in range(climbs):
+        start, weights = calculus.pack(random_member(p, k, case.rng)), calculus.coordinate_weights(p, k)
+        others += [
+            calculus.unpack(calculus.settle(calculus.derivatives, p, start, k, weights), p.shape[1], k)
+        ]
+    converged = best.columns["status"] == "converged"
+    stationary = np.stack([converged, *(calculus.gradient_size(p, q) <= STATIONARY for q in others)], axis=1)
+    chosen = first_of_each(np.stack([joint(q) for q in (best.parameters, *others)], axis=1), stationary)
+    chosen[:, 0] = True
+    table, start = chosen.nonzero()
 
-    q = stacked(members)[start * len(p) + table]
+    q = best.parameters.followed_by(*others)[start * len(p) + table]
     kl = divergence(p[table], q.log_q())
-    is_best = kl <= best.columns["kl"][table] + SAME_KL
-    is_saddle = calculus.least_curvature(p[table], q) < SADDLE_CURVATURE
-    return Points(table, p[table], q, kl, np.array(KINDS)[np.select([is_saddle, is_best], [2, 0], 1)])
+    kinds = {
+        UNFINISHED: (start == 0) & ~converged[table],
+        "saddle": calculus.least_curvature(p[table], q) < SADDLE_CURVATURE,
+        "optimum": kl <= best.columns["kl"][table] + SAME_KL,
+    }
+    return Points(table, p[table], q, kl, np.select(list(kinds.values()), list(kinds), "poorer optimum"))
 
 
 def first_of_each(q: np.ndarray, valid: np.ndarray) -> np.ndarray:
@@ -91,5 +96,8 @@ def first_of_each(q: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return first
 
 
-def _problems(p: np.ndarray) -> Problems:
-    return Problems(p, np.ones(p.shape, bool))
+def _descend(p: np.ndarray, table: np.ndarray, starts: Parameters) -> Any:
+    from gslfast.model.problems import Problems
+    from gslfast.solvers.small.newton import descend
+
+    return descend(Problems(p, np.ones(p.shape, bool)), table, starts)
