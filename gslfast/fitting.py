@@ -30,10 +30,12 @@ from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.solve import solve, solve_stack
 from gslfast.tables.convert import as_table
-from gslfast.tables.matching import is_unlabelled, label_positions
+from gslfast.tables.matching import label_positions
 from gslfast.tables.messages import listed
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
+from gslfast.terms.aligning import check_paired
+from gslfast.terms.resolving import with_terms
 
 
 def fit(
@@ -54,7 +56,7 @@ def fit(
     _refuse_misplaced(options)
     k, settings = checked_k(k), Options(**options)
     table = as_table(table, settings.exclude)
-    excluded, prepared = _prepared(table, k, settings)
+    settings, excluded, prepared = _prepared(table, k, settings)
     start = None if resume is None else _start_from(resume, table, prepared, options)
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
     with stoppable() as stop:
@@ -79,7 +81,7 @@ def assess(table: Any, f: Any, g: Any, a: Any = None, b: Any = None, **options: 
     if f.shape[1] != g.shape[1]:
         raise InputError(f"f has {f.shape[1]} dimensions, but g has {g.shape[1]}")
     intercepts = (("a", a, table.rows, "row"), ("b", b, table.columns, "column"))
-    excluded, prepared = _prepared(table, checked_k(f.shape[1]), settings)
+    settings, excluded, prepared = _prepared(table, checked_k(f.shape[1]), settings)
     given = Parameters(*(_intercepts(*each)[None] for each in intercepts), f[None], g[None])
     [block] = prepared.blocks
     if not given.restricted(block.rows, block.columns).is_finite[0]:
@@ -91,16 +93,18 @@ def assess(table: Any, f: Any, g: Any, a: Any = None, b: Any = None, **options: 
 
 def solve_table(table: Table, k: int, options: Options) -> Solved:
     """The first half of `fit`: parameters, and what only the search knows."""
-    return _solved(_prepared(table, k, options)[1], options)
+    options, _, prepared = _prepared(table, k, options)
+    return _solved(prepared, options)
 
 
 def measured_fit(table: Table, k: int, options: Options, solved: Solved) -> Fit:
     """The second half of `fit`, for any solver's parameters."""
-    return _measured(table, options, *_prepared(table, k, options), solved)
+    return _measured(table, *_prepared(table, k, options), solved)
 
 
 def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
     """`fit_many` on an array, with the parameters. `kept` is False in cells to leave out."""
+    options = with_terms(options, stack.shape[1:])
     return measure_stack(stack, k, options, solve_stack(stack, k, options, kept), kept)
 
 
@@ -143,15 +147,16 @@ def _refuse_misplaced(options: dict[str, Any]) -> None:
         raise InputError("to label a matrix, pass gslfast.Table(matrix, rows, columns) as the table")
 
 
-def _prepared(table: Table, k: int, options: Options) -> tuple[np.ndarray, Prepared]:
-    """The cells (cells, 2) that are left out, and the rest."""
-    Model.of(table.shape, k, options)
+def _prepared(table: Table, k: int, options: Options) -> tuple[Options, np.ndarray, Prepared]:
+    """The options with their terms, the cells (cells, 2) that are left out, and the rest."""
+    Model.check(table.shape, k, options)
     _check_labels(table.rows, table.columns, options)
     excluded = excluded_cells(options.exclude, table.shape)
     if table.missing is not None:
         excluded = np.concatenate([excluded, np.argwhere(table.missing)])
     excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
-    return excluded, prepare_table(table.values, excluded, k, options)
+    options = with_terms(options, table, excluded)
+    return options, excluded, prepare_table(table.values, excluded, k, options)
 
 
 def _solved(
@@ -235,19 +240,10 @@ def _masked(table: Any) -> np.ma.MaskedArray:
 
 
 def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Options) -> None:
-    """Row x and column x are paired by position, which is wrong if a label stands at two positions."""
-    if (options.equal_scores or isinstance(options.exclude, str)) and not any(
-        map(is_unlabelled, (row_labels, column_labels))
-    ):
-        places = {str(label): place for place, label in enumerate(column_labels)}
-        for place, label in enumerate(map(str, row_labels)):
-            if places.get(label, place) != place:
-                option = "equal_scores" if options.equal_scores else "exclude='diagonal'"
-                raise InputError(
-                    f"{option} needs rows and columns in one order, but {label!r} is row {place + 1} and "
-                    f"column {places[label] + 1}; spell and order the classes alike on both sides or, "
-                    "to pair them by position, give a table without labels"
-                )
+    if options.equal_scores or isinstance(options.exclude, str):
+        check_paired(
+            "equal_scores" if options.equal_scores else "exclude='diagonal'", row_labels, column_labels
+        )
     mask = options.exclude
     if isinstance(mask, pd.DataFrame):
         for own, labels in ((mask.index, row_labels), (mask.columns, column_labels)):

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+)
 
 from gslfast.errors import InputError
 from gslfast.text import suggestion
@@ -17,13 +25,24 @@ from gslfast.text import suggestion
 MAX_K = 10_000
 MAX_STARTS = 100_000
 MAX_THREADS = 4_096
-FILE_OPTIONS: tuple[str, ...] = ()  # those that a flag or a config gives as paths, beside `exclude`
+# The terms, which a flag or a config gives as paths, as it does `exclude`.
+FILE_OPTIONS = (
+    "offset",
+    "row_covariates",
+    "column_covariates",
+    "cell_covariates",
+    "row_features",
+    "column_features",
+)
+BUILT_IN_CELL_COVARIATES = ("uniform", "distance", "diagonal")
 _IN_OTHER_TOOLS = {
     "diagonal": "exclude",
     "symmetric": "equal_scores",
     "weighting": "weights",
     "weight_decay": "ridge",
     "penalty": "ridge",
+    "batch": "row_covariates",
+    "exposure": "offset",
 }
 
 
@@ -92,6 +111,26 @@ class Options(BaseModel):
     ridge_weights: Annotated[Literal["unit", "counts"], _one_of("unit", "counts")] = Field(
         "unit", description="penalise all rows and columns alike, or each by its total"
     )
+    offset: Any = Field(
+        None, description="a number for each cell that is added to log Q, such as log exposure"
+    )
+    row_covariates: Any = Field(None, description="variables of the rows, with an effect on each column")
+    column_covariates: Any = Field(None, description="variables of the columns, with an effect on each row")
+    cell_covariates: Any = Field(
+        None, description="variables of the cells with one coefficient each, or uniform, distance or diagonal"
+    )
+    row_features: Any = Field(None, description="variables of the rows, in which their scores are linear")
+    column_features: Any = Field(
+        None, description="variables of the columns, in which their scores are linear"
+    )
+    effective_n: Annotated[
+        float | None, _must_be("a positive number", lambda x: x is None or (_is_number(x) and 0 < x <= 1e308))
+    ] = Field(None, description="for weighted counts, the size of the whole table in tests and errors")
+    margins: Annotated[Literal["kept", "all"], _one_of("kept", "all")] = Field(
+        "kept",
+        description="the cells behind phi's weights and BIC's N; 'all' counts excluded ones, as logmult does",
+    )
+    _terms: Any = PrivateAttr(None)
 
     def __init__(self, **keywords: Any) -> None:
         known = type(self).model_fields
@@ -108,7 +147,26 @@ class Options(BaseModel):
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mask has no one truth value
 
     def changed(self, **changes: Any) -> "Options":
-        return Options(**vars(self) | changes)
+        options = Options(**vars(self) | changes)
+        if changes.keys().isdisjoint(FILE_OPTIONS):
+            options._terms = self._terms
+        return options
+
+    def with_terms(self, terms: Any, **changes: Any) -> "Options":
+        options = self.changed(**changes)
+        options._terms = terms
+        return options
+
+    @property
+    def asks_for_terms(self) -> bool:
+        return any(getattr(self, name) is not None for name in FILE_OPTIONS)
+
+    @property
+    def terms(self) -> Any:
+        """The `Terms` that `terms.resolving.with_terms` made of these options, or None if there are none."""
+        if self._terms is None and self.asks_for_terms:
+            raise RuntimeError("the terms have not been matched to a table")
+        return self._terms
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> "Options":  # TRANSITIONAL

@@ -8,7 +8,7 @@ from gslfast.measures import dense
 from gslfast.measures.fits import Fits
 from gslfast.measures.ranks import fits_in_memory, ranks
 from gslfast.measures.verdict import is_stationary, verdict
-from gslfast.model.distributions import smoothed
+from gslfast.model.distributions import sample_size, smoothed
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Block, Prepared
 from gslfast.model.problems import AnyProblem, Problems
@@ -43,8 +43,8 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
         block, part = (whole, part) if sound.all() else (whole[sound], part[sound])
         with np.errstate(over="ignore", invalid="ignore"):
             parameters, columns = _measure_block(block, part, options)
-            deviance = 2 * columns["kl"] * block.problem.total
-        columns["deviance"] = np.where(prepared.are_probabilities[block.tables], np.nan, deviance)
+            size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
+            columns["deviance"] = 2 * columns["kl"] * size
         columns["zero_cells"] = prepared.zero_cells[block.tables]
         if block.problem.shape[1:] == prepared.shape[1:]:
             columns |= _ranks(block.problem, prepared.k)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gslfast.model.terms import Terms
+
 _MAX_COUNTED_CELLS = 2_000  # beyond this, every excluded cell is taken to cost a degree of freedom
 _MAX_JACOBIAN = 2_000_000
 
@@ -19,6 +21,15 @@ def degrees_of_freedom_of_equal_scores(n: int, m: int, k: int, excluded: np.ndar
     symmetric = np.triu(kept | kept.T).sum() - n
     scores = min(k * (n - 1) - k * (k - 1) // 2, max(symmetric, 0))
     return max(kept.sum() - (2 * n - 1) - scores, 0)
+
+
+def degrees_of_freedom_with_terms(terms: Terms, k: int, excluded: int) -> int:
+    """By counting parameters, for a table too large for the rank of its design."""
+    (n, m), rows, columns = terms.shape, terms.rows, terms.columns
+    scores = k * (rows.dimensions + columns.dimensions - k)
+    return max(
+        (n - rows.basis.rank) * (m - columns.basis.rank) - scores - len(terms.cell_names) - excluded, 0
+    )
 
 
 def is_identified(n: int, m: int, k: int, excluded: np.ndarray, equal_scores: bool = False) -> bool:

@@ -37,6 +37,16 @@ def is_probabilities(total: np.ndarray) -> np.ndarray:
     return np.abs(total - 1) <= _PROBABILITY_SLACK
 
 
+def sample_size(kept_total: Any, total: Any, effective_n: float | None) -> Any:
+    """The N of the deviance, tests and errors: the kept cells' share of `effective_n`, or their total.
+
+    It is NaN for probabilities, unless `effective_n` is given.
+    """
+    if effective_n is None:
+        return np.where(is_probabilities(total), np.nan, kept_total)
+    return effective_n * (kept_total / total)
+
+
 def normalised(counts: np.ndarray) -> np.ndarray:
     # Scaling by a power of two first is exact, and keeps the sum from overflowing.
     scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])

@@ -1,5 +1,7 @@
 """The one set of parameters, among the many that give the same Q, that gslfast reports."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gslfast.kernels.small.svd import thin_svd
@@ -32,7 +34,7 @@ def gauge(
     size = np.abs(f)
     leader = (size >= (1 - 1e-9) * size.max(axis=1, keepdims=True)).argmax(axis=1)
     sign = np.where(np.take_along_axis(f, leader[:, None], axis=1) < 0, -1.0, 1.0)
-    return Parameters(a, b, f * sign, g * sign), phi
+    return replace(parameters, a=a, b=b, f=f * sign, g=g * sign), phi
 
 
 def intercepts(

@@ -1,20 +1,28 @@
 """The parameters of a fit. Arrays have a leading axis of tables, also when there is one table."""
 
+import threading
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from gslfast.records import PerTable
 
+_making_room = threading.Lock()
+
 
 @dataclass
 class Parameters(PerTable):
-    """log Q(x, y) = a(x) + b(y) + f(x)·g(y), in any gauge."""
+    """log Q(x, y) = a(x) + b(y) + f(x)·g(y) + the model's other terms, in any gauge."""
 
     a: np.ndarray  # (tables, n)
     b: np.ndarray  # (tables, m)
     f: np.ndarray  # (tables, n, k)
     g: np.ndarray  # (tables, m, k)
+    # The effects of covariates. None stands for zeros.
+    B: np.ndarray | None = None  # (tables, m, p): of the row covariates
+    A: np.ndarray | None = None  # (tables, n, q): of the column covariates
+    c: np.ndarray | None = None  # (tables, j): of the cell covariates
 
     @classmethod
     def filled(cls, value: float, tables: int, n: int, m: int, k: int) -> "Parameters":
@@ -27,16 +35,34 @@ class Parameters(PerTable):
     @property
     def is_finite(self) -> np.ndarray:
         sums = self.a.sum(axis=1) + self.b.sum(axis=1) + self.f.sum(axis=(1, 2)) + self.g.sum(axis=(1, 2))
+        for effects in (self.B, self.A, self.c):
+            if effects is not None:
+                sums += effects.sum(axis=tuple(range(1, effects.ndim)))
         return np.isfinite(sums)
 
+    def __setitem__(self, tables: Any, other: "Parameters") -> None:
+        self._make_room_for(other)
+        for name, values in other._per_table():
+            getattr(self, name)[tables] = values
+
     def transposed(self) -> "Parameters":
-        return Parameters(self.b, self.a, self.g, self.f)
+        return Parameters(self.b, self.a, self.g, self.f, self.A, self.B, self.c)
 
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "Parameters":
         """Those of these rows and columns: the same ones for all tables, or a row of them for each."""
         table = np.arange(len(self.a))[:, None]
+        B, A = (
+            each if each is None else each[table, lines]
+            for each, lines in ((self.B, columns), (self.A, rows))
+        )
         return Parameters(
-            self.a[table, rows], self.b[table, columns], self.f[table, rows], self.g[table, columns]
+            self.a[table, rows],
+            self.b[table, columns],
+            self.f[table, rows],
+            self.g[table, columns],
+            B,
+            A,
+            self.c,
         )
 
     def place(self, tables: np.ndarray, rows: np.ndarray, columns: np.ndarray, part: "Parameters") -> None:
@@ -44,6 +70,10 @@ class Parameters(PerTable):
         table, part = tables[:, None], part.padded(self.k)
         self.a[table, rows], self.f[table, rows] = part.a, part.f
         self.b[table, columns], self.g[table, columns] = part.b, part.g
+        self._make_room_for(part)
+        for name, where in (("B", (table, columns)), ("A", (table, rows)), ("c", tables)):
+            if (values := getattr(part, name)) is not None:
+                getattr(self, name)[where] = values
 
     def padded(self, k: int) -> "Parameters":
         """The same Q, with zero scores in the dimensions up to k."""
@@ -61,5 +91,13 @@ class Parameters(PerTable):
         return replace(self, a=self.a + products[:, :, 0], f=products[:, :, 1:] - products[:, :, :1], g=g)
 
     def log_q(self) -> np.ndarray:
-        """(tables, n, m), so for small tables only."""
+        """(tables, n, m), so for small tables only. `Model.log_q` adds the other terms."""
         return self.a[:, :, None] + self.b[:, None, :] + self.f @ self.g.mT
+
+    def _make_room_for(self, other: "Parameters") -> None:
+        """Blank effects of the kinds that the other has. Threads store their chunks in one record."""
+        for name, shape in (("B", self.b.shape), ("A", self.a.shape), ("c", self.a.shape[:1])):
+            if (values := getattr(other, name)) is not None:
+                with _making_room:
+                    if getattr(self, name) is None:
+                        setattr(self, name, np.full((*shape, values.shape[-1]), np.nan))

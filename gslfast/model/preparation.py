@@ -35,7 +35,7 @@ class Prepared:
     k: int
     errors: np.ndarray
     zero_cells: np.ndarray
-    are_probabilities: np.ndarray
+    total: np.ndarray  # of all cells, the excluded ones too
     blocks: list[Block] = field(default_factory=list)
 
 
@@ -50,7 +50,7 @@ def prepare_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray 
         total = (stack if counts is stack else np.nan_to_num(stack)).sum(axis=(1, 2))
     zero_cells = np.count_nonzero((counts == 0) & kept, axis=(1, 2))
     errors = faults(counts, model.equal_scores)
-    prepared = Prepared((tables, n, m), k, errors, zero_cells, is_probabilities(total))
+    prepared = Prepared((tables, n, m), k, errors, zero_cells, total)
     _refuse_probabilities(prepared, options)
     sound = np.flatnonzero(np.equal(errors, None))  # type: ignore[call-overload]
     if model.is_dense(n, m):
@@ -70,8 +70,8 @@ def prepare_table(values: Any, excluded: np.ndarray, k: int, options: Options) -
     error = faults(counts[None], model.equal_scores)[0] if dense else sparse_fault(counts, model.equal_scores)
     zero_cells = n * m - len(excluded) - np.count_nonzero(counts if dense else counts.data)
     with np.errstate(over="ignore"):
-        probabilities = is_probabilities(np.array([values.sum()]))
-    prepared = Prepared((1, n, m), k, np.array([error], object), np.array([zero_cells]), probabilities)
+        total = np.array([values.sum()])
+    prepared = Prepared((1, n, m), k, np.array([error], object), np.array([zero_cells]), total)
     _refuse_probabilities(prepared, options)
     if prepared.errors[0]:
         raise InputError(prepared.errors[0])
@@ -86,7 +86,7 @@ def kept_cells(shape: tuple[int, ...], options: Options) -> np.ndarray:
 
 def _refuse_probabilities(prepared: Prepared, options: Options) -> None:
     if options.ridge == "auto":
-        prepared.errors[prepared.are_probabilities] = (
+        prepared.errors[is_probabilities(prepared.total)] = (
             "ridge='auto' holds out some of the counts, and a table of probabilities has none to hold out: "
             "give the counts, or a number as ridge"
         )
@@ -99,6 +99,10 @@ def _dense_blocks(
     filled = counts > 0
     used_rows, used_columns = filled.any(axis=2), filled.any(axis=1)
     kinds = (used_rows.sum(axis=1) * (m + 1) + used_columns.sum(axis=1)) * 2 + kept.all(axis=(1, 2))
+    if model.terms is not None and not (used_rows.all() and used_columns.all()):  # a block shares its terms
+        kinds += np.unique(np.hstack([used_rows, used_columns]), axis=0, return_inverse=True)[1] * (
+            kinds.max() + 1
+        )
     for kind in set(kinds.tolist()):
         group = np.flatnonzero(kinds == kind)
         rows, columns = (

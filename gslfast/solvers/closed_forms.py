@@ -10,7 +10,12 @@ _VANISHING = 50.0  # how far, in logarithms, a zero cell is put below the least 
 
 
 def is_independence(problem: AnyProblem) -> bool:
-    return problem.model.k == 0 and not problem.has_excluded.any()
+    model = problem.model
+    return (
+        model.k == 0
+        and (model.terms is None or model.terms.has_only_features)
+        and not problem.has_excluded.any()
+    )
 
 
 def applies(problem: AnyProblem) -> bool:

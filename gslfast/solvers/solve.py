@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import AnyProblem, Problems, row_intercepts
@@ -54,6 +55,10 @@ def solve_problem(
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solved:
+    if np.isnan(problem.ridge).any():
+        from gslfast.solvers.ridge_path import solve_with_chosen_ridge
+
+        return solve_with_chosen_ridge(problem, options, clock, resume, progress)
     if closed_forms.applies(problem):
         solved = _closed_form(problem, options)
     else:
@@ -101,9 +106,13 @@ def examine(
 
 def _descent_for(problem: AnyProblem) -> type[Descent]:
     """Imported on demand, since each brings its own kernels and libraries."""
+    if problem.model.terms is not None and isinstance(problem, Problems):
+        raise InputError("offsets, covariates and features cannot be fitted on small tables yet")
     if not isinstance(problem, Problems):
         from gslfast.solvers.large.search import LargeDescent
 
+        if problem.model.terms is not None and not getattr(LargeDescent, "takes_terms", False):
+            raise InputError("covariates and features cannot be fitted on large tables yet")
         return LargeDescent
     if problem.model.equal_scores and problem.model.k:
         from gslfast.solvers.equal_scores.search import EqualScoresDescent

@@ -1,0 +1,217 @@
+"""The terms that the options ask for: checked, with factors as indicators, and without what is redundant."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gslfast.errors import InputError, InputWarning
+from gslfast.model.masks import excluded_cells
+from gslfast.model.terms import REDUNDANT, Side, Terms
+from gslfast.options import Options
+from gslfast.tables.table import Table
+from gslfast.terms import aligning
+from gslfast.text import some_of
+
+MAX_COLUMNS = 5_000  # of covariates, or of features, on one side
+MAX_NUMBERS = 250_000_000  # in those columns, or in the terms that have a value for each cell
+
+
+def with_terms(options: Options, table: Table | tuple[int, int], excluded: Any = None) -> Options:
+    """The options, with `terms` for this table or for tables of this shape, which are matched by position.
+
+    Paths and names give way to the values themselves. `excluded` is (cells, 2), and by default `exclude`.
+    """
+    if not options.asks_for_terms:
+        return options
+    if isinstance(table, Table):
+        labels, shape = (table.rows, table.columns), table.shape
+    else:
+        labels, shape = (pd.RangeIndex(table[0]), pd.RangeIndex(table[1])), table
+    if excluded is None:
+        excluded = excluded_cells(options.exclude if np.ndim(options.exclude) < 3 else None, shape)
+    used, values, sides = _used_lines(table, excluded), {}, []
+    for side, own_labels, own_used in zip(("row", "column"), labels, used, strict=True):
+        for option in (f"{side}_covariates", f"{side}_features"):
+            if (given := getattr(options, option)) is not None:
+                annotations = getattr(table, f"{side}_annotations", None)
+                values[option] = aligning.line_values(option, given, own_labels, side, annotations)
+        sides.append(_side(side, values, own_used))
+    terms = Terms(*(_sharing_features(*sides) if options.equal_scores else sides))
+    if options.offset is not None or options.cell_covariates is not None:
+        if shape[0] * shape[1] > MAX_NUMBERS // 10:
+            raise InputError(f"an offset or cell covariates take tables of up to {MAX_NUMBERS // 10:,} cells")
+        kept = np.outer(*used)
+        kept[tuple(excluded.T)] = False
+    if options.offset is not None:
+        values["offset"] = aligning.cell_values("offset", options.offset, *labels)
+        terms = replace(terms, offset=_finite_cells("offset", values["offset"], kept, labels))
+    if options.cell_covariates is not None:
+        values["cell_covariates"] = named = aligning.cell_covariates(options.cell_covariates, *labels)
+        finite = {
+            name: _finite_cells(f"cell_covariates {name!r}", each, kept, labels)
+            for name, each in named.items()
+        }
+        terms = _with_cell_covariates(terms, finite, kept)
+    return options.with_terms(terms, **values)
+
+
+def design_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+    """A column for each number, and for each level of a factor but its first; and their names."""
+    if all(dtype == np.float64 for dtype in frame.dtypes):
+        return frame.to_numpy(), list(frame.columns)
+    columns, names = [], []
+    for name, column in frame.items():
+        if column.dtype == np.float64:
+            columns, names = [*columns, column.to_numpy()[:, None]], [*names, name]
+        else:
+            levels = column.cat.categories
+            columns.append(column.cat.codes.to_numpy()[:, None] == np.arange(1, len(levels)))
+            names += [f"{name}[{level}]" for level in levels[1:]]
+    return np.hstack(columns, dtype=np.float64), names
+
+
+def check_complete(option: str, frame: pd.DataFrame) -> None:
+    numeric = all(dtype == np.float64 for dtype in frame.dtypes)
+    lacking = (
+        ~np.isfinite(frame.to_numpy())
+        if numeric
+        else (frame.isna() | frame.isin([np.inf, -np.inf])).to_numpy()
+    )
+    for number in np.flatnonzero(lacking.any(axis=0)):
+        lines = some_of(frame.index[lacking[:, number]])
+        raise InputError(f"{option} {frame.columns[number]!r} is missing or infinite for {lines}")
+
+
+def _used_lines(table: Table | tuple[int, int], excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(table, Table):
+        return np.ones(table[0], bool), np.ones(table[1], bool)
+    filled = table.values > 0
+    lost = excluded[np.asarray(filled[tuple(excluded.T)])] if len(excluded) else excluded
+    rows, columns = (
+        filled.sum(axis=1 - axis) > np.bincount(lost[:, axis], minlength=table.shape[axis]) for axis in (0, 1)
+    )
+    return rows, columns
+
+
+def _side(side: str, values: dict[str, pd.DataFrame], used: np.ndarray) -> Side:
+    found = Side.plain(len(used))
+    if (frame := values.get(option := f"{side}_covariates")) is not None:
+        covariates, names = _independent_columns(option, frame, found.covariates, used)
+        levels = _levels(frame, used)
+        flags = np.column_stack([found.levels, *levels.values()])
+        found = Side(covariates, None, flags, names, level_names=tuple(levels))
+    if (frame := values.get(option := f"{side}_features")) is not None:
+        features, names = _independent_columns(option, frame, found.covariates, used)
+        found = replace(found, features=features, feature_names=names)
+    return found
+
+
+def _independent_columns(
+    option: str, frame: pd.DataFrame, earlier: np.ndarray, used: np.ndarray
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    check_complete(option, frame)
+    count = sum(len(dtype.categories) - 1 if dtype != np.float64 else 1 for dtype in frame.dtypes)
+    if count > MAX_COLUMNS or count * len(frame) > MAX_NUMBERS:
+        raise InputError(
+            f"{option} has {count:,} columns, counting each level of a factor; the limit for "
+            f"{len(frame):,} lines is {min(MAX_COLUMNS, MAX_NUMBERS // len(frame)):,}"
+        )
+    columns, names = design_columns(frame)
+    whole = np.hstack([np.ones((used.sum(), 1)), earlier[used], columns[used]])
+    own = _is_new(whole, np.linalg.norm(whole, axis=0))[1 + earlier.shape[1] :]
+    single = [
+        name for name, dtype in frame.dtypes.items() if dtype != np.float64 and len(dtype.categories) < 2
+    ]
+    _warn_of_redundant(option, single + [name for name, new in zip(names, own, strict=True) if not new])
+    return columns[:, own], tuple(name for name, new in zip(names, own, strict=True) if new)
+
+
+def _is_new(columns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Whether each column has a part, not negligible beside its length, that the earlier ones lack."""
+    columns = np.linalg.qr(columns, mode="r") if len(columns) > 4 * columns.shape[1] else columns
+    basis, new = np.zeros((min(columns.shape), len(columns))), np.zeros(columns.shape[1], bool)
+    for number, column in enumerate(columns.T):
+        earlier = basis[: new.sum()]
+        for _ in range(2):  # Gram-Schmidt keeps its digits if done twice
+            column = column - earlier @ column @ earlier
+        if (size := np.linalg.norm(column)) > REDUNDANT * lengths[number]:
+            basis[len(earlier)], new[number] = column / size, True
+    return new
+
+
+def _levels(frame: pd.DataFrame, used: np.ndarray) -> dict[str, np.ndarray]:
+    levels = {}
+    for name, column in frame.items():
+        values = column.to_numpy() if column.dtype == np.float64 else column.cat.codes.to_numpy()
+        distinct = np.unique(values[used])
+        if column.dtype != np.float64:
+            levels |= {f"{name}[{column.cat.categories[code]}]": values == code for code in distinct}
+        elif len(distinct) == 2:
+            levels |= {f"{name}[{value:g}]": values == value for value in distinct}
+    return levels
+
+
+def _sharing_features(rows: Side, columns: Side) -> tuple[Side, Side]:
+    if rows.features is None or columns.features is None:
+        given = columns if rows.features is None else rows
+        rows, columns = (
+            replace(side, features=given.features, feature_names=given.feature_names)
+            for side in (rows, columns)
+        )
+    elif not np.array_equal(rows.features, columns.features):
+        raise InputError("equal_scores has one set of scores: give row_features or column_features, not both")
+    return rows, columns
+
+
+def _finite_cells(
+    option: str, values: np.ndarray, kept: np.ndarray, labels: tuple[pd.Index, pd.Index]
+) -> np.ndarray:
+    """A cell that is not fitted may lack a value."""
+    lacking = ~np.isfinite(values)
+    for row, column in np.argwhere(lacking & kept)[:1]:
+        raise InputError(
+            f"{option} is {values[row, column]} in row {some_of([labels[0][row]])}, column "
+            f"{some_of([labels[1][column]])}; give a finite number, or exclude that cell"
+        )
+    return np.where(lacking, 0.0, values)
+
+
+def _with_cell_covariates(terms: Terms, named: dict[str, np.ndarray], kept: np.ndarray) -> Terms:
+    if not named:
+        return terms
+    cells = np.dstack(list(named.values()))
+    own = _is_new(_interactions(terms, cells, kept)[kept], np.linalg.norm(cells[kept], axis=0))
+    names = np.array(list(named), object)
+    _warn_of_redundant("cell_covariates", names[~own].tolist())
+    return replace(terms, cells=cells[:, :, own], cell_names=tuple(names[own])) if own.any() else terms
+
+
+def _interactions(terms: Terms, cells: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """What the intercepts and the row and column covariates leave of `cells` (n, m, j), on the kept cells."""
+    (n, m), rows, columns = terms.shape, terms.rows.basis.vectors, terms.columns.basis.vectors
+
+    def left(values: np.ndarray) -> np.ndarray:
+        values = values - np.tensordot(rows, np.tensordot(rows.T, values, 1), 1) / n
+        return values - columns @ (columns.T @ values) / m
+
+    residuals, (x, y) = left(cells), np.nonzero(~kept)
+    if not 0 < len(x) <= 2_000:
+        return residuals
+    # A cell that is left out is free to take the value that leaves least.
+    projector = (np.equal.outer(x, x) - rows[x] @ rows[x].T / n) * (
+        np.equal.outer(y, y) - columns[y] @ columns[y].T / m
+    )
+    filled = cells.copy()
+    filled[x, y] -= np.linalg.lstsq(projector, residuals[x, y], rcond=1e-11)[0]
+    return left(filled)
+
+
+def _warn_of_redundant(option: str, names: list[str]) -> None:
+    if names:
+        message = (
+            f"left out of {option}, as the intercepts and earlier terms already hold them: {some_of(names)}"
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
