@@ -13,8 +13,7 @@ import numpy as np
 
 import gslfast
 from benchmarks.reporting import report
-from gslfast.result.cells import total
-from gslfast.result.statistics import all_scores
+from gslfast.result.data import SCORES, total
 from gslfast.result.views import confidence_ellipses
 
 EXAMPLES = Path(gslfast.__file__).parent / "data"
@@ -40,8 +39,8 @@ def coverage(truth: gslfast.Fit, samples: int, replicates: int) -> dict[str, flo
             continue
         held["phi"] += list((errors.phi["low"] <= truth.phi) & (truth.phi <= errors.phi["high"]))
         signs = np.sign((fit.f.to_numpy() * truth.f.to_numpy()).sum(axis=0))
-        for name, scores in all_scores(truth).items():
-            true = scores.to_numpy() * signs
+        for name in SCORES:
+            true = getattr(truth, name).to_numpy() * signs
             low, high = (getattr(errors, name).xs(end, axis=1, level=1).to_numpy() for end in ("low", "high"))
             held["f, g" if name in ("f", "g") else "mu, nu"] += list(((low <= true) & (true <= high)).flat)
             if truth.k == 2 and name in ("f", "g"):

@@ -12,8 +12,8 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.degrees_of_freedom import is_identified
 from gslfast.options import Options, whole_number
 from gslfast.randomness import counts_generator
+from gslfast.result.data import SCORES, root
 from gslfast.result.fit import Fit
-from gslfast.result.statistics import all_scores, standardised
 from gslfast.result.uncertainty import Bootstrap
 
 _NOTABLE_SHARE = 0.05
@@ -46,8 +46,10 @@ def bootstrap(
     # Noise inflates phi, and percentiles would count that bias twice. Reflecting them takes it out.
     phi["low"], phi["high"] = (np.maximum(2 * phi["estimate"] - phi[end], 0) for end in ("high", "low"))
     scores = {
-        name: _by_dimension(_summarise(estimate.to_numpy(), draws[name], converged, level), estimate)
-        for name, estimate in all_scores(fit).items()
+        name: _by_dimension(
+            _summarise(getattr(fit, name).to_numpy(), draws[name], converged, level), getattr(fit, name)
+        )
+        for name in SCORES
     }
     return Bootstrap(
         fit=fit,
@@ -64,14 +66,14 @@ def bootstrap(
 def aligned(fit: Fit, found: Replicates, align: str) -> tuple[dict[str, np.ndarray], float]:
     """The replicates, turned to face the fit, and the share whose dimensions changed order."""
     draws = {"f": found.f, "g": found.g}
-    draws |= {"mu": standardised(found.f, found.phi), "nu": standardised(found.g, found.phi)}
-    scores, marginal = all_scores(fit), fit.options.weights == "marginal"
+    draws |= {"mu": found.f / root(found.phi)[:, None], "nu": found.g / root(found.phi)[:, None]}
+    marginal = fit.options.weights == "marginal"
     overlap = np.zeros((len(found.phi), fit.k, fit.k))  # of a replicate's dimensions with the fit's
     for name, mass in zip(
         ("mu", "nu") if align == "axes" else "fg", (fit.row_marginal, fit.column_marginal), strict=True
     ):
         weights = mass.to_numpy()[:, None] if marginal else 1 / len(mass)
-        overlap += np.nan_to_num(draws[name]).mT @ (weights * np.nan_to_num(scores[name].to_numpy()))
+        overlap += np.nan_to_num(draws[name]).mT @ (weights * np.nan_to_num(getattr(fit, name).to_numpy()))
     if align == "axes":
         turns = _signed_permutations(overlap)
         reordered = float((np.diagonal(turns, axis1=1, axis2=2) == 0).any(axis=1).mean())

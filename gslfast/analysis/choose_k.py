@@ -15,9 +15,9 @@ from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
 from gslfast.options import checked_k
 from gslfast.randomness import counts_generator
-from gslfast.result.cells import kept_counts, log_q_at
+from gslfast.result.cells import log_q_at
+from gslfast.result.data import STATISTICS, kept_counts
 from gslfast.result.fit import Fit
-from gslfast.result.statistics import fit_statistics
 from gslfast.tables.convert import as_table
 
 _DEFAULT_HIGHEST_K = 5
@@ -48,8 +48,7 @@ def choose_k(
 def compare(fits: Sequence[Fit], folds: int) -> pd.DataFrame:
     """The table of `choose_k` for fits of one table."""
     rows = [
-        {name: getattr(fit, name) for name in ("k", "status", "kl", "deviance", "df")}
-        | fit_statistics(fit)
+        {name: getattr(fit, name) for name in ("k", "status", "kl", "deviance", "df", *STATISTICS)}
         | {"held_out_kl": held_out_kl(fit, folds)}
         for fit in fits
     ]

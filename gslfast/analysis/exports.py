@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gslfast.result.data import STATISTICS
 from gslfast.result.fit import Fit
-from gslfast.result.statistics import all_scores, fit_statistics
 from gslfast.result.uncertainty import Bootstrap
 
 MAX_EXPORTED_CELLS = 1_000_000
@@ -76,7 +76,8 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
 def fit_record(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, Any]:
     """The scalar fields of a fit, its statistics and phi."""
     scalars = {name: value for name, value in vars(fit).items() if value is None or np.isscalar(value)}
-    record: dict[str, Any] = {"rows": len(fit.f), "columns": len(fit.g)} | scalars | fit_statistics(fit)
+    record: dict[str, Any] = {"rows": len(fit.f), "columns": len(fit.g)} | scalars
+    record |= {name: getattr(fit, name) for name in STATISTICS}
     record |= {
         "phi": fit.phi,
         "diverging_rows": fit.diverging_rows,
@@ -105,10 +106,10 @@ def plain(value: Any) -> Any:
 def _scores(
     fit: Fit, bootstrap: Bootstrap | None, names: tuple[str, str], others: dict[str, Any]
 ) -> pd.DataFrame:
-    columns, scores = {}, all_scores(fit)
+    columns = {}
     for name in names:
         for dimension in fit.f.columns:
-            columns[f"{name}{dimension}"] = scores[name][dimension]
+            columns[f"{name}{dimension}"] = getattr(fit, name)[dimension]
             if bootstrap is not None:
                 errors = getattr(bootstrap, name)[dimension]
                 columns |= {f"{name}{dimension}_{each}": errors[each] for each in ("se", "low", "high")}

@@ -14,7 +14,7 @@ from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError, InputWarning
 from gslfast.result.fit import Fit
 from gslfast.result.summary import add_labelled, describe, describe_choice, formatted
-from gslfast.result.uncertainty import Bootstrap
+from gslfast.result.uncertainty import Bootstrap, describe_bootstrap
 from gslfast.tables.matching import label_positions
 from gslfast.tables.read import read_table
 from gslfast.tables.table import Table
@@ -31,7 +31,7 @@ class FitFindings:
     warnings: list[str] = field(default_factory=list)  # from reading and fitting
 
     def text(self) -> str:
-        page = describe(self.fit, self.bootstrap)
+        page = describe_bootstrap(self.bootstrap) if self.bootstrap else describe(self.fit)
         for name, scores in self.new_scores.items():
             add_labelled(page, f"Scores of the {name.replace('_', ' ')}", formatted(scores))
         for note in self.notes:

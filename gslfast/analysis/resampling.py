@@ -14,7 +14,8 @@ from gslfast.measures.measure import measure
 from gslfast.model.model import Model
 from gslfast.model.preparation import prepare_stack
 from gslfast.records import PerTable
-from gslfast.result.cells import kept_counts, parameters_of
+from gslfast.result.cells import parameters_of
+from gslfast.result.data import kept_counts
 from gslfast.result.fit import Fit
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.solve import solve

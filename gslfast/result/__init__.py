@@ -1,1 +1,1 @@
-"""A labelled `Fit`, and what it can say of itself: cells, summaries, figures and its file."""
+"""A labelled fit. `data` has its numbers, the other modules work from those, and `Fit` joins them."""

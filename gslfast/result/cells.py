@@ -1,22 +1,20 @@
 """What a fit says of each cell: probabilities, fitted counts and residuals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
-
-if TYPE_CHECKING:
-    from gslfast.result.fit import Fit
+from gslfast.result.data import FitData, total
 
 MAX_DENSE_CELLS = 500_000_000
 _CHUNK = 65_536
 _ALL = slice(None)
 
 
-def parameters_of(fit: "Fit") -> Parameters:
+def parameters_of(fit: FitData) -> Parameters:
     """The parameters of a `Fit`, NaN in its empty rows and columns."""
     with np.errstate(divide="ignore"):
         a = np.log(fit.row_marginal.to_numpy()) - fit.alpha.to_numpy()
@@ -24,13 +22,13 @@ def parameters_of(fit: "Fit") -> Parameters:
     return Parameters(a[None], b[None], fit.f.to_numpy()[None], fit.g.to_numpy()[None])
 
 
-def offsets(fit: "Fit") -> tuple[np.ndarray, np.ndarray]:
+def offsets(fit: FitData) -> tuple[np.ndarray, np.ndarray]:
     """a and b of log Q = a + b + f·g, and −inf for an empty row or column."""
     q = parameters_of(fit)
     return np.where(fit.row_marginal > 0, q.a[0], -np.inf), np.where(fit.column_marginal > 0, q.b[0], -np.inf)
 
 
-def log_q_at(fit: "Fit", rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def log_q_at(fit: FitData, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The model's log Q in the cells (rows[i], columns[i]), excluded or not."""
     a, b = offsets(fit)
     f, g = np.nan_to_num(fit.f.to_numpy()), np.nan_to_num(fit.g.to_numpy())
@@ -41,25 +39,11 @@ def log_q_at(fit: "Fit", rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return log_q
 
 
-def kept_counts(fit: "Fit") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the column and the count of every positive cell that was fitted, row by row."""
-    values, width = fit.table.values, np.int64(fit.table.shape[1])
-    rows, columns = values.nonzero()
-    kept = ~np.isin(rows * width + columns, fit.excluded[:, 0] * width + fit.excluded[:, 1])
-    counts = values.data[values.data != 0] if fit.table.is_sparse else values[rows, columns]
-    return rows[kept], columns[kept], counts[kept]
-
-
-def total(fit: "Fit") -> float:
-    """N, the sum of the kept cells."""
-    return float(kept_counts(fit)[2].sum() if len(fit.excluded) else fit.table.values.sum())
-
-
-def joint(fit: "Fit") -> pd.DataFrame:
+def joint(fit: FitData) -> pd.DataFrame:
     return np.exp(_log_q(fit, _ALL, _ALL, -np.inf))
 
 
-def conditional(fit: "Fit", given: str, labels: Any = None) -> pd.DataFrame:
+def conditional(fit: FitData, given: str, labels: Any = None) -> pd.DataFrame:
     if given not in ("row", "column"):
         raise InputError(f"given must be 'row' or 'column', not {given!r}")
     if given == "row":
@@ -71,11 +55,11 @@ def conditional(fit: "Fit", given: str, labels: Any = None) -> pd.DataFrame:
     return q if given == "row" else q.T
 
 
-def fitted(fit: "Fit") -> pd.DataFrame:
+def fitted(fit: FitData) -> pd.DataFrame:
     return total(fit) * np.exp(_log_q(fit, _ALL, _ALL, np.nan))
 
 
-def residuals(fit: "Fit", kind: str, rows: Any = _ALL, columns: Any = _ALL) -> pd.DataFrame:
+def residuals(fit: FitData, kind: str, rows: Any = _ALL, columns: Any = _ALL) -> pd.DataFrame:
     """Residuals in the block of these row and column numbers."""
     if kind not in ("pearson", "deviance", "raw"):
         raise InputError(f"kind must be 'pearson', 'deviance' or 'raw', not {kind!r}")
@@ -104,7 +88,7 @@ def _residuals(counts: np.ndarray, log_fitted: np.ndarray, kind: str) -> np.ndar
     return np.sign(raw) * np.sqrt(2 * np.maximum(half_deviance, 0))
 
 
-def excluded_cells(fit: "Fit") -> pd.DataFrame:
+def excluded_cells(fit: FitData) -> pd.DataFrame:
     rows, columns = fit.excluded.T
     counts = np.asarray(fit.table.values[rows, columns]) if len(rows) else np.empty(0)
     if fit.table.missing is not None:
@@ -123,7 +107,7 @@ def excluded_cells(fit: "Fit") -> pd.DataFrame:
         )
 
 
-def _log_q(fit: "Fit", rows: Any, columns: Any, if_excluded: float) -> pd.DataFrame:
+def _log_q(fit: FitData, rows: Any, columns: Any, if_excluded: float) -> pd.DataFrame:
     row_numbers, column_numbers = np.arange(len(fit.f))[rows], np.arange(len(fit.g))[columns]
     if len(row_numbers) * len(column_numbers) > MAX_DENSE_CELLS:
         raise InputError(

@@ -1,99 +1,21 @@
 """The result of fitting one table."""
 
 import os
-from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
-from gslfast.options import Options
-from gslfast.result import cells, new_scores, statistics, storage, summary, views
-from gslfast.tables.table import Table
+from gslfast.result import cells, new_scores, storage, summary, views
+from gslfast.result.data import FitData
+from gslfast.result.uncertainty import Bootstrap
+from gslfast.tables.annotation import annotate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gslfast.result.uncertainty import Bootstrap
 
-
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit:
+class Fit(FitData):
     """Q(x, y) = P_X(x) P_Y(y) exp(f(x)·g(y) − alpha(x) − beta(y)), and what is known about it."""
-
-    table: Table
-    k: int
-    options: Options
-
-    f: pd.DataFrame  # (n, k), columns 1..k; NaN for an empty row
-    g: pd.DataFrame  # (m, k)
-    alpha: pd.Series
-    beta: pd.Series
-    phi: pd.Series
-    row_marginal: pd.Series  # P_X, over the kept cells
-    column_marginal: pd.Series
-    excluded: np.ndarray  # (cells, 2): the row and column number of each cell left out of the fit
-
-    status: str
-    error: str | None
-    kl: float
-    unsmoothed_kl: float
-    mutual_information: float
-    deviance: float | None
-    df: int | None
-    zero_cells: int
-    pythagorean_residual: float
-    stationarity_residual: float
-    pmi_rank: int | None
-    interaction_rank: int | None
-    rank_gap: float | None
-    starts: int
-    hits: int
-    optima: int
-    first_kl: float
-    certified: bool
-    lower_bound: float
-    miss_chance: float | None = None  # estimated chance that a better optimum was missed
-    ties: int = 0  # other distinct optima with the best objective
-    iterations: int | None = None
-    ridge: float = 0.0  # the value used
-    penalty: float = 0.0
-    objective: float | None = None  # kl + penalty
-
-    # A row per distinct optimum, best first: kl, status, starts (their numbers), tied, and the gauged
-    # arrays f, g, alpha, beta and phi.
-    local_optima: pd.DataFrame | None = None
-    trace: pd.DataFrame | None = None  # large tables: a row per iteration, with seconds and kl
-    ridge_path: pd.DataFrame | None = None  # with ridge="auto": a row per value tried
-    diverging_rows: list = field(default_factory=list)  # labels, where the status is "unbounded"
-    diverging_columns: list = field(default_factory=list)
-
-    @property
-    def mu(self) -> pd.DataFrame:
-        """f over the root of phi: row scores of variance 1."""
-        return statistics.all_scores(self)["mu"]
-
-    @property
-    def nu(self) -> pd.DataFrame:
-        """g over the root of phi."""
-        return statistics.all_scores(self)["nu"]
-
-    @property
-    def p_value(self) -> float | None:
-        return statistics.fit_statistics(self)["p_value"]
-
-    @property
-    def aic(self) -> float | None:
-        return statistics.fit_statistics(self)["aic"]
-
-    @property
-    def bic(self) -> float | None:
-        return statistics.fit_statistics(self)["bic"]
-
-    @property
-    def explained(self) -> float | None:
-        return statistics.fit_statistics(self)["explained"]
 
     def joint(self) -> pd.DataFrame:
         """Q, with 0 in excluded cells and in empty rows and columns."""
@@ -125,7 +47,7 @@ class Fit:
 
     def biplot(
         self,
-        bootstrap: "Bootstrap | None" = None,
+        bootstrap: Bootstrap | None = None,
         dimensions: Any = None,
         only: Literal["rows", "columns"] | None = None,
     ) -> "Figure":
@@ -136,18 +58,19 @@ class Fit:
         """A heat map of the residuals; of the heaviest rows and columns, where there are many."""
         return views.residual_map(self, kind)
 
+    def annotate(self, adata: Any, key: str = "gsl") -> None:
+        """Write the scores into an AnnData object: `obsm["X_gsl"]`, `varm["gsl"]` and `uns["gsl"]`."""
+        details = ("k", "phi", "status", "kl", "objective", "ridge", "certified")
+        annotate(adata, key, self.f, self.g, {name: getattr(self, name) for name in details})
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit and its table to one file, by convention `NAME.npz`."""
-        storage.save_fields({each.name: getattr(self, each.name) for each in fields(self)}, path)
+        storage.save(self, path)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Fit":
         """The fit that `save` wrote. Loading runs no code from the file."""
-        stored = storage.load_fields(path)
-        try:
-            return cls(**stored)
-        except TypeError as error:
-            raise InputError(f"{path} is damaged: {error}") from None
+        return storage.load(cls, path)
 
     def __repr__(self) -> str:
         return summary.describe(self).text()

@@ -1,7 +1,7 @@
 """Scores for new rows or columns. With the other side fixed, each is a convex softmax regression."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,13 +9,11 @@ import pandas as pd
 from gslfast.errors import InputWarning
 from gslfast.model.masks import sparse_mask
 from gslfast.result.cells import offsets
-from gslfast.result.statistics import NEGLIGIBLE_PHI
+from gslfast.result.data import NEGLIGIBLE_PHI, FitData
+from gslfast.tables.convert import as_table
 from gslfast.tables.matching import is_unlabelled, label_positions
-from gslfast.tables.table import Table
+from gslfast.tables.table import Table, transposed
 from gslfast.text import some_of
-
-if TYPE_CHECKING:
-    from gslfast.result.fit import Fit
 
 _CHUNK_NUMBERS = 4_000_000
 _MAX_ITERATIONS = 200
@@ -23,28 +21,23 @@ _LONGEST_STEP = 5.0  # in log Q, at first; a step that is accepted at full lengt
 _SETTLED = 1e-7
 
 
-def score_rows(fit: "Fit", rows: Any) -> pd.DataFrame:
+def score_rows(fit: FitData, rows: Any) -> pd.DataFrame:
     return _score(_new_table(rows, "row"), fit.g, offsets(fit)[1], fit.column_marginal, fit, "row")
 
 
-def score_columns(fit: "Fit", columns: Any) -> pd.DataFrame:
+def score_columns(fit: FitData, columns: Any) -> pd.DataFrame:
     return _score(_new_table(columns, "column"), fit.f, offsets(fit)[0], fit.row_marginal, fit, "column")
 
 
 def _new_table(data: Any, side: str) -> Table:
     """`data` with each new row or column as a row. NaN marks an unknown cell."""
-    from gslfast.tables.convert import as_table
-
     if isinstance(data, pd.Series):
         data = data.to_frame().T if side == "row" else data.to_frame()
     elif isinstance(data, list | tuple | np.ndarray) and len(data) and np.ndim(data[0]) == 0:
         data = [list(data)] if side == "row" else [[count] for count in data]
     unknown = pd.DataFrame(data).isna().to_numpy() if _is_grid(data) else None
     table = as_table(data, unknown if unknown is not None and unknown.any() else None)
-    if side == "row":
-        return table
-    values = table.values.T.tocsr() if table.is_sparse else table.values.T
-    return Table(values, table.columns, table.rows, None if table.missing is None else table.missing.T)
+    return table if side == "row" else transposed(table)
 
 
 def _is_grid(data: Any) -> bool:
@@ -54,7 +47,7 @@ def _is_grid(data: Any) -> bool:
 
 
 def _score(
-    new: Table, fixed: pd.DataFrame, offset: np.ndarray, marginal: pd.Series, fit: "Fit", side: str
+    new: Table, fixed: pd.DataFrame, offset: np.ndarray, marginal: pd.Series, fit: FitData, side: str
 ) -> pd.DataFrame:
     other = "column" if side == "row" else "row"
     used, dimensions = np.isfinite(offset), fit.phi.to_numpy() > NEGLIGIBLE_PHI
@@ -88,7 +81,7 @@ def _score(
     return pd.DataFrame(scores, index=new.rows, columns=fixed.columns)
 
 
-def _excluded_cells(labels: pd.Index, fit: "Fit", side: str) -> Any:
+def _excluded_cells(labels: pd.Index, fit: FitData, side: str) -> Any:
     """A sparse mask of the cells that the fit excludes from its lines with these labels, or None."""
     own = fit.table.rows if side == "row" else fit.table.columns
     if not len(fit.excluded) or is_unlabelled(labels) or is_unlabelled(own):

@@ -1,12 +1,11 @@
 """A fit as a file, without pickle: a zip of `fit.json` and the plain `.npy` arrays that it refers to."""
 
-import dataclasses
 import json
 import os
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,33 +13,38 @@ import pandas as pd
 from gslfast.errors import InputError
 from gslfast.files import atomic_path
 from gslfast.options import Options
+from gslfast.result.cells import log_q_at
+from gslfast.result.data import FitData, kept_counts
 from gslfast.tables.table import Table
 
-FORMAT_VERSION = 1
+Loaded = TypeVar("Loaded", bound=FitData)
+
+FORMAT_VERSION = 2
 _CONTENTS = "fit.json"
-_RECORDS = {"Table": Table, "Options": Options}
+_RECORDS: dict[str, Any] = {"dict": dict, "Table": Table, "Options": Options}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
-def save_fields(fields: dict[str, Any], path: str | os.PathLike[str]) -> None:
-    """Write the fields of a fit. The only file that this replaces is another saved fit."""
+def save(fit: FitData, path: str | os.PathLike[str]) -> None:
+    """The only file that this replaces is another saved fit."""
     if os.path.lexists(path) and not _is_saved_fit(path):
         raise InputError(f"{path} exists and is not a saved fit, so it is left alone; choose another name")
     with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         writer = _Writer(archive)
-        encoded = {name: writer.encode(value) for name, value in fields.items()}
+        encoded = {name: writer.encode(value) for name, value in vars(fit).items()}
         contents = {"format_version": FORMAT_VERSION, "fields": encoded, "indexes": writer.indexes}
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents), zipfile.ZIP_DEFLATED)
 
 
-def load_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
+def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
     try:
         with zipfile.ZipFile(path) as archive:
             contents = json.loads(archive.read(_CONTENTS))
             version = contents["format_version"]
             if version <= FORMAT_VERSION:
                 reader = _Reader(archive, contents["indexes"])
-                return {name: reader.decode(value) for name, value in contents["fields"].items()}
+                fields = reader.decode({"dict": contents["fields"]})
+                return kind(**(_from_format_1(fields) if version == 1 else fields))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (*_DAMAGE, MemoryError) as error:
@@ -48,6 +52,18 @@ def load_fields(path: str | os.PathLike[str]) -> dict[str, Any]:
     raise InputError(
         f"{path} has format version {version}, and this gslfast reads up to {FORMAT_VERSION}; upgrade gslfast"
     )
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that it lacks. Its fits had no penalty, and did not count their iterations."""
+    fit = FitData(**fields | {"objective": fields["kl"]})
+    rows, columns, counts = kept_counts(fit)
+    log_q, optima = log_q_at(fit, rows, columns), fit.local_optima
+    return vars(fit) | {
+        "log_likelihood": None if fit.deviance is None else float(counts @ log_q),
+        "dissimilarity": float(np.maximum(counts / counts.sum() - np.exp(log_q), 0).sum()),
+        "local_optima": None if optima is None else optima.assign(objective=optima["kl"]),
+    }
 
 
 def _is_saved_fit(path: str | os.PathLike[str]) -> bool:
@@ -68,8 +84,8 @@ class _Writer:
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.number | np.bool_):
             value = value.item()
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
+        if value is None or value is pd.NA or isinstance(value, bool | int | float | str):
+            return None if value is pd.NA else value
         if isinstance(value, list):
             return [self.encode(each) for each in value]
         if isinstance(value, tuple):
@@ -81,16 +97,15 @@ class _Writer:
         if isinstance(value, pd.Series):
             return {"series": self.encode([value.to_numpy(), value.index, value.name])}
         if isinstance(value, pd.DataFrame):
-            columns = [column.to_numpy() for _, column in value.items()]
+            columns = [
+                each.array if each.dtype == "category" else each.to_numpy() for _, each in value.items()
+            ]
             return {"frame": self.encode([columns, value.index, value.columns])}
-        if isinstance(value, Table | Options):
-            names = (
-                vars(value)
-                if isinstance(value, Options)
-                else [each.name for each in dataclasses.fields(value)]
-            )
-            fields = {name: self.encode(getattr(value, name)) for name in names}
-            return {type(value).__name__: fields}
+        if isinstance(value, pd.Categorical):
+            return {"factor": self.encode([value.codes, value.categories, value.ordered])}
+        if isinstance(value, dict | Table | Options):
+            kind, fields = ("dict", value) if isinstance(value, dict) else (type(value).__name__, vars(value))
+            return {kind: {name: self.encode(each) for name, each in fields.items()}}
         if hasattr(value, "tocsr"):
             matrix = value.tocsr()
             return {"sparse": self.encode([matrix.data, matrix.indices, matrix.indptr, matrix.shape])}
@@ -169,5 +184,6 @@ _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "series": _series,
     "frame": _frame,
+    "factor": pd.Categorical.from_codes,
     "sparse": _sparse,
 }

@@ -1,17 +1,13 @@
 """A fit in words and tables, for a person to read."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from gslfast.result import cells
+from gslfast.result.data import FitData, heaviest, total
 from gslfast.result.page import Page
-from gslfast.result.statistics import all_scores, fit_statistics, heaviest
 from gslfast.text import elided, some_of
-
-if TYPE_CHECKING:
-    from gslfast.result.fit import Fit
-    from gslfast.result.uncertainty import Bootstrap
 
 _MOST_LINES = 50  # of a table that is printed whole
 _FEW_LINES = 15  # of a longer one
@@ -29,7 +25,8 @@ _CHOICE_FORMATS = {
 }
 
 
-def describe(fit: "Fit", bootstrap: "Bootstrap | None" = None) -> Page:
+def describe(fit: FitData, errors: dict[str, pd.DataFrame] | None = None) -> Page:
+    """`errors` has the tables of a bootstrap, by name."""
     page = Page()
     rows, columns = fit.table.shape
     title = f"Fit at k = {fit.k} of {rows:,} rows{_named(fit.f)} by {columns:,} columns{_named(fit.g)}"
@@ -37,7 +34,7 @@ def describe(fit: "Fit", bootstrap: "Bootstrap | None" = None) -> Page:
     if fit.local_optima is not None and len(fit.local_optima) > 1:
         page.add("Local optima found, best first", _optima(fit.local_optima))
     if fit.k:
-        _add_scores(page, fit, bootstrap)
+        _add_scores(page, fit, errors or {})
     if 0 < len(fit.excluded) <= _MOST_LINES:
         excluded = formatted(
             cells.excluded_cells(fit), {"count": ".6g", "predicted": ".5g", "log_ratio": ".4f"}
@@ -84,8 +81,8 @@ def _named(scores: pd.DataFrame) -> str:
     return "" if scores.index.name is None else f" ({scores.index.name})"
 
 
-def _setting(fit: "Fit") -> dict[str, str]:
-    table = ["probabilities" if fit.deviance is None else f"N = {cells.total(fit):,.12g}"]
+def _setting(fit: FitData) -> dict[str, str]:
+    table = ["probabilities" if fit.deviance is None else f"N = {total(fit):,.12g}"]
     counts = {
         "zero cell": fit.zero_cells,
         "excluded cell": len(fit.excluded),
@@ -98,7 +95,7 @@ def _setting(fit: "Fit") -> dict[str, str]:
     return {"table": ", ".join(table)} | ({"model": ", ".join(model)} if model else {})
 
 
-def _verdict(fit: "Fit") -> dict[str, str]:
+def _verdict(fit: FitData) -> dict[str, str]:
     facts = {"status": f"{fit.status}: {_STATUSES[fit.status]}"}
     if fit.status == "stopped":
         limits = [name for name in ("max_iterations", "max_seconds") if getattr(fit.options, name)]
@@ -135,19 +132,20 @@ def _verdict(fit: "Fit") -> dict[str, str]:
     return facts
 
 
-def _measures(fit: "Fit") -> dict[str, str]:
-    statistics = fit_statistics(fit)
+def _measures(fit: FitData) -> dict[str, str]:
     facts = {"kl": f"{fit.kl:.6g} nats, of a mutual information of {fit.mutual_information:.6g}"}
-    if statistics["explained"] is not None:
-        facts["kl"] += f" ({statistics['explained']:.1%} explained)"
+    if fit.explained is not None:
+        facts["kl"] += f" ({fit.explained:.1%} explained)"
     if fit.options.smoothing:
         facts["unsmoothed kl"] = f"{fit.unsmoothed_kl:.6g}"
     if fit.deviance is not None:
-        facts["deviance"] = f"{fit.deviance:z.5f} on {fit.df} df"
-        if statistics["p_value"] is not None:
-            facts["deviance"] += f", p = {statistics['p_value']:.3g}"
-        facts["deviance"] += f"; AIC {statistics['aic']:z.2f}, BIC {statistics['bic']:z.2f}"
-        if cells.total(fit) < _COUNTS_PER_CELL * (len(fit.f) * len(fit.g) - len(fit.excluded)):
+        facts["deviance"] = f"{fit.deviance:z.5f}"
+    if fit.aic is not None:
+        facts["deviance"] += f" on {fit.df} df"
+        if fit.p_value is not None:
+            facts["deviance"] += f", p = {fit.p_value:.3g}"
+        facts["deviance"] += f"; AIC {fit.aic:z.2f}, BIC {fit.bic:z.2f}"
+        if total(fit) < _COUNTS_PER_CELL * (len(fit.f) * len(fit.g) - len(fit.excluded)):
             facts["caution"] = (
                 "with so few counts a cell, p, AIC and BIC are unreliable; choose k by the held-out kl."
             )
@@ -165,19 +163,13 @@ def _optima(optima: pd.DataFrame) -> pd.DataFrame:
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
-def _add_scores(page: Page, fit: "Fit", bootstrap: "Bootstrap | None") -> None:
+def _add_scores(page: Page, fit: FitData, errors: dict[str, pd.DataFrame]) -> None:
     weights = "no" if fit.options.weights == "none" else fit.options.weights
-    phi = fit.phi.to_frame("phi") if bootstrap is None else bootstrap.phi.rename(columns={"estimate": "phi"})
+    phi = errors.get("phi", fit.phi.to_frame("phi")).rename(columns={"estimate": "phi"})
     add_labelled(
         page, f"Intrinsic association, with {weights} weights", formatted(phi).rename("dimension {}".format)
     )
-    if bootstrap is not None:
-        method = (
-            f"Standard errors (se) and {100 * bootstrap.level:g}% intervals (low, high) are from "
-            f"{len(bootstrap.status):,} bootstrap replicates, aligned by {bootstrap.align}."
-        )
-        page.add("", " ".join([method, *bootstrap.cautions]))
-    scores, dimensions = all_scores(fit), fit.f.columns[:_MOST_DIMENSIONS]
+    dimensions = fit.f.columns[:_MOST_DIMENSIONS]
     sides = [("Row", "f", "mu", fit.row_marginal), ("Column", "g", "nu", fit.column_marginal)]
     for side, name, standard, marginal in (
         [("Row and column", *sides[0][1:])] if fit.options.equal_scores else sides
@@ -186,9 +178,9 @@ def _add_scores(page: Page, fit: "Fit", bootstrap: "Bootstrap | None") -> None:
         title = f"{side} scores" + f" in the first {len(dimensions)} dimensions" * (len(dimensions) < fit.k)
         for each in [name, standard][: 1 + (fit.k <= 2)]:
             for dimension in dimensions:
-                columns[f"{each}{dimension}"] = scores[each][dimension]
-                if bootstrap is not None:
-                    columns[f"se({each}{dimension})"] = getattr(bootstrap, each)[dimension]["se"]
+                columns[f"{each}{dimension}"] = getattr(fit, each)[dimension]
+                if errors:
+                    columns[f"se({each}{dimension})"] = errors[each][dimension]["se"]
         title += f"; {standard} = {name} / sqrt(phi)" * (fit.k <= 2)
         add_labelled(page, title, formatted(pd.DataFrame(columns)), marginal)
 

@@ -1,15 +1,13 @@
 """The result of a bootstrap."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from gslfast.result.data import FitData
+from gslfast.result.page import Page
 from gslfast.result.summary import describe
-
-if TYPE_CHECKING:
-    from gslfast.result.fit import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -20,7 +18,7 @@ class Bootstrap:
     `f[1]["se"]` holds the rows' standard errors in the first. mu and nu are f and g over the root of phi.
     """
 
-    fit: "Fit"
+    fit: FitData
     level: float
     align: str
     phi: pd.DataFrame
@@ -33,7 +31,17 @@ class Bootstrap:
     cautions: list[str]
 
     def __repr__(self) -> str:
-        return describe(self.fit, self).text()
+        return describe_bootstrap(self).text()
 
     def _repr_html_(self) -> str:
-        return describe(self.fit, self).html()
+        return describe_bootstrap(self).html()
+
+
+def describe_bootstrap(errors: Bootstrap) -> Page:
+    method = (
+        f"Standard errors (se) and {100 * errors.level:g}% intervals (low, high) are from "
+        f"{len(errors.status):,} bootstrap replicates, aligned by {errors.align}."
+    )
+    page = describe(errors.fit, {name: getattr(errors, name) for name in errors.draws})
+    page.add("", " ".join([method, *errors.cautions]))
+    return page

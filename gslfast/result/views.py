@@ -7,21 +7,20 @@ import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.result import cells
-from gslfast.result.statistics import NEGLIGIBLE_PHI, heaviest
+from gslfast.result.data import NEGLIGIBLE_PHI, FitData, heaviest
+from gslfast.result.uncertainty import Bootstrap
 from gslfast.text import printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gslfast.result.fit import Fit
-    from gslfast.result.uncertainty import Bootstrap
 
 _LONGEST_LABEL = 32
 _LONGEST_TICK = 60  # beside an axis there is more room
 _MOST_LINES = 50
 
 
-def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any, only: str | None) -> "Figure":
+def biplot(fit: FitData, bootstrap: Bootstrap | None, dimensions: Any, only: str | None) -> "Figure":
     from gslfast.figures.biplot import Points, draw_biplot, draw_score_lines
 
     chosen = _dimensions(fit, dimensions)
@@ -61,7 +60,7 @@ def biplot(fit: "Fit", bootstrap: "Bootstrap | None", dimensions: Any, only: str
     return draw(shown_sides, title, axis_titles)
 
 
-def residual_map(fit: "Fit", kind: str) -> "Figure":
+def residual_map(fit: FitData, kind: str) -> "Figure":
     from gslfast.figures.residuals import draw_residuals
 
     rows, columns = heaviest(fit.row_marginal, _MOST_LINES), heaviest(fit.column_marginal, _MOST_LINES)
@@ -78,7 +77,7 @@ def residual_map(fit: "Fit", kind: str) -> "Figure":
     return draw_residuals(residuals, _title(fit, f"{kind.capitalize()} residuals"), axis_titles, least_limit)
 
 
-def confidence_ellipses(bootstrap: "Bootstrap", side: str, dimensions: list[int]) -> np.ndarray:
+def confidence_ellipses(bootstrap: Bootstrap, side: str, dimensions: list[int]) -> np.ndarray:
     """For each row of "f" or "g", the matrix that maps the unit circle to its confidence ellipse."""
     draws = bootstrap.draws[side][bootstrap.status == "converged"][:, :, np.subtract(dimensions, 1)]
     errors = (draws - getattr(bootstrap.fit, side)[dimensions].to_numpy()).transpose(1, 0, 2)
@@ -89,11 +88,11 @@ def confidence_ellipses(bootstrap: "Bootstrap", side: str, dimensions: list[int]
     return axes * np.sqrt(-2 * math.log1p(-bootstrap.level) * np.maximum(variances, 0))[:, None, :]
 
 
-def _title(fit: "Fit", subject: str) -> str:
+def _title(fit: FitData, subject: str) -> str:
     return f"{subject} at k = {fit.k}" + f" ({fit.status})" * (fit.status != "converged")
 
 
-def _dimensions(fit: "Fit", dimensions: Any) -> list[int]:
+def _dimensions(fit: FitData, dimensions: Any) -> list[int]:
     if fit.k == 0:
         raise InputError("a fit at k = 0 has no scores to draw")
     if dimensions is None:

@@ -8,15 +8,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.sparse import csr_array, eye_array
+from scipy.special import xlogy
 
 import gslfast
 from gslfast import Fit, InputError
+from gslfast.options import Options
 
 
 def assert_same(loaded, saved):
-    if dataclasses.is_dataclass(saved):
+    if isinstance(saved, Fit | gslfast.Table | Options):
         for name, value in vars(saved).items():
             assert_same(getattr(loaded, name), value)
+    elif isinstance(saved, dict):
+        for name, value in saved.items():
+            assert_same(loaded[name], value)
     elif isinstance(saved, pd.DataFrame):
         pd.testing.assert_frame_equal(loaded, saved, check_exact=True, check_freq=False)
     elif isinstance(saved, pd.Series | pd.Index):
@@ -56,14 +61,42 @@ def test_a_file_of_format_1_still_loads():
     assert (fit.k, fit.df, fit.options.exclude, fit.table.rows.name) == (1, 28, "diagonal", "origin")
     assert np.nansum(fit.residuals("deviance") ** 2) == pytest.approx(29.14915280)
     assert "29.14915" in repr(fit)
+    assert (fit.objective, fit.penalty, fit.ridge) == (fit.kl, 0, 0)
+    assert fit.local_optima["objective"].tolist() == fit.local_optima["kl"].tolist()
+    counts = np.asarray(fit.table)[~np.eye(8, dtype=bool)]
+    saturated = xlogy(counts, counts / counts.sum()).sum()
+    assert fit.log_likelihood == pytest.approx(saturated - 29.14915280 / 2)
+    assert fit.dissimilarity == pytest.approx(np.nansum(abs(fit.residuals("raw"))) / 2 / counts.sum())
+
+
+def test_the_tables_annotations_come_back(tmp_path, health):
+    notes = pd.DataFrame(
+        {"batch": pd.Categorical([*"bbaa", None, "a"], ["b", "a"]), "name": [*"uvwxy", None]}
+    )
+    table = dataclasses.replace(health.table, row_annotations=notes.set_axis(health.table.rows))
+    dataclasses.replace(health, table=table).save(tmp_path / "fit.npz")
+    assert_same(Fit.load(tmp_path / "fit.npz").table, table)
+
+
+def test_annotate_writes_what_anndata_can_save(tmp_path, caith):
+    anndata = pytest.importorskip("anndata")
+    adata = anndata.AnnData(
+        pd.DataFrame(caith.table.values, caith.table.rows, caith.table.columns).iloc[::-1]
+    )
+    caith.annotate(adata)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    again = anndata.read_h5ad(tmp_path / "cells.h5ad")
+    np.testing.assert_equal(again.obsm["X_gsl"], caith.f.to_numpy()[::-1])
+    np.testing.assert_equal(again.varm["gsl"], caith.g.to_numpy())
+    assert again.uns["gsl"]["status"] == "converged" and list(again.uns["gsl"]["phi"]) == list(caith.phi)
 
 
 def test_a_newer_format_is_refused(tmp_path, health):
     def newer(name, content):
-        return json.dumps(json.loads(content) | {"format_version": 2}) if name == "fit.json" else content
+        return json.dumps(json.loads(content) | {"format_version": 3}) if name == "fit.json" else content
 
     health.save(tmp_path / "fit.npz")
-    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
         Fit.load(rewritten(tmp_path / "fit.npz", tmp_path / "newer.npz", newer))
 
 

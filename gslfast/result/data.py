@@ -1,0 +1,133 @@
+"""The numbers of one fit, and the statistics that follow from them."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gslfast.options import Options
+from gslfast.tables.table import Table
+
+NEGLIGIBLE_PHI = 1e-10  # a dimension that the fit does not use has 0, or rounding noise
+STATISTICS = ("p_value", "aic", "bic", "explained")
+SCORES = ("f", "mu", "g", "nu")
+_NO_INFORMATION = 1e-14  # the mutual information of an independent table is rounding noise
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FitData:
+    """The fields of a `Fit`."""
+
+    table: Table
+    k: int
+    options: Options
+
+    f: pd.DataFrame  # (n, k), columns 1..k; NaN for an empty row
+    g: pd.DataFrame  # (m, k)
+    alpha: pd.Series
+    beta: pd.Series
+    phi: pd.Series
+    row_marginal: pd.Series  # P_X, over the kept cells
+    column_marginal: pd.Series
+    excluded: np.ndarray  # (cells, 2): the row and column number of each cell left out of the fit
+
+    status: str
+    error: str | None
+    kl: float
+    unsmoothed_kl: float
+    mutual_information: float
+    deviance: float | None
+    df: int | None
+    zero_cells: int
+    pythagorean_residual: float
+    stationarity_residual: float
+    pmi_rank: int | None
+    interaction_rank: int | None
+    rank_gap: float | None
+    starts: int
+    hits: int
+    optima: int
+    first_kl: float
+    certified: bool
+    lower_bound: float
+    miss_chance: float | None = None  # estimated chance that a better optimum was missed
+    ties: int = 0  # other distinct optima with the best objective
+    iterations: int | None = None
+    ridge: float = 0.0  # the value used
+    penalty: float = 0.0
+    objective: float  # kl + penalty
+    log_likelihood: float | None = None  # Σ count · log Q
+    dissimilarity: float | None = None  # Σ |P − Q| / 2
+
+    # A row per distinct optimum, best first: kl, objective, status, starts (their numbers), tied, and the
+    # gauged arrays f, g, alpha, beta and phi.
+    local_optima: pd.DataFrame | None = None
+    trace: pd.DataFrame | None = None  # large tables: a row per iteration, with seconds and kl
+    ridge_path: pd.DataFrame | None = None  # with ridge="auto": a row per value tried
+    diverging_rows: list = field(default_factory=list)  # labels, where the status is "unbounded"
+    diverging_columns: list = field(default_factory=list)
+
+    @property
+    def mu(self) -> pd.DataFrame:
+        """f over the root of phi: row scores of variance 1."""
+        return self.f / root(self.phi.to_numpy())
+
+    @property
+    def nu(self) -> pd.DataFrame:
+        """g over the root of phi."""
+        return self.g / root(self.phi.to_numpy())
+
+    @property
+    def p_value(self) -> float | None:
+        """Of the deviance as chi-squared. A smoothed table is no sample, so it has none."""
+        from scipy.special import chdtrc
+
+        if self.deviance is None or not self.df or self.options.smoothing:
+            return None
+        return float(chdtrc(self.df, max(self.deviance, 0)))
+
+    @property
+    def aic(self) -> float | None:
+        return penalised_deviance(self, 2)
+
+    @property
+    def bic(self) -> float | None:
+        return penalised_deviance(self, math.log(total(self)))
+
+    @property
+    def explained(self) -> float | None:
+        """The share of the mutual information that the scores account for."""
+        if self.mutual_information <= _NO_INFORMATION:
+            return None
+        return min(max(1 - self.kl / self.mutual_information, 0.0), 1.0)
+
+
+def penalised_deviance(fit: Any, cost: float) -> float | None:
+    """The deviance less `cost` for each degree of freedom, if there are both."""
+    return None if fit.deviance is None or fit.df is None else fit.deviance - cost * fit.df
+
+
+def kept_counts(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the column and the count of every positive cell that was fitted, row by row."""
+    values, width = fit.table.values, np.int64(fit.table.shape[1])
+    rows, columns = values.nonzero()
+    kept = ~np.isin(rows * width + columns, fit.excluded[:, 0] * width + fit.excluded[:, 1])
+    counts = values.data[values.data != 0] if fit.table.is_sparse else values[rows, columns]
+    return rows[kept], columns[kept], counts[kept]
+
+
+def total(fit: FitData) -> float:
+    """N, the sum of the kept cells."""
+    return float(kept_counts(fit)[2].sum() if len(fit.excluded) else fit.table.values.sum())
+
+
+def root(phi: np.ndarray) -> np.ndarray:
+    """What the scores are divided by to give Goodman's mu and nu: NaN where phi is 0."""
+    return np.sqrt(np.where(phi > NEGLIGIBLE_PHI, phi, np.nan))
+
+
+def heaviest(marginal: Any, most: int) -> np.ndarray:
+    """The positions, in order, of the `most` largest of a marginal's entries."""
+    return np.sort(np.argsort(-np.asarray(marginal), kind="stable")[:most])
