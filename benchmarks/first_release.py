@@ -20,8 +20,8 @@ from benchmarks.certificate import ROUGH, UNBOUNDED_SLACK
 from benchmarks.reporting import markdown, report
 from gslfast.families import sample
 
-# Rows, columns, k, and tables enough for about a second of the first release.
-SPEED = [(8, 6, 1, 2_000), (8, 6, 2, 1_000), (20, 15, 2, 120), (20, 15, 4, 32), (60, 40, 3, 16)]
+# Rows, columns, k, and tables enough for about two seconds of the first release.
+SPEED = [(8, 6, 1, 10_000), (8, 6, 2, 3_000), (20, 15, 2, 500), (20, 15, 4, 100), (60, 40, 3, 48)]
 FIRST_FITS = [(8, 6, 1), (8, 6, 2), (20, 15, 5), (600, 500, 3)]
 REFERENCE_STARTS = 256
 _TURNS = 3

@@ -52,4 +52,5 @@ class Fits(Solved):
     def frame(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.DataFrame(self.columns).astype(dict.fromkeys(NULLABLE_INTEGERS, "Int64"))
+        integers = {name: pd.array(self.columns[name], "Int64") for name in NULLABLE_INTEGERS}
+        return pd.DataFrame(self.columns | integers)
