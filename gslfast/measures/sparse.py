@@ -1,40 +1,39 @@
-"""How well parameters fit a large table, in one float64 pass."""
-
-from dataclasses import replace
+"""How well parameters fit a large table, in one or two float64 passes."""
 
 import numpy as np
 
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import SparseProblem
 from gslfast.options import Options
-from gslfast.solvers.large.objective import working
-from gslfast.solvers.large.target import Target
+from gslfast.solvers.closed_forms import is_independence
+from gslfast.solvers.large.objective import Objective, working
+from gslfast.solvers.large.target import Target, entropy
+
+_MATCHED = 1e-13  # a row's total this near P's, in logarithms, is P's
 
 
 def measures(
     problem: SparseProblem, parameters: Parameters, null: Parameters, options: Options
 ) -> dict[str, np.ndarray]:
     """As `dense.measures`."""
-    target = Target(problem)
-    x, independent, information = target.point(parameters), target.point(null), target.information
+    target, penalty = Target(problem), 0.0
+    if (ridge := problem.penalty) is not None:
+        parameters, [penalty] = ridge.balanced(parameters)
+    (x, intercepts), (base, base_intercepts) = target.point(parameters), target.point(null)
     with working(target, options.thread_count) as objectives:
-        _, kl, gradient = objectives.fine(x)
-        sums = objectives.fine.moments(x, np.zeros((0, 2), np.int64))
-        if problem.excluded is not None:
-            information = objectives.fine(independent).kl
-    unsmoothed_kl = kl
-    if problem.model.smoothing > 0:
-        unsmoothed = replace(problem, model=replace(problem.model, smoothing=0.0))
-        with working(Target(unsmoothed), options.thread_count) as objectives:
-            unsmoothed_kl = objectives.fine(x).kl
-    explained = target.against_log_ratio(sums, x, independent)
+        kl, totals, gradient = _divergence(objectives.fine, x, intercepts)
+        independent = is_independence(problem.with_k(0))
+        information = target.information if independent else _divergence(objectives.fine, base, base_intercepts)[0]
+    # kl + D(Q‖Q₀) − I is Σ (Q − P) log(Q/Q₀), and the gradient has the penalty's part.
+    surplus = totals - target.rows.mass
+    pythagorean = target.against_log_ratio(gradient, x, base) + surplus @ (intercepts - base_intercepts)
     values = {
         "kl": max(kl, 0.0),
-        "unsmoothed_kl": max(unsmoothed_kl, 0.0),
+        "unsmoothed_kl": max(_unsmoothed(target, x, intercepts, kl, surplus.sum()), 0.0),
         "mutual_information": max(information, 0.0),
-        "penalty": 0.0,
-        "pythagorean_residual": kl + explained - information,
-        "stationarity_residual": np.abs(gradient).max(),
+        "penalty": penalty,
+        "pythagorean_residual": pythagorean + surplus.sum(),
+        "stationarity_residual": np.maximum(target.largest_residual(x, gradient), np.abs(surplus).max()),
     }
     return {name: np.array([value]) for name, value in values.items()}
 
@@ -42,5 +41,30 @@ def measures(
 def log_total(problem: SparseProblem, parameters: Parameters, options: Options) -> np.ndarray:
     """log Σ Q over the kept cells."""
     target = Target(problem)
+    x, intercepts = target.point(parameters)
     with working(target, options.thread_count) as objectives:
-        return np.log1p([target.surplus(objectives.fine(target.point(parameters)).gradient)])
+        logs = np.log(target.rows.mass) + intercepts - objectives.fine(x).intercepts
+    return np.array([np.logaddexp.reduce(logs)])
+
+
+def _divergence(objective: Objective, x: np.ndarray, intercepts: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Σ P log(P/Q) − P + Q, the row totals of Q, and the gradient, with these intercepts of the rows."""
+    target, point = objective.target, objective(x)
+    gaps, mass = intercepts - point.intercepts, target.rows.mass
+    kl, totals = point.kl + mass @ (np.expm1(gaps) - gaps), mass * np.exp(gaps)
+    if np.abs(gaps).max() <= _MATCHED:
+        return kl, totals, point.gradient
+    rows, columns = x[target.rows.lines], x[target.columns.lines, target.free_slots(x)[0]]
+    return kl, totals, objective.gradient(x, objective.residual_sums(x, rows, columns, np.maximum(totals, 1e-200)))[0]
+
+
+def _unsmoothed(target: Target, x: np.ndarray, intercepts: np.ndarray, kl: float, surplus: float) -> float:
+    """Σ P log Q is linear in P, and the floor's part of it has a closed form."""
+    if not target.smoothing:
+        return kl
+    (u, v), (rows, columns) = (side.floor for side in target.sides), target.excluded
+    left, right = x[target.rows.lines], x[target.columns.lines]
+    floor = u @ intercepts * v.sum() + (u @ left) @ (v @ right)
+    floor -= u[rows] * v[columns] @ (intercepts[rows] + np.einsum("cd,cd->c", left[rows], right[columns]))
+    whole = surplus - kl - target.entropy
+    return surplus - entropy(target.p.data) - (whole - floor) / target.share

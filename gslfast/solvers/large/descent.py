@@ -1,96 +1,151 @@
-"""L-BFGS on the preconditioner, one step at a time."""
+"""The descent for one large table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 
-from gslfast.kernels.lanes import LANES, aligned_zeros
-from gslfast.kernels.large.history import rewind, unwind
-from gslfast.solvers.large.objective import Objective, Point
-from gslfast.solvers.large.preconditioner import Preconditioner
+from gslfast.model.distributions import smoothed
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems, SparseProblem
+from gslfast.model.solved import Ending
+from gslfast.solvers.certificate import TOLERANCE, certify
+from gslfast.solvers.descent import Descent, Ends
+from gslfast.solvers.large.certificate import ridge_bound
+from gslfast.solvers.large.merging import Merger, merge
+from gslfast.solvers.large.monitor import Monitor
+from gslfast.solvers.large.objective import Objective, Objectives, working
+from gslfast.solvers.large.run import EXACT, Run
+from gslfast.solvers.large.starts import Null, null_start, random_start, spectral_start, widened
+from gslfast.solvers.large.target import Target
 
-_MEMORY = 8
-_REFRESH = 3, 15  # the least and the most steps that one preconditioner serves
-_SUFFICIENT = 1e-4  # Armijo's constant
-_TRIALS = 10
-# Refused trials come from lines that meet the wall of a cell that was near 0, which their blocks do not see.
-# So each raises the damping, which then falls back over 20 steps.
-_DAMPING = 0.3, 100.0
-_DAMPING_RISE = 1.25
+_MAX_DEFAULT_STARTS = 16
+_WORK = 8e6  # what default starts may add up to, in multiply-adds of a pass
+_WINDOW = 50  # iterations in which a diverging kl must have settled; more where they are cheap
+_MAX_PROOF_CELLS = 10**5
 
 
-class Descent:
-    """The path from `x` in one precision. `point` is the lowest so far."""
+class LargeDescent(Descent):
+    problem: SparseProblem
+    precision = (1e-10, 1e-3)
+    continues = "never"
+    least_finished = 2
+    starts_after_resume = False
+    takes_terms = True
+    _null: Null | None = None
+    _best: Ends | None = None
+    _trace: list[tuple[float, float, float]]
 
-    def __init__(self, objective: Objective, x: np.ndarray, rough: bool = False) -> None:
-        self.objective, self.point = objective, objective(np.ascontiguousarray(x))
-        self.steps = 0
-        self.gain = np.inf  # what the last step took off kl, resolved below kl's own rounding
-        self._rough, self._refresh_at = rough, 0
-        # Rows and columns both answer the same residual, so half of each block's step is right at first.
-        self._scale = 0.5
-        shape = (_MEMORY, x.size // LANES, LANES)
-        self._history = aligned_zeros(shape), aligned_zeros(shape), np.zeros(_MEMORY)
-        self._order: list[int] = []
-        self._damping = _DAMPING[0]
+    @property
+    def rounds(self) -> list[int]:
+        return sorted({1, min(max(self._affordable, 1), _MAX_DEFAULT_STARTS)})
 
-    def step(self) -> bool:
-        """Move to a lower point. False if this precision can tell none."""
-        if self.steps >= self._refresh_at:
-            self._refresh()
-        if not self._search(self._direction()):
-            self._order, self._scale = [], 0.5
-            self._refresh()
-            if not self._search(self._direction()):
-                return False
-        self.steps += 1
-        self._damping = max(_DAMPING[0], self._damping / _DAMPING_RISE ** (1 / 20))
-        return True
+    def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
+        k, ends = self.problem.model.k, []
+        with self._working() as (objectives, null, monitor):
+            for number in numbers:
+                if ends and monitor.stopped():
+                    break
+                rng = np.random.default_rng([self.options.seed, number])
+                if k == 0:
+                    x = null.x
+                elif number:
+                    x = random_start(objectives.target, null.x, k, rng)
+                else:
+                    x = spectral_start(objectives.coarse, null.x, k, rng, monitor.stopped)
+                run = Run(objectives, null, x, monitor, self.options.max_iterations)
+                del x
+                ends.append(self._follow(run, objectives, null, rng))
+        return ends[0].followed_by(*ends[1:]), np.arange(len(ends))[None]
 
-    def _refresh(self) -> None:
-        self._preconditioner = Preconditioner(self.objective, self.point, self._damping, self._rough)
-        self._refresh_at = self.steps + min(max(_REFRESH[0], self.steps // 2), _REFRESH[1])
+    def descend(self, tables: np.ndarray, points: Parameters, max_iterations: int | None) -> Ends:
+        (target, merger), rng = self._merged, np.random.default_rng(self.options.seed)
+        with self._working() as (objectives, null, monitor):
+            x = target.point(merger.merged(points))[0] if points.k else null.x
+            x = widened(target, x, self.problem.model.k, rng)
+            return self._follow(Run(objectives, null, x, monitor, max_iterations), objectives, null, rng)
 
-    def _direction(self) -> np.ndarray:
-        gradient, order, weights = self.point.gradient, np.array(self._order, np.int64), np.empty(_MEMORY)
-        direction = aligned_zeros(gradient.shape)
-        if self._order:
-            newest = self._order[-1]
-            change = direction.reshape(-1, LANES)
-            change[:] = self._history[1][newest]
-            self._preconditioner.solve_in_place(direction)
-            self._scale = self._history[2][newest] / np.vdot(change, self._history[1][newest])
-        np.negative(gradient, out=direction)
-        unwind(direction.reshape(-1, LANES), self._history, order, weights)
-        self._preconditioner.solve_in_place(direction)
-        direction *= self._scale
-        rewind(direction.reshape(-1, LANES), self._history, order, weights)
-        confined = direction.copy()
-        self._preconditioner.confine(confined, self.point.x)
-        return confined if np.vdot(confined, gradient) < 0 else direction
+    def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
+        problem, (_, n, m), bound = self.problem, self.problem.shape, 0.0
+        if problem.model.terms is None and problem.model.ridge_weights and points.k:
+            (target, merger), rng = self._merged, np.random.default_rng(self.options.seed)
+            with working(target, self.options.thread_count) as objectives:
+                x = target.point(merger.merged(points))[0]
+                bound = ridge_bound(objectives, x, rng, lambda: self.clock.expired)
+        elif problem.model.terms is None and thorough and n * m <= _MAX_PROOF_CELLS:
+            kept = np.ones((1, n, m), bool) if problem.excluded is None else ~problem.excluded.toarray()[None]
+            dense = Problems(smoothed(problem.p.toarray()[None], kept, problem.model.smoothing), kept)
+            return certify(dense, problem.gauged(points), thorough=True, clock=self.clock)
+        # Only for a descent's own end is the objective known.
+        best = self._best
+        own = best is not None and np.array_equal(best.parameters.f, points.f) and best.ending[0] == Ending.MINIMUM
+        objective = best.objective[0] if best is not None and own else self._objective_of(points) if bound else np.inf
+        return np.array([objective - bound <= (TOLERANCE if bound else EXACT)]), np.array([bound])
 
-    def _search(self, step: np.ndarray) -> bool:
-        old = self.point
-        for trial in range(_TRIALS):
-            slope = np.vdot(step, old.gradient)
-            if not slope < 0:
-                break
-            new = self.objective(old.x + step)
-            change, new_slope = new.kl - old.kl, np.vdot(step, new.gradient)
-            # Where the change drowns in rounding, the slopes at both ends still tell it.
-            if abs(change - (slope + new_slope) / 2) < self.objective.noise > change:
-                change = (slope + new_slope) / 2
-            if change <= _SUFFICIENT * slope:
-                self._remember(step, new, new_slope - slope)
-                self.point, self.gain = new, -change
-                return True
-            self._damping = min(_DAMPING[1], self._damping * _DAMPING_RISE)
-            # The lowest point of a parabola, which a few exploding cells can put far too near.
-            step *= max(0.1 if trial else 0.3, -slope / (2 * (change - slope)))
-        return False
+    def trace(self) -> dict[str, np.ndarray] | None:
+        seconds, kl, objective = np.array(self._trace).T
+        # Early values carry float32's rounding, which must not show as a rise or as a value below the last.
+        objective = np.maximum(np.minimum.accumulate(objective), objective[-1])
+        kl = kl if self.problem.model.ridge_weights else objective
+        return {"iteration": np.arange(len(kl)), "seconds": seconds, "kl": kl, "objective": objective}
 
-    def _remember(self, step: np.ndarray, new: Point, curvature: float) -> None:
-        if curvature > 0:
-            at = self._order.pop(0) if len(self._order) == _MEMORY else len(self._order)
-            self._order.append(at)
-            steps, changes, curvatures = self._history
-            steps[at], curvatures[at] = step.reshape(-1, LANES), curvature
-            np.subtract(new.gradient, self.point.gradient, out=changes[at].reshape(step.shape))
+    @cached_property
+    def _merged(self) -> tuple[Target, Merger]:
+        return merge(self.problem)
+
+    @property
+    def _affordable(self) -> int:
+        n, m = self._merged[0].shape
+        return int(_WORK // ((n * m + 50 * (n + m)) * (self.problem.model.k + 5)))
+
+    @cached_property
+    def _monitor(self) -> Monitor:
+        return Monitor(self.clock, self.progress)
+
+    @contextmanager
+    def _working(self) -> Iterator[tuple[Objectives, Null, Monitor]]:
+        with self._monitor as monitor, working(self._merged[0], self.options.thread_count) as objectives:
+            self._null = self._null or null_start(objectives.coarse, monitor.stopped)
+            yield objectives, self._null, monitor
+
+    def _follow(self, run: Run, objectives: Objectives, null: Null, rng: np.random.Generator) -> Ends:
+        (target, merger), is_cheap = self._merged, self._affordable > 1
+        least = np.inf if self._best is None else self._best.objective[0] - self.precision[0]
+        run.advance(_WINDOW, rng, is_cheap)
+        if run.ending == Ending.UNBOUNDED and run.point.value < least and is_cheap:
+            run.advance(_WINDOW * min(self._affordable, 10), rng, is_cheap)
+        point = run.point
+        if run.ending != Ending.MINIMUM and not point.value <= null.kl + EXACT:
+            point = objectives.fine(target.with_scores(null.x, np.zeros((len(null.x), target.k(point.x)))))
+        elif point.gradient.dtype != np.float64:
+            point = objectives.fine(point.x)
+        several = (self.options.starts or self.rounds[-1]) > 1
+        ends = Ends(
+            merger.spread(target.parameters(point.x, point.intercepts)),
+            np.array([max(point.value, 0.0)]),
+            np.array([run.ending]),
+            np.array([_signature(objectives.fine, point.x) if several else 0.0]),
+            np.array([run.iterations]),
+        )
+        if not point.value >= least:
+            self._best = ends
+            self._trace = [*run.trace[:-1], (run.trace[-1][0], max(point.kl, 0.0), ends.objective[0])]
+        return ends
+
+    def _objective_of(self, points: Parameters) -> float:
+        """With the best intercepts for the rows, less what the given ones lose against those."""
+        target = Target(self.problem)
+        x, given = target.point(points)
+        with working(target, self.options.thread_count) as objectives:
+            point, ridge = objectives.fine(x), self.problem.penalty
+        assert ridge is not None
+        gaps = given - point.intercepts
+        return point.kl + target.rows.mass @ (np.expm1(gaps) - gaps) + ridge.balanced(points)[1][0]
+
+
+def _signature(objective: Objective, x: np.ndarray) -> float:
+    """A fixed random sum of the cells of (Q − P)/√(P_X P_Y)."""
+    rng = np.random.default_rng(0)
+    u, v = (rng.standard_normal(len(side.mass)) / np.sqrt(side.mass) for side in objective.target.sides)
+    return float(u @ objective.residual_sums(x, np.ones((len(u), 1)), v[:, None]).rows[:, 0])

@@ -1,6 +1,7 @@
 """Watching a long fit: its seconds, whether it must stop, and what to show meanwhile."""
 
 import time
+from typing import Any, Self
 
 from gslfast.solvers.clock import Clock
 
@@ -9,12 +10,15 @@ _DELAY = 0.5  # seconds: a shorter fit shows no progress
 
 class Monitor:
     def __init__(self, clock: Clock, progress: bool) -> None:
-        self._began, self._clock = time.monotonic(), clock
-        self._bar = None
-        if progress:
+        self._began, self._clock, self._progress = time.monotonic(), clock, progress
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        if self._progress:
             from tqdm import tqdm
 
             self._bar = tqdm(bar_format="{elapsed}  iteration {n}{postfix}", delay=_DELAY, leave=False)
+        return self
 
     def seconds(self) -> float:
         return time.monotonic() - self._began
@@ -27,6 +31,6 @@ class Monitor:
             self._bar.set_postfix_str(f"kl {kl:.8f}", refresh=False)
             self._bar.update()
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         if self._bar is not None:
             self._bar.close()

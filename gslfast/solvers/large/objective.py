@@ -1,121 +1,149 @@
-"""The objective, its gradient and its moments: everything that takes a pass over the cells."""
+"""The objective, its gradient and other sums along lines: everything that takes a pass over the cells."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
-from gslfast.kernels.large import BLOCK
-from gslfast.kernels.large.sweep import EXCLUDED, FEATURES, FLOOR, STRIP, sort_cells, sweep
-from gslfast.kernels.large.transfer import collect, load
+from gslfast.kernels.large.products import COLUMN_BLOCK, LEFT_BLOCK, RIGHT_BLOCK
+from gslfast.kernels.large.sweep import ABSENT, sweep
 from gslfast.solvers.blas import one_blas_thread
-from gslfast.solvers.large.target import Target
+from gslfast.solvers.large.target import Target, entropy
 
-_PANEL_BLOCKS = 6  # at least, on average: narrower panels spend their time on adding up lanes
-_MAX_PANELS = 32  # each panel keeps sums for every row
-_CELLS_PER_THREAD = 200_000  # fewer are done before a thread wakes
-_FLOAT32_CELLS = 200_000  # with fewer, passes are not what takes the time
+# A chunk of rows is one thread's unit of work, and has its own sums for every column.
+_CHUNK_ROWS, _CHUNK_CELLS, _MAX_CHUNKS = 256, 200_000, 64
+_STRIP = 16  # rows in a tile
+_FLOAT32_CELLS = 500_000  # with fewer, passes take less time than compiling for a second precision
 _FLOAT32_MASS = 1e-22  # float32's exp ends at 1e-35
+
+
+class Sums(NamedTuple):
+    rows: np.ndarray  # (n, values of the columns)
+    columns: np.ndarray  # (m, values of the rows)
+    intercepts: np.ndarray  # those that give Q the row totals
+    entropy: float  # of Q, given the row
 
 
 class Point(NamedTuple):
     x: np.ndarray
-    kl: float  # Σ P log(P/Q) − P + Q, which is D(P‖Q) once Q sums to 1
+    intercepts: np.ndarray
+    kl: float
+    value: float  # kl + penalty
     gradient: np.ndarray
 
 
 class Objective:
-    """Passes over one target in one precision. The panels, and so the sums, ignore the thread count."""
+    """Passes over one target in one precision. The chunks, and so the sums, ignore the thread count."""
 
-    def __init__(self, target: Target, dtype: type, pool: ThreadPoolExecutor, threads: int) -> None:
-        self.target, self.dtype, self._pool = target, dtype, pool
+    def __init__(self, target: Target, dtype: Any, run: Callable[..., Iterator[Any]] = map) -> None:
+        self.target, self.dtype, self._run = target, dtype, run
         self.noise = 2e-7 if dtype is np.float32 else 1e-13  # the most that rounding changes kl
-        self._panels = min(_MAX_PANELS, 1 << max(0, (target.lane_blocks // _PANEL_BLOCKS).bit_length() - 1))
-        self._threads = max(1, min(threads, self._panels, math.prod(target.shape) // _CELLS_PER_THREAD))
-        self.bytes_per_feature = 8 * (4 * sum(target.shape) + self._panels * target.strip_lines)
-        marks = (*target.excluded, np.full(len(target.excluded[0]), EXCLUDED))
-        cells: tuple = (*target.cells, target.share * target.p.data if target.smoothing else target.p.data)
-        if len(marks[0]):
-            cells = tuple(np.concatenate(pair) for pair in zip(cells, marks, strict=True))
-        self._tiles, self._marks = self._tiled(*cells), self._tiled(*marks)
-        self._plain = target.smoothing == 0 and not len(marks[0])
-        self._floors = target.blocked(target.floors[0][:, None], target.floors[1][:, None])[:, 0]
-        self._workspaces: dict[bool, _Workspace] = {}
+        (n, m), cells = target.shape, target.cells
+        most = max(1, min(n // _CHUNK_ROWS, n * m // _CHUNK_CELLS, _MAX_CHUNKS))
+        count = 1 << most.bit_length() - 1
+        self._chunks = list(pairwise([*(n * each // count // _STRIP * _STRIP for each in range(count)), n]))
+        # Rows that lie a power of two apart would evict each other from the cache.
+        self._width = _rounded(m, COLUMN_BLOCK) + COLUMN_BLOCK * (_rounded(m, COLUMN_BLOCK) % 256 == 0)
+        self._cells = cells.indptr.astype(np.uint64), _unsigned(cells.indices), cells.data
+        rows, columns = target.excluded
+        order = np.argsort(rows, kind="stable")
+        self._excluded = rows[order].searchsorted(np.arange(n + 1)).astype(np.uint64), _unsigned(columns[order])
+        self._row_entropy = entropy(target.rows.mass)
 
     def __call__(self, x: np.ndarray) -> Point:
-        space = self._workspace(x.shape[1], with_p=True)
-        linear = load(np.ascontiguousarray(x), self.target.mass, space.lines)
-        gradient = self._sums(space, x.shape[1] - 1, self._tiles)
-        linear += space.linear.sum()
-        return Point(x, float(self.target.surplus(gradient) - linear - self.target.entropy), gradient)
+        target, (free, _) = self.target, self.target.free_slots(x)
+        rows, columns = x[target.rows.lines], x[target.columns.lines]
+        sums = self.residual_sums(x, rows, columns[:, free])
+        kl = self._row_entropy + sums.entropy - target.entropy + float(np.vdot(sums.columns, columns))
+        gradient, penalty = self.gradient(x, sums)
+        return Point(x, sums.intercepts, kl, kl + penalty, gradient)
 
-    def moments(self, x: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-        """Each line's sums of Q times 1, the other side's scores, and the products of `pairs` of those."""
-        space = self._workspace(x.shape[1] + len(pairs), with_p=False)
-        load(np.ascontiguousarray(x), self.target.mass, space.lines)
-        scores = space.lines[:, FEATURES + 1 : FEATURES + space.features]
-        np.multiply(scores[:, pairs[:, 0]], scores[:, pairs[:, 1]], out=scores[:, x.shape[1] - 1 :])
-        return self._sums(space, x.shape[1] - 1, self._marks)
+    def gradient(self, x: np.ndarray, sums: Sums) -> tuple[np.ndarray, float]:
+        """From the `residual_sums` of the rows and of the columns' values in free slots; and the penalty."""
+        target, gradient, penalty = self.target, np.zeros(x.shape, self.dtype), 0.0
+        scores, (of_rows, of_columns) = target.scores(x), target.free_slots(x)
+        gradient[target.rows.lines, of_rows] = sums.rows
+        gradient[target.columns.lines, of_columns] = sums.columns[:, of_columns]
+        for side in target.sides:
+            own = gradient[side.lines, scores]
+            if side.curvature is not None:
+                pull = side.curvature[:, None] * x[side.lines, scores]
+                penalty += float(np.einsum("ld,ld->", pull, x[side.lines, scores])) / 2
+                own += pull
+            if side.features is not None:
+                own[:] = side.mass[:, None] * (side.features @ (side.features.T @ own))
+        return gradient, penalty
 
-    def _tiled(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> tuple:
-        strips = -(-self.target.strip_lines // STRIP)
-        tiles: tuple = (
-            np.zeros(self._panels * strips + 2, np.int64),
-            np.empty(len(rows), np.uint32),
-            np.empty(len(rows), self.dtype),
-        )
-        lines = (columns, rows) if self.target.transposed else (rows, columns)
-        sort_cells((*(line.astype(np.int32, copy=False) for line in lines), values), self._panels, tiles)
-        return *tiles[:2], _as_integers(tiles[2])
-
-    def _workspace(self, features: int, with_p: bool) -> "_Workspace":
-        space = self._workspaces.get(with_p)
-        if space is None or space.features != features:
-            space = _Workspace(self.target, features, self.dtype, self._panels, self._threads)
-            space.lines[:, FLOOR] = self._floors if with_p else 0
-            self._workspaces[with_p] = space
-        return space
-
-    def _sums(self, space: "_Workspace", k: int, tiles: tuple) -> np.ndarray:
-        waiting = iter(range(self._panels))
-
-        def work(scratch: tuple) -> None:
-            for panel in waiting:
-                sweep(panel, k, self._plain, space.sides, tiles, space.outputs, scratch)
-
-        others = [self._pool.submit(work, scratch) for scratch in space.scratch[1:]]
-        work(space.scratch[0])
-        for other in others:
-            other.result()
-        sums = np.empty((self.target.blocks, space.features, BLOCK))
-        collect(space.lane_sums, space.strip_sums, sums)
+    def residual_sums(
+        self, x: np.ndarray, row_values: np.ndarray, column_values: np.ndarray, mass: Any = None
+    ) -> Sums:
+        """Along each line, Σ (Q − P) times the other side's values. `row_values` begin with 1s."""
+        target, slots = self.target, np.arange(row_values.shape[1])
+        pairs = np.column_stack([0 * slots, slots])
+        sums = self.sums(x, row_values, pairs, column_values, target.share, mass)
+        if target.smoothing:
+            u, v = target.rows.floor, target.columns.floor
+            sums.rows[:] -= np.outer(u.astype(self.dtype), (v @ column_values).astype(self.dtype))
+            sums.columns[:] -= np.outer(v, u @ row_values)
         return sums
 
+    def sums(
+        self,
+        x: np.ndarray,
+        row_values: np.ndarray,
+        pairs: np.ndarray,
+        column_values: np.ndarray,
+        share: float = 0.0,
+        mass: Any = None,
+    ) -> Sums:
+        """Σ (Q − share · cells) times `column_values`, and times the products of `pairs` of `row_values`.
 
-class Objectives:
+        Q has the row totals `mass`, by default those of P.
+        """
+        (n, m), dtype, width = self.target.shape, self.dtype, self._width
+        mass = np.ascontiguousarray(self.target.rows.mass if mass is None else mass)
+        columns, values = self._along_lanes(x[n:], 1), self._along_lanes(column_values, RIGHT_BLOCK)
+        columns[0, m:] = ABSENT
+        row_sums, log_totals = np.empty((n, column_values.shape[1]), dtype), np.empty(n)
+        given = mass, np.ascontiguousarray(x), columns, self._cells, float(share), self._excluded
+        summed = np.ascontiguousarray(row_values), np.ascontiguousarray(pairs, np.uint64), values
+        products = _rounded(len(pairs), LEFT_BLOCK)
+
+        def work(chunk: tuple[int, int]) -> tuple[np.ndarray, float]:
+            tile, column_sums = aligned_zeros((_STRIP, width), dtype), aligned_zeros((products, width), dtype)
+            shapes = (_STRIP, len(columns)), (products, _STRIP), (_STRIP, len(values))
+            by_vectors = tile.reshape(_STRIP, -1, VECTOR_BYTES // tile.itemsize)
+            scratch = tile, by_vectors, *(np.zeros(shape, dtype) for shape in shapes), np.zeros(_STRIP)
+            return column_sums, sweep(*chunk, *given, *summed, row_sums, column_sums, log_totals, scratch)
+
+        column_sums, total = np.zeros((products, width)), 0.0
+        for part, own in self._run(work, self._chunks) if self._chunks[1:] else map(work, self._chunks):
+            column_sums += part
+            total += own
+        return Sums(row_sums, column_sums[: len(pairs), :m].T, np.log(mass) - log_totals, total)
+
+    def _along_lanes(self, values: np.ndarray, multiple: int) -> np.ndarray:
+        padded = aligned_zeros((_rounded(values.shape[1], multiple), self._width), self.dtype)
+        padded[: values.shape[1], : len(values)] = values.T
+        return padded
+
+
+class Objectives(NamedTuple):
     """The objective in float64 and, for the steps that need no more, in the fastest precision that serves."""
 
-    def __init__(self, target: Target, pool: ThreadPoolExecutor, threads: int) -> None:
-        self.target, self._pool, self._threads = target, pool, threads
+    target: Target
+    fine: Objective
+    coarse: Objective
 
-    def of(self, dtype: type) -> Objective:
-        return Objective(self.target, dtype, self._pool, self._threads)
-
-    @cached_property
-    def fine(self) -> Objective:
-        return self.of(np.float64)
-
-    @cached_property
-    def coarse(self) -> Objective:
-        r, c = self.target.marginals
-        if len(r) * len(c) < _FLOAT32_CELLS or r.min() * c.min() < _FLOAT32_MASS:
-            return self.fine
-        return self.of(np.float32)
+    @classmethod
+    def of(cls, target: Target, run: Callable[..., Iterator[Any]] = map) -> "Objectives":
+        r, c, fine = target.rows.mass, target.columns.mass, Objective(target, np.float64, run)
+        exact = len(r) * len(c) < _FLOAT32_CELLS or r.min() * c.min() < _FLOAT32_MASS
+        return cls(target, fine, fine if exact else Objective(target, np.float32, run))
 
 
 @contextmanager
@@ -126,33 +154,12 @@ def working(target: Target, threads: int) -> Iterator[Objectives]:
         one_blas_thread(),
         np.errstate(over="ignore", invalid="ignore"),  # a trial step may overflow, and is then refused
     ):
-        yield Objectives(target, pool, threads)
+        yield Objectives.of(target, pool.map if threads > 1 else map)
 
 
-class _Workspace:
-    """The arrays that `sweep` reads and writes, for a given number of features."""
-
-    def __init__(self, target: Target, features: int, dtype: type, panels: int, threads: int) -> None:
-        split = target.lane_blocks
-        self.features, features = features, -(-features // 4) * 4
-        self.lines = aligned_zeros((target.blocks, FEATURES + features, BLOCK), dtype)
-        self.lines[:, FEATURES] = 1
-        self.lane_sums = aligned_zeros((panels, -(-split // panels), features, BLOCK), dtype)
-        self.strip_sums = aligned_zeros((panels, target.blocks - split, features, BLOCK), dtype)
-        self.linear = np.zeros(panels)
-        self.sides = in_vectors(self.lines[:split]), self.lines[split:]
-        self.outputs = in_vectors(self.lane_sums), self.strip_sums, self.linear
-        self.scratch: list[Any] = []
-        for _ in range(threads):
-            p = aligned_zeros((self.lane_sums.shape[1], STRIP, BLOCK), dtype)
-            products = aligned_zeros((STRIP, 4, VECTOR_BYTES // p.itemsize), dtype)
-            self.scratch.append((in_vectors(p), _as_integers(p.reshape(-1)), products))
+def _rounded(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
 
 
-def _as_integers(array: np.ndarray) -> np.ndarray:
-    return array.view(f"i{array.itemsize}")
-
-
-def in_vectors(array: np.ndarray) -> np.ndarray:
-    """A view with the last axis split into vectors and lanes."""
-    return array.reshape(*array.shape[:-1], -1, VECTOR_BYTES // array.itemsize)
+def _unsigned(indices: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(indices, np.int32).view(np.uint32)

@@ -1,20 +1,29 @@
 """Each line's own block of the Hessian, which makes rare and frequent lines converge alike."""
 
 import math
-from functools import cache
+import os
 
 import numpy as np
 
-from gslfast.kernels.lanes import aligned_zeros
+from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
 from gslfast.kernels.large import blocks
-from gslfast.solvers.large.objective import Objective, Point, in_vectors
+from gslfast.solvers.large.objective import Objective, Point
+from gslfast.solvers.large.target import Side, Target
 
-# Covariances are kept within groups of dimensions, so that time and memory grow with k and not its square.
-_GROUP = 4, 32  # the least and the most dimensions in one
-_WHOLE_K = 10  # up to here there is always one group
-_BUDGET = 2e8  # bytes for groups above the least
+# Covariances are kept within groups of slots, so that time and memory grow with k and not its square.
+_GROUP = 4, int(os.environ.get("GROUP", 32))  # the least and the most slots in one
+_WHOLE = 10  # up to here there is always one group
+_BUDGET = 1e8  # numbers, for groups above the least
 _FLAT = 1e-7  # a pivot this small, beside the variance under the marginal, is zero
-_STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
+_STEP_LIMIT, _STEP_GROWTH = float(os.environ.get("LIMIT", 0.5)), 0.3
+_BUNDLES_AT_ONCE = 256
+
+
+def group_size(target: Target, slots: int) -> int:
+    if slots <= _WHOLE:
+        return max(slots, 1)
+    affordable = 2 * _BUDGET / (slots * sum(target.shape))
+    return math.ceil(slots / math.ceil(slots / min(max(affordable, _GROUP[0]), _GROUP[1])))
 
 
 class Preconditioner:
@@ -24,60 +33,105 @@ class Preconditioner:
     """
 
     def __init__(self, objective: Objective, point: Point, damping: float = 1, rough: bool = False) -> None:
-        target, k = objective.target, point.x.shape[1] - 1
-        self._group = 1 if rough else _group(objective, k)
-        pairs, self._squares = _layout(k, self._group)
-        self._variances = _variances(objective, point)
-        mass = np.where(target.mass > 0, target.mass, 1)
-        variances = self._variances[:, :, None]
-        slope = np.sqrt((np.square(point.gradient / mass) / variances).sum(axis=1, keepdims=True))
-        resolution = 10 * float(np.finfo(objective.dtype).eps)
-        moments = objective.moments(point.x, pairs)
-        moments[:, self._squares] += mass * (damping * slope + resolution + (target.mass == 0)) * variances
-        self._factors = in_vectors(moments)
-        blocks.factor(self._factors, k, self._group, resolution)
+        target, x, self.dtype = objective.target, point.x, objective.dtype
+        self._sides = rows, columns = [_Blocks(target, side, x, rough) for side in target.sides]
+        values = x[target.columns.lines].astype(self.dtype)
+        values[:, 0] = 1
+        sums = objective.sums(x, x, columns.pairs, values[:, rows.pairs[:, 0]] * values[:, rows.pairs[:, 1]])
+        rows.factor(sums.rows, point, damping)
+        columns.factor(sums.columns.astype(self.dtype, order="C"), point, damping)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        solution = aligned_zeros(right.shape)
-        solution[:] = right
-        self.solve_in_place(solution)
-        return solution
+        """Multiply by the inverse, in place if `right` is of the preconditioner's precision."""
+        right = right.astype(self.dtype, copy=False)
+        for side in self._sides:
+            side.solve(right)
+        right[self._sides[0].side.lines, 0] = 0
+        return right
 
-    def solve_in_place(self, right: np.ndarray) -> None:
-        blocks.solve(self._factors, self._group, in_vectors(right))
-
-    def confine(self, step: np.ndarray, x: np.ndarray) -> None:
+    def confined(self, step: np.ndarray) -> np.ndarray:
         """Shorten the steps of lines that would leap, where the exponential makes the blocks meaningless."""
-        blocks.confine(in_vectors(step), in_vectors(x), self._variances, _STEP_LIMIT, _STEP_GROWTH)
+        lengths = [np.square(step[each.side.lines]) @ each.variances / each.reach for each in self._sides]
+        return step / np.sqrt(np.maximum(np.concatenate(lengths), 1))[:, None]
 
     def has_flat_line(self) -> bool:
         """Whether some line can move freely, because the cells that would hold it have vanished."""
+        return any(side.has_flat_line() for side in self._sides)
+
+
+class _Blocks:
+    """Those of one side. Scores that follow from features have one block, shared by all the lines."""
+
+    def __init__(self, target: Target, side: Side, x: np.ndarray, rough: bool) -> None:
+        self.side, self._target, self._scores = side, target, target.scores(x)
+        self._other = other = target.columns if side is target.rows else target.rows
+        slots = np.arange(x.shape[1])
+        scores, free = slots[self._scores], slots[target.free_slots(x)[side is target.columns]]
+        shared = scores[:0] if side.features is None else scores
+        self._slots = np.union1d([0], np.setdiff1d(free, shared))
+        self._group = 1 if rough else group_size(target, len(self._slots) - 1)
+        own = self._slots[blocks.pairs(len(self._slots) - 1, self._group)]
+        self.pairs = np.vstack([own, np.column_stack([0 * shared, shared])])
+        self._squares = np.flatnonzero(own[:, 0] == own[:, 1])
+        # A dimension that an exact fit leaves unused would otherwise have no curvature at all.
+        self.variances = np.r_[1, (other.mass @ np.square(x[other.lines]))[1:] + 1e-12]
+
+    def factor(self, moments: np.ndarray, point: Point, damping: float) -> None:
+        side, slots, dtype, x = self.side, self._slots, moments.dtype, point.x
+        resolution, variances = 10 * float(np.finfo(dtype).eps), self.variances[slots].astype(dtype)
+        size = np.sqrt(np.square(x[side.lines, self._scores]) @ self.variances[self._scores])
+        self.reach = np.square(_STEP_LIMIT + _STEP_GROWTH * size).astype(dtype)
+        self.variances = self.variances.astype(dtype)
+        if side.features is not None:
+            self._share(moments[:, len(self.pairs) - self._target.k(x) :], x, resolution)
+            self.variances[self._scores] = 0
+        if self._other.given.levels.size:
+            moments += self._absent_levels(x)
+        relative = np.square(point.gradient[side.lines] / side.mass[:, None]) @ np.bincount(slots, 1 / variances, x.shape[1])
+        extra = (side.mass * (damping * np.sqrt(relative) + resolution)).astype(dtype)
+        penalised = (slots >= self._scores.start) & (slots < self._scores.stop)
+
+        # Lines go into lanes, in the same memory if they fill them.
+        lanes, count = VECTOR_BYTES // dtype.itemsize, len(moments)
+        self._factors = aligned_zeros((-(-count // lanes), moments.shape[1], lanes), dtype)
+        self._work = aligned_zeros((len(slots), lanes), dtype)
+        for first in range(0, len(self._factors), _BUNDLES_AT_ONCE):
+            part = self._factors[first : first + _BUNDLES_AT_ONCE]
+            lines = np.minimum(np.arange(first * lanes, (first + len(part)) * lanes), count - 1).reshape(-1, lanes)
+            part[:] = moments[lines].mT
+            part[:, self._squares] += extra[lines][:, None] * variances[:, None]
+            if side.curvature is not None:
+                part[:, self._squares[penalised]] += side.curvature[lines][:, None].astype(dtype)
+            blocks.factor(part, len(slots) - 1, self._group, resolution)
+
+    def solve(self, right: np.ndarray) -> None:
+        own = right[self.side.lines]
+        blocks.solve(self._factors, self._group, self._slots.astype(np.uint64), own, self._work)
+        if self.side.features is not None:
+            own[:, self._scores] = own[:, self._scores] @ self._inverse / self.side.mass[:, None]
+
+    def has_flat_line(self) -> bool:
         inverses = self._factors[:, self._squares[1:]]
-        return bool((np.square(inverses) * self._variances[:, 1:, None, None] > 1 / _FLAT).any())
+        return bool((np.square(inverses) * self.variances[self._slots[1:], None] > 1 / _FLAT).any())
 
+    def _share(self, first_moments: np.ndarray, x: np.ndarray, resolution: float) -> None:
+        """The mean of the lines' blocks for their scores."""
+        side, scores = self.side, x[self._other.lines, self._scores]
+        means = first_moments / np.sqrt(side.mass)[:, None]
+        squares, axes = np.linalg.eigh(scores.T * self._other.mass @ scores - means.T @ means)
+        ridge = 0 if side.curvature is None else side.curvature.sum()
+        least = resolution * self.variances[self._scores].sum()
+        self._inverse = axes / (np.maximum(squares, least) + ridge) @ axes.T
 
-def _group(objective: Objective, k: int) -> int:
-    if k <= _WHOLE_K:
-        return max(k, 1)
-    affordable = 2 * _BUDGET / (k * objective.bytes_per_feature)
-    return math.ceil(k / math.ceil(k / min(max(affordable, _GROUP[0]), _GROUP[1])))
-
-
-@cache
-def _layout(k: int, group: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of scores, and the slots that hold the mass and the squares."""
-    pairs = blocks.pairs(k, group)
-    return pairs, np.r_[0, 1 + k + np.flatnonzero(pairs[:, 0] == pairs[:, 1])]
-
-
-def _variances(objective: Objective, point: Point) -> np.ndarray:
-    """(blocks, 1 + k): 1, then the mean squares of the other side's scores."""
-    target = objective.target
-    split = target.lane_blocks
-    by_block = (np.square(point.x) @ target.mass.transpose(0, 2, 1))[:, :, 0]
-    variances = np.empty_like(by_block)
-    variances[:split], variances[split:] = by_block[split:].sum(axis=0), by_block[:split].sum(axis=0)
-    # A dimension that an exact fit leaves unused would otherwise have no curvature at all.
-    variances += 1e-12
-    variances[:, 0] = 1
-    return variances
+    def _absent_levels(self, x: np.ndarray) -> np.ndarray:
+        """Weight on the levels that a line lacks. Q has vanished there, so rounding alone would move them."""
+        target, other = self._target, self._other
+        levels = other.given.levels
+        means = np.zeros((levels.shape[1], x.shape[1]))
+        first = 1 if other is target.rows else self._scores.stop
+        means[:, 0] = 1
+        means[:, first : first + other.covariates.shape[1] - 1] = (
+            levels.T @ other.covariates[:, 1:] / np.maximum(levels.sum(axis=0), 1)[:, None]
+        )
+        absent = target.absent[self.side is target.columns] * self.side.mass[:, None]
+        return absent @ (means[:, self.pairs[:, 0]] * means[:, self.pairs[:, 1]])

@@ -1,121 +1,244 @@
-"""The distribution that a fit aims at, and where its lines sit in the kernels' blocks."""
+"""The distribution that a fit aims at, and how its parameters are laid out."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from gslfast.kernels.lanes import aligned_zeros
-from gslfast.kernels.large import BLOCK
-from gslfast.model.distributions import smoothed_marginals
-from gslfast.model.gauge import gauge
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import SparseProblem
+from gslfast.model.terms import Side as Given
+
+_CELLS_AT_ONCE = 2**16
+Curvatures = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(eq=False)
+class Side:
+    """The rows, or the columns."""
+
+    lines: slice  # in a point
+    mass: np.ndarray
+    curvature: np.ndarray | None  # the ridge's second derivative by each line's scores
+    floor: np.ndarray
+    given: Given
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Those of the gauge in which the penalty, if any, is least."""
+        return self.mass if self.curvature is None else self.curvature
+
+    @cached_property
+    def covariates(self) -> np.ndarray:
+        """A constant, and uncorrelated vectors of mean square 1 that span the covariates."""
+        return self.given.basis.vectors
+
+    @cached_property
+    def regression(self) -> np.ndarray:
+        """What takes values of the lines to their weighted least-squares coefficients on `covariates`."""
+        weighted = self.covariates.T * (self.weights / self.weights.max())
+        return np.linalg.solve(weighted @ self.covariates, weighted)
+
+    @cached_property
+    def features(self) -> np.ndarray | None:
+        """Vectors, orthonormal under the mass, whose span holds the scores. None if those are free."""
+        if (basis := self.given.score_basis) is None:
+            return None
+        squares, axes = np.linalg.eigh(basis.vectors.T * self.mass @ basis.vectors)
+        return basis.vectors @ (axes / np.sqrt(np.maximum(squares, 1e-15 * squares[-1])))
+
+    def within_features(self, scores: np.ndarray) -> np.ndarray:
+        """A copy of the nearest scores that the features allow."""
+        if self.features is None:
+            return scores.copy()
+        return self.features @ (self.features.T @ (scores * self.mass[:, None]))
 
 
 class Target:
-    """P(x, y) = share · p(x, y) + floor(x) · floor(y) in the kept cells.
+    """P(x, y) = share · cells(x, y) + floor(x) · floor(y) in the kept cells. A wide table is transposed.
 
-    Parameters and gradients are arrays of (blocks, 1 + k, BLOCK): a line's intercept, then its scores.
+    A point is an array (n + m, slots), with [1, Z, f, A] for each row and then [b, B, g, W] for each column.
+    A row's times a column's is log Q, less the row's intercept. Steps and gradients are 0 in 1, Z and W.
     """
 
-    def __init__(self, problem: SparseProblem) -> None:
-        self.problem, self.p, self.smoothing = problem, problem.p, problem.model.smoothing
-        self.shape = n, m = self.p.shape
-        self.share = 1 - self.smoothing
-        nowhere = np.zeros(0, self.p.indices.dtype)
-        self.excluded = (nowhere, nowhere) if problem.excluded is None else problem.excluded.nonzero()
-        # The longer side goes into the vector lanes, unless the difference is too small to pay for it.
-        self.transposed = n > 2 * m
-        self.strip_lines, lane_lines = (m, n) if self.transposed else (n, m)
-        self.lane_blocks = -(-lane_lines // BLOCK)
-        self.blocks = self.lane_blocks - (-self.strip_lines // BLOCK)
-        places = (
-            slice(0, lane_lines),
-            slice(self.lane_blocks * BLOCK, self.lane_blocks * BLOCK + self.strip_lines),
-        )
-        self._places = places if self.transposed else places[::-1]
-
-        r, c = self.p.sum(axis=1), self.p.sum(axis=0)
-        rows, columns = self.excluded
-        self.floors = self.smoothing / (1 - r[rows] @ c[columns]) * r, c
-        self.marginals = smoothed_marginals(r, c, np.column_stack(self.excluded), self.smoothing)
-        self.mass = self.blocked(self.marginals[0][:, None], self.marginals[1][:, None])
-        self.independence = np.log(np.where(self.mass > 0, self.mass, 1))  # P_X P_Y, with k = 0
+    def __init__(self, problem: SparseProblem, curvatures: Curvatures | None = None) -> None:
+        self.problem, self.smoothing = problem, problem.model.smoothing
+        self.share, self.transposed = 1 - self.smoothing, problem.p.shape[1] > 2 * problem.p.shape[0]
+        turn, terms = -1 if self.transposed else 1, problem.model.terms
+        self.shape = n, m = problem.p.shape[::turn]
+        self.p = problem.p.T.tocsr() if self.transposed else problem.p
+        self.excluded = rows, columns = tuple(problem.excluded_cells().T[::turn])
+        if curvatures is None and problem.model.k and (ridge := problem.penalty) is not None:
+            curvatures = ridge.curvatures[0][0], ridge.curvatures[1][0]
+        masses = [each[0] for each in problem.marginals[::turn]]
+        r, c = (self.p.sum(axis=1), self.p.sum(axis=0)) if self.smoothing and len(rows) else masses
+        floors = self.smoothing / (1 - r[rows] @ c[columns]) * r, c
+        given = (Given.plain(n), Given.plain(m)) if terms is None else (terms.rows, terms.columns)[::turn]
+        parts = (slice(0, n), slice(n, n + m)), masses, (curvatures or (None, None))[::turn], floors, given
+        self.sides = self.rows, self.columns = tuple(Side(*each) for each in zip(*parts, strict=True))
+        self.has_ridge = curvatures is not None
+        self._before, self._after = self.rows.covariates.shape[1], self.columns.covariates.shape[1] - 1
 
     @property
     def may_diverge(self) -> bool:
         """Whether Theorem 1 leaves room for an optimum at infinity."""
         n, m = self.shape
-        return len(self.excluded[0]) > 0 or (self.smoothing == 0 and self.p.nnz < n * m)
+        return not self.has_ridge and (len(self.excluded[0]) > 0 or (self.smoothing == 0 and self.p.nnz < n * m))
+
+    @property
+    def has_covariates(self) -> bool:
+        return self._before + self._after > 1
+
+    def k(self, x: np.ndarray) -> int:
+        return x.shape[1] - self._before - self._after
+
+    def scores(self, x: np.ndarray) -> slice:
+        return slice(self._before, x.shape[1] - self._after)
+
+    def free_slots(self, x: np.ndarray) -> tuple[slice, slice]:
+        """Those that are fitted, of the rows and of the columns."""
+        return slice(self._before, x.shape[1]), slice(0, x.shape[1] - self._after)
+
+    def with_scores(self, x: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return np.hstack([x[:, : self._before], scores, x[:, x.shape[1] - self._after :]])
 
     @cached_property
-    def cells(self) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the column of each stored cell."""
-        rows = np.arange(self.shape[0], dtype=self.p.indices.dtype)
-        return np.repeat(rows, np.diff(self.p.indptr)), self.p.indices
+    def cells(self) -> scipy.sparse.csr_array:
+        """p, and in excluded cells what cancels the floor."""
+        rows, columns = self.excluded
+        if not (self.smoothing and len(rows)):
+            return self.p
+        floor = self.rows.floor[rows] * self.columns.floor[columns]
+        return self.p - scipy.sparse.csr_array((floor / self.share, self.excluded), shape=self.shape)
+
+    @cached_property
+    def absent(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each row, and each column, which levels of the other side's factors have no mass in it."""
+        by_row, by_column = self.columns.given.absent(self.p.T).T, self.rows.given.absent(self.p).T
+        return by_row & (not self.smoothing), by_column & (not self.smoothing)
+
+    def stored_cells(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The rows, columns and values of p, a few at a time."""
+        indptr = self.p.indptr
+        tops = np.unique(np.r_[0, indptr.searchsorted(np.arange(0, self.p.nnz, _CELLS_AT_ONCE)), self.shape[0]])
+        for top, bottom in zip(tops[:-1], tops[1:], strict=True):
+            cells = slice(indptr[top], indptr[bottom])
+            rows = np.repeat(np.arange(top, bottom), np.diff(indptr[top : bottom + 1]))
+            yield rows, self.p.indices[cells], self.p.data[cells]
 
     @cached_property
     def entropy(self) -> float:
         """−Σ P log P. The floor's cells have a closed form, which the stored and excluded ones correct."""
         if self.smoothing == 0:
-            return _entropy(self.p.data)
-        u, v = self.floors
-        stored, excluded = (u[rows] * v[columns] for rows, columns in (self.cells, self.excluded))
-        floor = _entropy(u) * v.sum() + _entropy(v) * u.sum() - _entropy(stored) - _entropy(excluded)
-        return floor + _entropy(self.share * self.p.data + stored)
+            return entropy(self.p.data)
+        u, v = self.rows.floor, self.columns.floor
+        log_u, log_v = np.log(u), np.log(v)
+        total = entropy(u) * v.sum() + entropy(v) * u.sum() - entropy(u[self.excluded[0]] * v[self.excluded[1]])
+        for rows, columns, values in self.stored_cells():
+            floor = u.take(rows) * v.take(columns)
+            total += entropy(self.share * values + floor) + floor @ (log_u.take(rows) + log_v.take(columns))
+        return float(total)
 
     @cached_property
     def information(self) -> float:
-        """The kl of `independence`, once that is normalised over the kept cells."""
-        (r, c), (rows, columns) = self.marginals, self.excluded
-        return _entropy(r) + _entropy(c) - self.entropy + float(np.log1p(-(r[rows] @ c[columns])))
+        """The kl of P_X P_Y, if no cell is excluded."""
+        return entropy(self.rows.mass) + entropy(self.columns.mass) - self.entropy
 
-    def balanced(self, x: np.ndarray) -> np.ndarray:
-        """The same Q in the gauge that is reported, where the dimensions fall in strength."""
-        return self.point(gauge(self.parameters(x), self.marginals[0][None], self.marginals[1][None])[0])
+    def largest_residual(self, x: np.ndarray, gradient: np.ndarray) -> float:
+        """The largest derivative by any parameter. Scores that follow from features count by their weights."""
+        sizes = []
+        for side in self.sides:
+            own = gradient[side.lines]
+            if (basis := side.given.score_basis) is not None:
+                sizes.append(np.abs(basis.vectors.T @ own[:, self.scores(x)]).max(initial=0))
+                own = np.delete(own, self.scores(x), axis=1)
+            sizes.append(np.maximum(own.max(), -own.min()))
+        return float(np.max(sizes))
+
+    def against_log_ratio(self, gradient: np.ndarray, x: np.ndarray, null: np.ndarray) -> float:
+        """Σ (Q − P) log(Q/Q₀) + penalty, apart from the rows' intercepts. Q₀ is the fit `null`, at k = 0."""
+        scores, no_scores = self.scores(x), x[:, :0]
+        by_scores = np.einsum("ld,ld->", gradient[:, scores], x[:, scores]) / 2
+        return float(by_scores + np.vdot(self.with_scores(gradient, no_scores), self.with_scores(x, no_scores) - null))
+
+    def with_absent_levels(self, parameters: Parameters) -> Parameters:
+        terms = self.problem.model.terms
+        return parameters if terms is None or self.smoothing else terms.with_absent_levels(parameters, self.problem.p)
+
+    def balanced(self, x: np.ndarray, principal: bool = False) -> np.ndarray:
+        """Move x, in place, to the same Q with the least scores, uncorrelated with the covariates.
+
+        They are turned as little as possible, or else to their `principal` axes, strongest first.
+        """
+        scores, rows, columns = self.scores(x), x[self.rows.lines], x[self.columns.lines]
+        f, g = (side.within_features(x[side.lines, scores]) for side in self.sides)
+        if not self.k(x):
+            return x
+        lost = self.rows.regression @ f
+        f -= self.rows.covariates @ lost
+        columns[:, : scores.start] += g @ lost.T
+        lost = self.columns.regression @ g
+        g -= self.columns.covariates @ lost
+        if self._after:
+            rows[:, scores.stop :] += f @ lost[1:].T
+        scale = self.rows.weights.sum() + self.columns.weights.sum()
+        grams = f.T * (self.rows.weights / scale) @ f, g.T * (self.columns.weights / scale) @ g
+        if np.isfinite(grams).all():
+            # An unused dimension is left alone.
+            least = (1e-11 * np.trace(grams[0] + grams[1]) + 1e-20) * np.eye(self.k(x))
+            root_f, root_g = (np.linalg.cholesky(gram + least) for gram in grams)
+            _, phi, axes = np.linalg.svd(root_f.T @ root_g)
+            change = root_g @ axes.T / np.sqrt(phi)
+            if not principal:
+                left, values, _ = np.linalg.svd(change)
+                change = left * values @ left.T
+            f, g = f @ change, g @ np.linalg.inv(change).T
+        rows[:, scores], columns[:, scores] = f, g
+        return x
 
     def spreads(self, x: np.ndarray) -> np.ndarray:
         """How much f·g varies along each line, as a standard deviation."""
-        rows, columns = self.unblocked(x[:, 1:])
-        sides = (rows, self.marginals[0]), (columns, self.marginals[1])
-        f, g = (scores - weights @ scores for scores, weights in sides)
-        by_row = (f @ (g.T * self.marginals[1] @ g) * f).sum(axis=1)
-        by_column = (g @ (f.T * self.marginals[0] @ f) * g).sum(axis=1)
-        return np.sqrt(np.maximum(self.blocked(by_row[:, None], by_column[:, None]), 0))
+        r, c = self.rows.mass, self.columns.mass
+        f, g = (x[side.lines, self.scores(x)] for side in self.sides)
+        f, g = f - r @ f, g - c @ g
+        variances = [np.einsum("ld,ld->l", own @ (other.T * w @ other), own) for own, other, w in ((f, g, c), (g, f, r))]
+        return np.sqrt(np.maximum(np.concatenate(variances), 0))
 
-    def surplus(self, gradient: np.ndarray) -> float:
-        """Σ Q − 1."""
-        return float(gradient[: self.lane_blocks, 0].sum())
+    def point(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+        """The point of one fit, and its rows' intercepts."""
+        own = parameters.transposed() if self.transposed else parameters
+        a_and_A = self._on_basis(self.columns, own.a[0], own.A)
+        b_and_B = self._on_basis(self.rows, own.b[0], own.B)
+        x = np.empty((sum(self.shape), self._before + own.k + self._after))
+        np.concatenate([self.rows.covariates, own.f[0], a_and_A[:, 1:]], axis=1, out=x[self.rows.lines])
+        np.concatenate([b_and_B, own.g[0], self.columns.covariates[:, 1:]], axis=1, out=x[self.columns.lines])
+        # Small logits lose the fewest digits.
+        level = self.columns.mass @ b_and_B[:, 0]
+        x[self.columns.lines, 0] -= level
+        return x, a_and_A[:, 0] + level
 
-    def against_log_ratio(self, sums: np.ndarray, x: np.ndarray, base: np.ndarray) -> float:
-        """Σ W log(Q/Q₀), from the sums of any W along lines. `base` holds the intercepts of Q₀."""
-        split = self.lane_blocks
-        return float(np.vdot(sums[:, :1], x[:, :1] - base) + np.vdot(sums[:split, 1:], x[:split, 1:]))
+    def parameters(self, x: np.ndarray, intercepts: np.ndarray) -> Parameters:
+        scores, rows, columns = self.scores(x), x[self.rows.lines], x[self.columns.lines]
+        by_row = np.column_stack([intercepts, rows[:, scores.stop :]]) @ self.columns.given.basis.recipe.T
+        by_column = columns[:, : scores.start] @ self.rows.given.basis.recipe.T
+        own = Parameters(by_row[None, :, 0], by_column[None, :, 0], rows[None, :, scores], columns[None, :, scores])
+        if self.problem.model.terms is not None:
+            own = replace(own, B=by_column[None, :, 1:], A=by_row[None, :, 1:], c=np.zeros((1, 0)))
+        return own.transposed() if self.transposed else own
 
-    def blocked(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Lay (n, slots) and (m, slots) out in blocks, with zeros as padding."""
-        slots = rows.shape[1]
-        lines = np.zeros((self.blocks * BLOCK, slots))
-        lines[self._places[0]], lines[self._places[1]] = rows, columns
-        blocks = aligned_zeros((self.blocks, slots, BLOCK))
-        blocks[:] = lines.reshape(self.blocks, BLOCK, slots).transpose(0, 2, 1)
-        return blocks
-
-    def unblocked(self, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        lines = blocks.transpose(0, 2, 1).reshape(self.blocks * BLOCK, blocks.shape[1])
-        return lines[self._places[0]], lines[self._places[1]]
-
-    def point(self, parameters: Parameters) -> np.ndarray:
-        return self.blocked(
-            np.column_stack([parameters.a[0], parameters.f[0]]),
-            np.column_stack([parameters.b[0], parameters.g[0]]),
-        )
-
-    def parameters(self, point: np.ndarray) -> Parameters:
-        rows, columns = self.unblocked(point)
-        return Parameters(rows[None, :, 0], columns[None, :, 0], rows[None, :, 1:], columns[None, :, 1:])
+    @staticmethod
+    def _on_basis(other: Side, intercepts: np.ndarray, effects: Any) -> np.ndarray:
+        """A side's intercepts and its effects of the other side's covariates, for the basis of those."""
+        basis, result = other.covariates, np.zeros((len(intercepts), other.covariates.shape[1]))
+        if effects is not None and effects.size:
+            result = effects[0] @ (other.given.covariates.T @ basis / len(basis))
+        result[:, 0] += intercepts
+        return result
 
 
-def _entropy(values: np.ndarray) -> float:
-    terms = np.maximum(values, np.finfo(float).tiny)
-    return -float(np.multiply(np.log(terms, out=terms), values, out=terms).sum())
+def entropy(values: np.ndarray) -> float:
+    parts = (values[at : at + _CELLS_AT_ONCE] for at in range(0, len(values), _CELLS_AT_ONCE))
+    return -float(sum((part * np.log(np.maximum(part, np.finfo(float).tiny))).sum() for part in parts))

@@ -1,0 +1,117 @@
+"""Products of thin matrices, in blocks that fill the CPU's registers.
+
+BLAS spends most of such a product on packing it. These are written as LLVM instructions, which also
+compile many times faster than the same loops in Python. All arrays are C-contiguous, of one float type.
+"""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gslfast.kernels.lanes import REGISTERS, call_llvm
+
+LEFT_BLOCK, RIGHT_BLOCK = 4, 3  # twelve sums and their operands take the 16 registers of AVX2
+COLUMN_BLOCK = 48  # a multiple of RIGHT_BLOCK registers, for any CPU and precision
+_REGISTER_BYTES = 64 if REGISTERS == 32 else 32
+_STRETCH_BYTES = 2048  # of each row at a time, in dot products, so that they stay in the first cache
+
+
+class _Matrix:
+    """Emits reads and writes of a two-dimensional array."""
+
+    def __init__(self, context: Any, builder: Any, kind: Any, value: Any) -> None:
+        array = context.make_array(kind)(context, builder, value)
+        self.builder, self.data = builder, array.data
+        self.rows, self.columns = cgutils.unpack_tuple(builder, array.shape)
+        self.size = kind.dtype.bitwidth // 8
+        self.register = ir.VectorType(context.get_value_type(kind.dtype), _REGISTER_BYTES // self.size)
+
+    def address(self, row: Any, column: Any) -> Any:
+        return self.builder.gep(self.data, [self.builder.add(self.builder.mul(row, self.columns), column)])
+
+    def load(self, row: Any, column: Any) -> Any:
+        return self.builder.load(self._register_at(row, column), align=self.size)
+
+    def store(self, row: Any, column: Any, value: Any) -> None:
+        self.builder.store(value, self._register_at(row, column), align=self.size)
+
+    def broadcast(self, row: Any, column: Any) -> Any:
+        blank, index = self.register(None), ir.IntType(32)
+        first = self.builder.insert_element(blank, self.builder.load(self.address(row, column)), index(0))
+        return self.builder.shuffle_vector(first, blank, ir.VectorType(index, self.register.count)(None))
+
+    def add_lanes(self, row: Any, column: Any, value: Any) -> None:
+        builder, index, address = self.builder, ir.IntType(32), self.address(row, column)
+        while half := value.type.count // 2:
+            picks = (ir.VectorType(index, half)(list(range(at, at + half))) for at in (0, half))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+        builder.store(builder.fadd(builder.load(address), builder.extract_element(value, index(0))), address)
+
+    def _register_at(self, row: Any, column: Any) -> Any:
+        return self.builder.bitcast(self.address(row, column), self.register.as_pointer())
+
+
+def _emit_blocks(
+    builder: Any, ends: tuple[Any, Any], stride: int, depth: tuple[Any, Any, int], *access: Callable[..., Any]
+) -> None:
+    """finish(i, j, start(i, j) + Σ left(i, t) · right(j, t)), with j in steps of `stride`, t in `depth`."""
+    start, left, right, finish = access
+    integer = ends[0].type
+    with (
+        cgutils.for_range_slice(builder, integer(0), ends[1], integer(RIGHT_BLOCK * stride)) as (first_j, _),
+        cgutils.for_range_slice(builder, integer(0), ends[0], integer(LEFT_BLOCK)) as (first_i, _),
+    ):
+        rows = [builder.add(first_i, integer(at)) for at in range(LEFT_BLOCK)]
+        columns = [builder.add(first_j, integer(at * stride)) for at in range(RIGHT_BLOCK)]
+        sums = {(i, j): cgutils.alloca_once_value(builder, start(i, j)) for i, j in product(rows, columns)}
+        with cgutils.for_range_slice(builder, depth[0], depth[1], integer(depth[2])) as (t, _):
+            factors = [right(j, t) for j in columns]
+            for i in rows:
+                own = left(i, t)
+                for j, factor in zip(columns, factors, strict=True):
+                    total = call_llvm(builder, "fmuladd", own, factor, builder.load(sums[i, j]))
+                    builder.store(total, sums[i, j])
+        for (i, j), total in sums.items():
+            finish(i, j, builder.load(total))
+
+
+def _operation(emit: Callable[..., None]) -> Any:
+    @intrinsic
+    def operation(_: Any, out: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            emit(builder, *(_Matrix(context, builder, *each) for each in zip(signature.args, values, strict=True)))
+            return context.get_dummy_value()
+
+        return types.void(out, left, right), generate
+
+    return operation
+
+
+def _emit_product(builder: Any, out: _Matrix, left: _Matrix, right: _Matrix, add: bool) -> None:
+    start = out.load if add else lambda *_: out.register(None)
+    ends, depth = (out.rows, out.columns), (left.columns.type(0), left.columns, 1)
+    access = start, left.broadcast, lambda j, t: right.load(t, j), out.store
+    _emit_blocks(builder, ends, out.register.count, depth, *access)
+
+
+def _emit_dots(builder: Any, out: _Matrix, left: _Matrix, right: _Matrix) -> None:
+    integer, length = left.columns.type, left.columns
+    stretch = integer(_STRETCH_BYTES // out.size)
+    with cgutils.for_range_slice(builder, integer(0), length, stretch) as (begin, _):
+        end = builder.add(begin, stretch)
+        depth = begin, builder.select(builder.icmp_signed("<", end, length), end, length), out.register.count
+        access = lambda *_: out.register(None), left.load, right.load, out.add_lanes
+        _emit_blocks(builder, (out.rows, out.columns), 1, depth, *access)
+
+
+multiply = _operation(lambda *operands: _emit_product(*operands, add=False))
+"""out = left @ right. The sides of `out` are multiples of LEFT_BLOCK and COLUMN_BLOCK."""
+add_product = _operation(lambda *operands: _emit_product(*operands, add=True))
+"""out += left @ right, likewise."""
+add_dots = _operation(_emit_dots)
+"""out += left @ right.T. The sides of `out` are multiples of LEFT_BLOCK and RIGHT_BLOCK."""

@@ -1,0 +1,115 @@
+"""L-BFGS on the preconditioner, one step at a time."""
+
+import os
+
+import numpy as np
+
+from gslfast.solvers.large.objective import Objective, Point
+from gslfast.solvers.large.preconditioner import Preconditioner
+
+_MEMORY = 4, int(os.environ.get("MEM", 8))  # the least and the most steps to remember
+_BUDGET = 4e7  # numbers, for those above the least
+_REFRESH = 3, int(os.environ.get("REFRESH", 15))  # the least and the most steps that one preconditioner serves
+_SUFFICIENT = 1e-4  # Armijo's constant
+_TRIALS = 10
+# Refused trials come from lines that meet the wall of a cell that was near 0, which their blocks do not see.
+# So each raises the damping, which then falls back over 20 steps.
+_DAMPING = float(os.environ.get("DAMP", 0.3)), 100.0
+_DAMPING_RISE = 1.25
+STATS = {"passes": 0, "refresh": 0}
+
+
+class Lbfgs:
+    """The path from `x`. `point` is the lowest so far, and every point after the first is balanced.
+
+    The history and the preconditioner have the precision of `coarse`, by default that of the objective.
+    """
+
+    def __init__(self, objective: Objective, x: np.ndarray, coarse: Objective | None = None, rough: bool = False) -> None:
+        self.objective, self.point = objective, objective(x)
+        self.steps = 0
+        self.gain = np.inf  # what the last step took off the objective, resolved below its own rounding
+        self._coarse, self._rough, self._refresh_at = coarse or objective, rough, 0
+        memory = int(np.clip(_BUDGET // x.size, *_MEMORY))
+        self._steps, self._changes = np.zeros((2, memory, x.size), self._coarse.dtype)
+        self._products = np.zeros((memory, memory))  # of each step with each later change of the gradient
+        self._order: list[int] = []
+        self._damping = _DAMPING[0]
+        self._preconditioner: Preconditioner | None = None
+
+    def refine(self, objective: Objective) -> None:
+        """Go on in a higher precision."""
+        self.objective, self.point = objective, objective(self.point.x)
+
+    def step(self) -> bool:
+        """Move to a lower point. False if this precision can tell none."""
+        if self.steps >= self._refresh_at:
+            self._refresh()
+        if not self._search(self._direction()):
+            self._order = []
+            self._refresh()
+            if not self._search(self._direction()):
+                return False
+        self.steps += 1
+        self._damping = max(_DAMPING[0], self._damping / _DAMPING_RISE ** (1 / 20))
+        return True
+
+    def _refresh(self) -> None:
+        self._preconditioner = None  # so that two are never held at once
+        STATS["refresh"] += 1
+        self._preconditioner = Preconditioner(self._coarse, self.point, self._damping, self._rough)
+        self._refresh_at = self.steps + min(max(_REFRESH[0], self.steps // 2), _REFRESH[1])
+
+    def _direction(self) -> np.ndarray:
+        """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
+        blocks, order, shape = self._preconditioner, self._order, self.point.x.shape
+        assert blocks is not None
+        direction = np.negative(self.point.gradient, dtype=blocks.dtype)
+        if not order:
+            # Rows and columns both answer the same residual, so half of each block's step is right.
+            direction = 0.5 * blocks.solve(direction)
+        else:
+            flat, steps, changes = direction.ravel(), self._steps[: len(order)], self._changes[: len(order)]
+            upper, weights = np.triu(self._products[np.ix_(order, order)]), np.empty(len(order), blocks.dtype)
+            newest = changes[order[-1]]
+            scale = upper[-1, -1] / float(blocks.solve(newest.reshape(shape).copy()).ravel() @ newest)
+            weights[order] = first = np.linalg.solve(upper, (steps @ flat)[order])
+            flat -= weights @ changes
+            blocks.solve(direction)
+            flat *= float(scale)
+            weights[order] = np.linalg.solve(upper.T, upper.diagonal() * first - (changes @ flat)[order])
+            flat += weights @ steps
+        confined = blocks.confined(direction)
+        return confined if np.vdot(confined, self.point.gradient) < 0 else direction
+
+    def _search(self, step: np.ndarray) -> bool:
+        old = self.point
+        for trial in range(_TRIALS):
+            slope = float(np.vdot(step, old.gradient))
+            if not slope < 0:
+                break
+            STATS["passes"] += 1
+            new = self.objective(self.objective.target.balanced(old.x + step))
+            change, new_slope = new.value - old.value, float(np.vdot(step, new.gradient))
+            # Where the change drowns in rounding, the slopes at both ends still tell it.
+            if abs(change - (slope + new_slope) / 2) < self.objective.noise > change:
+                change = (slope + new_slope) / 2
+            if change <= _SUFFICIENT * slope:
+                self._remember(new)
+                self.point, self.gain = new, -change
+                return True
+            del new
+            self._damping = min(_DAMPING[1], self._damping * _DAMPING_RISE)
+            # The lowest point of a parabola, which a few exploding cells can put far too near.
+            step *= max(0.1 if trial else 0.3, -slope / (2 * (change - slope)))
+        return False
+
+    def _remember(self, new: Point) -> None:
+        dtype = self._steps.dtype
+        step = (new.x - self.point.x).astype(dtype, copy=False).ravel()
+        change = (new.gradient - self.point.gradient).astype(dtype, copy=False).ravel()
+        if step @ change > 1e3 * np.finfo(dtype).tiny:
+            at = self._order.pop(0) if len(self._order) == len(self._steps) else len(self._order)
+            self._order.append(at)
+            self._steps[at], self._changes[at] = step, change
+            self._products[: len(self._order), at] = self._steps[: len(self._order)] @ change
