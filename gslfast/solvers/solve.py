@@ -109,7 +109,7 @@ def _descent_for(problem: AnyProblem) -> type[Descent]:
     if problem.model.terms is not None and isinstance(problem, Problems):
         raise InputError("offsets, covariates and features cannot be fitted on small tables yet")
     if not isinstance(problem, Problems):
-        from gslfast.solvers.large.search import LargeDescent
+        from gslfast.solvers.large.descent import LargeDescent
 
         if problem.model.terms is not None and not getattr(LargeDescent, "takes_terms", False):
             raise InputError("covariates and features cannot be fitted on large tables yet")

@@ -13,11 +13,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gslfast.kernels.lanes import REGISTERS, call_llvm
+from gslfast.kernels.lanes import REGISTER_BYTES, call_llvm
 
 LEFT_BLOCK, RIGHT_BLOCK = 4, 3  # twelve sums and their operands take the 16 registers of AVX2
 COLUMN_BLOCK = 48  # a multiple of RIGHT_BLOCK registers, for any CPU and precision
-_REGISTER_BYTES = 64 if REGISTERS == 32 else 32
 _STRETCH_BYTES = 2048  # of each row at a time, in dot products, so that they stay in the first cache
 
 
@@ -29,7 +28,7 @@ class _Matrix:
         self.builder, self.data = builder, array.data
         self.rows, self.columns = cgutils.unpack_tuple(builder, array.shape)
         self.size = kind.dtype.bitwidth // 8
-        self.register = ir.VectorType(context.get_value_type(kind.dtype), _REGISTER_BYTES // self.size)
+        self.register = ir.VectorType(context.get_value_type(kind.dtype), REGISTER_BYTES // self.size)
 
     def address(self, row: Any, column: Any) -> Any:
         return self.builder.gep(self.data, [self.builder.add(self.builder.mul(row, self.columns), column)])
