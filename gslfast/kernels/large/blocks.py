@@ -5,6 +5,8 @@ under that line of Q. C is kept only within groups of `group` values. The slots 
 arrays of them are (bundles of lines, slots, lanes).
 """
 
+from functools import cache
+
 import numpy as np
 from numpy import uint64
 
@@ -12,6 +14,7 @@ from gslfast.kernels.jit import kernel
 from gslfast.kernels.lanes import maximum, sqrt, vectors
 
 
+@cache
 def pairs(count: int, group: int) -> np.ndarray:
     """The mass, μ, and each group's lower triangle row by row, as products of two of (1, `count` values)."""
     triangles = [(1 + d, 1 + e) for d in range(count) for e in range(d - d % group, d + 1)]
@@ -52,7 +55,8 @@ def solve(factors: np.ndarray, group: int, slots: np.ndarray, right: np.ndarray,
     m, x, (size, lanes) = vectors(factors), vectors(work), work.shape
     for at in range(len(m)):
         first = at * lanes
-        for line in range(min(lanes, len(right) - first)):
+        lines = lanes if first + lanes < len(right) else len(right) - first
+        for line in range(lines):
             for d in range(size):
                 work[d, line] = right[uint64(first + line), slots[d]]
         row, place = size, 0
@@ -72,6 +76,6 @@ def solve(factors: np.ndarray, group: int, slots: np.ndarray, right: np.ndarray,
             x[d] = value = value * m[at, 0]
             intercept -= m[at, d] * value
         x[0] = intercept
-        for line in range(min(lanes, len(right) - first)):
+        for line in range(lines):
             for d in range(size):
                 right[uint64(first + line), slots[d]] = work[d, line]

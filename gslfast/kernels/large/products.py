@@ -59,7 +59,7 @@ def _emit_blocks(
     builder: Any, ends: tuple[Any, Any], stride: int, depth: tuple[Any, Any, int], *access: Callable[..., Any]
 ) -> None:
     """finish(i, j, start(i, j) + Σ left(i, t) · right(j, t)), with j in steps of `stride`, t in `depth`."""
-    start, left, right, finish = access
+    start, left, right, finish, *meanwhile = access
     integer = ends[0].type
     with (
         cgutils.for_range_slice(builder, integer(0), ends[1], integer(RIGHT_BLOCK * stride)) as (first_j, _),
@@ -69,6 +69,8 @@ def _emit_blocks(
         columns = [builder.add(first_j, integer(at * stride)) for at in range(RIGHT_BLOCK)]
         sums = {(i, j): cgutils.alloca_once_value(builder, start(i, j)) for i, j in product(rows, columns)}
         with cgutils.for_range_slice(builder, depth[0], depth[1], integer(depth[2])) as (t, _):
+            for task in meanwhile:
+                task()
             factors = [right(j, t) for j in columns]
             for i in rows:
                 own = left(i, t)
@@ -79,38 +81,66 @@ def _emit_blocks(
             finish(i, j, builder.load(total))
 
 
-def _operation(emit: Callable[..., None]) -> Any:
+def _matrices(context: Any, builder: Any, signature: Any, values: Any) -> list[_Matrix]:
+    return [_Matrix(context, builder, *each) for each in zip(signature.args[:3], values[:3], strict=True)]
+
+
+def _product(add: bool) -> Any:
     @intrinsic
-    def operation(_: Any, out: Any, left: Any, right: Any) -> Any:
+    def operation(_: Any, out: Any, left: Any, right: Any, soon: Any, begin: Any, end: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            emit(builder, *(_Matrix(context, builder, *each) for each in zip(signature.args, values, strict=True)))
+            out, left, right = _matrices(context, builder, signature, values)
+            integer, data = out.rows.type, context.make_array(soon)(context, builder, values[3]).data
+            work = builder.mul(builder.mul(out.rows, out.columns), left.columns)
+            steps = builder.udiv(work, integer(LEFT_BLOCK * RIGHT_BLOCK * out.register.count))
+            fetch = _prefetcher(builder, *(builder.gep(data, [each]) for each in values[4:]), steps)
+            start = out.load if add else lambda *_: out.register(None)
+            access = start, left.broadcast, lambda j, t: right.load(t, j), out.store, fetch
+            _emit_blocks(builder, (out.rows, out.columns), out.register.count, (integer(0), left.columns, 1), *access)
             return context.get_dummy_value()
 
-        return types.void(out, left, right), generate
+        return types.void(out, left, right, soon, types.uint64, types.uint64), generate
 
     return operation
 
 
-def _emit_product(builder: Any, out: _Matrix, left: _Matrix, right: _Matrix, add: bool) -> None:
-    start = out.load if add else lambda *_: out.register(None)
-    ends, depth = (out.rows, out.columns), (left.columns.type(0), left.columns, 1)
-    access = start, left.broadcast, lambda j, t: right.load(t, j), out.store
-    _emit_blocks(builder, ends, out.register.count, depth, *access)
+def _prefetcher(builder: Any, begin: Any, end: Any, steps: Any) -> Callable[[], None]:
+    """What emits one of `steps` requests that bring the memory between two addresses into the cache."""
+    integer = steps.type
+    size = builder.sub(builder.ptrtoint(end, integer), builder.ptrtoint(begin, integer))
+    stride = builder.add(builder.udiv(size, builder.add(steps, integer(1))), integer(1))
+    cursor = cgutils.alloca_once_value(builder, builder.bitcast(begin, cgutils.voidptr_t))
+    flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, into the second level, as data
+    signature = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+
+    def fetch() -> None:
+        builder.call(function, [address := builder.load(cursor), *flags])
+        builder.store(builder.gep(address, [stride]), cursor)
+
+    return fetch
 
 
-def _emit_dots(builder: Any, out: _Matrix, left: _Matrix, right: _Matrix) -> None:
-    integer, length = left.columns.type, left.columns
-    stretch = integer(_STRETCH_BYTES // out.size)
-    with cgutils.for_range_slice(builder, integer(0), length, stretch) as (begin, _):
-        end = builder.add(begin, stretch)
-        depth = begin, builder.select(builder.icmp_signed("<", end, length), end, length), out.register.count
-        access = lambda *_: out.register(None), left.load, right.load, out.add_lanes
-        _emit_blocks(builder, (out.rows, out.columns), 1, depth, *access)
+multiply, add_product = _product(add=False), _product(add=True)
+"""out = left @ right, or out += that. The sides of `out` are multiples of LEFT_BLOCK and COLUMN_BLOCK.
+
+Meanwhile soon[begin:end] is fetched from memory, which would otherwise be idle.
+"""
 
 
-multiply = _operation(lambda *operands: _emit_product(*operands, add=False))
-"""out = left @ right. The sides of `out` are multiples of LEFT_BLOCK and COLUMN_BLOCK."""
-add_product = _operation(lambda *operands: _emit_product(*operands, add=True))
-"""out += left @ right, likewise."""
-add_dots = _operation(_emit_dots)
-"""out += left @ right.T. The sides of `out` are multiples of LEFT_BLOCK and RIGHT_BLOCK."""
+@intrinsic
+def add_dots(_: Any, out: Any, left: Any, right: Any) -> Any:
+    """out += left @ right.T. The sides of `out` are multiples of LEFT_BLOCK and RIGHT_BLOCK."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        out, left, right = _matrices(context, builder, signature, values)
+        integer, length = left.columns.type, left.columns
+        stretch = integer(_STRETCH_BYTES // out.size)
+        with cgutils.for_range_slice(builder, integer(0), length, stretch) as (begin, _):
+            end = builder.add(begin, stretch)
+            depth = begin, builder.select(builder.icmp_signed("<", end, length), end, length), out.register.count
+            access = lambda *_: out.register(None), left.load, right.load, out.add_lanes
+            _emit_blocks(builder, (out.rows, out.columns), 1, depth, *access)
+        return context.get_dummy_value()
+
+    return types.void(out, left, right), generate

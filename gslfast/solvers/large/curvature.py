@@ -4,19 +4,27 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gslfast.solvers.large.objective import Objectives, Point
+from gslfast.solvers.large.objective import Objective, Objectives, Point
 from gslfast.solvers.large.preconditioner import Preconditioner
 
 _SHIFT = 1e-6  # curvature above minus this, relative to the lines' own blocks, is the gauge's zero
 _RESIDUAL = 1e-5
-_NUDGE = 1e-6  # of the parameters, for a difference of gradients
+_NUDGE = {np.float64: 1e-6, np.float32: 1e-2}  # of the parameters, for a difference of gradients
+_FEW_PRODUCTS = 30  # these resolve no curvature so slight that float32 would blur it
 
 
 def escape(
-    objectives: Objectives, point: Point, products: int, rng: np.random.Generator, stopped: Callable[[], bool]
+    objectives: Objectives,
+    point: Point,
+    blocks: Preconditioner,
+    products: int,
+    rng: np.random.Generator,
+    stopped: Callable[[], bool],
 ) -> np.ndarray | None:
     """A lower point along negative curvature from a stationary one, or None if `products` passes find none."""
-    direction, objective = _negative_curvature(objectives, point, products, rng, stopped), objectives.fine
+    objective = objectives.fine
+    own = objectives.coarse if products <= _FEW_PRODUCTS else objective
+    direction = _negative_curvature(own, point if own is objective else own(point.x), blocks, products, rng, stopped)
     if direction is None:
         return None
     direction /= np.abs(direction).max()
@@ -25,16 +33,21 @@ def escape(
 
 
 def _negative_curvature(
-    objectives: Objectives, point: Point, products: int, rng: np.random.Generator, stopped: Callable[[], bool]
+    objective: Objective,
+    point: Point,
+    blocks: Preconditioner,
+    products: int,
+    rng: np.random.Generator,
+    stopped: Callable[[], bool],
 ) -> np.ndarray | None:
     """Conjugate gradients on a random problem, which cannot converge without meeting any such direction."""
-    target, blocks = objectives.target, Preconditioner(objectives.coarse, point)
+    target = objective.target
 
     def hessian_times(direction: np.ndarray) -> np.ndarray:
-        nudge = _NUDGE / float(np.abs(direction).max())
-        return (objectives.fine(point.x + nudge * direction).gradient - point.gradient) / nudge
+        nudge = _NUDGE[objective.dtype] / float(np.abs(direction).max())
+        return (objective(point.x + nudge * direction).gradient - point.gradient) / nudge
 
-    residual = np.zeros(point.x.shape)
+    residual = np.zeros_like(point.gradient)
     for side, slots in zip(target.sides, target.free_slots(point.x), strict=True):
         own = residual[side.lines, slots]
         own[:] = rng.standard_normal(own.shape) * np.sqrt(side.mass)[:, None]

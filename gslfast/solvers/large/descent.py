@@ -112,9 +112,10 @@ class LargeDescent(Descent):
     def _follow(self, run: Run, objectives: Objectives, null: Null, rng: np.random.Generator) -> Ends:
         (target, merger), is_cheap = self._merged, self._affordable > 1
         least = np.inf if self._best is None else self._best.objective[0] - self.precision[0]
-        run.advance(_WINDOW, rng, is_cheap)
+        care_below = least if is_cheap else 0
+        run.advance(_WINDOW, rng, care_below)
         if run.ending == Ending.UNBOUNDED and run.point.value < least and is_cheap:
-            run.advance(_WINDOW * min(self._affordable, 10), rng, is_cheap)
+            run.advance(_WINDOW * min(self._affordable, 10), rng, care_below)
         point = run.point
         if run.ending != Ending.MINIMUM and not point.value <= null.kl + EXACT:
             point = objectives.fine(target.with_scores(null.x, np.zeros((len(null.x), target.k(point.x)))))

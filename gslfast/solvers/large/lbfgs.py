@@ -16,6 +16,7 @@ _TRIALS = 10
 # So each raises the damping, which then falls back over 20 steps.
 _DAMPING = float(os.environ.get("DAMP", 0.3)), 100.0
 _DAMPING_RISE = 1.25
+GROW = 0.5
 STATS = {"passes": 0, "refresh": 0}
 
 
@@ -32,10 +33,10 @@ class Lbfgs:
         self._coarse, self._rough, self._refresh_at = coarse or objective, rough, 0
         memory = int(np.clip(_BUDGET // x.size, *_MEMORY))
         self._steps, self._changes = np.zeros((2, memory, x.size), self._coarse.dtype)
-        self._products = np.zeros((memory, memory))  # of each step with each later change of the gradient
-        self._order: list[int] = []
+        # The inverse of the triangle of each step's products with its own and later changes of the gradient.
+        self._inverse, self._remembered = np.zeros((memory, memory)), 0
         self._damping = _DAMPING[0]
-        self._preconditioner: Preconditioner | None = None
+        self.preconditioner: Preconditioner | None = None
 
     def refine(self, objective: Objective) -> None:
         """Go on in a higher precision."""
@@ -46,7 +47,7 @@ class Lbfgs:
         if self.steps >= self._refresh_at:
             self._refresh()
         if not self._search(self._direction()):
-            self._order = []
+            self._inverse[:], self._remembered = 0, 0
             self._refresh()
             if not self._search(self._direction()):
                 return False
@@ -55,30 +56,29 @@ class Lbfgs:
         return True
 
     def _refresh(self) -> None:
-        self._preconditioner = None  # so that two are never held at once
+        self.preconditioner = None  # so that two are never held at once
         STATS["refresh"] += 1
-        self._preconditioner = Preconditioner(self._coarse, self.point, self._damping, self._rough)
-        self._refresh_at = self.steps + min(max(_REFRESH[0], self.steps // 2), _REFRESH[1])
+        self.preconditioner = Preconditioner(self._coarse, self.point, self._damping, self._rough)
+        self._refresh_at = self.steps + min(max(_REFRESH[0], int(self.steps * GROW)), _REFRESH[1])
 
     def _direction(self) -> np.ndarray:
         """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
-        blocks, order, shape = self._preconditioner, self._order, self.point.x.shape
+        blocks, shape, count = self.preconditioner, self.point.x.shape, min(self._remembered, len(self._steps))
         assert blocks is not None
         direction = np.negative(self.point.gradient, dtype=blocks.dtype)
-        if not order:
+        if not count:
             # Rows and columns both answer the same residual, so half of each block's step is right.
             direction = 0.5 * blocks.solve(direction)
         else:
-            flat, steps, changes = direction.ravel(), self._steps[: len(order)], self._changes[: len(order)]
-            upper, weights = np.triu(self._products[np.ix_(order, order)]), np.empty(len(order), blocks.dtype)
-            newest = changes[order[-1]]
-            scale = upper[-1, -1] / float(blocks.solve(newest.reshape(shape).copy()).ravel() @ newest)
-            weights[order] = first = np.linalg.solve(upper, (steps @ flat)[order])
-            flat -= weights @ changes
+            flat, steps, changes = direction.ravel(), self._steps[:count], self._changes[:count]
+            inverse, newest = self._inverse[:count, :count], (self._remembered - 1) % count
+            solved = blocks.solve(changes[newest].reshape(shape).copy()).ravel()
+            scale = 1 / float(inverse[newest, newest] * (solved @ changes[newest]))
+            weights = inverse @ (steps @ flat)
+            flat -= weights.astype(blocks.dtype) @ changes
             blocks.solve(direction)
-            flat *= float(scale)
-            weights[order] = np.linalg.solve(upper.T, upper.diagonal() * first - (changes @ flat)[order])
-            flat += weights @ steps
+            flat *= scale
+            flat += ((weights / inverse.diagonal() - changes @ flat) @ inverse).astype(blocks.dtype) @ steps
         confined = blocks.confined(direction)
         return confined if np.vdot(confined, self.point.gradient) < 0 else direction
 
@@ -108,8 +108,10 @@ class Lbfgs:
         dtype = self._steps.dtype
         step = (new.x - self.point.x).astype(dtype, copy=False).ravel()
         change = (new.gradient - self.point.gradient).astype(dtype, copy=False).ravel()
-        if step @ change > 1e3 * np.finfo(dtype).tiny:
-            at = self._order.pop(0) if len(self._order) == len(self._steps) else len(self._order)
-            self._order.append(at)
-            self._steps[at], self._changes[at] = step, change
-            self._products[: len(self._order), at] = self._steps[: len(self._order)] @ change
+        if (curvature := float(step @ change)) > 1e3 * np.finfo(dtype).tiny:
+            at, inverse = self._remembered % len(self._steps), self._inverse
+            self._remembered += 1
+            self._steps[at], self._changes[at], count = step, change, min(self._remembered, len(inverse))
+            inverse[at] = inverse[:, at] = 0
+            inverse[:, at] = inverse[:, :count] @ (self._steps[:count] @ change) / -curvature
+            inverse[at, at] = 1 / curvature

@@ -1,5 +1,6 @@
 """The objective, its gradient and other sums along lines: everything that takes a pass over the cells."""
 
+import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
+from gslfast.kernels.large.powers import LEAST_EXPONENT
 from gslfast.kernels.large.products import COLUMN_BLOCK, LEFT_BLOCK, RIGHT_BLOCK
 from gslfast.kernels.large.sweep import ABSENT, sweep
 from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.large.target import Target, entropy
 
 # A chunk of rows is one thread's unit of work, and has its own sums for every column.
-_CHUNK_ROWS, _CHUNK_CELLS, _MAX_CHUNKS = 256, 200_000, 64
+_CHUNK_ROWS, _CHUNK_CELLS, _MAX_CHUNKS = 256, 400_000, 64
+_BIT = math.log(2)
 _STRIP = 16  # rows in a tile
 _FLOAT32_CELLS = 500_000  # with fewer, passes take less time than compiling for a second precision
 _FLOAT32_MASS = 1e-22  # float32's exp ends at 1e-35
@@ -106,25 +109,31 @@ class Objective:
         """
         (n, m), dtype, width = self.target.shape, self.dtype, self._width
         mass = np.ascontiguousarray(self.target.rows.mass if mass is None else mass)
-        columns, values = self._along_lanes(x[n:], 1), self._along_lanes(column_values, RIGHT_BLOCK)
+        columns, values = self._along_lanes(x[n:] / _BIT, 1), self._along_lanes(column_values, RIGHT_BLOCK)
         columns[0, m:] = ABSENT
-        row_sums, log_totals = np.empty((n, column_values.shape[1]), dtype), np.empty(n)
-        given = mass, np.ascontiguousarray(x), columns, self._cells, float(share), self._excluded
-        summed = np.ascontiguousarray(row_values), np.ascontiguousarray(pairs, np.uint64), values
+        row_sums, totals = np.empty((n, column_values.shape[1]), dtype), np.empty((n, 3))
+        shared = (
+            *(np.ascontiguousarray(x), columns, mass, dtype(LEAST_EXPONENT[dtype]), float(share)),
+            *(*self._cells, *self._excluded),
+            *(np.ascontiguousarray(row_values), np.ascontiguousarray(pairs, np.uint64), values, row_sums, totals),
+        )
         products = _rounded(len(pairs), LEFT_BLOCK)
 
-        def work(chunk: tuple[int, int]) -> tuple[np.ndarray, float]:
-            tile, column_sums = aligned_zeros((_STRIP, width), dtype), aligned_zeros((products, width), dtype)
+        def work(chunk: tuple[int, int]) -> np.ndarray:
+            space = aligned_zeros((_STRIP + products, width), dtype)
+            tile, column_sums = space[:_STRIP], space[_STRIP:]
             shapes = (_STRIP, len(columns)), (products, _STRIP), (_STRIP, len(values))
             by_vectors = tile.reshape(_STRIP, -1, VECTOR_BYTES // tile.itemsize)
-            scratch = tile, by_vectors, *(np.zeros(shape, dtype) for shape in shapes), np.zeros(_STRIP)
-            return column_sums, sweep(*chunk, *given, *summed, row_sums, column_sums, log_totals, scratch)
+            sweep(*chunk, column_sums, tile, by_vectors, *(np.zeros(shape, dtype) for shape in shapes), *shared)
+            return column_sums
 
-        column_sums, total = np.zeros((products, width)), 0.0
-        for part, own in self._run(work, self._chunks) if self._chunks[1:] else map(work, self._chunks):
-            column_sums += part
-            total += own
-        return Sums(row_sums, column_sums[: len(pairs), :m].T, np.log(mass) - log_totals, total)
+        column_sums = np.zeros((len(pairs), m))
+        for part in (self._run if self._chunks[1:] else map)(work, self._chunks):
+            column_sums += part[: len(pairs), :m]
+        peak, total, weighted = totals.T
+        logs = np.log(total)
+        intercepts = np.log(mass) - _BIT * peak - logs
+        return Sums(row_sums, column_sums.T, intercepts, float(mass @ (logs - _BIT * weighted / total)))
 
     def _along_lanes(self, values: np.ndarray, multiple: int) -> np.ndarray:
         padded = aligned_zeros((_rounded(values.shape[1], multiple), self._width), self.dtype)

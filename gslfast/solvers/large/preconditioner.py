@@ -68,7 +68,8 @@ class _Blocks:
         slots = np.arange(x.shape[1])
         scores, free = slots[self._scores], slots[target.free_slots(x)[side is target.columns]]
         shared = scores[:0] if side.features is None else scores
-        self._slots = np.union1d([0], np.setdiff1d(free, shared))
+        self._slots = np.array(sorted({0, *free} - {*shared}))
+        self._unsigned = self._slots.astype(np.uint64)
         self._group = 1 if rough else group_size(target, len(self._slots) - 1)
         own = self._slots[blocks.pairs(len(self._slots) - 1, self._group)]
         self.pairs = np.vstack([own, np.column_stack([0 * shared, shared])])
@@ -106,7 +107,7 @@ class _Blocks:
 
     def solve(self, right: np.ndarray) -> None:
         own = right[self.side.lines]
-        blocks.solve(self._factors, self._group, self._slots.astype(np.uint64), own, self._work)
+        blocks.solve(self._factors, self._group, self._unsigned, own, self._work)
         if self.side.features is not None:
             own[:, self._scores] = own[:, self._scores] @ self._inverse / self.side.mass[:, None]
 

@@ -44,8 +44,11 @@ class Run:
     def iterations(self) -> int:
         return len(self.trace) - 1
 
-    def advance(self, window: int, rng: np.random.Generator, is_cheap: bool) -> None:
-        """Go on to an end. A diverging fit has ended once `window` iterations gain next to nothing."""
+    def advance(self, window: int, rng: np.random.Generator, care_below: float) -> None:
+        """Go on to an end. A diverging fit has ended once `window` iterations gain next to nothing.
+
+        A stationary point below `care_below` gets the longest search for negative curvature.
+        """
         self.ending = None
         if self._path is None:
             self._restart(self.point.x, fine=True)
@@ -53,7 +56,7 @@ class Run:
             if self.iterations >= self._limit or self._monitor.stopped():
                 self.ending = Ending.CUT_SHORT
             elif (ending := self._iterate(window)) is Ending.MINIMUM:
-                self.ending = self._examine(rng, is_cheap)
+                self.ending = self._examine(rng, care_below)
             else:
                 self.ending = ending
         self._path = None  # its history is most of the memory
@@ -80,16 +83,18 @@ class Run:
                 return Ending.UNBOUNDED
         return None
 
-    def _examine(self, rng: np.random.Generator, is_cheap: bool) -> Ending | None:
+    def _examine(self, rng: np.random.Generator, care_below: float) -> Ending | None:
         """The gradient has vanished, as it also does at a saddle and on the way to infinity."""
-        self._path, stopped = None, self._monitor.stopped
+        assert self._path is not None
+        blocks, self._path, stopped = self._path.preconditioner, None, self._monitor.stopped
         if can_move_outwards(self._objectives.fine, self.point, 100 + 2 * len(self.trace), stopped):
             return Ending.UNBOUNDED
-        if self.point.value > EXACT and self._target.k(self.point.x):
+        if self.point.value > EXACT and self._target.k(self.point.x) and blocks is not None:
             # A long descent is itself such a search: it magnifies whatever points down from a saddle.
-            thorough = is_cheap or self.iterations < _FEW_ITERATIONS
+            thorough = self.point.value < care_below or self.iterations < _FEW_ITERATIONS
             products = _PRODUCTS[1] if thorough else int(np.clip(self.iterations // 16, *_PRODUCTS))
-            if (lower := escape(self._objectives, self.point, products, rng, stopped)) is not None:
+            if (lower := escape(self._objectives, self.point, blocks, products, rng, stopped)) is not None:
+                del blocks
                 self._restart(lower, fine=True)
                 self._record()
                 return None

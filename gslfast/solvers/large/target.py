@@ -1,5 +1,6 @@
 """The distribution that a fit aims at, and how its parameters are laid out."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from gslfast.model.problems import SparseProblem
 from gslfast.model.terms import Side as Given
 
 _CELLS_AT_ONCE = 2**16
+_BALANCING_STEPS = 100
 Curvatures = tuple[np.ndarray, np.ndarray]
 
 
@@ -79,6 +81,7 @@ class Target:
         given = (Given.plain(n), Given.plain(m)) if terms is None else (terms.rows, terms.columns)[::turn]
         parts = (slice(0, n), slice(n, n + m)), masses, (curvatures or (None, None))[::turn], floors, given
         self.sides = self.rows, self.columns = tuple(Side(*each) for each in zip(*parts, strict=True))
+        self._total_weight = self.rows.weights.sum() + self.columns.weights.sum()
         self.has_ridge = curvatures is not None
         self._before, self._after = self.rows.covariates.shape[1], self.columns.covariates.shape[1] - 1
 
@@ -184,17 +187,9 @@ class Target:
         g -= self.columns.covariates @ lost
         if self._after:
             rows[:, scores.stop :] += f @ lost[1:].T
-        scale = self.rows.weights.sum() + self.columns.weights.sum()
-        grams = f.T * (self.rows.weights / scale) @ f, g.T * (self.columns.weights / scale) @ g
-        if np.isfinite(grams).all():
-            # An unused dimension is left alone.
-            least = (1e-11 * np.trace(grams[0] + grams[1]) + 1e-20) * np.eye(self.k(x))
-            root_f, root_g = (np.linalg.cholesky(gram + least) for gram in grams)
-            _, phi, axes = np.linalg.svd(root_f.T @ root_g)
-            change = root_g @ axes.T / np.sqrt(phi)
-            if not principal:
-                left, values, _ = np.linalg.svd(change)
-                change = left * values @ left.T
+        grams = f.T * self.rows.weights @ f, g.T * self.columns.weights @ g
+        if math.isfinite(size := grams[0].trace() + grams[1].trace()):
+            change = _balancing(*grams, 1e-11 * size + 1e-20 * self._total_weight, principal)
             f, g = f @ change, g @ np.linalg.inv(change).T
         rows[:, scores], columns[:, scores] = f, g
         return x
@@ -237,6 +232,21 @@ class Target:
             result = effects[0] @ (other.given.covariates.T @ basis / len(basis))
         result[:, 0] += intercepts
         return result
+
+
+def _balancing(of_f: np.ndarray, of_g: np.ndarray, least: float, principal: bool) -> np.ndarray:
+    """The T that gives f T and g T⁻ᵀ one Gram matrix, by Newton's method. Dimensions below `least` stay."""
+    change = identity = np.eye(len(of_f))
+    for _ in range(_BALANCING_STEPS):
+        values, axes = np.linalg.eigh(of_f + of_g)
+        values = np.maximum(values, least)
+        step = axes @ (axes.T @ (of_g - of_f) @ axes / (values[:, None] + values)) @ axes.T
+        change = change @ (identity + step)
+        if np.abs(step).max() < (1e-5 if principal else 0.1):
+            break
+        forward, back = identity + step, np.linalg.inv(identity + step)
+        of_f, of_g = forward @ of_f @ forward, back @ of_g @ back
+    return change @ axes[:, ::-1] if principal else change
 
 
 def entropy(values: np.ndarray) -> float:
