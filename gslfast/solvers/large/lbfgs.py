@@ -1,23 +1,19 @@
 """L-BFGS on the preconditioner, one step at a time."""
 
-import os
-
 import numpy as np
 
 from gslfast.solvers.large.objective import Objective, Point
 from gslfast.solvers.large.preconditioner import Preconditioner
 
-_MEMORY = 4, int(os.environ.get("MEM", 8))  # the least and the most steps to remember
+_MEMORY = 4, 8  # the least and the most steps to remember
 _BUDGET = 4e7  # numbers, for those above the least
-_REFRESH = 3, int(os.environ.get("REFRESH", 15))  # the least and the most steps that one preconditioner serves
+_REFRESH = 3, 15  # the least and the most steps that one preconditioner serves
 _SUFFICIENT = 1e-4  # Armijo's constant
 _TRIALS = 10
 # Refused trials come from lines that meet the wall of a cell that was near 0, which their blocks do not see.
 # So each raises the damping, which then falls back over 20 steps.
-_DAMPING = float(os.environ.get("DAMP", 0.3)), 100.0
+_DAMPING = 0.3, 100.0
 _DAMPING_RISE = 1.25
-GROW = 0.5
-STATS = {"passes": 0, "refresh": 0}
 
 
 class Lbfgs:
@@ -57,9 +53,8 @@ class Lbfgs:
 
     def _refresh(self) -> None:
         self.preconditioner = None  # so that two are never held at once
-        STATS["refresh"] += 1
         self.preconditioner = Preconditioner(self._coarse, self.point, self._damping, self._rough)
-        self._refresh_at = self.steps + min(max(_REFRESH[0], int(self.steps * GROW)), _REFRESH[1])
+        self._refresh_at = self.steps + min(max(_REFRESH[0], self.steps // 2), _REFRESH[1])
 
     def _direction(self) -> np.ndarray:
         """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
@@ -88,7 +83,6 @@ class Lbfgs:
             slope = float(np.vdot(step, old.gradient))
             if not slope < 0:
                 break
-            STATS["passes"] += 1
             new = self.objective(self.objective.target.balanced(old.x + step))
             change, new_slope = new.value - old.value, float(np.vdot(step, new.gradient))
             # Where the change drowns in rounding, the slopes at both ends still tell it.

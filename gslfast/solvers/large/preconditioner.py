@@ -1,7 +1,6 @@
 """Each line's own block of the Hessian, which makes rare and frequent lines converge alike."""
 
 import math
-import os
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from gslfast.solvers.large.objective import Objective, Point
 from gslfast.solvers.large.target import Side, Target
 
 # Covariances are kept within groups of slots, so that time and memory grow with k and not its square.
-_GROUP = 4, int(os.environ.get("GROUP", 32))  # the least and the most slots in one
+_GROUP = 4, 64  # the least and the most slots in one
 _WHOLE = 10  # up to here there is always one group
 _BUDGET = 1e8  # numbers, for groups above the least
 _FLAT = 1e-7  # a pivot this small, beside the variance under the marginal, is zero
-_STEP_LIMIT, _STEP_GROWTH = float(os.environ.get("LIMIT", 0.5)), 0.3
+_STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
 _BUNDLES_AT_ONCE = 256
 
 

@@ -1,7 +1,5 @@
 """One start, followed until it is at a minimum, diverges, or must stop."""
 
-import os
-
 import numpy as np
 
 from gslfast.model.problems import RESIDUAL_TOLERANCE
@@ -16,7 +14,7 @@ from gslfast.solvers.large.starts import Null
 
 MAX_ITERATIONS = 20_000
 EXACT = 1e-13  # an objective, or a change of it, that rounding cannot tell from 0
-_COARSE_GAIN = float(os.environ.get("COARSE", 1e-13))  # steps that gain less need float64
+_COARSE_GAIN = 1e-13  # steps that gain less need float64
 _FIRST_RESTART = 200  # where blocks keep only groups, the axes are turned anew here and at each doubling
 _LAP = 10
 _SETTLED = 1e-4  # of the gain over the null fit, in a window of iterations
