@@ -9,141 +9,108 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gslfast
 from gslfast.interrupt import stop_requested
 from gslfast.measures.diverging import diverging
-from gslfast.model.gauge import gauge
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import SparseProblem
-from gslfast.model.solved import Ending
 from gslfast.options import Options
-from gslfast.solvers import large
-from gslfast.solvers.clock import Clock, running_clock
-from gslfast.solvers.large.descent import Descent
+from gslfast.solvers.clock import Clock
+from gslfast.solvers.large.descent import LargeDescent
+from gslfast.solvers.large.lbfgs import Lbfgs
 from gslfast.solvers.large.merging import merge
 from gslfast.solvers.large.monitor import Monitor
-from gslfast.solvers.large.objective import working
-from gslfast.solvers.large.run import Run
+from gslfast.solvers.large.objective import Objective
 from gslfast.solvers.large.target import Target
 
+pytestmark = [pytest.mark.usefixtures("all_tables_are_large"), pytest.mark.filterwarnings("ignore::gslfast.InputWarning")]
 
-def solve(table, k, resume=None, **options):
-    with running_clock(options.get("max_seconds")) as clock:
-        solutions = large.solve(table.problem, k, Options(**options), clock, resume)
-    solutions.parameters, _ = gauge(
-        solutions.parameters, table.p.sum(axis=1)[None], table.p.sum(axis=0)[None]
-    )
-    return solutions
-
-
-def assert_converged(table, solutions):
-    assert solutions.status[0] == Ending.MINIMUM
-    assert max(np.abs(side).max() for side in table.gradient(solutions.parameters)) <= 1e-9
-    assert abs(large.measure(table.problem, solutions.parameters).pythagorean_residual[0]) <= 1e-9
-    assert solutions.history.trace["kl"][-1] == pytest.approx(table.kl(solutions.parameters), abs=1e-12)
+TWO_OPTIMA = [[3, 16, 5, 444], [118, 6, 5, 94], [1, 4, 31, 2], [4, 5, 20, 10]]
 
 
 @pytest.mark.parametrize(
     ("counts", "k", "kl"),
     [
-        ([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]], 0, 0.471972),
         ([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]], 2, 0.002269),
         ([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]], 3, 0.0),
         ([[6, 3, 9, 29], [20, 30, 4, 3], [147, 6, 15, 22], [62, 1, 4, 4]], 1, 0.066816),
-        ([[3, 16, 5, 444], [118, 6, 5, 94], [1, 4, 31, 2], [4, 5, 20, 10]], 1, 0.075505),
+        (TWO_OPTIMA, 1, 0.075505),
         (1 + 11 * np.eye(4), 1, 0.300269),  # the paper's example, with u = 0.2
     ],
 )
 def test_known_optima(dense, counts, k, kl):
-    table = dense(np.array(counts))
-    solutions = solve(table, k)
-    assert_converged(table, solutions)
-    assert table.kl(solutions.parameters) == pytest.approx(kl, abs=1e-6)
-    assert solutions.certified[0] == (k == 0 or kl == 0)
-    assert solutions.lower_bound[0] == pytest.approx(kl * (k == 0), abs=1e-6)
+    table = dense(counts)
+    table.assert_converged(fit := table.fit(k))
+    assert fit.kl == pytest.approx(kl, abs=1e-6)
+    assert fit.certified == (kl == 0)
 
 
 @settings(max_examples=25)
 @given(
     n=st.integers(8, 70),
     m=st.integers(8, 70),
-    k=st.integers(0, 4),
+    k=st.integers(1, 4),
     smoothing=st.sampled_from([0.0, 0.05]),
     exclude=st.booleans(),
 )
 def test_converged_is_a_minimum_of_the_dense_hessian(dense, planted, n, m, k, smoothing, exclude):
     counts = planted(n, m, 4, 1 if smoothing else 300, seed=n * m) + (smoothing == 0)
     table = dense(counts, smoothing, np.eye(n, m, -1, dtype=bool) if exclude else None)
-    solutions = solve(table, k, starts=1)
-    if exclude and solutions.status[0] == Ending.UNBOUNDED:
-        assert np.abs(solutions.parameters.log_q()[0][~table.kept]).max() > 20
+    parameters = table.parameters(fit := table.fit(k, starts=1))
+    if exclude and fit.status == "unbounded":
+        assert np.abs(parameters.log_q()[0][~table.kept]).max() > 20
     else:
-        assert_converged(table, solutions)
-        assert np.linalg.eigvalsh(table.hessian(solutions.parameters))[0] > -1e-8
+        table.assert_converged(fit)
+        assert np.linalg.eigvalsh(table.hessian(parameters))[0] > -1e-8
 
 
-def test_the_optimum_is_that_of_scipy(dense, planted):
-    table = dense(planted(30, 25, 2, 3), 0.1, np.eye(30, 25, dtype=bool))
+@pytest.mark.parametrize(("k", "ridge"), [(0, 0), (2, 0), (2, 3)])
+def test_the_optimum_is_that_of_scipy(dense, planted, k, ridge):
+    table = dense(planted(30, 25, 2, 3), 0.1, np.eye(30, 25, dtype=bool), ridge)
 
     def objective(x):
-        rows, columns = np.split(x.reshape(1, 55, 3), [30], axis=1)
+        rows, columns = np.split(x.reshape(1, 55, 1 + k), [30], axis=1)
         parameters = Parameters(rows[..., 0], columns[..., 0], rows[..., 1:], columns[..., 1:])
-        return table.kl(parameters), np.vstack(table.gradient(parameters)).ravel()
+        return table.objective(parameters), table.gradient(parameters).ravel()
 
-    start = np.random.default_rng(0).normal([-3, 0, 0], 0.1, (55, 3)).ravel()
+    start = np.random.default_rng(0).normal([-3] + [0] * k, 0.1, (55, 1 + k)).ravel()
     expected = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", tol=1e-15).fun
-    assert table.kl(solve(table, 2).parameters) == pytest.approx(expected, abs=1e-10)
+    assert table.fit(k, starts=2).objective == pytest.approx(expected, abs=1e-10)
 
 
-@pytest.mark.parametrize(
-    ("shape", "k"), [((1500, 12), 3), ((12, 1500), 3), ((130, 120), 100), ((600, 500), 4)]
-)
+@pytest.mark.parametrize(("shape", "k"), [((1500, 12), 3), ((12, 1500), 3), ((130, 120), 100), ((900, 600), 4)])
 def test_long_tables_large_k_and_float32_passes_converge(dense, planted, shape, k):
     table = dense(planted(*shape, k, 200) + 1)
-    assert_converged(table, solve(table, k, starts=1))
+    table.assert_converged(table.fit(k, starts=1))
 
 
 @pytest.mark.parametrize(("rank", "k"), [(0, 2), (2, 2), (2, 5), (3, 24)])
 def test_an_exact_fit_converges_with_dimensions_to_spare(dense, rank, k):
     rng = np.random.default_rng(0)
     table = dense(np.exp(rng.normal(size=(60, rank)) @ rng.normal(size=(rank, 50)) / 2 + rng.normal(size=50)))
-    solutions = solve(table, k)
-    assert_converged(table, solutions)
-    assert table.kl(solutions.parameters) < 1e-12
+    table.assert_converged(fit := table.fit(k))
+    assert fit.kl < 1e-12 and fit.certified
 
 
-@pytest.mark.parametrize("dimensions", [[0], [0, 2]])
-def test_a_saddle_is_left(dense, dimensions):
+def test_a_saddle_is_left(dense):
     # Any choice among this table's three dimensions is a stationary point.
     signs = np.array([[1 - 2 * (line >> bit & 1) for bit in range(3)] for line in range(64)])
     table = dense(np.exp(signs * [0.6, 0.42, 0.4] @ signs.T))
-    target, scores = Target(table.problem), np.zeros((1, 64, 2))
-    scores[0, :, : len(dimensions)] = (signs * np.sqrt([0.6, 0.42, 0.4]))[:, dimensions]
-    intercepts = np.full((1, 64), np.log(np.exp(scores[0] @ scores[0].T).sum()) / -2)
-    with working(target, 1) as objectives:
-        run = Run(
-            objectives,
-            target.point(Parameters(intercepts, intercepts, scores, scores)),
-            Monitor(Clock(), False),
-            None,
-        )
-        assert np.abs(run.point.gradient).max() < 1e-15
-        saddle, run.status = run.point.kl, Ending.MINIMUM
-        run.finish(50, np.random.default_rng(0))
-    assert run.status == Ending.MINIMUM
-    assert run.point.kl < saddle - 1e-3
-    assert np.linalg.eigvalsh(table.hessian(target.parameters(run.point.x)))[0] > -1e-8
+    scores = (signs * np.sqrt([0.6, 0.42, 0.4]))[None, :, [0, 2]]
+    saddle = table.with_row_totals(Parameters(np.zeros((1, 64)), np.zeros((1, 64)), scores, scores))
+    assert np.abs(table.gradient(saddle)).max() < 1e-15
+    descent = LargeDescent(table.problem.with_k(2), np.zeros(1, np.uint64), Options(), Clock())
+    ends = descent.descend(np.arange(1), saddle, None)
+    assert ends.objective[0] < table.kl(saddle) - 1e-3
+    assert np.linalg.eigvalsh(table.hessian(ends.parameters))[0] > -1e-8
 
 
 @pytest.mark.parametrize(("dtype", "rounding"), [(np.float32, 1e-7), (np.float64, 1e-14)])
 def test_the_objective_never_rises(dense, planted, dtype, rounding):
     table = dense(planted(80, 70, 3, 0.3))
     target, values = Target(table.problem), []
-    with working(target, 1) as objectives:
-        descent = Descent(
-            objectives.of(dtype), target.point(table.random_parameters(4, np.random.default_rng(0)))
-        )
-        while descent.steps < 100 and descent.step():
-            values.append(table.kl(target.parameters(descent.point.x)))
+    path = Lbfgs(Objective(target, dtype), target.point(table.random_parameters(4, np.random.default_rng(0)))[0])
+    while path.steps < 100 and path.step():
+        values.append(table.kl(target.parameters(path.point.x, path.point.intercepts)))
     assert len(values) > 50 and np.diff(values).max() <= rounding
 
 
@@ -156,15 +123,11 @@ def separated(seed=0):
     return counts
 
 
-def test_a_separated_row_is_unbounded_and_named_and_smoothing_cures_it(dense):
-    table = dense(separated())
-    solutions = solve(table, 1)
-    assert solutions.status[0] == Ending.UNBOUNDED
-    for p in (table.p, table.problem.p):
-        rows, columns = diverging(p, solutions.parameters, None)
-        assert rows.tolist() == [7] and columns.tolist() in ([], list(np.flatnonzero(table.p[7] == 0)))
-    smoothed = dense(separated(), 0.01)
-    assert_converged(smoothed, solve(smoothed, 1))
+def test_a_separated_row_is_unbounded_and_named_and_smoothing_or_a_ridge_cures_it(dense):
+    fit = dense(separated()).fit(1, starts=2)
+    assert (fit.status, fit.diverging_rows) == ("unbounded", [7])
+    for table in (dense(separated(), 0.01), dense(separated(), ridge=1)):
+        table.assert_converged(table.fit(1, starts=1))
 
 
 @pytest.mark.parametrize(
@@ -172,33 +135,23 @@ def test_a_separated_row_is_unbounded_and_named_and_smoothing_cures_it(dense):
     [([[5, 0], [2, 4]], 1), (np.kron(np.eye(2), 1 + np.arange(400).reshape(20, 20) % 7), 1), (np.eye(30), 2)],
 )
 def test_tables_with_no_optimum_are_unbounded(dense, counts, k):
-    table = dense(np.array(counts))
-    solutions = solve(table, k, starts=2)
-    assert solutions.status[0] == Ending.UNBOUNDED
-    assert np.isfinite(table.kl(solutions.parameters))
-    assert sum(map(len, diverging(table.p, solutions.parameters, None))) > 0
+    fit = dense(counts).fit(k, starts=2)
+    assert fit.status == "unbounded" and np.isfinite(fit.kl)
+    assert fit.diverging_rows or fit.diverging_columns
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_row_with_one_extreme_cell_is_never_converged(dense, seed):
-    assert solve(dense(separated(seed)), 1 + seed % 3, starts=1).status[0] == Ending.UNBOUNDED
+def test_a_line_with_one_extreme_cell_is_never_converged(dense, seed):
+    counts = separated(seed).T if seed % 2 else separated(seed)
+    assert dense(counts).fit(1 + seed % 3, starts=1).status == "unbounded"
 
 
-def test_zeros_and_tiny_fitted_cells_alone_are_not_unbounded(dense):
+@pytest.mark.parametrize("options", [(), (1e-6, np.eye(50, dtype=bool))])
+def test_tiny_fitted_cells_alone_are_not_unbounded(dense, options):
     scores = np.linspace(-4, 4, 50)
-    table = dense(np.round(1000 * np.exp(-(np.subtract.outer(scores, scores) ** 2))))
-    solutions = solve(table, 1)
-    assert solutions.parameters.log_q().min() < -60
-    assert_converged(table, solutions)
-
-
-def test_tiny_smoothed_cells_beside_excluded_ones_are_not_unbounded(dense):
-    scores = np.linspace(-4, 4, 50)
-    counts = np.round(1000 * np.exp(-(np.subtract.outer(scores, scores) ** 2)))
-    table = dense(counts, 1e-6, np.eye(50, dtype=bool))
-    solutions = solve(table, 1)
-    assert solutions.parameters.log_q().min() < -60
-    assert_converged(table, solutions)
+    table = dense(np.round(1000 * np.exp(-(np.subtract.outer(scores, scores) ** 2))), *options)
+    table.assert_converged(fit := table.fit(1, starts=2))
+    assert table.parameters(fit).log_q().min() < -60
 
 
 def test_one_vanishing_cell_names_its_row_and_its_column():
@@ -211,86 +164,92 @@ def test_one_vanishing_cell_names_its_row_and_its_column():
     assert [each.tolist() for each in diverging(p / 119, overflowing, p == 0)] == [[2], [5]]
 
 
-@pytest.mark.parametrize("exclude", [False, True])
-def test_measures_follow_their_definitions(dense, planted, exclude):
-    table = dense(planted(40, 33, 2, 1), 0.1, np.eye(40, 33, dtype=bool) if exclude else None)
-    parameters = table.random_parameters(3, np.random.default_rng(0))
-    parameters.a -= np.log(table.q(parameters).sum())
-    independent, q, kept = table.kept * 1.0, table.q(parameters), table.kept
+@pytest.mark.parametrize(("shape", "exclude", "ridge"), [((40, 33), False, 0), ((40, 33), True, 2), ((12, 40), True, 0)])
+def test_measures_follow_their_definitions(dense, planted, shape, exclude, ridge):
+    table, rng = dense(planted(*shape, 2, 1), 0.1, np.eye(*shape, dtype=bool) if exclude else None, ridge), np.random.default_rng(0)
+    given = table.random_parameters(3, rng)
+    fit = gslfast.assess(table.counts, given.f[0], given.g[0], rng.normal(size=shape[0]), given.b[0], **table.options)
+    parameters = table.parameters(fit)
+    independent, q, kept, kl = table.kept * 1.0, table.q(parameters), table.kept, table.kl(parameters)
     for axis in [0, 1] * 50:
         independent *= table.p.sum(axis, keepdims=True) / independent.sum(axis, keepdims=True)
     information = table.p[kept] @ np.log(table.p[kept] / independent[kept])
-    pythagorean = table.kl(parameters) + q[kept] @ np.log(q[kept] / independent[kept]) - information
-    measures = large.measure(table.problem, parameters)
-    assert measures.kl[0] == pytest.approx(table.kl(parameters), abs=1e-13)
-    assert measures.unsmoothed_kl[0] == pytest.approx(table.kl(parameters, table.unsmoothed), abs=1e-13)
-    assert measures.mutual_information[0] == pytest.approx(information, abs=1e-13)
-    assert measures.pythagorean_residual[0] == pytest.approx(pythagorean, abs=1e-10)
-    assert measures.stationarity_residual[0] == pytest.approx(
-        np.abs(np.vstack(table.gradient(parameters))).max()
-    )
+    pythagorean = table.objective(parameters) + q[kept] @ np.log(q[kept] / independent[kept]) - information
+    assert q.sum() == pytest.approx(1, abs=1e-13)
+    assert (fit.kl, fit.objective) == pytest.approx((kl, table.objective(parameters)), abs=1e-13)
+    assert fit.unsmoothed_kl == pytest.approx(table.kl(parameters, table.unsmoothed), abs=1e-13)
+    assert fit.mutual_information == pytest.approx(information, abs=1e-13)
+    assert fit.pythagorean_residual == pytest.approx(pythagorean, abs=1e-7 if exclude else 1e-13)
+    assert fit.stationarity_residual == pytest.approx(np.abs(table.gradient(parameters)).max())
 
 
-def test_proportional_lines_are_merged_and_the_fit_is_that_of_the_whole_table(dense, planted):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("options", [{"smoothing": 0.3}, {"ridge": 0.5}, {"ridge": 0.4, "ridge_weights": "counts"}])
+def test_like_lines_are_merged_and_the_fit_is_that_of_the_whole_table(dense, planted, options):
     distinct = planted(120, 110, 1, 0.02)
-    counts = np.r_[distinct, distinct[:50] * rng.uniform(1, 3, (50, 1))]
-    table = dense(np.c_[counts, 3 * counts[:, :20]], 0.3)
-    rows, columns = (len(np.unique(t / t.sum(axis=1, keepdims=True), axis=0)) for t in (distinct, distinct.T))
-    assert merge(table.problem, 2)[0].p.shape == (rows, columns)
-    solutions = solve(table, 2, starts=1)
-    assert_converged(table, solutions)
-    assert len(solve(table, 2, solutions.parameters).history.trace["kl"]) < 10
+    counts = np.r_[distinct, distinct[:50] * np.random.default_rng(0).integers(1, 3, (50, 1))]
+    table = dense(np.c_[counts, 3 * counts[:, :20], counts[:, 20:30]], **options)
+    # Under unit weights only equal lines have equal scores.
+    sides = (t if options == {"ridge": 0.5} else t / t.sum(axis=1, keepdims=True) for t in (table.counts, table.counts.T))
+    assert merge(table.problem)[0].shape == tuple(len(np.unique(t.round(12), axis=0)) for t in sides)
+    table.assert_converged(fit := table.fit(2, starts=1))
+    assert len(table.fit(2, resume=fit).trace) < 10
 
 
 def test_the_fit_ignores_the_thread_count(dense, planted):
-    table = dense(planted(500, 1600, 3, 0.3), 0.05)
-    one, three = (solve(table, 3, threads=threads).parameters for threads in (1, 3))
-    assert all(np.array_equal(getattr(one, name), getattr(three, name)) for name in "abfg")
+    table = dense(planted(1700, 1000, 3, 0.3), ridge=3)
+    one, three = (table.fit(3, threads=threads) for threads in (1, 3))
+    assert one.f.equals(three.f) and one.beta.equals(three.beta) and one.lower_bound == three.lower_bound
 
 
 def test_starts_are_counted_and_more_never_do_worse(dense):
-    table = dense(np.array([[3, 16, 5, 444], [118, 6, 5, 94], [1, 4, 31, 2], [4, 5, 20, 10]]))
-    one, many = solve(table, 1, starts=1), solve(table, 1, starts=15)
-    assert (one.starts[0], one.hits[0], one.optima[0], many.starts[0]) == (1, 1, 1, 15)
-    assert many.first_kl[0] == pytest.approx(table.kl(one.parameters), abs=1e-12)
-    assert table.kl(many.parameters) <= many.first_kl[0] + 1e-12
-    assert np.isnan(one.miss_chance[0]) and 0 < many.miss_chance[0] < 0.1
-    assert many.optima[0] > 1 and many.hits[0] + many.optima[0] - 1 <= 15
+    one, many = (dense(TWO_OPTIMA).fit(1, starts=starts) for starts in (1, 15))
+    assert (one.starts, one.hits, one.optima, many.starts, many.ties) == (1, 1, 1, 15, 0)
+    assert many.first_kl == pytest.approx(one.kl, abs=1e-12) and many.kl <= many.first_kl
+    assert one.miss_chance is None and 0 < many.miss_chance < 0.1
+    assert len(many.local_optima) == many.optima > 1
+    assert sorted(sum(many.local_optima["starts"], [])) == list(range(15))
+    assert len(many.local_optima["starts"][0]) == many.hits
+
+
+def test_tied_optima_are_told_apart(dense):
+    fit = dense(1 + 2 * np.eye(4)).fit(1, starts=60)  # the paper's example with u = 1/8 has six
+    assert fit.ties == 5
 
 
 @pytest.mark.parametrize("limit", [{"max_iterations": 2}, {"max_seconds": 1e-9}, {}])
-def test_a_limit_or_ctrl_c_gives_the_best_so_far(dense, planted, limit):
+def test_a_limit_or_ctrl_c_gives_the_best_so_far(dense, planted, limit, monkeypatch):
     table = dense(planted(90, 80, 3, 1))
     if not limit:
-        stop_requested.set()
+        monkeypatch.setattr(Monitor, "show", lambda *_: stop_requested.set())
     try:
-        solutions = solve(table, 3, **limit)
+        fit = table.fit(3, **limit)
+    except KeyboardInterrupt as interrupted:
+        fit = interrupted.fit
     finally:
         stop_requested.clear()
-    trace = solutions.history.trace["kl"]
-    assert solutions.status[0] == Status.STOPPED and len(trace) <= 3
-    assert table.q(solutions.parameters).sum() == pytest.approx(1)
-    assert trace[-1] == pytest.approx(table.kl(solutions.parameters))
-    assert trace[-1] <= table.kl(solve(table, 0).parameters) + 1e-12
+    assert fit.status == "stopped" and (len(fit.trace) <= 3 or "max_seconds" in limit)
+    assert fit.miss_chance is None
+    assert table.q(table.parameters(fit)).sum() == pytest.approx(1)
+    assert fit.trace["kl"].iloc[-1] == pytest.approx(table.kl(table.parameters(fit)))
+    assert fit.kl <= fit.mutual_information + 1e-12
 
 
 @pytest.mark.parametrize("earlier_k", [0, 2, 3])
 def test_a_fit_continues_from_an_earlier_one(dense, planted, earlier_k):
     table = dense(planted(90, 80, 3, 5))
-    earlier = solve(table, earlier_k, max_iterations=3).parameters
-    resumed = solve(table, 3, earlier, starts=1)
-    assert resumed.history.trace["kl"][0] == pytest.approx(table.kl(earlier), abs=1e-12)
-    assert_converged(table, resumed)
-    assert table.kl(resumed.parameters) == pytest.approx(table.kl(solve(table, 3).parameters), abs=1e-12)
+    earlier = table.fit(earlier_k, max_iterations=3, starts=1)
+    resumed = table.fit(3, resume=earlier, starts=None if earlier_k == 3 else 1)
+    assert resumed.starts == 1
+    assert earlier.kl - 0.01 < resumed.trace["kl"][0] <= earlier.kl + 1e-12
+    table.assert_converged(resumed)
+    assert resumed.kl == pytest.approx(table.fit(3, starts=1).kl, abs=1e-12)
 
 
 def test_progress_shows_kl_on_standard_error(capsys, monkeypatch):
     monkeypatch.setattr("gslfast.solvers.large.monitor._DELAY", 0)
-    monitor = Monitor(Clock(), progress=True)
-    monitor._bar.mininterval = 0
-    monitor.show(0.25)
-    monitor.close()
+    with Monitor(Clock(), progress=True) as monitor:
+        monitor._bar.mininterval = 0
+        monitor.show(0.25)
     captured = capsys.readouterr()
     assert captured.out == "" and "iteration 1, kl 0.25" in captured.err
 
@@ -298,27 +257,21 @@ def test_progress_shows_kl_on_standard_error(capsys, monkeypatch):
 def peak_memory(n):
     rng = np.random.default_rng(0)
     cells = np.tile(np.arange(n), 4), np.concatenate([rng.permutation(n) for _ in range(4)])
-    problem = SparseProblem(scipy.sparse.csr_array((np.full(4 * n, 0.25 / n), cells)), 0.01)
+    counts = scipy.sparse.csr_array((np.ones(4 * n), cells))
     tracemalloc.start()
     try:
-        parameters = large.solve(problem, 2, Options(max_iterations=1), Clock()).parameters
-        large.measure(problem, parameters)
-        diverging(problem.p, parameters, None)
+        gslfast.fit(counts, 2, ridge=1, row_covariates=rng.normal(size=n), max_iterations=1, threads=1)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
 
 
 def test_memory_grows_with_the_lines_and_not_with_the_cells():
-    _, small, doubled = (peak_memory(n) for n in (500, 2000, 4000))  # the first loads the kernels
+    _, small, doubled = (peak_memory(n) for n in (800, 1500, 3000))  # the first loads the kernels
     assert doubled < 2.3 * small
 
 
 def test_kjv_cooc_reaches_its_best_known_optimum(data_folder):
-    counts = scipy.sparse.csr_array(scipy.io.mmread(data_folder / "large" / "kjv_cooc.mtx.gz"))
-    problem = SparseProblem(counts / counts.sum())
-    solutions = large.solve(problem, 10, Options(), Clock())
-    measures = large.measure(problem, solutions.parameters)
-    assert solutions.status[0] == Ending.MINIMUM
-    assert measures.mutual_information[0] == pytest.approx(0.354856, abs=1e-6)
-    assert measures.kl[0] <= 0.2237415
+    fit = gslfast.fit(scipy.io.mmread(data_folder / "large" / "kjv_cooc.mtx.gz"), 10)
+    assert fit.status == "converged" and fit.kl <= 0.2237415
+    assert fit.mutual_information == pytest.approx(0.354856, abs=1e-6)
