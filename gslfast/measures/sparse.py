@@ -23,7 +23,9 @@ def measures(
     with working(target, options.thread_count) as objectives:
         kl, totals, gradient = _divergence(objectives.fine, x, intercepts)
         independent = is_independence(problem.with_k(0))
-        information = target.information if independent else _divergence(objectives.fine, base, base_intercepts)[0]
+        information = (
+            target.information if independent else _divergence(objectives.fine, base, base_intercepts)[0]
+        )
     # kl + D(Q‖Q₀) − I is Σ (Q − P) log(Q/Q₀), and the gradient has the penalty's part.
     surplus = totals - target.rows.mass
     pythagorean = target.against_log_ratio(gradient, x, base) + surplus @ (intercepts - base_intercepts)
@@ -47,7 +49,9 @@ def log_total(problem: SparseProblem, parameters: Parameters, options: Options) 
     return np.array([np.logaddexp.reduce(logs)])
 
 
-def _divergence(objective: Objective, x: np.ndarray, intercepts: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def _divergence(
+    objective: Objective, x: np.ndarray, intercepts: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
     """Σ P log(P/Q) − P + Q, the row totals of Q, and the gradient, with these intercepts of the rows."""
     target, point = objective.target, objective(x)
     gaps, mass = intercepts - point.intercepts, target.rows.mass
@@ -55,7 +59,11 @@ def _divergence(objective: Objective, x: np.ndarray, intercepts: np.ndarray) -> 
     if np.abs(gaps).max() <= _MATCHED:
         return kl, totals, point.gradient
     rows, columns = x[target.rows.lines], x[target.columns.lines, target.free_slots(x)[0]]
-    return kl, totals, objective.gradient(x, objective.residual_sums(x, rows, columns, np.maximum(totals, 1e-200)))[0]
+    return (
+        kl,
+        totals,
+        objective.gradient(x, objective.residual_sums(x, rows, columns, np.maximum(totals, 1e-200)))[0],
+    )
 
 
 def _unsmoothed(target: Target, x: np.ndarray, intercepts: np.ndarray, kl: float, surplus: float) -> float:

@@ -47,7 +47,9 @@ def solve_with_chosen_ridge(
     tables, n, m = problem.shape
     ridge = np.full(tables, _TYPICAL)
     if problem.model.ridge_weights == "counts":
-        ridge = 2 ** np.clip(np.round(np.log2(_TYPICAL * (n + m) / 2 / np.fmin(problem.total, 1e300))), -60, -2)
+        ridge = 2 ** np.clip(
+            np.round(np.log2(_TYPICAL * (n + m) / 2 / np.fmin(problem.total, 1e300))), -60, -2
+        )
     if not problem.model.k:  # there are no scores to penalise
         return solve(replace(problem, ridge=ridge), resume)
 
@@ -86,7 +88,10 @@ class _Fold:
         if isinstance(self.training, Problems):
             log_q = model.log_q(fits)[table, x, y]
         else:
-            fit, log_q = fits if model.terms is None else model.terms.folded(fits), fits.a[0, x] + fits.b[0, y]
+            fit, log_q = (
+                fits if model.terms is None else model.terms.folded(fits),
+                fits.a[0, x] + fits.b[0, y],
+            )
             for at in range(0, len(x), _CELLS_AT_ONCE):
                 part = slice(at, at + _CELLS_AT_ONCE)
                 log_q[part] += np.einsum("cd,cd->c", fit.f[0, x[part]], fit.g[0, y[part]])
@@ -97,7 +102,9 @@ class _Fold:
 class _Path:
     def __init__(self, folds: list[_Fold], descent: Descent, first: np.ndarray) -> None:
         self._folds, self._descent, self._first = folds, descent, first
-        self.held: np.ndarray = np.sum([np.bincount(each.cells[0], each.counts, len(first)) for each in folds], axis=0)
+        self.held: np.ndarray = np.sum(
+            [np.bincount(each.cells[0], each.counts, len(first)) for each in folds], axis=0
+        )
         self.best, self._least = first.copy(), np.full(len(first), np.inf)
         self._rows: list[dict[str, np.ndarray]] = []
 
@@ -123,13 +130,15 @@ class _Path:
     def _try(
         self, tables: np.ndarray, ridge: np.ndarray, starts: list[Parameters] | None
     ) -> tuple[list[Parameters], np.ndarray, np.ndarray]:
-        """Each fold's fits, whether they predict clearly better than all before, and whether they use no scores."""
+        """Each fold's fits, whether they clearly beat all before, and whether they use no scores."""
         fits, losses, kls, dimensions = [], [], [], []
         own, limit = np.arange(len(tables)), _ITERATIONS[starts is not None]
         for number, fold in enumerate(self._folds):
             problem = replace(fold.training[tables], ridge=ridge)
             options = self._descent.options.changed(max_iterations=limit)
-            descent = replace(self._descent, problem=problem, seeds=self._descent.seeds[tables], options=options)
+            descent = replace(
+                self._descent, problem=problem, seeds=self._descent.seeds[tables], options=options
+            )
             if starts is None:
                 ends, reached = descent.explore(own, range(1))
                 ends = ends[reached[:, 0]]
@@ -144,7 +153,9 @@ class _Path:
             fits.append(replace(fit, f=fit.f * (phi > _UNUSED)[:, None], g=fit.g * (phi > _UNUSED)[:, None]))
         held, used = np.maximum(self.held[tables], np.finfo(float).tiny), np.max(dimensions, axis=0)
         loss, least = np.sum(losses, axis=0) / held, self._least[tables]
-        self._rows.append({"ridge": ridge, "held_out_kl": loss, "kl": np.mean(kls, axis=0), "dimensions": used})
+        self._rows.append(
+            {"ridge": ridge, "held_out_kl": loss, "kl": np.mean(kls, axis=0), "dimensions": used}
+        )
         better = loss < least
         if starts is None:
             self.best_fit = fits[0].map(np.copy)
@@ -155,7 +166,7 @@ class _Path:
 
 def _folds(problem: AnyProblem, contents: np.ndarray, seed: int, count: int) -> Iterator[_Fold]:
     """Each count goes to one of five parts at random. So does, whole, the fraction of a cell."""
-    tables, n, m = problem.shape
+    tables, n, _ = problem.shape
     if isinstance(problem, Problems):
         cells = np.nonzero(problem.p)
         shares = problem.p[cells]
@@ -169,7 +180,9 @@ def _folds(problem: AnyProblem, contents: np.ndarray, seed: int, count: int) -> 
     fractions = np.where(counts - rest > 1e-9 * counts, counts - rest, 0)
     counts = rest + fractions
     bounds = cells[0].searchsorted(np.arange(tables + 1))
-    draws = [(np.random.default_rng([seed, each]), slice(*bounds[at : at + 2])) for at, each in enumerate(contents)]
+    draws = [
+        (np.random.default_rng([seed, each]), slice(*bounds[at : at + 2])) for at, each in enumerate(contents)
+    ]
     homes = np.concatenate([rng.integers(_FOLDS, size=len(rest[own]), dtype=np.int8) for rng, own in draws])
     for fold in range(count):
         whole = np.concatenate([rng.binomial(rest[own], 1 / (_FOLDS - fold)) for rng, own in draws])
@@ -177,8 +190,10 @@ def _folds(problem: AnyProblem, contents: np.ndarray, seed: int, count: int) -> 
         yield _fold(problem, cells, counts, whole + fractions * (homes == fold), total)
 
 
-def _fold(problem: Any, cells: tuple[np.ndarray, ...], counts: np.ndarray, held: np.ndarray, total: np.ndarray) -> _Fold:
-    """A line that would be empty keeps its counts, and is not predicted unless its features give its scores."""
+def _fold(
+    problem: Any, cells: tuple[np.ndarray, ...], counts: np.ndarray, held: np.ndarray, total: np.ndarray
+) -> _Fold:
+    """A line that would be empty keeps its counts, and is not predicted unless it has features."""
     training, terms, shape = counts - held, problem.model.terms, problem.shape
     kept, faint = np.zeros((2, len(counts)), bool)
     for axis, side in ((1, terms and terms.rows), (2, terms and terms.columns)):
@@ -190,10 +205,16 @@ def _fold(problem: Any, cells: tuple[np.ndarray, ...], counts: np.ndarray, held:
     if isinstance(problem, Problems):
         p = np.zeros(shape)
         p[cells] = training
-        problem = replace(problem, p=smoothed(normalised(p), problem.kept, problem.model.smoothing), unsmoothed=None)
+        problem = replace(
+            problem, p=smoothed(normalised(p), problem.kept, problem.model.smoothing), unsmoothed=None
+        )
     else:
-        p = type(problem.p)((training / sums, problem.p.indices.copy(), problem.p.indptr.copy()), shape=shape[1:])
+        p = type(problem.p)(
+            (training / sums, problem.p.indices.copy(), problem.p.indptr.copy()), shape=shape[1:]
+        )
         p.eliminate_zeros()
         problem = replace(problem, p=p)
     problem = replace(problem, total=problem.total * (sums / total))
-    return _Fold(problem, tuple(each[scored] for each in cells), held[scored], np.where(faint[scored], _FAINT, 1))
+    return _Fold(
+        problem, tuple(each[scored] for each in cells), held[scored], np.where(faint[scored], _FAINT, 1)
+    )

@@ -58,7 +58,10 @@ def solve_problem(
     if np.isnan(problem.ridge).any():
         from gslfast.solvers.ridge_path import solve_with_chosen_ridge
 
-        return solve_with_chosen_ridge(problem, options, clock, resume, progress)
+        def at_given_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
+            return solve_problem(problem, options, clock, start, progress)
+
+        return solve_with_chosen_ridge(problem, options, clock, resume, at_given_ridge, _descent_for)
     if closed_forms.applies(problem):
         solved = _closed_form(problem, options)
     else:
@@ -111,8 +114,6 @@ def _descent_for(problem: AnyProblem) -> type[Descent]:
     if not isinstance(problem, Problems):
         from gslfast.solvers.large.descent import LargeDescent
 
-        if problem.model.terms is not None and not getattr(LargeDescent, "takes_terms", False):
-            raise InputError("covariates and features cannot be fitted on large tables yet")
         return LargeDescent
     if problem.model.equal_scores and problem.model.k:
         from gslfast.solvers.equal_scores.search import EqualScoresDescent

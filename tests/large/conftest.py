@@ -15,7 +15,12 @@ class Dense:
 
     def __init__(self, counts, smoothing=0.0, excluded=None, ridge=0.0, ridge_weights="unit"):
         self.counts = np.asarray(counts, float)
-        self.options = {"smoothing": smoothing, "exclude": excluded, "ridge": ridge, "ridge_weights": ridge_weights}
+        self.options = {
+            "smoothing": smoothing,
+            "exclude": excluded,
+            "ridge": ridge,
+            "ridge_weights": ridge_weights,
+        }
         self.kept = np.ones(self.counts.shape, bool) if excluded is None else ~excluded
         total = np.sum(self.counts * self.kept)
         self.unsmoothed = self.counts * self.kept / total
@@ -23,7 +28,8 @@ class Dense:
         self.p = (1 - smoothing) * self.unsmoothed + smoothing * product / product.sum()
         self.marginals = self.p.sum(axis=1), self.p.sum(axis=0)
         self.curvatures = [
-            ridge * (each if ridge_weights == "counts" else np.full(len(each), 1 / total)) for each in self.marginals
+            ridge * (each if ridge_weights == "counts" else np.full(len(each), 1 / total))
+            for each in self.marginals
         ]
         self.problem = SparseProblem(
             scipy.sparse.csr_array(self.unsmoothed),
@@ -38,7 +44,10 @@ class Dense:
 
     def parameters(self, fit):
         """Those of a fit: under a ridge, the ones with the least penalty."""
-        a, b = np.log(self.marginals[0]) - fit.alpha.to_numpy(), np.log(self.marginals[1]) - fit.beta.to_numpy()
+        a, b = (
+            np.log(self.marginals[0]) - fit.alpha.to_numpy(),
+            np.log(self.marginals[1]) - fit.beta.to_numpy(),
+        )
         f, g = fit.f.to_numpy(), fit.g.to_numpy()
         if self.options["ridge"]:
             w, v = (each / each.sum() for each in self.curvatures)
@@ -76,7 +85,9 @@ class Dense:
     def gradient(self, parameters):
         residual, (by_column, by_row) = self.q(parameters) - self.p, self.features(parameters)
         gradient = np.vstack([residual @ by_column, residual.T @ by_row])
-        gradient[:, 1:] += np.concatenate(self.curvatures)[:, None] * np.vstack([parameters.f[0], parameters.g[0]])
+        gradient[:, 1:] += np.concatenate(self.curvatures)[:, None] * np.vstack(
+            [parameters.f[0], parameters.g[0]]
+        )
         return gradient
 
     def hessian(self, parameters):

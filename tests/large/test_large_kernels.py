@@ -38,7 +38,9 @@ def assert_pass_matches(table, k, dtype):
 def test_a_pass_matches_numpy(dense, planted, m, extra_rows, k, smoothing, exclude, ridge, dtype):
     n = m // 2 + 2 + extra_rows
     counts = planted(n, m, 1, 0.5) + np.eye(n, m, 1) + np.eye(n, m, -1) + np.eye(n, m, 2)
-    assert_pass_matches(dense(counts, smoothing, np.eye(n, m, dtype=bool) if exclude else None, ridge), k, dtype)
+    assert_pass_matches(
+        dense(counts, smoothing, np.eye(n, m, dtype=bool) if exclude else None, ridge), k, dtype
+    )
 
 
 @pytest.mark.parametrize("shape", [(801, 1536), (7000, 130)])
@@ -63,7 +65,9 @@ def test_blocks_solve_as_numpy_does(k, group):
     moments[:] = (weights @ (values[:, pairs[:, 0]] * values[:, pairs[:, 1]])).reshape(2, LANES, -1).mT
     solution, scores = right.copy(), values[:, 1:]
     blocks.factor(moments, k, group, 1e-15)
-    blocks.solve(moments, group, np.arange(1, 2 + k, dtype=np.uint64), solution, aligned_zeros((1 + k, LANES)))
+    blocks.solve(
+        moments, group, np.arange(1, 2 + k, dtype=np.uint64), solution, aligned_zeros((1 + k, LANES))
+    )
     assert np.array_equal(solution[:, 0], right[:, 0])
     same_group = np.equal.outer(np.arange(k) // group, np.arange(k) // group)
     for w, own, wanted in zip(weights, solution, right, strict=False):

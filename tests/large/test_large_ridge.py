@@ -5,7 +5,10 @@ from hypothesis import strategies as st
 
 import gslfast
 
-pytestmark = [pytest.mark.usefixtures("all_tables_are_large"), pytest.mark.filterwarnings("ignore::gslfast.InputWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("all_tables_are_large"),
+    pytest.mark.filterwarnings("ignore::gslfast.InputWarning"),
+]
 
 
 def entropy(p):
@@ -50,12 +53,12 @@ def test_no_bound_exceeds_the_optimum(dense, planted, k, max_iterations):
 
 
 def test_parameters_from_elsewhere_are_certified_only_if_they_are_best(dense, planted):
-    table = dense(np.repeat(planted(30, 40, 2, 0.3), 2, axis=0), ridge=6)
+    table = dense(np.repeat(planted(30, 40, 2, 0.3), 2, axis=0), ridge=7.5)
     best = table.parameters(fit := table.fit(6))
     f, g, a, b = best.f[0], best.g[0], best.a[0], best.b[0]
-    assert fit.certified and gslfast.assess(table.counts, f, g, a, b, ridge=6).certified
+    assert fit.certified and gslfast.assess(table.counts, f, g, a, b, ridge=7.5).certified
     f[1] += 0.01  # the twin of row 0, which stands for both in the solver
-    worse = gslfast.assess(table.counts, f, g, a, b, ridge=6)
+    worse = gslfast.assess(table.counts, f, g, a, b, ridge=7.5)
     assert not worse.certified and worse.lower_bound <= fit.objective < worse.objective
 
 

@@ -22,7 +22,10 @@ from gslfast.solvers.large.monitor import Monitor
 from gslfast.solvers.large.objective import Objective
 from gslfast.solvers.large.target import Target
 
-pytestmark = [pytest.mark.usefixtures("all_tables_are_large"), pytest.mark.filterwarnings("ignore::gslfast.InputWarning")]
+pytestmark = [
+    pytest.mark.usefixtures("all_tables_are_large"),
+    pytest.mark.filterwarnings("ignore::gslfast.InputWarning"),
+]
 
 TWO_OPTIMA = [[3, 16, 5, 444], [118, 6, 5, 94], [1, 4, 31, 2], [4, 5, 20, 10]]
 
@@ -77,7 +80,9 @@ def test_the_optimum_is_that_of_scipy(dense, planted, k, ridge):
     assert table.fit(k, starts=2).objective == pytest.approx(expected, abs=1e-10)
 
 
-@pytest.mark.parametrize(("shape", "k"), [((1500, 12), 3), ((12, 1500), 3), ((130, 120), 100), ((900, 600), 4)])
+@pytest.mark.parametrize(
+    ("shape", "k"), [((1500, 12), 3), ((12, 1500), 3), ((130, 120), 100), ((900, 600), 4)]
+)
 def test_long_tables_large_k_and_float32_passes_converge(dense, planted, shape, k):
     table = dense(planted(*shape, k, 200) + 1)
     table.assert_converged(table.fit(k, starts=1))
@@ -108,7 +113,9 @@ def test_a_saddle_is_left(dense):
 def test_the_objective_never_rises(dense, planted, dtype, rounding):
     table = dense(planted(80, 70, 3, 0.3))
     target, values = Target(table.problem), []
-    path = Lbfgs(Objective(target, dtype), target.point(table.random_parameters(4, np.random.default_rng(0)))[0])
+    path = Lbfgs(
+        Objective(target, dtype), target.point(table.random_parameters(4, np.random.default_rng(0)))[0]
+    )
     while path.steps < 100 and path.step():
         values.append(table.kl(target.parameters(path.point.x, path.point.intercepts)))
     assert len(values) > 50 and np.diff(values).max() <= rounding
@@ -164,11 +171,18 @@ def test_one_vanishing_cell_names_its_row_and_its_column():
     assert [each.tolist() for each in diverging(p / 119, overflowing, p == 0)] == [[2], [5]]
 
 
-@pytest.mark.parametrize(("shape", "exclude", "ridge"), [((40, 33), False, 0), ((40, 33), True, 2), ((12, 40), True, 0)])
+@pytest.mark.parametrize(
+    ("shape", "exclude", "ridge"), [((40, 33), False, 0), ((40, 33), True, 2), ((12, 40), True, 0)]
+)
 def test_measures_follow_their_definitions(dense, planted, shape, exclude, ridge):
-    table, rng = dense(planted(*shape, 2, 1), 0.1, np.eye(*shape, dtype=bool) if exclude else None, ridge), np.random.default_rng(0)
+    table, rng = (
+        dense(planted(*shape, 2, 1), 0.1, np.eye(*shape, dtype=bool) if exclude else None, ridge),
+        np.random.default_rng(0),
+    )
     given = table.random_parameters(3, rng)
-    fit = gslfast.assess(table.counts, given.f[0], given.g[0], rng.normal(size=shape[0]), given.b[0], **table.options)
+    fit = gslfast.assess(
+        table.counts, given.f[0], given.g[0], rng.normal(size=shape[0]), given.b[0], **table.options
+    )
     parameters = table.parameters(fit)
     independent, q, kept, kl = table.kept * 1.0, table.q(parameters), table.kept, table.kl(parameters)
     for axis in [0, 1] * 50:
@@ -183,13 +197,18 @@ def test_measures_follow_their_definitions(dense, planted, shape, exclude, ridge
     assert fit.stationarity_residual == pytest.approx(np.abs(table.gradient(parameters)).max())
 
 
-@pytest.mark.parametrize("options", [{"smoothing": 0.3}, {"ridge": 0.5}, {"ridge": 0.4, "ridge_weights": "counts"}])
+@pytest.mark.parametrize(
+    "options", [{"smoothing": 0.3}, {"ridge": 0.5}, {"ridge": 0.4, "ridge_weights": "counts"}]
+)
 def test_like_lines_are_merged_and_the_fit_is_that_of_the_whole_table(dense, planted, options):
     distinct = planted(120, 110, 1, 0.02)
     counts = np.r_[distinct, distinct[:50] * np.random.default_rng(0).integers(1, 3, (50, 1))]
     table = dense(np.c_[counts, 3 * counts[:, :20], counts[:, 20:30]], **options)
     # Under unit weights only equal lines have equal scores.
-    sides = (t if options == {"ridge": 0.5} else t / t.sum(axis=1, keepdims=True) for t in (table.counts, table.counts.T))
+    sides = (
+        t if options == {"ridge": 0.5} else t / t.sum(axis=1, keepdims=True)
+        for t in (table.counts, table.counts.T)
+    )
     assert merge(table.problem)[0].shape == tuple(len(np.unique(t.round(12), axis=0)) for t in sides)
     table.assert_converged(fit := table.fit(2, starts=1))
     assert len(table.fit(2, resume=fit).trace) < 10
@@ -207,7 +226,7 @@ def test_starts_are_counted_and_more_never_do_worse(dense):
     assert many.first_kl == pytest.approx(one.kl, abs=1e-12) and many.kl <= many.first_kl
     assert one.miss_chance is None and 0 < many.miss_chance < 0.1
     assert len(many.local_optima) == many.optima > 1
-    assert sorted(sum(many.local_optima["starts"], [])) == list(range(15))
+    assert sorted(np.concatenate(many.local_optima["starts"])) == list(range(15))
     assert len(many.local_optima["starts"][0]) == many.hits
 
 

@@ -26,7 +26,10 @@ def _emit_exp2(builder: Any, x: Any) -> Any:
 
 exp2 = unary(_emit_exp2)
 """2^x, for x from LEAST_EXPONENT to 0."""
-LEAST_EXPONENT = {np.float32: -100.0, np.float64: -1020.0}  # far enough from subnormal numbers, which are slow
+LEAST_EXPONENT = {
+    np.float32: -100.0,
+    np.float64: -1020.0,
+}  # far enough from subnormal numbers, which are slow
 
 
 @intrinsic

@@ -96,7 +96,9 @@ def _product(add: bool) -> Any:
             fetch = _prefetcher(builder, *(builder.gep(data, [each]) for each in values[4:]), steps)
             start = out.load if add else lambda *_: out.register(None)
             access = start, left.broadcast, lambda j, t: right.load(t, j), out.store, fetch
-            _emit_blocks(builder, (out.rows, out.columns), out.register.count, (integer(0), left.columns, 1), *access)
+            _emit_blocks(
+                builder, (out.rows, out.columns), out.register.count, (integer(0), left.columns, 1), *access
+            )
             return context.get_dummy_value()
 
         return types.void(out, left, right, soon, types.uint64, types.uint64), generate
@@ -138,7 +140,11 @@ def add_dots(_: Any, out: Any, left: Any, right: Any) -> Any:
         stretch = integer(_STRETCH_BYTES // out.size)
         with cgutils.for_range_slice(builder, integer(0), length, stretch) as (begin, _):
             end = builder.add(begin, stretch)
-            depth = begin, builder.select(builder.icmp_signed("<", end, length), end, length), out.register.count
+            depth = (
+                begin,
+                builder.select(builder.icmp_signed("<", end, length), end, length),
+                out.register.count,
+            )
             access = lambda *_: out.register(None), left.load, right.load, out.add_lanes
             _emit_blocks(builder, (out.rows, out.columns), 1, depth, *access)
         return context.get_dummy_value()

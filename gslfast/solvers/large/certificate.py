@@ -21,7 +21,9 @@ _NEARLY_STATIONARY = 1e-3
 _POLISHING_STEPS, _POLISHED = 1000, 1e-26
 
 
-def ridge_bound(objectives: Objectives, x: np.ndarray, rng: np.random.Generator, stopped: Callable[[], bool]) -> float:
+def ridge_bound(
+    objectives: Objectives, x: np.ndarray, rng: np.random.Generator, stopped: Callable[[], bool]
+) -> float:
     """A lower bound on the objective at any k, from any x. The nearer x is to an optimum, the higher."""
     fit = _Residual(objectives.fine, x)
     if not fit.slack < 100:
@@ -56,7 +58,9 @@ class _Residual:
         self._parts = _norm(within), _norm(left - v @ within.T), _norm(right - u @ within)
 
         # No distribution with P's marginals has a larger norm than this (Schur's test).
-        self._ceiling = math.sqrt((rows.mass / rows.curvature).max() * (columns.mass / columns.curvature).max())
+        self._ceiling = math.sqrt(
+            (rows.mass / rows.curvature).max() * (columns.mass / columns.curvature).max()
+        )
         # (1 − excess)·Q + excess·E has P's marginals, for some distribution E on the kept cells.
         totals = columns.mass + self._sums.columns[:, 0]
         self._excess = excess = max(float(np.max(1 - columns.mass / totals)), 1e-15)
@@ -74,7 +78,12 @@ class _Residual:
         return _norm(np.array([[within, across], [down, rest]])) + self.slack
 
     def norm_of_rest(
-        self, objective: Objective, rounds: int, rng: np.random.Generator, stopped: Callable[[], bool], enough: float = 0
+        self,
+        objective: Objective,
+        rounds: int,
+        rng: np.random.Generator,
+        stopped: Callable[[], bool],
+        enough: float = 0,
     ) -> tuple[float, float]:
         """The norm outside U and V, from below and from above, by block Lanczos.
 
@@ -121,14 +130,21 @@ class _Residual:
         rest = np.array([[1, entropy(target.rows.mass) + self._sums.entropy], [1, target.entropy]])
         total = 0.0
         for rows, columns, values in target.stored_cells():
-            log_q = np.einsum("cd,cd->c", x.take(rows, 0), x[n:].take(columns, 0)) + self._sums.intercepts[rows]
-            q, p = np.exp(log_q), target.share * values + target.rows.floor[rows] * target.columns.floor[columns]
+            log_q = (
+                np.einsum("cd,cd->c", x.take(rows, 0), x[n:].take(columns, 0)) + self._sums.intercepts[rows]
+            )
+            q, p = (
+                np.exp(log_q),
+                target.share * values + target.rows.floor[rows] * target.columns.floor[columns],
+            )
             rest -= [[q.sum(), -(q * log_q).sum()], [p.sum(), entropy(p)]]
             total += entropy((1 - share) * p + share * q)
         weights = np.array([share, 1 - share])[: 1 + bool(target.smoothing)]
         masses, entropies = np.maximum(rest[: len(weights)], 0).T
         # By concavity, as if the two were spread alike over those cells.
-        parts = weights @ entropies - sum(weight * entropy(np.array([mass])) for weight, mass in zip(weights, masses, strict=True))
+        parts = weights @ entropies - sum(
+            weight * entropy(np.array([mass])) for weight, mass in zip(weights, masses, strict=True)
+        )
         return float(total + parts + entropy(np.array([weights @ masses])))
 
     def _products(self, objective: Objective, left: np.ndarray, right: np.ndarray) -> tuple:

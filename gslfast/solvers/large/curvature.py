@@ -21,10 +21,12 @@ def escape(
     rng: np.random.Generator,
     stopped: Callable[[], bool],
 ) -> np.ndarray | None:
-    """A lower point along negative curvature from a stationary one, or None if `products` passes find none."""
+    """A lower point along negative curvature from a stationary one, if `products` passes find any."""
     objective = objectives.fine
     own = objectives.coarse if products <= _FEW_PRODUCTS else objective
-    direction = _negative_curvature(own, point if own is objective else own(point.x), blocks, products, rng, stopped)
+    direction = _negative_curvature(
+        own, point if own is objective else own(point.x), blocks, products, rng, stopped
+    )
     if direction is None:
         return None
     direction /= np.abs(direction).max()

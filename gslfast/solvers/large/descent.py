@@ -32,7 +32,6 @@ class LargeDescent(Descent):
     continues = "never"
     least_finished = 2
     starts_after_resume = False
-    takes_terms = True
     _null: Null | None = None
     _best: Ends | None = None
     _trace: list[tuple[float, float, float]]
@@ -79,8 +78,14 @@ class LargeDescent(Descent):
             return certify(dense, problem.gauged(points), thorough=True, clock=self.clock)
         # Only for a descent's own end is the objective known.
         best = self._best
-        own = best is not None and np.array_equal(best.parameters.f, points.f) and best.ending[0] == Ending.MINIMUM
-        objective = best.objective[0] if best is not None and own else self._objective_of(points) if bound else np.inf
+        own = (
+            best is not None
+            and np.array_equal(best.parameters.f, points.f)
+            and best.ending[0] == Ending.MINIMUM
+        )
+        objective = (
+            best.objective[0] if best is not None and own else self._objective_of(points) if bound else np.inf
+        )
         return np.array([objective - bound <= (TOLERANCE if bound else EXACT)]), np.array([bound])
 
     def trace(self) -> dict[str, np.ndarray] | None:

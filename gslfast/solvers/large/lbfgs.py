@@ -22,7 +22,9 @@ class Lbfgs:
     The history and the preconditioner have the precision of `coarse`, by default that of the objective.
     """
 
-    def __init__(self, objective: Objective, x: np.ndarray, coarse: Objective | None = None, rough: bool = False) -> None:
+    def __init__(
+        self, objective: Objective, x: np.ndarray, coarse: Objective | None = None, rough: bool = False
+    ) -> None:
         self.objective, self.point = objective, objective(x)
         self.steps = 0
         self.gain = np.inf  # what the last step took off the objective, resolved below its own rounding
@@ -58,7 +60,11 @@ class Lbfgs:
 
     def _direction(self) -> np.ndarray:
         """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
-        blocks, shape, count = self.preconditioner, self.point.x.shape, min(self._remembered, len(self._steps))
+        blocks, shape, count = (
+            self.preconditioner,
+            self.point.x.shape,
+            min(self._remembered, len(self._steps)),
+        )
         assert blocks is not None
         direction = np.negative(self.point.gradient, dtype=blocks.dtype)
         if not count:

@@ -54,7 +54,10 @@ class Objective:
         self._cells = cells.indptr.astype(np.uint64), _unsigned(cells.indices), cells.data
         rows, columns = target.excluded
         order = np.argsort(rows, kind="stable")
-        self._excluded = rows[order].searchsorted(np.arange(n + 1)).astype(np.uint64), _unsigned(columns[order])
+        self._excluded = (
+            rows[order].searchsorted(np.arange(n + 1)).astype(np.uint64),
+            _unsigned(columns[order]),
+        )
         self._row_entropy = entropy(target.rows.mass)
 
     def __call__(self, x: np.ndarray) -> Point:
@@ -115,7 +118,13 @@ class Objective:
         shared = (
             *(np.ascontiguousarray(x), columns, mass, dtype(LEAST_EXPONENT[dtype]), float(share)),
             *(*self._cells, *self._excluded),
-            *(np.ascontiguousarray(row_values), np.ascontiguousarray(pairs, np.uint64), values, row_sums, totals),
+            *(
+                np.ascontiguousarray(row_values),
+                np.ascontiguousarray(pairs, np.uint64),
+                values,
+                row_sums,
+                totals,
+            ),
         )
         products = _rounded(len(pairs), LEFT_BLOCK)
 
@@ -124,7 +133,9 @@ class Objective:
             tile, column_sums = space[:_STRIP], space[_STRIP:]
             shapes = (_STRIP, len(columns)), (products, _STRIP), (_STRIP, len(values))
             by_vectors = tile.reshape(_STRIP, -1, VECTOR_BYTES // tile.itemsize)
-            sweep(*chunk, column_sums, tile, by_vectors, *(np.zeros(shape, dtype) for shape in shapes), *shared)
+            sweep(
+                *chunk, column_sums, tile, by_vectors, *(np.zeros(shape, dtype) for shape in shapes), *shared
+            )
             return column_sums
 
         column_sums = np.zeros((len(pairs), m))

@@ -87,7 +87,9 @@ class _Blocks:
             self.variances[self._scores] = 0
         if self._other.given.levels.size:
             moments += self._absent_levels(x)
-        relative = np.square(point.gradient[side.lines] / side.mass[:, None]) @ np.bincount(slots, 1 / variances, x.shape[1])
+        relative = np.square(point.gradient[side.lines] / side.mass[:, None]) @ np.bincount(
+            slots, 1 / variances, x.shape[1]
+        )
         extra = (side.mass * (damping * np.sqrt(relative) + resolution)).astype(dtype)
         penalised = (slots >= self._scores.start) & (slots < self._scores.stop)
 
@@ -97,7 +99,9 @@ class _Blocks:
         self._work = aligned_zeros((len(slots), lanes), dtype)
         for first in range(0, len(self._factors), _BUNDLES_AT_ONCE):
             part = self._factors[first : first + _BUNDLES_AT_ONCE]
-            lines = np.minimum(np.arange(first * lanes, (first + len(part)) * lanes), count - 1).reshape(-1, lanes)
+            lines = np.minimum(np.arange(first * lanes, (first + len(part)) * lanes), count - 1).reshape(
+                -1, lanes
+            )
             part[:] = moments[lines].mT
             part[:, self._squares] += extra[lines][:, None] * variances[:, None]
             if side.curvature is not None:

@@ -114,7 +114,9 @@ class Run:
         """With a margin for turning the scores to their principal axes."""
         target, x, gradient = self._target, self.point.x, self.point.gradient
         largest = target.largest_residual(x, gradient) * max(target.k(x), 1) ** 0.5
-        return max(largest, abs(target.against_log_ratio(gradient, x, self._null.x))) <= RESIDUAL_TOLERANCE / 2
+        return (
+            max(largest, abs(target.against_log_ratio(gradient, x, self._null.x))) <= RESIDUAL_TOLERANCE / 2
+        )
 
     def _is_due_to_turn(self) -> bool:
         laps, rest = divmod(self.iterations, _FIRST_RESTART)

@@ -68,7 +68,9 @@ def widened(target: Target, x: np.ndarray, k: int, rng: np.random.Generator) -> 
     x = target.balanced(x, principal=True)
     scores = np.pad(x[:, target.scores(x)], ((0, 0), (0, k - target.k(x))))
     f, g = (scores[side.lines] for side in target.sides)
-    unused = np.sqrt((target.rows.mass @ f**2) * (target.columns.mass @ g**2)) < _UNUSED * target.has_ridge + 1e-30
+    unused = (
+        np.sqrt((target.rows.mass @ f**2) * (target.columns.mass @ g**2)) < _UNUSED * target.has_ridge + 1e-30
+    )
     noise = 0.1 * rng.standard_normal((len(g), np.count_nonzero(unused)))
     f[:, unused], g[:, unused] = 0, target.columns.within_features(noise)
     return target.with_scores(x, scores)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,9 @@ class Target:
     def may_diverge(self) -> bool:
         """Whether Theorem 1 leaves room for an optimum at infinity."""
         n, m = self.shape
-        return not self.has_ridge and (len(self.excluded[0]) > 0 or (self.smoothing == 0 and self.p.nnz < n * m))
+        return not self.has_ridge and (
+            len(self.excluded[0]) > 0 or (self.smoothing == 0 and self.p.nnz < n * m)
+        )
 
     @property
     def has_covariates(self) -> bool:
@@ -126,8 +129,10 @@ class Target:
     def stored_cells(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """The rows, columns and values of p, a few at a time."""
         indptr = self.p.indptr
-        tops = np.unique(np.r_[0, indptr.searchsorted(np.arange(0, self.p.nnz, _CELLS_AT_ONCE)), self.shape[0]])
-        for top, bottom in zip(tops[:-1], tops[1:], strict=True):
+        tops = np.unique(
+            np.r_[0, indptr.searchsorted(np.arange(0, self.p.nnz, _CELLS_AT_ONCE)), self.shape[0]]
+        )
+        for top, bottom in pairwise(tops):
             cells = slice(indptr[top], indptr[bottom])
             rows = np.repeat(np.arange(top, bottom), np.diff(indptr[top : bottom + 1]))
             yield rows, self.p.indices[cells], self.p.data[cells]
@@ -139,7 +144,9 @@ class Target:
             return entropy(self.p.data)
         u, v = self.rows.floor, self.columns.floor
         log_u, log_v = np.log(u), np.log(v)
-        total = entropy(u) * v.sum() + entropy(v) * u.sum() - entropy(u[self.excluded[0]] * v[self.excluded[1]])
+        total = (
+            entropy(u) * v.sum() + entropy(v) * u.sum() - entropy(u[self.excluded[0]] * v[self.excluded[1]])
+        )
         for rows, columns, values in self.stored_cells():
             floor = u.take(rows) * v.take(columns)
             total += entropy(self.share * values + floor) + floor @ (log_u.take(rows) + log_v.take(columns))
@@ -162,14 +169,20 @@ class Target:
         return float(np.max(sizes))
 
     def against_log_ratio(self, gradient: np.ndarray, x: np.ndarray, null: np.ndarray) -> float:
-        """Σ (Q − P) log(Q/Q₀) + penalty, apart from the rows' intercepts. Q₀ is the fit `null`, at k = 0."""
+        """Σ (Q − P) log(Q/Q₀) + penalty, apart from the rows' intercepts. `null` is Q₀, at k = 0."""
         scores, no_scores = self.scores(x), x[:, :0]
         by_scores = np.einsum("ld,ld->", gradient[:, scores], x[:, scores]) / 2
-        return float(by_scores + np.vdot(self.with_scores(gradient, no_scores), self.with_scores(x, no_scores) - null))
+        return float(
+            by_scores + np.vdot(self.with_scores(gradient, no_scores), self.with_scores(x, no_scores) - null)
+        )
 
     def with_absent_levels(self, parameters: Parameters) -> Parameters:
         terms = self.problem.model.terms
-        return parameters if terms is None or self.smoothing else terms.with_absent_levels(parameters, self.problem.p)
+        return (
+            parameters
+            if terms is None or self.smoothing
+            else terms.with_absent_levels(parameters, self.problem.p)
+        )
 
     def balanced(self, x: np.ndarray, principal: bool = False) -> np.ndarray:
         """Move x, in place, to the same Q with the least scores, uncorrelated with the covariates.
@@ -199,7 +212,10 @@ class Target:
         r, c = self.rows.mass, self.columns.mass
         f, g = (x[side.lines, self.scores(x)] for side in self.sides)
         f, g = f - r @ f, g - c @ g
-        variances = [np.einsum("ld,ld->l", own @ (other.T * w @ other), own) for own, other, w in ((f, g, c), (g, f, r))]
+        variances = [
+            np.einsum("ld,ld->l", own @ (other.T * w @ other), own)
+            for own, other, w in ((f, g, c), (g, f, r))
+        ]
         return np.sqrt(np.maximum(np.concatenate(variances), 0))
 
     def point(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
@@ -219,7 +235,9 @@ class Target:
         scores, rows, columns = self.scores(x), x[self.rows.lines], x[self.columns.lines]
         by_row = np.column_stack([intercepts, rows[:, scores.stop :]]) @ self.columns.given.basis.recipe.T
         by_column = columns[:, : scores.start] @ self.rows.given.basis.recipe.T
-        own = Parameters(by_row[None, :, 0], by_column[None, :, 0], rows[None, :, scores], columns[None, :, scores])
+        own = Parameters(
+            by_row[None, :, 0], by_column[None, :, 0], rows[None, :, scores], columns[None, :, scores]
+        )
         if self.problem.model.terms is not None:
             own = replace(own, B=by_column[None, :, 1:], A=by_row[None, :, 1:], c=np.zeros((1, 0)))
         return own.transposed() if self.transposed else own
