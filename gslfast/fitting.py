@@ -4,13 +4,14 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
 from gslfast.interrupt import InterruptedFit, stoppable
+from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.measures import ranks
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure, measure_stack
@@ -38,20 +39,20 @@ from gslfast.terms.aligning import check_paired
 from gslfast.terms.resolving import with_terms
 
 
+@shows_options
 def fit(
     table: Any,
     k: int,
     *,
     resume: Fit | str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-    **options: Any,
+    **options: Unpack[OptionKeywords],
 ) -> Fit:
     """Fit Q ∝ exp(f(x)·g(y) + a(x) + b(y)), with scores of dimension k, at the least KL divergence.
 
     `table` is what `read_table` returns, a nested list, an array, a DataFrame or a SciPy sparse matrix.
     `resume` continues from an earlier fit of the same or a lower k. `progress` shows a long fit's progress,
-    by default on a terminal. The options are `starts`, `seed`, `threads`, `smoothing`, `exclude`,
-    `max_iterations`, `max_seconds`, `certify`, `equal_scores` and `weights`: see docs/python.md.
+    by default on a terminal.
     """
     _refuse_misplaced(options)
     k, settings = checked_k(k), Options(**options)
@@ -67,11 +68,14 @@ def fit(
     return fitted
 
 
-def assess(table: Any, f: Any, g: Any, a: Any = None, b: Any = None, **options: Any) -> Fit:
+@shows_options
+def assess(
+    table: Any, f: Any, g: Any, a: Any = None, b: Any = None, **options: Unpack[OptionKeywords]
+) -> Fit:
     """Gauge and measure parameters from anywhere, with Q ∝ exp(f(x)·g(y) + a(x) + b(y)). Nothing is fitted.
 
     Without `a`, Q is P_X times a softmax over the columns with bias `b`, as in a network's last layer.
-    Labelled parameters are matched to the table by label. The options are those of `fit`.
+    Labelled parameters are matched to the table by label.
     """
     settings = Options(**options)
     if settings.ridge == "auto":
@@ -108,11 +112,12 @@ def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | No
     return measure_stack(stack, k, options, solve_stack(stack, k, options, kept), kept)
 
 
-def fit_many(stack: Any, k: int, **options: Any) -> pd.DataFrame:
+@shows_options
+def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFrame:
     """Fit each table of an array (tables, rows, columns), and give a row for each.
 
-    A bad table's row has the status `failed` and its cause in `error`. The options are those of `fit`;
-    `exclude` may also be a mask for each table, and `max_seconds` is for the whole call.
+    A bad table's row has the status `failed` and its cause in `error`. `exclude` may also be a mask for each
+    table, and `max_seconds` is for the whole call.
     """
     k, settings = checked_k(k), Options(**options)
     values, unknown = _as_stack(stack, settings)
@@ -138,7 +143,7 @@ def _rank(table: Any, name: str) -> int | None:
     return None if np.isnan(rank) else int(rank)
 
 
-def _refuse_misplaced(options: dict[str, Any]) -> None:
+def _refuse_misplaced(options: OptionKeywords) -> None:
     for name in options.keys() & vars(ReadOptions()):
         raise InputError(
             f"{name} is an option of reading: pass gslfast.read_table(path, {name}=...) as the table"
@@ -251,7 +256,7 @@ def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Option
                 raise InputError("the mask for exclude has the table's labels in another order")
 
 
-def _start_from(resume: Any, table: Table, prepared: Prepared, given: dict[str, Any]) -> Parameters:
+def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeywords) -> Parameters:
     earlier = Fit.load(resume) if isinstance(resume, str | os.PathLike) else resume
     if not isinstance(earlier, Fit):
         raise InputError(f"resume must be an earlier Fit or its file, not {type(resume).__name__}")

@@ -43,6 +43,10 @@ _IN_OTHER_TOOLS = {
     "penalty": "ridge",
     "batch": "row_covariates",
     "exposure": "offset",
+    "random_state": "seed",
+    "n_jobs": "threads",
+    "n_init": "starts",
+    "max_time": "max_seconds",
 }
 
 

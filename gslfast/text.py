@@ -16,12 +16,13 @@ def nearest(word: object, known: Iterable[str]) -> str:
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """The nearest name and, if even that is far, all of them."""
-    names = list(known)
-    is_near = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.8)
-    return f"did you mean {nearest(word, names)!r}?" + (
-        "" if is_near else f" The choices are {', '.join(names)}"
-    )
+    """The name that a mistyped one is close to, if there is one. Unless it is very close, all the names."""
+    names, typed = list(known), str(word).lower()
+    if close := difflib.get_close_matches(typed, names, n=1, cutoff=0.8):
+        return f"did you mean {close[0]!r}?"
+    choices = f"choices are {', '.join(names)}"
+    close = difflib.get_close_matches(typed, names, n=1, cutoff=0.65)
+    return f"did you mean {close[0]!r}? The {choices}" if close else f"the {choices}"
 
 
 def printable(label: object) -> str:
