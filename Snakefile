@@ -1,8 +1,8 @@
-# Sample tables, fit them, and gather the fits into Parquet files, figures and a report.
+# Sample tables, solve and diagnose them, and gather the fits into Parquet files, figures and a report.
 
 from snakemake.utils import min_version
 
-min_version("9.20")
+min_version("9.27")
 
 
 include: "workflow/rules/common.smk"
@@ -17,18 +17,25 @@ include: "workflow/rules/studies.smk"
 rule all:
     default_target: True
     input:
-        FIT_TARGETS,
-        FIGURE_TARGETS,
-        ANALYSIS_TARGETS,
-        STUDY_TARGETS,
+        FIT_FILES,
+        FIGURE_FILES,
+        ANALYSIS_FILES,
+        STUDY_FILES,
+        rules.judge.output,
+        rules.write_report.output,
 
 
 rule fits:
     input:
-        FIT_TARGETS,
+        FIT_FILES,
 
 
 rule figures:
     input:
-        FIGURE_TARGETS,
-        STUDY_FIGURES,
+        FIGURE_FILES,
+        STUDY_FILES,
+
+
+rule claims:
+    input:
+        rules.judge.output,

@@ -3,44 +3,49 @@ seed: 1
 output: results
 
 sweeps:
-  # All six families, fitted at every k up to the one that is exact.
+  # Five families, fitted at every k up to the one that is exact.
   families:
     family: [dirichlet, uniform, planted, zipf, independent]
     rank: 2
-    rows: 8
-    columns: 6
+    shapes: 8x6
     replicates: 3000
-    k: [0, 1, 2, 3, 4, 5]
+    k: {from: 0, to: 5}
   ties:
     family: diagonal
     mass: [0.4, 0.6, 0.8]
-    rows: 6
-    k: [0, 1, 2, 3, 4, 5]
+    shapes: 6x6
+    k: {from: 0, to: 5}
   # Local optima grow more common with size and with roughness.
   shapes:
     family: dirichlet
     concentration: [0.5, 4]
-    rows: [12, 20]
-    columns: 10
+    shapes: [12x10, 20x10]
     replicates: 400
     k: [1, 2, 3]
   # Tables that lie in E_rank, whose PMI rank is two higher.
   planted:
     family: planted
     rank: [1, 3, 4]
-    rows: 8
-    columns: 8
+    shapes: 8x8
     replicates: 300
     k: [1, 2, 3, 4]
   # With few samples, the best k for recovering the distribution is not the largest.
   sampling:
     family: planted
     rank: 2
-    rows: 8
-    columns: 6
+    shapes: 8x6
     samples: [1e4, 1e5, 1e6]
     replicates: 1000
     k: [1, 2, 3]
+  # Correspondence analysis is close to the best fit only where the dependence is weak.
+  spectral:
+    family: planted
+    rank: 6
+    strength: [0.01, 0.03, 0.1, 0.3, 1, 2]
+    shapes: 8x6
+    replicates: 300
+    k: [1, 2]
+    solver: [gsl, correspondence, pmi_svd]
 
 tables:
   caith: {example: caith, k: [0, 1, 2, 3]}
@@ -48,4 +53,4 @@ tables:
   mental_health: {example: mental_health, k: [0, 1, 2, 3]}
   occupational_status: {example: occupational_status, k: [0, 1, 2, 3]}
 
-studies: [all]
+studies: [claims, bottleneck, certificate, gaussian, landscape, sample_complexity, weight_decay]

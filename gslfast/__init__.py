@@ -18,7 +18,8 @@ _HOMES = {
     "fit": "gslfast.fitting",
     "fit_many": "gslfast.fitting",
     "interaction_rank": "gslfast.fitting",
-    "load_fit": "gslfast.pipeline.storage.load",
+    "load_fit": "gslfast.pipeline.load",
+    "load_fits": "gslfast.pipeline.load",
     "pmi_rank": "gslfast.fitting",
     "read_table": "gslfast.tables.read",
     "snakefile": "gslfast.pipeline.project",
@@ -34,8 +35,9 @@ if TYPE_CHECKING:
     from gslfast.fitting import fit_many as fit_many
     from gslfast.fitting import interaction_rank as interaction_rank
     from gslfast.fitting import pmi_rank as pmi_rank
+    from gslfast.pipeline.load import load_fit as load_fit
+    from gslfast.pipeline.load import load_fits as load_fits
     from gslfast.pipeline.project import snakefile as snakefile
-    from gslfast.pipeline.storage.load import load_fit as load_fit
     from gslfast.result.fit import Fit as Fit
     from gslfast.tables.read import read_table as read_table
     from gslfast.tables.table import Table as Table

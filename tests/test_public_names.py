@@ -12,8 +12,8 @@ from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import build_parser
 from gslfast.options import Options
 from gslfast.pipeline import config
+from gslfast.pipeline.columns import RESULTS
 from gslfast.pipeline.config import sweeps
-from gslfast.pipeline.storage.results import RESULTS
 from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
@@ -39,7 +39,7 @@ def flags():
 NAMES = {
     "gslfast": (
         lambda: gslfast.__all__,
-        """Fit InputError InputWarning Table bootstrap choose_k fit fit_many interaction_rank load_fit
+        """Fit InputError InputWarning Table bootstrap choose_k fit fit_many interaction_rank load_fit load_fits
         pmi_rank read_table snakefile softmax""",
     ),
     "gslfast.softmax": (lambda: softmax.__all__, "Softmax from_gsl regress train"),
@@ -60,11 +60,17 @@ NAMES = {
     "options of reading": (lambda: vars(ReadOptions()), READING),
     "options of an analysis": (lambda: vars(AnalysisOptions()), ANALYSIS),
     "flags": (flags, f"help table k json output resume progress {OPTIONS} {READING} {ANALYSIS}"),
-    "config keys": (lambda: config._KEYS, "seed output batch_seconds keep_old_results sweeps tables studies"),
-    "keys of a sweep": (lambda: sweeps._KEYS, f"family rows columns samples replicates k {OPTIONS}"),
+    "config keys": (
+        lambda: config.KEYS,
+        "seed output batch_seconds keep_old_results sweeps tables studies metrics figures keep custom",
+    ),
+    "keys of a sweep": (
+        lambda: sweeps.KEYS,
+        f"family shapes rows columns samples replicates k solver {OPTIONS}",
+    ),
     "columns of fit_many": (lambda: gslfast.fit_many([[[1, 2], [3, 4]]], 0), COLUMNS),
     "stored columns": (
-        lambda: RESULTS.names,
+        lambda: RESULTS,
         f"""{COLUMNS} rows columns warnings kl_to_truth true_mutual_information true_pmi_rank
         true_interaction_rank""",
     ),

@@ -10,7 +10,7 @@ from typing import Any
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.analysis.ownership import FORMAT_VERSION, check_owned, replacing
+from gslfast.analysis.written_files import FORMAT_VERSION, check_replaceable, replacing
 from gslfast.errors import InputWarning
 from gslfast.result.fit import Fit
 from gslfast.text import printable
@@ -36,7 +36,7 @@ def write_analysis(
 
 def check_folder(folder: Path, ks: Iterable[int]) -> None:
     """Refuse, before any long fit, a folder that `write_findings` would refuse."""
-    check_owned(folder, _entries(ks))
+    check_replaceable(folder, _entries(ks))
 
 
 def write_findings(findings: Findings, folder: Path) -> None:

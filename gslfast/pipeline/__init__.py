@@ -1,5 +1,5 @@
 """The Snakemake pipeline.
 
-`config` turns the user's YAML into grid points. `plan` compares those with the `store` of finished fits and
-packs what is missing into batches. `run` writes an order for each job, and `steps` carries the orders out.
+`config` turns the user's YAML into grid points, and `planning` packs their fits into batches. `run` answers
+the rules' questions from that `plan`, and `stages` has the function that each rule calls.
 """

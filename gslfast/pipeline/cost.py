@@ -1,25 +1,28 @@
-"""Rough costs of work, for sizing batches and for asking a cluster for time and memory.
+"""Rough costs of work, for sizing batches, for the progress line and for asking a cluster for resources.
 
 No result depends on them. `python -m benchmarks.sweeps costs` sets them beside measured times.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 
-from gslfast.pipeline.points import Piece, Point
-from gslfast.pipeline.table_files import locate
-from gslfast.solvers.sizing import TYPICAL_STARTS, iteration_cost
-from gslfast.tables.paths import table_file
+from gslfast.pipeline.points import Point, Replicates
 
-MAX_BATCHES = 5_000  # Snakemake slows down beyond this, so batches grow instead
-MAX_BATCH_SECONDS = 4 * 3600
-POINT_SECONDS = 0.01  # the solver's cost per call, however few the tables
-_SECONDS_PER_CELL = 4e-7
-_SECONDS_PER_OPERATION = 8e-8  # of one Newton step, over all the steps of all the starts
+MAX_BATCHES = 3_000  # Snakemake slows down beyond this, so batches grow instead
+MAX_BATCH_SECONDS = 7 * 3600
+POINT_SECONDS = 0.004  # for each call of the solver and of the measures, however few the tables
+_JOB_SECONDS = 0.7  # to start a process and import what it needs
+_SECONDS_PER_CELL = 3e-7  # to draw, store and measure
+_SECONDS_PER_OPERATION = 2e-8  # of one Newton step, over all the steps of all the starts
+_TYPICAL_STARTS = 32
 _PROOF_SECONDS = 0.2
-_SECONDS_PER_ROW = 3e-6  # to gather or summarise
+# For each cell of a table. Nothing is known of a user's solver.
+_SOLVER_SECONDS = {"softmax": 1e-4, "adam": 3e-4, "correspondence": 1e-6, "pmi_svd": 1e-6}
+_OWN_SOLVER_SECONDS = 1e-4
+_SECONDS_PER_ROW = 1.5e-6  # to gather or summarise
 _LARGE_SECONDS = 5.0  # a single fit above this is worth several threads
+_LIBRARY_MEGABYTES = 450
 
 
 @dataclass(frozen=True)
@@ -28,42 +31,58 @@ class Cost:
     megabytes: float = 0  # beyond what the libraries take
     threads: int = 1
 
-    def runtime(self, attempt: int) -> int:
-        """Minutes to ask for, with room for a slow node, a poor estimate and compilation."""
-        return min(math.ceil(10 + 4 * self.seconds / 60) * 2 ** (attempt - 1), 24 * 60 - 1)
+    def runtime(self, attempt: int, default: int | None = None) -> int:
+        """Minutes to ask for: the user's default if it is enough, or else with room for a poor estimate."""
+        needed = math.ceil(4 * self.seconds / 60)
+        first = needed + 10 if default is None else max(needed, default)
+        return min(first * 2 ** (attempt - 1), max(24 * 60 - 1, first if default else 0))
 
-    def mem_mb(self, attempt: int) -> int:
-        return math.ceil(900 + self.megabytes) * 2 ** (attempt - 1)
+    def mem_mb(self, attempt: int, default: int | None = None) -> int:
+        needed = math.ceil(_LIBRARY_MEGABYTES + self.megabytes)
+        return (needed + _LIBRARY_MEGABYTES if default is None else max(needed, default)) * 2 ** (attempt - 1)
 
 
 def fit_seconds(point: Point) -> float:
     """Of one fit, on one core."""
-    if not point.is_sampled:
-        seconds = 0.05 + 2e-6 * _file_bytes(point.source["path"]) * (point.k + 1)
-        return min(seconds, point.options.get("max_seconds", math.inf) + seconds / 20)
-    m, n = sorted((point.source["rows"], point.source["columns"]))
-    if point.k == 0 or point.k >= m - 1:
-        return _SECONDS_PER_CELL * n * m
-    d = point.k + 1
-    newton = _SECONDS_PER_OPERATION * iteration_cost(n, m, point.k)
-    share_of_search = point.options.get("starts", TYPICAL_STARTS) / TYPICAL_STARTS
-    search = min(newton, 0.4 + _SECONDS_PER_CELL * n * m * d) * share_of_search * _hardness(point)
-    return _SECONDS_PER_CELL * n * m + search + _PROOF_SECONDS * (point.options.get("certify") == "thorough")
+    rows, columns, _ = point.size
+    (m, n), d, options = sorted((rows, columns)), point.k + 1, point.options
+    seconds = _SECONDS_PER_CELL * n * m if point.is_sampled else 0.03 + 1e-6 * point.size[2]
+    if point.solver != "gsl":
+        return seconds + _SOLVER_SECONDS.get(point.solver, _OWN_SOLVER_SECONDS) * n * m
+    if point.k == 0 or (point.k >= m - 1 and not options.get("ridge")):
+        return seconds
+    newton = _SECONDS_PER_OPERATION * ((m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3))
+    search = min(newton, 0.2 + _SECONDS_PER_CELL * n * m * d) * _hardness(point)
+    search *= options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
+    search += _PROOF_SECONDS * (options.get("certify") == "thorough")
+    return seconds + min(search, options.get("max_seconds", math.inf))
 
 
-def batch_cost(pieces: list[Piece], most_threads: int) -> Cost:
-    points = [piece.point for piece in pieces]
-    seconds = sum(POINT_SECONDS + fit_seconds(each.point) * (each.stop - each.start) for each in pieces)
-    threads = [each.threads or (most_threads if fit_seconds(each) > _LARGE_SECONDS else 1) for each in points]
-    return Cost(seconds, max(map(_fit_megabytes, points)), max(threads))
+def seconds_of(fits: Iterable[Replicates]) -> float:
+    return sum(POINT_SECONDS + fit_seconds(each.point) * each.size for each in fits)
 
 
-def reading_cost(points: list[Point]) -> Cost:
-    """Of gathering or summarising. Quantiles need three copies of one column of one point."""
+def stage_cost(stage: str, fits: list[Replicates], most_threads: int) -> Cost:
+    """Of `sample`, `solve` or `diagnose`."""
+    points = [each.point for each in fits]
+    megabytes = max(map(_fit_megabytes, points))
+    if stage != "solve":
+        per_cell = _SECONDS_PER_CELL / (8 if stage == "sample" else 2)
+        seconds = sum(
+            each.size * (per_cell if each.point.is_sampled else 1e-6) * each.point.size[2] for each in fits
+        )
+        passes = sum(2e-9 * math.prod(each.size[:2]) * (each.k + 1) for each in points if stage == "diagnose")
+        return Cost(_JOB_SECONDS + seconds + passes + POINT_SECONDS * len(fits), megabytes)
+    threads = [each.threads or (most_threads if _gains_by_threads(each) else 1) for each in points]
+    return Cost(_JOB_SECONDS + seconds_of(fits), megabytes, max(threads))
+
+
+def reading_cost(points: list[Point], measures: int = 0) -> Cost:
+    """Of gathering or summarising. Quantiles need each measure of one point at once."""
     rows = [point.replicates for point in points]
     files = [_fit_megabytes(point) for point in points if not point.is_sampled]
-    seconds = _SECONDS_PER_ROW * sum(rows) + 0.002 * len(points)
-    return Cost(seconds, max([0, *files, *(24e-6 * each for each in rows)]))
+    seconds = _JOB_SECONDS + _SECONDS_PER_ROW * sum(rows) + 0.001 * len(points)
+    return Cost(seconds, max([0, *files, *(8e-6 * measures * each for each in rows)]))
 
 
 def analysis_cost(points: list[Point], refits: int) -> Cost:
@@ -72,24 +91,35 @@ def analysis_cost(points: list[Point], refits: int) -> Cost:
     return Cost(seconds, 2 * max(map(_fit_megabytes, points)), points[0].threads or 1)
 
 
+def disk_bytes(fits: list[Replicates], keep: list[str]) -> float:
+    """What a batch's files and its rows of fits.parquet take."""
+    tables = {(each.point.source_key, each.start): each for each in fits}.values()
+    size = sum(each.size * (170 if each.point.is_sampled else 16 * each.point.size[2]) for each in fits)
+    if "tables" in keep:
+        size += sum(
+            each.size * each.point.size[2] * (8 + 3 * bool(each.point.source.get("samples")))
+            for each in tables
+        )
+    if "parameters" in keep:
+        size += sum(each.size * (8 * sum(each.point.size[:2]) * (each.point.k + 1) + 30) for each in fits)
+    return size
+
+
+def _gains_by_threads(point: Point) -> bool:
+    return point.solver == "gsl" and fit_seconds(point) > _LARGE_SECONDS
+
+
 def _hardness(point: Point) -> float:
     """Tables with zeros or tiny cells have optima far out, which take many more steps."""
-    source = point.source
-    per_cell = (source["samples"] or math.inf) / (source["rows"] * source["columns"])
-    concentration = source["keys"].get("concentration", 2)
+    if not point.is_sampled or point.options.get("ridge"):
+        return 4 if point.options.get("ridge") == "auto" else 1
+    per_cell = (point.source["samples"] or math.inf) / point.size[2]
+    concentration = point.source["keys"].get("concentration", 2)
     is_sparse = per_cell * min(concentration, 1) < 50 and not point.options.get("smoothing")
     return 15 if is_sparse or concentration < 0.3 else 1
 
 
 def _fit_megabytes(point: Point) -> float:
-    if point.is_sampled:
-        return 2e-4 * point.source["rows"] * point.source["columns"]
-    return 4e-5 * _file_bytes(point.source["path"])
-
-
-@cache
-def _file_bytes(path: str) -> int:
-    try:
-        return table_file(locate(path)).stat().st_size
-    except OSError:
-        return 0
+    rows, columns, entries = point.size
+    cells = entries if point.solver == "gsl" else rows * columns
+    return (2e-4 if point.is_sampled else 1e-4) * cells + 5e-4 * (rows + columns) * (point.k + 1)

@@ -1,169 +1,275 @@
-"""One run of the workflow, as the rules see it."""
+"""One run of the workflow, as the rules see it.
+
+Snakemake promises no API for its `workflow` object. Only this file uses it, and pyproject.toml bounds the version.
+"""
 
 import json
 import os
-import shutil
+import re
+import subprocess
+import sys
 import threading
 import time
-from contextlib import suppress
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import filelock
-import pyarrow as pa
+from snakemake.io import IOFile
+from snakemake.logging import logger
 
 from gslfast.errors import InputError
 from gslfast.files import atomic_path
-from gslfast.options import Options
-from gslfast.pipeline.config import Config, checked_config
-from gslfast.pipeline.config.yaml_files import layered, read_yaml
-from gslfast.pipeline.planning import messages
-from gslfast.pipeline.planning.batches import missing_pieces
-from gslfast.pipeline.planning.orders import Order, reading_orders, solving_orders
-from gslfast.pipeline.planning.study_orders import study_orders
-from gslfast.pipeline.points import Piece, Point
-from gslfast.pipeline.storage.parquet import read_notes
-from gslfast.pipeline.storage.store import Store
+from gslfast.importing import import_quickly
+from gslfast.options import usable_cores
+from gslfast.pipeline import cost
+from gslfast.pipeline.config import checked_config, output_folder
+from gslfast.pipeline.config.yaml_files import layered, place_of, read_argument, read_yaml
+from gslfast.pipeline.console import Console, Work
+from gslfast.pipeline.output_folder import OutputFolder
+from gslfast.pipeline.parquet import read_notes
+from gslfast.pipeline.plan import Plan
+from gslfast.pipeline.planning import planned
+from gslfast.pipeline.points import fingerprint
+from gslfast.pipeline.project import DEFAULT_CONFIG
+from gslfast.pipeline.store import FOLDERS, is_format_1
 
-# A cluster job reads the workflow anew, perhaps hours later. This gives it the config of its run.
-_CONFIG_VARIABLE = "GSLFAST_RUN_CONFIG"
 _TINY_SECONDS = 10  # less work than this is not worth a place in a cluster's queue
-
-
-def run_of(workflow: Any, config: dict[str, Any], defaults: Path) -> "Run":
-    """For Snakemake's `workflow` and `config`. A module takes the config that it is handed."""
-    if not workflow.modifier.is_main_snakefile():
-        plain = layered(read_yaml(defaults), [config])
-    elif not workflow.is_main_process and _CONFIG_VARIABLE in os.environ:
-        plain = json.loads(Path(os.environ[_CONFIG_VARIABLE]).read_text())
-    else:
-        own = Path(workflow.basedir, "config.yaml")
-        given = [*map(read_yaml, workflow.overwrite_configfiles), workflow.config_settings.config or {}]
-        plain = layered(read_yaml(own if own.is_file() else defaults), given)
-    return Run(checked_config(plain), workflow.remote_exec)
+_MOST_CLUSTER_THREADS = 8  # wider jobs wait long in a queue
+_drawing = threading.Lock()  # Matplotlib's settings belong to the whole process
 
 
 class Run:
-    """On a cluster node it reads the written orders and plans nothing: the store has changed by then."""
+    """Only the main process reads the config and the store. Its jobs, perhaps hours later, read its plan."""
 
-    def __init__(self, config: Config, is_remote: bool = False) -> None:
-        self.config, self._is_remote = config, is_remote
-        self._store = Store(config.output, config.keep_old_results)
-        self._lock = filelock.FileLock(self._store.folder / "lock", timeout=0)
-        self._writing = threading.Lock()
-        self._began = time.time()
-        self.pieces: list[Piece] = []
-        self._orders: dict[tuple[str, str], Order] = {}
-        if not is_remote:
-            is_ours = self._has_own_outputs() or self._store.folder.exists()
-            self.pieces = missing_pieces(config.points, self._store)
-            solving = solving_orders(config, self.pieces, self._store, Options().thread_count)
-            studies = study_orders(config)
-            orders = [*solving, *reading_orders(config, studies), *studies]
-            self._orders = {(each.step, each.name): each for each in orders}
-            if not is_ours:
-                _refuse_overwriting(orders)
+    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        self._workflow, self._is_module = workflow, not workflow.modifier.is_main_snakefile()
+        self._config_files, self._has_begun = [], not workflow.is_main_process
+        with self._refusing():
+            if workflow.storage_settings.default_storage_provider:
+                raise InputError("the pipeline needs a shared file system, and no default storage provider")
+            plain = self._plain_config(config)
+            name = fingerprint(output_folder(plain))
+            self._plan_file = Path(".snakemake", "gslfast", f"{name}.plan")
+            if not workflow.is_main_process:
+                self.plan = Plan.load(self._plan_file)
+                self._folder = OutputFolder(self.plan)
+                return
+            self.plan, self._stored = planned(checked_config(plain), usable_cores())
+            self._folder = OutputFolder(self.plan)
+            self._folder.check()
+        self._files_read = len(workflow.configfiles)
+        self.console = Console(self.plan, self._work)
+        logger.addHandler(self.console)
+        if not self._is_module:
+            config.clear()
+            config.update(plain)  # for the user's own rules
+            if not (workflow.output_settings.verbose or workflow.output_settings.printshellcmds):
+                self.console.make_brief(lambda: self._runs_jobs)
 
-    def order(self, step: str, name: str = "all") -> Order:
-        if self._is_remote:
-            paths = self._store.folder.glob(f"orders/{step}-{name}*.json")
-            return next(order for order in map(Order.read, paths) if order.name == name)
-        return self._orders[step, name]
+    # What the rules ask.
 
-    def orders(self, *steps: str) -> list[Order]:
-        return [order for order in self._orders.values() if order.step in steps]
+    def inputs(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """An input function that first begins the run. A user's own `onstart` would replace one of ours."""
+
+        def paths(wildcards: Any) -> Any:
+            if not self._has_begun and self._workflow.executor_plugin:
+                self._has_begun = True
+                with self._refusing():
+                    self._begin()
+            return function(wildcards)
+
+        return paths
+
+    def command(self, wildcards: Any, threads: int) -> list[str]:
+        """Starts a job's process. -P keeps the user's files, such as a random.py, from hiding a library."""
+        return [sys.executable, "-P", "-m", "gslfast.pipeline.stages", str(self._plan_file), str(threads)]
+
+    def call(self, stage: str, log: str, *arguments: str) -> Any:
+        """Run a small stage in Snakemake's own process, which has imported most of what it needs."""
+        with _drawing, open(log, "w", encoding="utf-8") as file:
+            try:
+                began = time.monotonic()
+                result = import_quickly(f"gslfast.pipeline.stages.{stage}").run(
+                    self.plan, *map(str, arguments)
+                )
+            except Exception:
+                traceback.print_exc(file=file)
+                raise
+            print(f"done in {time.monotonic() - began:.1f} s", file=file)
+        return result
+
+    def shown(self, *results: str) -> str:
+        """A digest of all in the config that these results depend on."""
+        return fingerprint([self._folder.results[name] for name in results])
+
+    def code(self, present: str, output: Any) -> str:
+        """With `keep_old_results`, the digest that Snakemake has recorded, so that it sees no change."""
+        recorded = self._recorded(output) if self.plan.keep_old_results else None
+        return next((each.strip("'") for each in recorded or () if each.startswith("'code ")), present)
+
+    def names(self, names: Any) -> str:
+        """A wildcard's constraint."""
+        return "|".join(map(re.escape, names)) or "(?!)"
+
+    def cost(self, rule: str, wildcards: Any) -> cost.Cost:
+        plan = self.plan
+        if rule in FOLDERS:
+            most = usable_cores() if self._workflow.local_exec else _MOST_CLUSTER_THREADS
+            return cost.stage_cost(rule, plan.batches[wildcards["batch"]].fits, most)
+        if rule == "study":
+            return cost.Cost(plan.studies[wildcards["name"]].seconds, 1_000)
+        if rule == "analyse":
+            analysis = plan.analyses[wildcards["name"]]
+            return cost.analysis_cost(
+                analysis.points, analysis.options["bootstrap"] + analysis.options["folds"]
+            )
+        return cost.reading_cost(plan.points, {"gather": 0, "summarise": 5, "plot_script": 150}[rule])
+
+    def threads(self, rule: str) -> Callable[[Any], int]:
+        return lambda wildcards: self.cost(rule, wildcards).threads
+
+    def resources(self, rule: str) -> dict[str, Any]:
+        """`processors` keeps `-j 16` from crowding two cores, so that the jobs of high priority end first."""
+        memory, minutes = self._default("mem", "mem_mb"), self._default("runtime")
+        return {
+            "mem_mb": lambda wildcards, attempt: self.cost(rule, wildcards).mem_mb(attempt, memory),
+            "runtime": lambda wildcards, attempt: self.cost(rule, wildcards).runtime(attempt, minutes),
+            "processors": lambda wildcards, threads: threads,
+        }
+
+    def is_tiny(self, rule: str) -> bool:
+        """Whether its jobs may run on a login node. The size of a user's file is only an estimate."""
+        if not all(point.is_sampled or point.source["is_example"] for point in self.plan.points):
+            return False
+        if rule not in FOLDERS:
+            return self.cost(rule, {}).seconds < _TINY_SECONDS
+        batches = list(self.plan.batches.values())
+        is_known = not any(batch.fits[0].point.solver.endswith(".py") for batch in batches)
+        return (
+            is_known
+            and len(batches) <= 2
+            and sum(cost.seconds_of(each.fits) for each in batches) < _TINY_SECONDS
+        )
+
+    # The config, and the beginning of a run.
+
+    def _plain_config(self, config: dict[str, Any]) -> dict[str, Any]:
+        """A module takes the config that it is handed, and a job the copy that `_freeze_config` made."""
+        workflow = self._workflow
+        if self._is_module:
+            return layered(read_yaml(DEFAULT_CONFIG), [config])
+        if not workflow.is_main_process:
+            return config
+        places = (Path("config.yaml"), Path(workflow.basedir, "config.yaml"), DEFAULT_CONFIG)
+        default, given = next(filter(Path.is_file, places)), list(workflow.overwrite_configfiles)
+        in_snakefile = list(map(Path, workflow.configfiles[len(given) :]))
+        self._config_files = [default, *in_snakefile, *given]
+        plain = layered(read_yaml(default), map(read_yaml, in_snakefile))
+        return layered(
+            plain, [*map(read_yaml, given), *map(read_argument, workflow.config_settings.config_args or ())]
+        )
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """One line, and no traceback."""
+        try:
+            yield
+        except InputError as error:
+            sys.exit(f"gslfast: error: {error}{place_of(str(error), self._config_files)}")
+        except PermissionError as error:
+            sys.exit(f"gslfast: error: cannot use {error.filename}: {error.strerror}")
 
     @property
-    def new_batches(self) -> str:
-        """A pattern for the batches to solve. Stored ones do not match it, so no rule can remake them."""
-        return r"\w+" if self._is_remote else "|".join(each.name for each in self.orders("solve")) or "none"
+    def _runs_jobs(self) -> bool:
+        return self._workflow.executor_plugin is not None and not self._workflow.dryrun
 
-    def batches(self, order: Order) -> list[str]:
-        """The files that hold, or will hold, the fits that this order reads."""
-        if self._is_remote:
-            return []
-        spans = [span for plain in order.task["points"] for span in self._store.spans(Point(**plain))]
-        names = {span.batch for span in spans if span.batch}
-        names |= {name for span in spans if not span.batch for name in self._new_batches_by_key[span.key]}
-        return [str(self._store.batch_path(name)) for name in sorted(names)]
+    def _begin(self) -> None:
+        workflow = self._workflow
+        if not self._is_module and len(workflow.configfiles) > self._files_read:
+            raise InputError("put the line `configfile:` above the `include:` of gslfast's workflow")
+        if not self._runs_jobs:
+            return
+        if not self._folder.take():
+            logger.warning(
+                f"gslfast: {self.plan.output} cannot be locked, so nothing keeps two runs from sharing it"
+            )
+        self._folder.remove_stale(keep_changed=workflow.touch)
+        if not (self.plan.keep_old_results or workflow.touch):
+            self._remove_unrecorded()
+        workflow.iocache.clear()
+        self.plan.save(self._plan_file)
+        if not self._is_module:
+            self._freeze_config()
+        self.console.cores = min(workflow.cores, usable_cores()) if workflow.local_exec else workflow.nodes
+        if not workflow.local_exec:
+            self._check_accounting()
+        elif "processors" not in workflow.global_resources:
+            workflow.register_resource("processors", usable_cores())
 
-    def is_tiny(self, step: str) -> bool:
-        seconds = max((order.cost.seconds for order in self.orders(step)), default=0)
-        is_one_job = step != "solve" or len(self.orders(step)) == 1
-        return not self._is_remote and is_one_job and seconds < _TINY_SECONDS
+    def _remove_unrecorded(self) -> None:
+        """Snakemake cannot see that code has changed where it has no record, as of a folder that was copied."""
+        plan, stale = self.plan, []
+        for name in self._stored.keys() & plan.batches.keys():
+            for stage, notes in self._stored[name].notes.items():
+                if (
+                    notes["code"] != plan.batches[name].code[stage]
+                    or notes.get("metrics", plan.metric_files) != plan.metric_files
+                ):
+                    stale.append(plan.store.path(stage, name))
+        for study in plan.studies.values():
+            path = plan.store.folder / "studies" / f"{study.stem}.parquet"
+            if path.exists() and read_notes(path).get("code") != study.code["run"]:
+                stale.append(path)
+        for path in stale:
+            if self._recorded(path) is None:
+                path.unlink()
 
-    def forecast(self) -> str:
-        studies = [order.cost.seconds for order in self.orders("study") if not self._is_done(order)]
-        return messages.forecast(self.config.points, self.pieces, len(self.orders("solve")), studies)
+    def _recorded(self, output: Any) -> list[str] | None:
+        """The parameters of the job that made this file, as text."""
+        return self._workflow.persistence.params(
+            IOFile(os.fspath(output), rule=next(iter(self._workflow.rules)))
+        )
 
-    def _is_done(self, study: Order) -> bool:
-        in_place = all(map(os.path.exists, (study.path, *study.outputs)))
-        return in_place or self._store.shelf(Path(study.path).stem).exists()
+    def _freeze_config(self) -> None:
+        """Snakemake hands its jobs the config's path, and the user may rename that file while they wait."""
+        with atomic_path(frozen := self._plan_file.with_suffix(".json")) as scratch:
+            scratch.write_text(json.dumps(self.plan.config, default=str))
+        self._workflow.config_settings.configfiles = [frozen.absolute()]
+        self._workflow.config_settings.config_args = []
 
-    def failures(self) -> str:
-        return messages.failures(self.config.output, self._began)
+    def _check_accounting(self) -> None:
+        """`sacct` reports a job long after it has left the queue, but only on a cluster with accounting."""
+        settings = self._workflow.executor_settings
+        if getattr(settings, "status_command", None) == "sacct":
+            answer = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+            if re.search(r"AccountingStorageType *= *(accounting_storage/none|\(null\))", answer):
+                settings.status_command = "squeue"
 
-    def begin(self) -> None:
-        """Take the output folder. Unlike Snakemake's lock, this one ends when the process is killed."""
-        self._store.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout:
-            raise InputError(f"another run is writing to {self.config.output}; wait for it to end") from None
-        except (OSError, NotImplementedError):
-            pass  # a file system without locks
-        for folder in ("", "figures", "studies", "figures/studies"):
-            for leftover in Path(self.config.output, folder).glob(".partial-*"):
-                leftover.unlink(missing_ok=True)
-        frozen = (self._store.folder / "config.json").absolute()
-        with atomic_path(frozen) as scratch:
-            scratch.write_text(json.dumps(self.config.plain))
-        os.environ[_CONFIG_VARIABLE] = str(frozen)
+    def _default(self, *names: str) -> int | None:
+        """The number that the user's `default-resources` gives, if any."""
+        given = self._workflow.resource_settings.default_resources or {}
+        values = (given[name].raw for name in names if name in given)
+        return next((value for value in values if isinstance(value, int)), None)
 
-    def write_orders(self, paths: list[str], logs: list[str]) -> None:
-        current = {order.path: order for order in self._orders.values()}
-        with self._writing:
-            if any(current[each].step != "prune" for each in paths):
-                for old in set(self._store.folder.glob("orders/[!.]*.json")) - set(map(Path, current)):
-                    self._withdraw(old)
-            for each in paths:
-                current[each].write()
-        Path(logs[0]).write_text("".join(f"wrote {each}\n" for each in paths), encoding="utf-8")
+    def _work(self) -> dict[int, Work]:
+        return {job.jobid: self._work_of(job) for job in self._workflow.dag.needrun_jobs()}
 
-    def _withdraw(self, path: Path) -> None:
-        """Delete an earlier config's order and what it made, so that a run cut short leaves nothing stale."""
-        with suppress(ValueError):  # a damaged order
-            order = Order.read(path)
-            for output in order.outputs:
-                # The folder may be a copy, and then the original is not ours to touch.
-                made = Path(self.config.output, Path(output).relative_to(order.task["output"]))
-                if order.step == "study" and made.exists():
-                    self._store.shelf(path.stem).parent.mkdir(exist_ok=True)
-                    made.replace(self._store.shelf(path.stem))
-                elif made.is_dir():
-                    shutil.rmtree(made)
-                else:
-                    made.unlink(missing_ok=True)
-        path.unlink()
+    def _work_of(self, job: Any) -> Work:
+        """A job is known by its log, since a module's rules have other names."""
+        log = next(iter(job.log), "").removeprefix(f"{self.plan.output}/logs/")
+        rule = re.split("[/.]", log)[0]
+        if rule not in (*FOLDERS, "gather", "summarise", "plot_script", "analyse", "study") or log in job.log:
+            return Work(0.5 * len(self.plan.plotted)) if rule == "plot" else Work()
+        seconds = self.cost(rule, job.wildcards).seconds
+        if rule != "solve":
+            return Work(seconds, studies=rule == "study")
+        fits = self.plan.batches[job.wildcards.batch].fits
+        return Work(seconds, sum(each.size for each in fits), cost.disk_bytes(fits, self.plan.keep))
 
     @cached_property
-    def _new_batches_by_key(self) -> dict[str, set[str]]:
-        names: dict[str, set[str]] = {}
-        for order in self.orders("solve"):
-            for piece in map(Piece.from_plain, order.task["pieces"]):
-                names.setdefault(piece.point.key, set()).add(order.name)
-        return names
-
-    def _has_own_outputs(self) -> bool:
-        """Reading their notes also refuses outputs of a newer format."""
-        notes = []
-        for path in Path(self.config.output).glob("[!.]*.parquet"):
-            with suppress(pa.ArrowInvalid, OSError):
-                notes.append(read_notes(path))
-        return any(notes)
-
-
-def _refuse_overwriting(orders: list[Order]) -> None:
-    for path in (path for order in orders for path in order.outputs if os.path.lexists(path)):
-        raise InputError(f"output: {path} is not from gslfast and would be replaced; choose another folder")
+    def batches(self) -> list[str]:
+        """Those that the rules can make. The others are of format 1."""
+        return [name for name in self.plan.batches if not is_format_1(name)]

@@ -1,11 +1,14 @@
 """A user's table as the pipeline knows it: where it is, how to read it and what it held at the start."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gslfast.options import BUILT_IN_CELL_COVARIATES, FILE_OPTIONS, Options
+from gslfast.pipeline.points import Point
 from gslfast.tables.paths import source_files, suffix
 
 if TYPE_CHECKING:
@@ -20,7 +23,6 @@ class TableFile:
     is_example: bool
     read: dict[str, Any]
     digest: str
-    mask_digest: str | None = None  # of the file that `exclude` names
 
     @property
     def location(self) -> Path:
@@ -36,18 +38,40 @@ def locate(path: str, is_example: bool = False) -> Path:
     return EXAMPLES / f"{path}.csv" if is_example else Path(path).expanduser()
 
 
-def mask_file(options: dict[str, Any]) -> Path | None:
-    exclude = options.get("exclude")
-    return locate(exclude) if isinstance(exclude, str) and exclude != "diagonal" else None
+def option_paths(options: dict[str, Any]) -> list[str]:
+    """The files that these options name."""
+    values = [options[name] for name in ("exclude", *FILE_OPTIONS) if name in options]
+    texts = [each for value in values for each in members(value) if isinstance(each, str)]
+    return [each for each in texts if each not in BUILT_IN_CELL_COVARIATES and os.path.isfile(locate(each))]
 
 
-def fit_keywords(options: dict[str, Any], table: "Table") -> dict[str, Any]:
-    """For `fit`, with a mask's file read and matched to the table by its labels."""
-    if (path := mask_file(options)) is None:
-        return options
-    from gslfast.tables.matching import read_mask
+def options_of(point: Point, threads: int | None, table: "Table | None" = None) -> Options:
+    """With the mask's file read. Without a table they are for a sweep's stack, and have their terms too."""
+    values, shape = dict(point.options), point.size[:2]
+    if str(values.get("exclude")) in point.option_files:
+        import numpy as np
 
-    return options | {"exclude": read_mask(path, table)}
+        from gslfast.tables.convert import as_table
+        from gslfast.tables.matching import read_mask
+
+        values["exclude"] = read_mask(locate(values["exclude"]), table or as_table(np.ones(shape)))
+    options = Options(**values, threads=threads)
+    if table is None and options.asks_for_terms:
+        from gslfast.terms.resolving import with_terms
+
+        return with_terms(options, shape)
+    return options
+
+
+def check_options_unchanged(point: Point) -> None:
+    for path, digest in point.option_files.items():
+        check_unchanged(locate(path), digest)
+
+
+def check_unchanged(path: Path, digest: str) -> None:
+    """After reading a file. Else the fit of a new table would be stored under the digest of the old."""
+    if content_digest(path) != digest:
+        raise SystemExit(f"{path} has changed since this run began. Run Snakemake again.")
 
 
 def content_digest(path: Path) -> str:
@@ -64,3 +88,7 @@ def content_digest(path: Path) -> str:
     except OSError as error:
         return type(error).__name__
     return digest.hexdigest()[:16]
+
+
+def members(value: Any) -> list[Any]:
+    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]

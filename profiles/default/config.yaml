@@ -5,8 +5,7 @@ nolock: true
 rerun-incomplete: true
 keep-going: true
 show-failed-logs: true
-# The reason is always a new order or a missing file, and runs to pages.
-quiet: [reason]
+quiet: [host]
 
 # Spare a second of start-up for each small step.
 force-use-threads: true

@@ -9,7 +9,7 @@ import gslfast
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.folder import write_analysis
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.analysis.ownership import replacing
+from gslfast.analysis.written_files import replacing
 
 
 def write(folder, files):

@@ -1,47 +1,54 @@
-# Count, summarise and analyse the fits, whose ranks and residuals were measured as they were made.
-
-
 rule diagnose:
+    """Divergences, ranks, residuals, the verdict and the user's metrics, for a batch of fits."""
     input:
-        order=order_file("diagnose"),
-        batches=batches_for("diagnose"),
+        tables=TABLES,
+        parameters=PARAMETERS,
+        files=files_for("solve"),
+        metrics=own_files(PLAN.metric_files),
     output:
-        f"{OUTPUT}/summary.parquet",
-        f"{OUTPUT}/scores.parquet",
-        f"{OUTPUT}/store/histograms.parquet",
+        measures=MEASURES,
+        fits=directory(f"{OUTPUT}/store/fits/{{batch}}"),
     log:
-        f"{OUTPUT}/logs/diagnose.log",
+        log_of("diagnose/{batch}"),
+    benchmark:
+        log_of("diagnose/{batch}", "tsv")
+    wildcard_constraints:
+        batch=RUN.names(RUN.batches),
+    priority: 12
     localrule: RUN.is_tiny("diagnose")
-    conda:
-        "../envs/gslfast.yaml"
-    threads: threads_for("diagnose")
     resources:
-        mem_mb=memory_for("diagnose"),
-        runtime=runtime_for("diagnose"),
+        **RUN.resources("diagnose"),
     params:
-        python=PYTHON,
+        code=code_of("diagnose"),
+        metrics=sorted(PLAN.metric_files.values()),
+        run=RUN.command,
     shell:
-        STEP
+        "{params.run:q} diagnose {wildcards.batch} {input.tables:q} {input.parameters:q} {output:q} >{log:q} 2>&1"
 
 
 rule analyse:
+    """Fill tables/NAME/. The output is only a receipt, so Snakemake never deletes the user's files there."""
     input:
-        order=order_file("analyse"),
-        batches=batches_for("analyse"),
+        RUN.inputs(lambda wildcards: measures_of(PLAN.analyses[wildcards.name].points)),
+        lambda wildcards: own_files(PLAN.analyses[wildcards.name].files),
     output:
-        directory(f"{OUTPUT}/tables/{{name}}"),
+        f"{OUTPUT}/store/analyses/{{name}}.json",
     log:
-        f"{OUTPUT}/logs/analyse/{{name}}.log",
+        log_of("analyse/{name}"),
+    benchmark:
+        log_of("analyse/{name}", "tsv")
     wildcard_constraints:
-        name="[^/]+",
-    localrule: RUN.is_tiny("analyse")
-    conda:
-        "../envs/gslfast.yaml"
-    threads: threads_for("analyse")
+        name=RUN.names(PLAN.analyses),
+    priority: 5
+    threads: RUN.threads("analyse")
     resources:
-        mem_mb=memory_for("analyse"),
-        runtime=runtime_for("analyse"),
+        **RUN.resources("analyse"),
     params:
-        python=PYTHON,
+        code=lambda wildcards: stage_code("analyse"),
+        config=lambda wildcards: RUN.shown(f"store/analyses/{wildcards.name}.json"),
+        run=RUN.command,
     shell:
-        STEP
+        "{params.run:q} analyse {wildcards.name:q} {output:q} >{log:q} 2>&1"
+
+
+ANALYSIS_FILES = expand(rules.analyse.output, name=PLAN.analyses)

@@ -1,23 +1,48 @@
-# Draw the summary figures.
+PLOTTED = [PLAN.figure_files(entry.name) for entry in PLAN.plotted]
+SCRIPTS = [entry.name for entry in PLAN.figures.values() if entry.kind == "script"]
+OWN_FILES = [entry.settings["file"] for entry in PLAN.figures.values() if "file" in entry.settings]
 
 
 rule plot:
+    """The summary figures, and the entries of `figures:` that name columns."""
     input:
-        rules.diagnose.output,
-        order=order_file("plot"),
+        rules.summarise.output,
     output:
-        [figure.png for figure in FIGURES],
-        [figure.pdf for figure in FIGURES],
+        [report(png, category="Figures") for png, _ in PLOTTED],
+        [pdf for _, pdf in PLOTTED],
     log:
-        f"{OUTPUT}/logs/plot.log",
+        log_of("plot"),
+    priority: 15
     localrule: True
-    conda:
-        "../envs/gslfast.yaml"
-    threads: threads_for("plot")
-    resources:
-        mem_mb=memory_for("plot"),
-        runtime=runtime_for("plot"),
     params:
-        python=PYTHON,
+        code=stage_code("plot"),
+        config=RUN.shown(*(f"figures/{entry.name}.png" for entry in PLAN.plotted)),
+    run:
+        RUN.call("plot", log[0])
+
+
+rule plot_script:
+    """An entry of `figures:` that the user's function draws."""
+    input:
+        fits=rules.gather.output.fits,
+        script=lambda wildcards: own_files([PLAN.figures[wildcards.name].settings["script"]]),
+    output:
+        report(f"{OUTPUT}/figures/{{name}}.png", category="Figures"),
+        f"{OUTPUT}/figures/{{name}}.pdf",
+    log:
+        log_of("plot_script/{name}"),
+    wildcard_constraints:
+        name=RUN.names(SCRIPTS),
+    priority: 15
+    localrule: RUN.is_tiny("plot_script")
+    resources:
+        **RUN.resources("plot_script"),
+    params:
+        code=lambda wildcards: stage_code("plot_script"),
+        config=lambda wildcards: RUN.shown(f"figures/{wildcards.name}.png"),
+        run=RUN.command,
     shell:
-        STEP
+        "{params.run:q} plot_script {wildcards.name:q} {input.fits:q} {output:q} >{log:q} 2>&1"
+
+
+FIGURE_FILES = [*rules.plot.output, *expand(rules.plot_script.output, name=SCRIPTS), *OWN_FILES]

@@ -1,26 +1,21 @@
-# Decide which tables each job samples or reads.
-#
-# The tables themselves are drawn from their seeds inside the job that fits them, which is quicker than reading
-# them back from a disk and takes no space on it.
-
-
 rule sample:
+    """Draw a batch's tables, or read them from the user's files."""
+    input:
+        files_for("sample"),
     output:
-        [order.path for order in RUN.orders("solve", "compile")],
+        kept(TABLES, "tables"),
     log:
-        f"{OUTPUT}/logs/sample.log",
-    localrule: True
-    run:
-        RUN.write_orders(output, log)
-
-
-rule order:
-    output:
-        f"{OUTPUT}/store/orders/{{order}}.json",
-    log:
-        f"{OUTPUT}/logs/order/{{order}}.log",
+        log_of("sample/{batch}"),
+    benchmark:
+        log_of("sample/{batch}", "tsv")
     wildcard_constraints:
-        order="(?!solve|compile).+",
-    localrule: True
-    run:
-        RUN.write_orders(output, log)
+        batch=RUN.names(RUN.batches),
+    priority: 10
+    localrule: RUN.is_tiny("sample")
+    resources:
+        **RUN.resources("sample"),
+    params:
+        code=code_of("sample"),
+        run=RUN.command,
+    shell:
+        "{params.run:q} sample {wildcards.batch} {output:q} >{log:q} 2>&1"

@@ -1,46 +1,24 @@
-# Fit the batches that the store lacks.
-
-
-rule compile:
-    input:
-        order=order_file("compile"),
-    output:
-        touch(f"{OUTPUT}/store/compiled/{{name}}"),
-    log:
-        f"{OUTPUT}/logs/compile/{{name}}.log",
-    priority: 2
-    localrule: True
-    conda:
-        "../envs/gslfast.yaml"
-    threads: threads_for("compile")
-    resources:
-        mem_mb=memory_for("compile"),
-        runtime=runtime_for("compile"),
-    params:
-        python=PYTHON,
-    shell:
-        STEP
-
-
 rule solve:
+    """Find the parameters of a batch's fits."""
     input:
-        order=order_file("solve"),
-        kernels=kernels_for,
+        # Tables that are not kept are drawn again for a new metric, and are then the same.
+        tables=TABLES if "tables" in PLAN.keep or not PLAN.keep else ancient(TABLES),
+        files=files_for("solve"),
     output:
-        f"{OUTPUT}/store/batches/{{name}}.parquet",
+        kept(PARAMETERS, "parameters"),
     log:
-        f"{OUTPUT}/logs/solve/{{name}}.log",
+        log_of("solve/{batch}"),
+    benchmark:
+        log_of("solve/{batch}", "tsv")
     wildcard_constraints:
-        name=RUN.new_batches,
-    priority: 1
+        batch=RUN.names(RUN.batches),
+    priority: 11
     localrule: RUN.is_tiny("solve")
-    conda:
-        "../envs/gslfast.yaml"
-    threads: threads_for("solve")
+    threads: RUN.threads("solve")
     resources:
-        mem_mb=memory_for("solve"),
-        runtime=runtime_for("solve"),
+        **RUN.resources("solve"),
     params:
-        python=PYTHON,
+        code=code_of("solve"),
+        run=RUN.command,
     shell:
-        STEP
+        "{params.run:q} solve {wildcards.batch} {input.tables:q} {output:q} >{log:q} 2>&1"

@@ -1,86 +1,101 @@
-# Run and draw each study, judge the claims, and write the report.
-
-STUDY_NAMES = [study.name for study in CONFIG.studies]
 STUDY_TABLE = f"{OUTPUT}/studies/{{name}}.parquet"
-STUDY_PNG, STUDY_PDF = (f"{OUTPUT}/figures/studies/{{name}}.{suffix}" for suffix in ("png", "pdf"))
-STUDY_FIGURES = targets("study", "draw", files=expand([STUDY_TABLE, STUDY_PNG, STUDY_PDF], name=STUDY_NAMES))
-CLAIM_FILES = [f"{OUTPUT}/claims.parquet", f"{OUTPUT}/checks.parquet"]
-STUDY_TARGETS = targets("claims", "report", files=[*STUDY_FIGURES, *CLAIM_FILES, f"{OUTPUT}/report.html"])
+CLAIMS = {name: study for name, study in PLAN.studies.items() if study.is_claim}
+
+
+def stored_study(wildcards):
+    return f"{OUTPUT}/store/studies/{PLAN.studies[wildcards.name].stem}.parquet"
 
 
 rule study:
+    """Run a study. Its table is named after its settings, so going back to them runs nothing."""
     input:
-        order=order_file("study"),
+        RUN.inputs(lambda wildcards: own_files([PLAN.studies[wildcards.name].source])),
+    output:
+        f"{OUTPUT}/store/studies/{{name}}-{{settings}}.parquet",
+    log:
+        log_of("study/{name}-{settings}"),
+    benchmark:
+        log_of("study/{name}-{settings}", "tsv")
+    wildcard_constraints:
+        name=RUN.names(PLAN.studies),
+        settings="[0-9a-f]{16}",
+    # The longest first, and all after the sweeps.
+    priority: lambda wildcards: 4 - 1 / (1 + PLAN.studies[wildcards.name].seconds)
+    resources:
+        **RUN.resources("study"),
+    params:
+        code=lambda wildcards: RUN.code(PLAN.studies[wildcards.name].code["run"], stored_study(wildcards)),
+        run=RUN.command,
+    shell:
+        "{params.run:q} study {wildcards.name:q} {output:q} >{log:q} 2>&1"
+
+
+rule copy_study:
+    input:
+        stored_study,
     output:
         STUDY_TABLE,
     log:
-        f"{OUTPUT}/logs/study/{{name}}.log",
-    conda:
-        "../envs/gslfast.yaml"
-    threads: threads_for("study")
-    resources:
-        mem_mb=memory_for("study"),
-        runtime=runtime_for("study"),
-    params:
-        python=PYTHON,
-    shell:
-        STEP
+        log_of("copy_study/{name}"),
+    wildcard_constraints:
+        name=RUN.names(PLAN.studies),
+    priority: 5
+    localrule: True
+    run:
+        with atomic_path(output[0]) as scratch:
+            shutil.copyfile(input[0], scratch)
 
 
 rule draw:
     input:
         STUDY_TABLE,
-        order=order_file("draw"),
     output:
-        STUDY_PNG,
-        STUDY_PDF,
+        report(f"{OUTPUT}/figures/studies/{{name}}.png", category="Studies"),
+        f"{OUTPUT}/figures/studies/{{name}}.pdf",
     log:
-        f"{OUTPUT}/logs/draw/{{name}}.log",
+        log_of("draw/{name}"),
+    wildcard_constraints:
+        name=RUN.names(PLAN.studies),
+    priority: 5
     localrule: True
-    conda:
-        "../envs/gslfast.yaml"
     params:
-        python=PYTHON,
-    shell:
-        STEP
+        code=lambda wildcards: [PLAN.studies[wildcards.name].code["draw"], stage_code("draw", "gslfast.studies")],
+    run:
+        RUN.call("draw", log[0], wildcards.name, *input, *output)
 
 
 rule judge:
     input:
-        expand(STUDY_TABLE, name=[study.name for study in CONFIG.studies if study.is_claim]),
-        order=order_file("claims"),
+        RUN.inputs(lambda wildcards: expand(STUDY_TABLE, name=CLAIMS)),
     output:
-        CLAIM_FILES,
+        report(f"{OUTPUT}/claims.parquet", category="Tables"),
+        f"{OUTPUT}/checks.parquet",
     log:
-        f"{OUTPUT}/logs/claims.log",
+        log_of("claims"),
     localrule: True
-    conda:
-        "../envs/gslfast.yaml"
     params:
-        python=PYTHON,
-    shell:
-        STEP
+        code=[study.code["check"] for study in CLAIMS.values()] + [stage_code("judge")],
+        config=RUN.shown("claims.parquet"),
+    run:
+        RUN.call("judge", log[0], *output)
+
+
+STUDY_FILES = expand([STUDY_TABLE, *rules.draw.output], name=PLAN.studies)
 
 
 rule write_report:
     input:
-        CLAIM_FILES,
-        expand(STUDY_PNG, name=STUDY_NAMES),
-        [figure.png for figure in FIGURES],
-        order=order_file("report"),
+        rules.judge.output,
+        rules.summarise.output.summary,
+        STUDY_FILES,
+        FIGURE_FILES,
     output:
-        f"{OUTPUT}/report.html",
+        report(f"{OUTPUT}/report.html", category="Report"),
     log:
-        f"{OUTPUT}/logs/report.log",
+        log_of("report"),
     localrule: True
-    conda:
-        "../envs/gslfast.yaml"
     params:
-        python=PYTHON,
-    shell:
-        STEP
-
-
-rule claims:
-    input:
-        targets("study", "claims", files=CLAIM_FILES),
+        code=report_code(PLAN),
+        config=RUN.shown("report.html"),
+    run:
+        RUN.call("report", log[0], *output)

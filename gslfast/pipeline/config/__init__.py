@@ -8,15 +8,30 @@ from typing import Any
 
 from gslfast.errors import InputError
 from gslfast.options import Options
+from gslfast.pipeline.columns import RESERVED
+from gslfast.pipeline.config.figures import figure_entries
 from gslfast.pipeline.config.sweeps import sweep_points
-from gslfast.pipeline.config.tables import TableEntry, table_entries
-from gslfast.pipeline.config.values import MAX_POINTS, Entry, parsed
+from gslfast.pipeline.config.tables import analyses, table_points
+from gslfast.pipeline.config.values import MAX_POINTS, Entry, expanded_range, one_of, parsed, text
 from gslfast.pipeline.config.yaml_files import SECTIONS
 from gslfast.pipeline.cost import MAX_BATCH_SECONDS, MAX_BATCHES, fit_seconds
+from gslfast.pipeline.metrics import load_metrics, try_out
+from gslfast.pipeline.plan import Analysis, FigureEntry
 from gslfast.pipeline.points import Point
-from gslfast.studies.registry import Study, named_studies
+from gslfast.pipeline.table_files import TableFile
 
-_KEYS = ("seed", "output", "batch_seconds", "keep_old_results", *SECTIONS)
+KEYS = (
+    "seed",
+    "output",
+    "batch_seconds",
+    "keep_old_results",
+    *SECTIONS,
+    "metrics",
+    "figures",
+    "keep",
+    "custom",
+)
+KEEPABLE = ["tables", "parameters"]
 
 
 @dataclass(frozen=True)
@@ -25,40 +40,81 @@ class Config:
     output: str
     batch_seconds: float | None
     keep_old_results: bool
+    keep: list[str]
     points: list[Point]  # in the order of fits.parquet, whatever the order of the file
-    tables: list[TableEntry]
-    studies: list[Study]
+    analyses: dict[str, Analysis]
+    metric_files: list[str]
+    metrics: list[str]
+    figures: dict[str, FigureEntry]
+    studies: list[Any]  # of `studies.registry.Study`
     plain: dict[str, Any]  # as it was written
 
 
 def checked_config(plain: dict[str, Any]) -> Config:
     top = Entry("", plain)
-    top.allow(_KEYS)
+    top.allow(KEYS)
     seed = top.one("seed", lambda value: Options(seed=parsed(value)).seed, 0)
     points: list[Point] = []
-    tables = []
+    asked: dict[str, Analysis] = {}
     for name, entry in top.entries("sweeps"):
         points += sweep_points(name, entry, seed, MAX_POINTS - len(points))
     for name, entry in top.entries("tables"):
-        for table in table_entries(name, entry, seed, MAX_POINTS - len(points)):
-            tables.append(table)
-            points += table.points()
-    studies = named_studies(plain.get("studies"))
+        points += (own := table_points(name, entry, seed, MAX_POINTS - len(points)))
+        asked |= analyses(entry, own)
+    studies = _studies(plain.get("studies"))
     if not (points or studies):
         raise InputError("the config is empty: it names no sweep, table or study")
     _check_size(points)
-    output = top.one("output", _output, "results")
-    _check_apart(tables, output)
+    _check_names(points)
+    output = output_folder(plain)
+    _check_apart(points, output)
+    metric_files = top.several("metrics", text, [])
+    with top.at("metrics"):
+        metrics = _metrics(metric_files, points)
     return Config(
         seed=seed,
         output=output,
         batch_seconds=top.one("batch_seconds", _batch_seconds, None),
         keep_old_results=top.flag("keep_old_results", False),
+        keep=top.several("keep", one_of(KEEPABLE, "kind of file"), KEEPABLE),
         points=points,
-        tables=tables,
+        analyses=asked,
+        metric_files=metric_files,
+        metrics=metrics,
+        figures=figure_entries(top, points, metrics),
         studies=studies,
         plain=plain,
     )
+
+
+def output_folder(plain: dict[str, Any]) -> str:
+    return Entry("", plain).one("output", _output, "results")
+
+
+def _studies(entries: Any) -> list[Any]:
+    if not entries:
+        return []
+    from gslfast.studies.registry import named_studies
+
+    return named_studies(entries, expanded_range)
+
+
+def _metrics(files: list[str], points: list[Point]) -> list[str]:
+    metrics = load_metrics(tuple(files))
+    keys = {key for point in points for key in (*point.source.get("keys", ()), *point.solver_keys)}
+    for metric in metrics:
+        if metric.name in RESERVED | keys or [each.name for each in metrics].count(metric.name) > 1:
+            raise InputError(f"{metric.place}: another column is called {metric.name}; rename the function")
+        try_out(metric, points)
+    return [metric.name for metric in metrics]
+
+
+def _check_names(points: list[Point]) -> None:
+    """The column `solver` has only a file's stem."""
+    stems: dict[str, str] = {}
+    for solver in sorted({point.solver for point in points}):
+        if stems.setdefault(Path(solver).stem, solver) != solver:
+            raise InputError(f"the solvers {stems[Path(solver).stem]} and {solver} share a name; rename one")
 
 
 def _output(value: Any) -> str:
@@ -80,13 +136,12 @@ def _batch_seconds(value: Any) -> float:
     return float(value)
 
 
-def _check_apart(tables: list[TableEntry], output: str) -> None:
-    """A run deletes and replaces what is in these folders."""
-    folders = {Path(output, name).resolve() for name in ("store", "tables")}
-    for table in tables:
-        for folder in folders & set(table.file.location.resolve().parents):
+def _check_apart(points: list[Point], output: str) -> None:
+    store = Path(output, "store").resolve()
+    for point in {point.name: point for point in points if not point.is_sampled}.values():
+        if store in TableFile(**point.source).location.resolve().parents:
             raise InputError(
-                f"tables.{table.experiment}.path: {table.file.path} lies in {folder}, which a run overwrites"
+                f"tables.{point.experiment}.path: {point.source['path']} lies in {store}, which a run overwrites"
             )
 
 

@@ -1,75 +1,81 @@
-"""An entry of `tables:` as files and their grid points."""
+"""An entry of `tables:` as grid points and analyses."""
 
 import glob
 import os
 import re
-from dataclasses import dataclass, fields, replace
+from collections import defaultdict
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.errors import InputError
-from gslfast.pipeline.code import table_code
-from gslfast.pipeline.config.values import FIT_KEYS, Entry, grid_size, option_sets, parsed
-from gslfast.pipeline.points import Point
-from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate, mask_file
+from gslfast.options import Options
+from gslfast.pipeline.config.fitting import FitGrid
+from gslfast.pipeline.config.values import Entry, one_of, parsed, text
+from gslfast.pipeline.plan import Analysis
+from gslfast.pipeline.points import Point, file_name, fingerprint
+from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate
 from gslfast.tables.options import ReadOptions
-from gslfast.text import nearest, suggestion
+from gslfast.tables.size import estimate_size
+from gslfast.text import nearest
 
-_READ_KEYS = tuple(each.name for each in fields(ReadOptions))
-_ANALYSIS_KEYS = tuple(each.name for each in fields(AnalysisOptions))
-
-
-@dataclass(frozen=True)
-class TableEntry:
-    """One file, and all that is to be done with it."""
-
-    experiment: str
-    name: str  # the entry's or, for one of several files, the entry's and the path
-    file: TableFile
-    ks: list[int]
-    options: list[dict[str, Any]]
-    threads: int | None
-    analysis: dict[str, Any] | None  # the fields of AnalysisOptions, if an analysis is asked for
-
-    def points(self) -> list[Point]:
-        return [point for options in self.options for point in self.points_with(options)]
-
-    def points_with(self, options: dict[str, Any]) -> list[Point]:
-        mask = mask_file(options)
-        source = vars(replace(self.file, mask_digest=content_digest(mask) if mask else None))
-        return [
-            Point(self.experiment, source, k, options, table_code(), 1, self.name, self.threads)
-            for k in self.ks
-        ]
+READ_KEYS = tuple(vars(ReadOptions()))
+ANALYSIS_KEYS = tuple(vars(AnalysisOptions()))
+EXAMPLE_NAMES = sorted(path.stem for path in EXAMPLES.glob("*.csv"))
 
 
-def table_entries(name: str, entry: Entry, seed: int, room: int) -> list[TableEntry]:
-    entry.allow(("path", "example", "analysis", *FIT_KEYS, *_READ_KEYS, *_ANALYSIS_KEYS))
+def table_points(name: str, entry: Entry, seed: int, room: int) -> list[Point]:
+    fitting = FitGrid(entry)
+    entry.allow(("path", "example", "analysis", *fitting.keys, *READ_KEYS, *ANALYSIS_KEYS))
     is_example = "example" in entry.content
     if is_example and "path" in entry.content:
         raise InputError(f"{entry.path}: give a path or an example, not both")
-    patterns = entry.axis("example", _example) if is_example else entry.axis("path", _text)
+    patterns = (
+        entry.axis("example", one_of(EXAMPLE_NAMES, "example")) if is_example else entry.axis("path", text)
+    )
     with entry.at("path"):
         paths = patterns if is_example else sorted({path for each in patterns for path in _matches(each)})
-    fitting = entry.fit_axes(seed, partial(_existing_file, "diagonal, a mask or a mask's file"))
-    entry.check_count(len(paths) * grid_size(fitting), room)
+    settings, read = fitting.settings(seed, len(paths), room), _read_options(entry)
 
-    read, analysis, sets = _read_options(entry), _analysis_options(entry), option_sets(fitting)
-    is_single = len(patterns) == 1 and paths == patterns
-    files = [TableFile(path, is_example, read, content_digest(locate(path, is_example))) for path in paths]
-    return [
-        TableEntry(
-            name,
-            name if is_single else f"{name}/{file.path}",
-            file,
-            fitting["k"],
-            sets,
-            entry.threads(),
-            analysis,
+    points = []
+    for path in paths:
+        location = locate(path, is_example)
+        source, size = (
+            vars(TableFile(path, is_example, read, content_digest(location))),
+            estimate_size(location),
         )
-        for file in files
+        own_name = name if paths == patterns[:1] == patterns else f"{name}/{path}"
+        points += [Point(name, source, name=own_name, size=tuple(size), **each) for each in settings]
+    return points
+
+
+def analyses(entry: Entry, points: list[Point]) -> dict[str, Analysis]:
+    """One for each table and set of options of an entry that asks, by the name of its folder."""
+    given = {
+        key: entry.one(key, partial(_analysis_option, key)) for key in ANALYSIS_KEYS if key in entry.content
+    }
+    if not entry.flag("analysis", bool(given)):
+        return {}
+    files = {path: content_digest(locate(path)) for key, path in given.items() if key.startswith("new_")}
+    settings = [_settings(point) for point in points]
+    names = dict.fromkeys(name for each in settings for name in each)
+    varied = [
+        name for name in names if len({fingerprint(each[name]) for each in settings if name in each}) > 1
     ]
+    folders = defaultdict(list)
+    for point, own in zip(points, settings, strict=True):
+        words = (f"-{name}-{_word(own[name])}" for name in varied if name in own)
+        folders[file_name(str(point.name)) + "".join(words)].append(point)
+    return {name: Analysis(each, vars(AnalysisOptions(**given)), files) for name, each in folders.items()}
+
+
+def _settings(point: Point) -> dict[str, Any]:
+    return vars(Options()) | point.options | {"solver": Path(point.solver).stem} | point.solver_keys
+
+
+def _word(value: Any) -> str:
+    return file_name(str(value)) if isinstance(value, str | list | dict) else str(value).lower()
 
 
 def _matches(pattern: str) -> list[str]:
@@ -86,7 +92,7 @@ def _matches(pattern: str) -> list[str]:
 
 
 def _read_options(entry: Entry) -> dict[str, Any]:
-    given = {key: entry.content[key] for key in _READ_KEYS if entry.content.get(key) is not None}
+    given = {key: entry.content[key] for key in READ_KEYS if entry.content.get(key) is not None}
     for key, value in given.items():
         with entry.at(key):
             ReadOptions(**{key: value})
@@ -94,32 +100,12 @@ def _read_options(entry: Entry) -> dict[str, Any]:
         return {key: getattr(ReadOptions(**given), key) for key in given}
 
 
-def _analysis_options(entry: Entry) -> dict[str, Any] | None:
-    given = {
-        key: entry.one(key, partial(_analysis_option, key)) for key in _ANALYSIS_KEYS if key in entry.content
-    }
-    return vars(AnalysisOptions(**given)) if entry.flag("analysis", bool(given)) else None
-
-
 def _analysis_option(key: str, value: Any) -> Any:
-    value = _existing_file("a table's file", value) if key.startswith("new_") else parsed(value)
+    value = _existing_file(value) if key.startswith("new_") else parsed(value)
     return getattr(AnalysisOptions(**{key: value}), key)
 
 
-def _example(name: Any) -> str:
-    known = sorted(path.stem for path in EXAMPLES.glob("*.csv"))
-    if name not in known:
-        raise InputError(f"unknown example {name!r}; {suggestion(name, known)}")
-    return name
-
-
-def _existing_file(wanted: str, value: Any) -> str:
-    if not os.path.exists(locate(_text(value))):
-        raise InputError(f"must be {wanted}, but there is no file {value!r}")
-    return str(value)
-
-
-def _text(value: Any) -> str:
-    if type(value) not in (str, int) or not str(value) or "\0" in str(value):
-        raise InputError(f"must be a path, not {value!r}")
+def _existing_file(value: Any) -> str:
+    if not os.path.exists(locate(text(value))):
+        raise InputError(f"must be a table's file, but there is no file {value!r}")
     return str(value)

@@ -4,17 +4,16 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import fields
-from functools import partial
 from typing import Any
 
 from gslfast.errors import InputError
-from gslfast.options import Options, checked_k
+from gslfast.options import whole_number
 from gslfast.text import suggestion
+from gslfast.user_code import Configurable
 
 MAX_POINTS = 50_000
-FIT_KEYS = ("k", *(each.name for each in fields(Options)))
 REQUIRED: Any = object()
+RANGE_KEYS = ("from", "to", "steps", "log")
 
 Check = Callable[[Any], Any]
 
@@ -58,28 +57,50 @@ class Entry:
     def flag(self, key: str, default: bool) -> bool:
         return self.one(key, _flag, default)
 
-    def axis(self, key: str, check: Check, default: Any = REQUIRED) -> list[Any]:
-        """The key's distinct values, checked and sorted. A bare value is a list of one."""
+    def several(self, key: str, check: Check, default: list[Any]) -> list[Any]:
+        """A list that is no axis: it may be empty, and keeps its order."""
+        given = self.content.get(key)
+        values = default if given is None else given if isinstance(given, list) else [given]
+        with self.at(key):
+            return list(dict.fromkeys(map(check, values)))
+
+    def axis(
+        self, key: str, check: Check, default: Any = REQUIRED, is_one: Callable[[list], bool] | None = None
+    ) -> list[Any]:
+        """The key's distinct values, checked and sorted. `is_one` knows a value that is itself a list."""
         with self.at(key):
             given = self.content.get(key)
-            values = given if isinstance(given, list) and not _is_mask(given) else [given]
-            if not 0 < len(values) <= MAX_POINTS:
-                raise InputError("the list is too long" if values else "the list is empty")
+            values = given if isinstance(given, list) and not (is_one and is_one(given)) else [given]
+            if not values:
+                raise InputError("the list is empty")
             if default is REQUIRED and None in values:
                 raise InputError("a value is needed")
-            checked = [default if value is None else check(value) for value in values]
+            checked = []
+            for value in values:
+                if isinstance(value, Mapping) and value.keys() & {"from", "to"}:
+                    checked += expanded_range(value, check)
+                else:
+                    checked.append(default if value is None else check(value))
+                if len(checked) > MAX_POINTS:
+                    raise InputError("the list is too long")
         return sorted({repr(value): value for value in checked}.values(), key=_rank)
 
-    def fit_axes(self, seed: int, check_mask_file: Check) -> dict[str, list[Any]]:
-        """The values of each option that can change a result, and of k."""
-        axes = {"exclude": self.axis("exclude", partial(_exclude, check_mask_file), None)}
-        for name, default in (vars(Options()) | {"seed": seed}).items():
-            if name not in ("exclude", "threads"):
-                axes[name] = self.axis(name, partial(_option, name), default)
-        return axes | {"k": self.axis("k", lambda value: checked_k(parsed(value)), 1)}
+    def key_axes(self, owner: Configurable, keys: Iterable[str]) -> dict[str, list[Any]]:
+        """The values of these keys of a family or solver."""
 
-    def threads(self) -> int | None:
-        return self.one("threads", partial(_option, "threads"), None)
+        def axis(key: str) -> list[Any]:
+            def check(value: Any) -> Any:
+                try:
+                    return owner.checked(key, value)
+                except InputError:
+                    return owner.checked(key, parsed(value))
+
+            argument = owner.keys[key]
+            with self.at(key):
+                default = REQUIRED if argument.default is argument.empty else check(argument.default)
+            return self.axis(key, check, default)
+
+        return {key: axis(key) for key in keys}
 
     def check_count(self, count: int, room: int) -> None:
         if count > room:
@@ -99,13 +120,6 @@ def grid_size(axes: Mapping[str, list[Any]]) -> int:
     return math.prod(map(len, axes.values()))
 
 
-def option_sets(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    """Every combination of options, each without those at their default."""
-    defaults = vars(Options())
-    combinations = grid({name: values for name, values in axes.items() if name != "k"})
-    return [{name: value for name, value in each.items() if value != defaults[name]} for each in combinations]
-
-
 def parsed(value: Any) -> Any:
     """Text such as `1e5`, `08` or `true` as what it means. `--config` and other workflows pass on text."""
     if isinstance(value, str) and value.lower() in ("true", "false"):
@@ -116,11 +130,19 @@ def parsed(value: Any) -> Any:
     return value
 
 
-def _option(name: str, value: Any) -> Any:
-    checked = getattr(Options(**{name: parsed(value)}), name)
-    if name == "max_seconds":
-        return float(checked) if math.isfinite(checked) else None
-    return checked
+def text(value: Any) -> str:
+    if type(value) not in (str, int) or not str(value) or "\0" in str(value):
+        raise InputError(f"must be text, not {value!r}")
+    return str(value)
+
+
+def one_of(choices: Iterable[str], what: str) -> Check:
+    def check(value: Any) -> Any:
+        if not isinstance(value, str) or value not in choices:
+            raise InputError(f"unknown {what} {value!r}; {suggestion(value, choices)}")
+        return value
+
+    return check
 
 
 def _flag(value: Any) -> bool:
@@ -129,28 +151,36 @@ def _flag(value: Any) -> bool:
     return value
 
 
-def _exclude(check_mask_file: Check, value: Any) -> Any:
-    if isinstance(value, str):
-        return value if value == "diagonal" else check_mask_file(value)
-    if not (_is_mask(value) and all(len(row) == len(value[0]) and _is_binary(row) for row in value)):
-        raise InputError(
-            "must be diagonal or a mask: rows of equal length, with 1 for each cell to leave out"
-        )
-    return [[bool(cell) for cell in row] for row in value]
+def expanded_range(given: Mapping[str, Any], check: Check) -> list[Any]:
+    """Both ends count. Without `steps` it counts in ones. On an axis of whole numbers, values are rounded."""
+    entry = Entry("", given)
+    entry.allow(RANGE_KEYS)
+    first, last = (entry.one(end, _finite) for end in ("from", "to"))
+    steps = entry.one("steps", lambda value: whole_number("steps", parsed(value), 2, MAX_POINTS), None)
+    is_log = entry.flag("log", False)
+    if steps is None and (is_log or first % 1 or last % 1):
+        raise InputError("a range needs `steps`, unless it counts whole numbers")
+    if steps is None and not 0 <= last - first < MAX_POINTS:
+        raise InputError(f"a range must count upwards, through at most {MAX_POINTS:,} values")
+    if is_log and min(first, last) <= 0:
+        raise InputError("the ends of a range with `log` must be positive")
+    if steps is None:
+        return [check(value) for value in range(int(first), int(last) + 1)]
+    values = [check(first), check(last)]
+    for share in (step / (steps - 1) for step in range(1, steps - 1)):
+        exact = first * (last / first) ** share if is_log else (1 - share) * first + share * last
+        value = float(f"{exact:.12g}")  # so that the middle of 0.1 and 10 is the grid point 1
+        try:
+            values.append(check(value))
+        except InputError:
+            values.append(check(round(value)))
+    return values
 
 
-def _is_binary(row: list[Any]) -> bool:
-    return bool(row) and all(cell in (0, 1) for cell in row)
-
-
-def _is_mask(value: Any) -> bool:
-    """A list of rows, as against a list of masks."""
-    rows = value if isinstance(value, list) else []
-    return bool(rows) and all(isinstance(row, list) and not any(map(_is_list, row)) for row in rows)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
+def _finite(value: Any) -> float:
+    if type(value := parsed(value)) not in (int, float) or not abs(value) <= 1e300:
+        raise InputError(f"must be a number, not {value!r}")
+    return value
 
 
 def _rank(value: Any) -> tuple[int, Any]:

@@ -6,6 +6,7 @@ merges the default experiments into the user's. So the files are read again here
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,28 @@ import yaml
 from gslfast.errors import InputError
 
 SECTIONS = ("sweeps", "tables", "studies")
+MAX_VALUES = 2_000_000  # with every alias written out
+_TEXT = "tag:yaml.org,2002:str"
+_NAMING_KEYS = ("output", "path", "sheet", "experiment", "title", "caption")  # `2024_02` is no number there
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: Any) -> Any:
+        if _size(node, {}) > MAX_VALUES:
+            raise yaml.YAMLError(f"with its aliases written out, it has more than {MAX_VALUES:,} values")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         """Keys are the text that was typed, and each stands once."""
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode) and not key.tag.endswith(":merge"):
                 if key.value in seen:
                     raise yaml.MarkedYAMLError(None, None, f"{key.value!r} stands twice", key.start_mark)
                 seen.add(key.value)
-                key.tag = "tag:yaml.org,2002:str"
+                key.tag = _TEXT
+                if key.value in _NAMING_KEYS and value.tag.endswith((":int", ":float", ":bool")):
+                    value.tag = _TEXT
         return super().construct_mapping(node, deep)
 
     def whole_number(self, node: Any) -> int | str:
@@ -44,20 +55,69 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = yaml.load(file, _Loader)
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, yaml.YAMLError, RecursionError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold keys and values, such as `sweeps:`")
     return content
 
 
+def read_argument(argument: str) -> dict[str, Any]:
+    """One `KEY=VALUE` of `--config`."""
+    key, _, text = argument.partition("=")
+    try:
+        return {key: text.strip("'\"") if key in _NAMING_KEYS else yaml.load(text, _Loader)}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"cannot read --config {key}: {error}") from None
+
+
 def layered(defaults: Mapping[str, Any], given: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """The given configs merged over the defaults, whose experiments count only if the given name none."""
+    """The given configs merged over the defaults.
+
+    The default experiments count only if the given name none, or only change keys of the default ones.
+    """
     merged: dict[str, Any] = {}
     for each in given:
         merged = _merged(merged, each)
-    dropped = SECTIONS if merged.keys() & set(SECTIONS) else ()
+    if _only_adjusts(merged, defaults):
+        return _merged(dict(defaults), merged)
+    dropped = (*SECTIONS, "figures") if merged.keys() & set(SECTIONS) else ()
     return {key: value for key, value in defaults.items() if key not in dropped} | merged
+
+
+def place_of(message: str, files: Iterable[Path]) -> str:
+    """Such as ` (mine.yaml, line 7)`, for a message that starts with the path of a key."""
+    best, place = 0, ""
+    for file in files:
+        with suppress(OSError, yaml.YAMLError, RecursionError):
+            node, path = yaml.compose(file.read_bytes(), _Loader), ""
+            while isinstance(node, yaml.MappingNode):
+                pairs = [
+                    each
+                    for each in node.value
+                    if re.match(re.escape(f"{path}{each[0].value}") + "[.:]", message)
+                ]
+                if not pairs:
+                    break
+                key, node = max(pairs, key=lambda pair: len(pair[0].value))
+                path += f"{key.value}."
+                if len(path) >= best:
+                    best, place = len(path), f" ({file.name}, line {key.start_mark.line + 1})"
+    return place
+
+
+def _only_adjusts(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> bool:
+    """Whether each given experiment is a default one, and does not say where its tables come from."""
+    sections = [(given[name], defaults.get(name)) for name in ("sweeps", "tables") if given.get(name)]
+    return bool(sections) and all(
+        isinstance(own, Mapping)
+        and isinstance(base, Mapping)
+        and all(
+            name in base and isinstance(entry, Mapping) and not entry.keys() & {"family", "path", "example"}
+            for name, entry in own.items()
+        )
+        for own, base in sections
+    )
 
 
 def _merged(under: Any, over: Any) -> Any:
@@ -65,3 +125,14 @@ def _merged(under: Any, over: Any) -> Any:
         return over
     under = under if isinstance(under, dict) else {}
     return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+
+
+def _size(node: yaml.Node, known: dict[int, float]) -> float:
+    if id(node) not in known:
+        known[id(node)] = float("inf")  # for a node that holds itself
+        children = [] if isinstance(node, yaml.ScalarNode) else node.value
+        children = (
+            [each for pair in children for each in pair] if isinstance(node, yaml.MappingNode) else children
+        )
+        known[id(node)] = 1 + sum(_size(each, known) for each in children)
+    return known[id(node)]

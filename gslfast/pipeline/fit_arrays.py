@@ -1,0 +1,132 @@
+"""Fits of one shape and k as plain arrays: what a metric gets, and `load_fits` gives."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gslfast.options import Options
+
+if TYPE_CHECKING:
+    from gslfast.measures.fits import Fits
+    from gslfast.result.fit import Fit
+
+ARRAYS = ("p", "q", "truth", "f", "g", "alpha", "beta", "phi")
+
+
+class FitArrays:
+    """Tables are on the first axis of each array. An array is computed when it is first used."""
+
+    p: np.ndarray  # (tables, n, m): the table as it was fitted: smoothed, 0 in excluded cells, summing to 1
+    q: np.ndarray  # its fit
+    truth: np.ndarray  # the distribution that the table was drawn from; NaN for a user's table
+    f: np.ndarray  # (tables, n, k), gauged; NaN in an empty row
+    g: np.ndarray  # (tables, m, k)
+    alpha: np.ndarray  # (tables, n)
+    beta: np.ndarray  # (tables, m)
+    phi: np.ndarray  # (tables, k)
+
+    def __init__(self, tables: int, k: int, compute: Callable[[str], np.ndarray]) -> None:
+        self.k, self._tables, self._compute = k, tables, compute
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in ARRAYS:
+            raise AttributeError(f"fits has no {name!r}; it has k, {', '.join(ARRAYS)}")
+        values = self._compute(name).view()
+        values.flags.writeable = False  # or one metric could change what the next sees
+        setattr(self, name, values)
+        return values
+
+    def __len__(self) -> int:
+        return self._tables
+
+    def __getitem__(self, tables: Any) -> "FitArrays":
+        chosen = np.atleast_1d(np.arange(len(self))[tables])
+        return FitArrays(len(chosen), self.k, lambda name: getattr(self, name)[chosen])
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} fits at k = {self.k}, with {', '.join(ARRAYS)}>"
+
+    @classmethod
+    def joined(cls, parts: list["FitArrays"]) -> "FitArrays":
+        def compute(name: str) -> np.ndarray:
+            return np.concatenate([getattr(part, name) for part in parts])
+
+        return cls(sum(map(len, parts)), parts[0].k, compute)
+
+    @classmethod
+    def of_stack(
+        cls, stack: np.ndarray, truth: np.ndarray, k: int, options: Options, fits: "Fits"
+    ) -> "FitArrays":
+        from gslfast.model.preparation import kept_cells
+
+        scores = cache(lambda: _scores(stack, k, options, fits))
+
+        def compute(name: str) -> np.ndarray:
+            if name == "p":
+                return _fitted_table(stack, kept_cells(stack.shape, options), options)
+            return (
+                truth
+                if name == "truth"
+                else np.exp(fitted_log_q(options, fits))
+                if name == "q"
+                else scores()[name]
+            )
+
+        return cls(len(stack), k, compute)
+
+    @classmethod
+    def of_fit(cls, fit: "Fit") -> "FitArrays":
+        def compute(name: str) -> np.ndarray:
+            if name == "truth":
+                return np.broadcast_to(np.nan, (1, *fit.table.shape))
+            if name != "p":
+                return (fit.joint() if name == "q" else getattr(fit, name)).to_numpy()[None]
+            kept = np.ones((1, *fit.table.shape), bool)
+            kept[0][tuple(fit.excluded.T)] = False
+            return _fitted_table(np.asarray(fit.table)[None], kept, fit.options)
+
+        return cls(1, fit.k, compute)
+
+
+def fitted_log_q(options: Options, fits: "Fits") -> np.ndarray:
+    """Q is 0 in excluded cells and empty lines, and NaN for a failed fit."""
+    from gslfast.model.model import Model
+    from gslfast.model.preparation import kept_cells
+
+    own = fits.parameters
+    log_q = Model.of((own.a.shape[1], own.b.shape[1]), own.k, options).log_q(own)
+    log_q[np.isnan(log_q) | ~kept_cells(log_q.shape, options)] = -np.inf
+    log_q[fits.columns["status"] == "failed"] = np.nan
+    return log_q
+
+
+def _fitted_table(stack: np.ndarray, kept: np.ndarray, options: Options) -> np.ndarray:
+    from gslfast.model.distributions import normalised, smoothed
+
+    with np.errstate(invalid="ignore"):
+        return smoothed(normalised(stack * kept), kept, options.smoothing)
+
+
+def _scores(stack: np.ndarray, k: int, options: Options, fits: "Fits") -> dict[str, np.ndarray]:
+    """As on a `Fit`: in the gauge of the option `weights`, and with E alpha = 0."""
+    from gslfast.model.gauge import score_weights
+    from gslfast.model.parameters import Parameters
+    from gslfast.model.preparation import prepare_stack
+
+    whole, phis = Parameters.filled(np.nan, *stack.shape, k), np.full((len(stack), k), np.nan)  # type: ignore[call-arg]
+    for block in prepare_stack(stack, k, options).blocks:
+        if (is_fitted := fits.columns["status"][block.tables] != "failed").any():
+            block = block if is_fitted.all() else block[is_fitted]
+            model, (rows, columns) = block.problem.model, block.problem.marginals
+            own = fits.parameters[block.tables].restricted(block.rows, block.columns).trimmed(model.k)
+            own, phi = model.gauge(own, rows, columns, options.weights)
+            alpha, beta = np.log(rows) - own.a, np.log(columns) - own.b
+            weights = score_weights(rows, columns, options.weights, model.equal_scores)[0]
+            level = np.average(alpha, axis=1, weights=weights)[:, None]
+            whole.place(
+                block.tables, block.rows, block.columns, Parameters(alpha - level, beta + level, own.f, own.g)
+            )
+            phis[block.tables] = np.pad(phi, ((0, 0), (0, k - model.k)))
+    return {"alpha": whole.a, "beta": whole.b, "f": whole.f, "g": whole.g, "phi": phis}

@@ -1,0 +1,1 @@
+"""What the rules call: a module for each, with a function `run(plan, ...)`."""

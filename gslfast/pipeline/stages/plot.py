@@ -1,0 +1,69 @@
+"""Draw the summary figures, and the entries of `figures:` that name columns."""
+
+from contextlib import suppress
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from gslfast.figures import diagnostics, sweeps
+from gslfast.figures.labels import labelled_style
+from gslfast.figures.style import save_figure
+from gslfast.pipeline.columns import OPTION_COLUMNS, label_types
+from gslfast.pipeline.parquet import read_parquet
+from gslfast.pipeline.plan import MOST_SCORE_PANELS, FigureEntry, Plan
+
+
+def run(plan: Plan) -> None:
+    summary = grid_points(plan)
+    for entry in plan.plotted:
+        with labelled_style():
+            figure = drawn(plan, entry, summary)
+        save_figure(figure, *plan.figure_files(entry.name))
+
+
+def drawn(plan: Plan, entry: FigureEntry, summary: list[dict[str, Any]]) -> Figure:
+    settings = dict(entry.settings)
+    experiment = settings.pop("experiment", None)
+    rows = [row for row in summary if experiment in (None, row["experiment"])]
+    if entry.kind in ("ranks", "residuals"):
+        return getattr(diagnostics, entry.kind)(
+            read_parquet(plan.store.folder / "histograms.parquet").to_pylist()
+        )
+    if entry.kind == "scores":
+        return diagnostics.scores(_scores_to_show(summary, plan))
+    return getattr(sweeps, entry.kind)(rows, **settings)
+
+
+def grid_points(plan: Plan) -> list[dict[str, Any]]:
+    """The rows of summary.parquet with their times. `setting` has the axes, under their keys in the config."""
+    rows, timings = (
+        read_parquet(f"{plan.output}/{name}.parquet").to_pylist() for name in ("summary", "timings")
+    )
+    keys = {column: name for name, column in OPTION_COLUMNS.items()}
+    axes = [name for name in label_types(plan.points) if name not in ("path", "grid_point")]
+    for row, timing, point in zip(rows, timings, plan.points, strict=True):
+        own = point.source.get("keys", {}) | point.solver_keys
+        foreign = {key for key in axes if key not in keys and key not in own and row[key] is None} - {
+            "samples"
+        }
+        row["setting"] = {keys.get(name, name): row[name] for name in axes if name not in foreign}
+        if point.is_sampled:
+            n, m, _ = point.size
+            row["setting"] |= {"rows": n, "columns": m, "shapes": f"{n}x{m}"}
+        with suppress(ValueError):
+            row["setting"]["ridge"] = float(row["setting"]["ridge"])
+        row["seconds_per_fit"] = timing["seconds_per_fit"]
+    return rows
+
+
+def _scores_to_show(summary: list[dict[str, Any]], plan: Plan) -> list[dict[str, Any]]:
+    """Of each table's fit at the least k that fills a plane, or else at k = 1."""
+    chosen: dict[str, int] = {}
+    for number, row in enumerate(summary):
+        is_drawable = row["table"] is not None and row["k"] > 0 and not row["failed"]
+        if is_drawable and (
+            row["table"] not in chosen or summary[chosen[row["table"]]]["k"] < min(row["k"], 2)
+        ):
+            chosen[row["table"]] = number
+    wanted = [("summary_row", "in", [-1, *chosen.values()][: MOST_SCORE_PANELS + 1]), ("dimension", "<=", 2)]
+    return read_parquet(f"{plan.output}/scores.parquet", filters=wanted).to_pylist()

@@ -1,0 +1,40 @@
+"""Draw a batch's tables, or read them from the user's files."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from gslfast.families import Source
+from gslfast.pipeline.parquet import rows_of, write_stream
+from gslfast.pipeline.plan import Batch, Plan
+from gslfast.pipeline.points import Point, Replicates
+from gslfast.pipeline.records import TABLES, stack_rows, table_values
+from gslfast.pipeline.stages.catching import catching
+from gslfast.pipeline.table_files import TableFile, check_unchanged
+
+
+def run(plan: Plan, name: str, output: str, threads: int = 1) -> None:
+    batch = plan.batches[name]
+    notes = batch.notes("sample") | {"seed": plan.seed, "tables": batch.table_ranges}
+    write_stream(_rows(batch), TABLES, output, notes)
+
+
+def _rows(batch: Batch) -> Iterator[pa.Table]:
+    points = {each.point.source_key: each.point for each in batch.fits}
+    for key, start, stop in batch.table_ranges:
+        if not points[key].is_sampled:
+            yield _read(points[key])
+            continue
+        source = Source(**points[key].source)
+        for chunk in Replicates(points[key], start, stop).chunks():
+            truth, stack = source.draw(range(chunk.start, chunk.stop))
+            yield stack_rows(chunk, stack, truth if source.samples else None)
+
+
+def _read(point: Point) -> pa.Table:
+    file, values = TableFile(**point.source), {}
+    with catching() as caught:
+        values = table_values(file.table())
+    check_unchanged(file.location, file.digest)
+    print(f"{file.path}: {caught.error or '{rows:,} × {columns:,}'.format(**values)}", flush=True)
+    return rows_of(TABLES, 1, values | vars(caught) | {"table": point.name})

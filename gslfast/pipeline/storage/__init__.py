@@ -1,1 +1,0 @@
-"""The files under an output folder: how they are written, what they hold and how they are read back."""
