@@ -58,15 +58,15 @@ def shares(scale: float) -> Iterator[str]:
     cases = [
         ("planted", {"samples": 100_000}, 1, 100_000, 0),
         ("planted", {"samples": 1_000}, 1, 10_000, 100),
-        ("dirichlet", {"concentration": 100}, 1, 10_000, 2_000),
-        ("dirichlet", {"concentration": 10}, 1, 10_000, 200),
-        ("dirichlet", {"concentration": 1}, 1, 10_000, 200),
+        ("dirichlet", {"concentration": 100}, 1, 10_000, 500),
+        ("dirichlet", {"concentration": 10}, 1, 10_000, 100),
+        ("dirichlet", {"concentration": 1}, 1, 10_000, 100),
         ("dirichlet", {"concentration": 100}, 2, 10_000, 20),
     ]
     for family, keys, k, *counts in cases:
         for how, count in zip(("quick", "thorough"), counts, strict=True):
             if count:
-                stack = sample(family, (8, 6), max(2, int(2_000 * scale)), seed=SEED, **keys)
+                stack = sample(family, (8, 6), max(2, int(count * scale)), seed=SEED, **keys)
                 began = time.process_time()
                 frame = gslfast.fit_many(stack, k, certify=how)
                 milliseconds = 1e3 * (time.process_time() - began) / len(stack)
@@ -89,7 +89,7 @@ def cost(scale: float) -> Iterator[str]:
     yield "| planted, k=1 | certified | µs a table: certificate | starts=1 | default | default / starts=1 |"
     yield "|---|---|---|---|---|---|"
     for shape, samples, count in (((8, 6), 10**5, 20_000), ((20, 15), 10**6, 2_000), ((80, 60), 10**8, 64)):
-        stack = sample("planted", shape, max(8, int(2_000 * scale)), seed=SEED, samples=samples)
+        stack = sample("planted", shape, max(8, int(count * scale)), seed=SEED, samples=samples)
         fits = fit_stack(stack, 1, Options())
         problems = Problems(stack / samples, stack >= 0)
         alone = least_seconds(certify, problems, fits.parameters)
