@@ -1,3 +1,6 @@
+import graphlib
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -5,7 +8,15 @@ import pytest
 import gslfast
 from gslfast import sources
 
-FOUNDATIONS = {"errors", "files", "importing", "interrupt", "options", "randomness", "sources", "text"}
+ROOT = Path(gslfast.__file__).parent
+FILES = sorted(ROOT.rglob("*.py"))
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__") for path in FILES
+} - {"gslfast"}
+FOUNDATIONS = set(
+    "errors files importing interrupt keywords options randomness records sources text user_code".split()  # noqa: SIM905
+)
+CORE = {"model", "solvers", "measures"}
 # What each part of the package may import, beside itself and the foundations.
 MAY_IMPORT = {
     "kernels": set(),
@@ -13,23 +24,17 @@ MAY_IMPORT = {
     "families": set(),
     "figures": set(),
     "report": set(),
-    "solvers": {"kernels"},
-    "result": {"solvers", "tables", "figures"},
-    "fitting": {"solvers", "tables", "result"},
-    "softmax": {"solvers", "tables", "result"},
-    "analysis": {"solvers", "tables", "figures", "result", "fitting"},
-    "studies": {"solvers", "families", "figures"},
-    "pipeline": {
-        "solvers",
-        "tables",
-        "families",
-        "figures",
-        "report",
-        "result",
-        "fitting",
-        "analysis",
-        "studies",
-    },
+    "model": {"kernels"},
+    "terms": {"model", "tables"},
+    "solvers": {"kernels", "model"},
+    "measures": {"kernels", "model", "solvers"},
+    "result": {*CORE, "tables", "terms", "figures"},
+    "fitting": {*CORE, "tables", "terms", "result"},
+    "softmax": {*CORE, "tables", "result"},
+    "analysis": {*CORE, "tables", "terms", "figures", "result", "fitting"},
+    "studies": {*CORE, "families", "figures", "fitting"},
+    "pipeline": {*CORE, "kernels", "tables", "terms", "families", "figures", "report"}
+    | {"result", "fitting", "analysis", "studies"},
     "cli": {"tables", "result", "fitting", "analysis", "pipeline"},
 }
 
@@ -43,11 +48,8 @@ def forbidden(imports):
 
 
 def test_imports_point_one_way():
-    root = Path(gslfast.__file__).parent
-    paths = [path.relative_to(root.parent).with_suffix("") for path in root.rglob("*.py")]
-    modules = {".".join(path.parts).removesuffix(".__init__") for path in paths} - {"gslfast"}
-    assert {module.split(".")[1] for module in modules} == FOUNDATIONS | MAY_IMPORT.keys()
-    assert not forbidden((module, used) for module in modules for used in sources.direct_imports(module))
+    assert {module.split(".")[1] for module in MODULES} == FOUNDATIONS | MAY_IMPORT.keys()
+    assert not forbidden((module, used) for module in MODULES for used in sources.direct_imports(module))
 
 
 def test_the_allowed_imports_have_no_cycle():
@@ -55,7 +57,21 @@ def test_the_allowed_imports_have_no_cycle():
     assert all(used in order[:number] for number, part in enumerate(order) for used in MAY_IMPORT[part])
 
 
-@pytest.mark.parametrize(("part", "used"), [("kernels", "solvers"), ("figures", "solvers"), ("text", "cli")])
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checkers, count too."""
+    imports = {module: sources.direct_imports(module) - {module} for module in MODULES}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == MODULES
+
+
+def test_no_two_classes_share_a_name():
+    names = Counter(
+        name for path in FILES for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.M)
+    )
+    del names["Settings"]  # what every study must call its settings
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize(("part", "used"), [("kernels", "solvers"), ("solvers", "measures"), ("text", "cli")])
 def test_an_import_the_wrong_way_is_caught(part, used):
     assert forbidden([(f"gslfast.{part}.a", f"gslfast.{used}.b")]) == {(part, used)}
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gslfast.kernels.certificate.boxes import BOUND, SIDES, VALUE, Table, bound_boxes
+from gslfast.kernels.certificate.boxes import BOUND, SIDES, VALUE, Cells, bound_boxes
 from gslfast.kernels.certificate.centre import new_centre
 from gslfast.kernels.certificate.enclosure import new_enclosure
 from gslfast.solvers.certificate import certify
@@ -37,7 +37,7 @@ def bound_box(p, kept, centres, radii, level=0.0):
     (n, m), k = p.shape, centres.shape[1]
     start = np.r_[np.full(n * (k + 1), -np.log(n * m)), np.zeros(m - k - 1)]
     boxes = np.r_[np.zeros(SIDES), centres.ravel(), radii.ravel(), start][None]
-    table = Table(p, np.log(np.where(p > 0, p, 1)), kept, np.arange(m)[None])
+    table = Cells(p, np.log(np.where(p > 0, p, 1)), kept, np.arange(m)[None])
     bound_boxes(table, boxes, level, new_centre(n, m, k), new_enclosure(n, m, k))
     return boxes[0]
 

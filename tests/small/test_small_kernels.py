@@ -19,7 +19,7 @@ seeds = st.integers(0, 2**32)
 @numba.njit
 def newton_step(work, damping, penalised, width):
     p, lower, u, v = vectors(work.p), vectors(work.lower), vectors(work.u), vectors(work.v)
-    point = step.Point(u[0], v[0], vectors(work.q)[0])
+    point = step.Iterate(u[0], v[0], vectors(work.q)[0])
     rows = step.RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     n, m = p.shape
     ridge, column_mass = vectors(work.ridge), vectors(work.column_mass)
@@ -119,7 +119,7 @@ def sides_of(p, kept, ridge, starts):
         points = aligned_zeros((1, len(starts) // width, *starts.shape[1:], width), np.float32)
         points[0] = starts.reshape(-1, width, *starts.shape[1:]).transpose(0, 2, 3, 1)
         arrays = p / p.sum(1)[:, None], kept * p.sum(0), ridge / p.sum(1)
-        return sweeps.Side(*(np.ascontiguousarray(each[None], np.float32) for each in arrays), points)
+        return sweeps.Lines(*(np.ascontiguousarray(each[None], np.float32) for each in arrays), points)
 
     return side(p, kept, starts[:, :n]), side(p.T, kept.T, starts[:, n:])
 

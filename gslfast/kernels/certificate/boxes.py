@@ -21,7 +21,7 @@ _FRAGILE = 0.05  # a cell with less than this share of its row may be left out o
 _WEIGHTLESS = 1e-14  # a row lighter than this always is
 
 
-class Table(NamedTuple):
+class Cells(NamedTuple):
     p: np.ndarray
     log_p: np.ndarray  # 0 where p is
     kept: np.ndarray
@@ -29,7 +29,7 @@ class Table(NamedTuple):
 
 
 @kernel
-def bound_boxes(table: Table, boxes: np.ndarray, level: float, raw: Centre, raw_box: Enclosure) -> float:
+def bound_boxes(table: Cells, boxes: np.ndarray, level: float, raw: Centre, raw_box: Enclosure) -> float:
     """Raise each box's BOUND, and set the VALUE at its centre, its fit there, and the side to SPLIT next.
 
     Returns the work done, in boxes of ordinary difficulty.
@@ -64,7 +64,7 @@ def bound_boxes(table: Table, boxes: np.ndarray, level: float, raw: Centre, raw_
 
 
 @subroutine
-def _load(table: Table, record: np.ndarray, raw: Centre, radius: np.ndarray, slot: int) -> None:
+def _load(table: Cells, record: np.ndarray, raw: Centre, radius: np.ndarray, slot: int) -> None:
     n, m, width, _ = raw.lever.shape
     k, sides = width - 1, len(radius)
     order = table.charts[int(record[CHART])]

@@ -7,7 +7,7 @@ import numpy as np
 from gslfast.kernels.certificate.matrices import EPSILON, least_eigenvalue_sum
 from gslfast.kernels.certificate.vectors import all_vectors
 from gslfast.kernels.certificate.witness import (
-    Workspace,
+    WitnessScratch,
     choose_weights,
     choose_witness,
     sum_rounding,
@@ -20,7 +20,7 @@ from gslfast.kernels.lanes import LANES, any_lane, lane, minimum, splat, sqrt, w
 _ROUNDS = 2
 
 
-class Fits(NamedTuple):
+class Candidates(NamedTuple):
     """Tables with no more columns than rows, and log Q = a + b + f·g for each."""
 
     p: np.ndarray
@@ -33,7 +33,7 @@ class Fits(NamedTuple):
 
 
 @kernel
-def spectral_bounds(fits: Fits, raw: Workspace, tolerance: float, out: np.ndarray) -> None:
+def spectral_bounds(fits: Candidates, raw: WitnessScratch, tolerance: float, out: np.ndarray) -> None:
     """Write an upper bound on each fit's KL to `out[0]`, and a lower bound on the optimum to `out[1]`."""
     work = all_vectors(raw)
     tables, _, m = fits.p.shape
@@ -57,7 +57,7 @@ def spectral_bounds(fits: Fits, raw: Workspace, tolerance: float, out: np.ndarra
 
 
 @subroutine
-def _load(fits: Fits, table: int, raw: Workspace, slot: int) -> None:
+def _load(fits: Candidates, table: int, raw: WitnessScratch, slot: int) -> None:
     _, n, m = fits.p.shape
     k = fits.f.shape[2]
     for x in range(n):
@@ -73,7 +73,7 @@ def _load(fits: Fits, table: int, raw: Workspace, slot: int) -> None:
 
 
 @subroutine
-def _evaluate(work: Workspace) -> tuple[Any, Any]:
+def _evaluate(work: WitnessScratch) -> tuple[Any, Any]:
     """Fill in log Q and Q, start W at Q, and bracket the objective."""
     n, m = work.p.shape
     k = work.rows.shape[1] - 1
@@ -98,7 +98,7 @@ def _evaluate(work: Workspace) -> tuple[Any, Any]:
 
 
 @subroutine
-def _gap(work: Workspace, k: int, blur: Any) -> Any:
+def _gap(work: WitnessScratch, k: int, blur: Any) -> Any:
     """How far below the fit the optimum can lie: ½‖B‖² less the m − k least eigenvalues of M."""
     p, q, r, s, z, square = work.p, work.q, work.r, work.s, work.witness, work.square
     n, m = p.shape

@@ -13,7 +13,7 @@ from gslfast.kernels.lanes import LANES, aligned_zeros, maximum, minimum, splat,
 _SHRINKAGE = 8.0
 
 
-class Workspace(NamedTuple):
+class WitnessScratch(NamedTuple):
     p: Any  # (n, m), like the next six
     log_p: Any
     kept: Any
@@ -29,13 +29,13 @@ class Workspace(NamedTuple):
     square: Any  # (m, m)
 
 
-def new_workspace(n: int, m: int, k: int) -> Workspace:
+def new_scratch(n: int, m: int, k: int) -> WitnessScratch:
     shapes = [(n, m)] * 8 + [(n, k + 1), (m, k + 1), (n,), (m,), (m, m)]
-    return Workspace(*(aligned_zeros((*shape, LANES)) for shape in shapes))
+    return WitnessScratch(*(aligned_zeros((*shape, LANES)) for shape in shapes))
 
 
 @subroutine
-def choose_weights(work: Workspace) -> None:
+def choose_weights(work: WitnessScratch) -> None:
     """Fit r·s under W: alternating harmonic means, which heed the small cells, and then minima."""
     weight, r, s = work.weight, work.r, work.s
     inverse = work.witness  # free until the witness is chosen
@@ -72,7 +72,7 @@ def choose_weights(work: Workspace) -> None:
 
 
 @subroutine
-def _lower_rows(work: Workspace) -> None:
+def _lower_rows(work: WitnessScratch) -> None:
     """Make r as large as r·s ≤ W allows."""
     n, m = work.p.shape
     for x in range(n):
@@ -84,7 +84,7 @@ def _lower_rows(work: Workspace) -> None:
 
 
 @subroutine
-def choose_witness(work: Workspace) -> None:
+def choose_witness(work: WitnessScratch) -> None:
     """Z: the residual less a shrunken copy of the fit's interaction, with margins of zero."""
     p, q, r, s, centred, z, square = work.p, work.q, work.r, work.s, work.centred, work.witness, work.square
     n, m = p.shape
@@ -136,7 +136,7 @@ def _clear_margins(cells: Any, r: Any, s: Any) -> None:
 
 
 @subroutine
-def weigh_cells(work: Workspace, ceiling: Any) -> Any:
+def weigh_cells(work: WitnessScratch, ceiling: Any) -> Any:
     """Give each cell the larger of its two valid weights, and lower r to them. Returns the rounding in Z."""
     p, q, s, z = work.p, work.q, work.s, work.witness
     n, m = p.shape

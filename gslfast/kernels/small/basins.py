@@ -7,7 +7,7 @@ import numpy as np
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import kernel, subroutine
 from gslfast.kernels.lanes import lane, minimum, register_vectors
-from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Side
+from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Lines
 
 EMPTY_WEIGHT = 1e-3  # of P_X P_Y, added to P: starts that empty different cells are in different basins
 _ROUNDING = 1e-6  # of kl in float32
@@ -15,8 +15,8 @@ _ROUNDING = 1e-6  # of kl in float32
 
 @kernel
 def find_leaders(
-    rows: Side,
-    columns: Side,
+    rows: Lines,
+    columns: Lines,
     mass: np.ndarray,
     information: np.ndarray,
     share: float,

@@ -12,7 +12,7 @@ from gslfast.kernels.jit import kernel, subroutine
 from gslfast.kernels.lanes import LANES, any_lane, maximum, minimum, splat, vectors, where
 from gslfast.kernels.small import step
 from gslfast.kernels.small import workspace as ws
-from gslfast.kernels.small.step import Damping, Point, RowSystem
+from gslfast.kernels.small.step import Damping, Iterate, RowSystem
 
 # How a descent ends.
 RUNNING = 0
@@ -41,8 +41,8 @@ def descend(
     """
     p, state, lower = vectors(work.p), vectors(work.state), vectors(work.lower)
     u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
-    current = Point(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
-    trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
+    current = Iterate(u[ws.CURRENT], v[ws.CURRENT], q[ws.CURRENT])
+    trial = Iterate(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
     rows = RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     row_mass, column_mass = vectors(work.row_mass), vectors(work.column_mass)
     n, m = p.shape
@@ -114,8 +114,8 @@ def _correct_rows(work: ws.Workspace, width: Any) -> Any:
         vectors(work.state),
     )
     u, v, q = vectors(work.u), vectors(work.v), vectors(work.q)
-    trial = Point(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
-    corrected = Point(u[ws.CORRECTED], v[ws.TRIAL], q[ws.CORRECTED])
+    trial = Iterate(u[ws.TRIAL], v[ws.TRIAL], q[ws.TRIAL])
+    corrected = Iterate(u[ws.CORRECTED], v[ws.TRIAL], q[ws.CORRECTED])
     rows = RowSystem(vectors(work.row_factor), vectors(work.row_solution))
     (n, m), ridge = p.shape, vectors(work.ridge)
     for x in range(n):
@@ -169,7 +169,7 @@ def _judge(kl: Any, state: Any) -> Any:
 
 
 @subroutine
-def _move(mask: Any, source: Point, target: Point) -> None:
+def _move(mask: Any, source: Iterate, target: Iterate) -> None:
     _copy_where(mask, source.u, target.u)
     _copy_where(mask, source.v, target.v)
     _copy_where(mask, source.q, target.q)
@@ -183,7 +183,7 @@ def _copy_where(mask: Any, source: Any, target: Any) -> None:
 
 
 @subroutine
-def _depth(point: Point, width: Any) -> Any:
+def _depth(point: Iterate, width: Any) -> Any:
     """A bound on |f·g|."""
     depth = splat(0.0)
     for i in range(1, len(width)):

@@ -17,7 +17,7 @@ _LEAST_PIVOT = 1e-16  # relative to its diagonal entry
 _LARGE_TILE = (0,) * (4 if REGISTERS == 32 else 2)  # a tuple, so that its length is known in compiling
 
 
-class Point(NamedTuple):
+class Iterate(NamedTuple):
     u: Any  # (n, d + 1)
     v: Any  # (m, d + 1)
     q: Any  # (n, m)
@@ -52,7 +52,7 @@ def penalty(lines: Any, line: int, ridge: Any, width: Any) -> Any:
 
 
 @subroutine
-def evaluate_row(p: Any, kept: Any, ridge: Any, point: Point, x: int, width: Any) -> Any:
+def evaluate_row(p: Any, kept: Any, ridge: Any, point: Iterate, x: int, width: Any) -> Any:
     """Fill in row x of Q, and return that row's part of the objective."""
     u, v, q = point
     d = len(width)
@@ -67,7 +67,7 @@ def evaluate_row(p: Any, kept: Any, ridge: Any, point: Point, x: int, width: Any
 
 
 @subroutine
-def factor_rows(p: Any, point: Point, damping: Damping, rows: RowSystem, width: Any) -> Any:
+def factor_rows(p: Any, point: Iterate, damping: Damping, rows: RowSystem, width: Any) -> Any:
     """Factor each row's Hessian block, substitute its gradient forward, and return the least pivot."""
     u, v, q = point
     factor, solution = rows
@@ -115,7 +115,7 @@ def step_rows(start: Any, rows: RowSystem, end: Any, width: Any) -> None:
 
 
 @subroutine
-def couple(p: Any, point: Point, exactness: Any, rows: RowSystem, lower: Any, width: Any) -> None:
+def couple(p: Any, point: Iterate, exactness: Any, rows: RowSystem, lower: Any, width: Any) -> None:
     """Write the first n·d columns of `lower`: the Cholesky factor's block between columns and rows.
 
     `lower` has a row for each column unknown, and then one for the gradient. An `exactness` of 0 leaves the
@@ -142,7 +142,7 @@ def couple(p: Any, point: Point, exactness: Any, rows: RowSystem, lower: Any, wi
 
 
 @subroutine
-def assemble_columns(p: Any, point: Point, damping: Damping, lower: Any, width: Any) -> None:
+def assemble_columns(p: Any, point: Iterate, damping: Damping, lower: Any, width: Any) -> None:
     """Write each column's Hessian block and gradient to the rest of `lower`."""
     u, v, q = point
     n, m = p.shape

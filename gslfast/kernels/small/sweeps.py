@@ -22,7 +22,7 @@ MAX_RISE = 2.0  # of any θ in a step
 LEAST_PIVOT = 1e-5  # relative to its diagonal entry
 
 
-class Side(NamedTuple):
+class Lines(NamedTuple):
     """The rows of some tables, or their columns."""
 
     target: np.ndarray  # (tables, lines, cells): P given the line
@@ -43,7 +43,7 @@ class Scratch(NamedTuple):
 
 @kernel
 def sweep(
-    rows: Side, columns: Side, scratch: Scratch, width: Any, sweeps: int, overshoot: float, halt: np.ndarray
+    rows: Lines, columns: Lines, scratch: Scratch, width: Any, sweeps: int, overshoot: float, halt: np.ndarray
 ) -> None:
     """Give every row and then every column its own Newton step, `sweeps` times. `width` is as in step.py.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gslfast.kernels.certificate import spectral
-from gslfast.kernels.certificate.witness import new_workspace
+from gslfast.kernels.certificate.witness import new_scratch
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.solvers.certificate.goal import Goal
@@ -28,7 +28,7 @@ def certify(
     tables, n, m = fits.p.shape
     k = fits.f.shape[2]
     ceiling, bound = bounds = np.empty((2, tables))
-    spectral.spectral_bounds(fits, new_workspace(n, m, k), TOLERANCE, bounds)
+    spectral.spectral_bounds(fits, new_scratch(n, m, k), TOLERANCE, bounds)
     if k == 0:
         np.maximum(bound, _independence_bound(fits), out=bound)
 
@@ -47,17 +47,17 @@ def certify(
     return ceiling - bound <= TOLERANCE, bound
 
 
-def _upright(problems: Problems, parameters: Parameters) -> spectral.Fits:
+def _upright(problems: Problems, parameters: Parameters) -> spectral.Candidates:
     """Both bounds are tighter and cheaper with the shorter side as the columns."""
     p, kept, a, b, f, g = problems.p, problems.kept, parameters.a, parameters.b, parameters.f, parameters.g
     if p.shape[1] < p.shape[2]:
         p, kept, a, b, f, g = p.transpose(0, 2, 1), kept.transpose(0, 2, 1), b, a, g, f
     p, a, b, f, g = (np.require(array, np.float64, ("C", "W")) for array in (p, a, b, f, g))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return spectral.Fits(p, np.log(p), np.require(kept, np.bool_, ("C", "W")), a, b, f, g)
+        return spectral.Candidates(p, np.log(p), np.require(kept, np.bool_, ("C", "W")), a, b, f, g)
 
 
-def _independence_bound(fits: spectral.Fits) -> np.ndarray:
+def _independence_bound(fits: spectral.Candidates) -> np.ndarray:
     """With no cell excluded, the optimum at k = 0 is the mutual information."""
     p = fits.p
     cells, rows, columns = _entropy(p).sum(axis=1), _entropy(p.sum(axis=2)), _entropy(p.sum(axis=1))

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from gslfast.kernels.certificate.boxes import BOUND, CHART, SIDES, SPLIT, VALUE, Table, bound_boxes
+from gslfast.kernels.certificate.boxes import BOUND, CHART, SIDES, SPLIT, VALUE, Cells, bound_boxes
 from gslfast.kernels.certificate.centre import new_centre
 from gslfast.kernels.certificate.enclosure import new_enclosure
 from gslfast.solvers.certificate.goal import Goal
@@ -35,7 +35,7 @@ def search(goal: Goal, work: int) -> float:
     p, kept, k = np.array(goal.p, order="C"), np.array(goal.kept, order="C"), goal.k
     n, m = p.shape
     ceiling, tolerance = goal.ceiling, goal.tolerance / 2
-    table = Table(p, np.log(np.where(p > 0, p, 1.0)), kept, _charts(m, k))
+    table = Cells(p, np.log(np.where(p > 0, p, 1.0)), kept, _charts(m, k))
     workspace = new_centre(n, m, k), new_enclosure(n, m, k)
     allowed, slice_size = max(1, work / box_work(n, m, k)), max(8, _SLICE_WORK // box_work(n, m, k))
 
@@ -71,7 +71,7 @@ def _charts(m: int, k: int) -> np.ndarray:
     return np.array([[*pivots, *(y for y in range(m) if y not in pivots)] for pivots in choices])
 
 
-def _roots(table: Table, k: int) -> np.ndarray:
+def _roots(table: Cells, k: int) -> np.ndarray:
     """A box per chart, with the fit of independence as its start."""
     n, m = table.p.shape
     sides = k * (m - k - 1)

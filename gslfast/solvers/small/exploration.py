@@ -4,7 +4,7 @@ import numpy as np
 
 from gslfast.kernels.lanes import aligned_zeros
 from gslfast.kernels.small.basins import find_leaders
-from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Scratch, Side, sweep
+from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Lines, Scratch, sweep
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.solvers.clock import Clock
@@ -28,8 +28,8 @@ def explore(
         problems.penalty,
     )
     ridges = (0 * row_mass, 0 * column_mass) if penalty is None else penalty.curvatures
-    rows = _side(p, kept, row_mass, column_mass, ridges[0], f)
-    columns = _side(p.mT, kept.mT, column_mass, row_mass, ridges[1], g)
+    rows = _lines(p, kept, row_mass, column_mass, ridges[0], f)
+    columns = _lines(p.mT, kept.mT, column_mass, row_mass, ridges[1], g)
     width = (0,) * (k + 1) if k <= _MAX_SPECIALISED_K else np.zeros(k + 1)
     # Overshooting speeds up the crawl that alternation falls into, but needs sweeps to die away.
     overshoot = 2 - max(sweeps, 1) ** -0.5
@@ -52,19 +52,19 @@ def explore(
     return table, Parameters(a, b, u[:, :, 1:], v[:, :, 1:]), basins
 
 
-def _side(
+def _lines(
     p: np.ndarray,
     kept: np.ndarray,
     mass: np.ndarray,
     other: np.ndarray,
     ridge: np.ndarray,
     scores: np.ndarray,
-) -> Side:
+) -> Lines:
     tables, lines, k, starts = scores.shape
     points = aligned_zeros((tables, starts // STARTS_PER_VECTOR, lines, 1 + k, STARTS_PER_VECTOR), np.float32)
     points[:, :, :, 1:] = scores.reshape(tables, lines, k, -1, STARTS_PER_VECTOR).transpose(0, 3, 1, 2, 4)
     arrays = p / mass[:, :, None], kept * other[:, None, :], np.minimum(ridge / mass, 1e12)
-    return Side(*(np.ascontiguousarray(each, np.float32) for each in arrays), points)
+    return Lines(*(np.ascontiguousarray(each, np.float32) for each in arrays), points)
 
 
 def entropy(p: np.ndarray) -> np.ndarray:

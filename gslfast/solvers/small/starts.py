@@ -59,7 +59,7 @@ def numbered_scores(problems: Problems, seed: int, numbers: range) -> tuple[np.n
 
 
 def _crosses(ratios: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One dimension (tables, lines, starts) that fits the row and column of a cell, and puts that far down."""
+    """A dimension (tables, lines, starts) that fits a cell's row and column, and puts that cell far down."""
     tables, n, m = ratios.shape
     place, depth = np.divmod(numbers, len(_CROSS_DEPTHS))
     x, y = np.divmod(ratios.reshape(tables, -1).argsort(kind="stable")[:, place % (n * m)], m)

@@ -1,1 +1,0 @@
-from gslfast.fitting import fit_stack  # noqa: F401  TRANSITIONAL

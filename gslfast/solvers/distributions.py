@@ -1,1 +1,0 @@
-from gslfast.model.distributions import normalised  # noqa: F401  TRANSITIONAL

@@ -1,1 +1,0 @@
-from gslfast.measures.dense import divergence  # noqa: F401  TRANSITIONAL

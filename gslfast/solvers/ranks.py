@@ -1,1 +1,0 @@
-from gslfast.measures.ranks import ranks  # noqa: F401  TRANSITIONAL

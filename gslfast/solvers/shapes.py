@@ -1,1 +1,0 @@
-from gslfast.model.masks import exclusion_mask  # noqa: F401  TRANSITIONAL

@@ -1,1 +1,0 @@
-from gslfast.model.sizing import TYPICAL_STARTS, iteration_cost  # noqa: F401  TRANSITIONAL
