@@ -1,4 +1,4 @@
-"""Standard errors and intervals for phi and the scores, from fits to resampled tables."""
+"""Standard errors and intervals for phi, the scores and the effects, from fits to resampled tables."""
 
 import warnings
 from typing import Any
@@ -7,68 +7,75 @@ import numpy as np
 import pandas as pd
 
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
-from gslfast.analysis.resampling import Replicates, fit_replicates
+from gslfast.analysis.resampling import ReplicateFits, estimates, fit_replicates
 from gslfast.errors import InputError, InputWarning
 from gslfast.model.degrees_of_freedom import is_identified
-from gslfast.options import Options, whole_number
+from gslfast.options import whole_number
 from gslfast.randomness import counts_generator
-from gslfast.result.data import SCORES, root
+from gslfast.result.data import NEGLIGIBLE_PHI, root
 from gslfast.result.fit import Fit
+from gslfast.result.summary import remedy
 from gslfast.result.uncertainty import Bootstrap
 
+_BY_DIMENSION = {"f", "g", "mu", "nu", "row_feature_weights", "column_feature_weights"}
 _NOTABLE_SHARE = 0.05
 _SKEWED = 2  # the upper tail over the lower
 
 
 def bootstrap(
-    fit: Fit, replicates: int = 1000, *, level: float = 0.95, align: Any = "axes", seed: int | None = None
+    fit: Fit,
+    replicates: int = 1000,
+    *,
+    level: float = 0.95,
+    align: Any = "axes",
+    seed: int | None = None,
+    threads: int | None = None,
+    max_seconds: float | None = None,
 ) -> Bootstrap:
     """Redraw the table's N observations `replicates` times, and fit each table as `fit` was.
 
     `align="axes"` matches each replicate's dimensions and signs to the fit's. `"rotation"` also turns it to
     face the fit, which suits nearly equal phi: the errors are then those of the map, not of each axis.
-    `seed` is by default the fit's.
+    `seed`, `threads` and `max_seconds` are by default the fit's. The last limits all the replicates of a
+    small table together, and each one of a large table.
     """
     _check(fit)
-    options = AnalysisOptions(whole_number("replicates", replicates, 2, MAX_REPLICATES), level, align)
-    seed = fit.options.seed if seed is None else Options(seed=seed).seed
-    found = fit_replicates(fit, options.bootstrap, counts_generator(seed))
-    converged = found.status == "converged"
+    count = AnalysisOptions(whole_number("replicates", replicates, 2, MAX_REPLICATES), level, align).bootstrap
+    given = {"seed": seed, "threads": threads, "max_seconds": max_seconds}
+    options = fit.options.changed(
+        ridge=fit.ridge, certify="quick", **{name: each for name, each in given.items() if each is not None}
+    )
+    found = fit_replicates(fit, count, counts_generator(options.seed), options)
+    converged, limited = (
+        found.status == "converged",
+        options.max_seconds is not None and "stopped" in found.status,
+    )
+    advice = "a larger max_seconds" if limited else f"{remedy(fit)}, smoothing or a lower k"
     if converged.sum() < 2:
         raise InputError(
-            f"too few replicates converged for a bootstrap: {_tally(found.status)}; try smoothing"
+            f"too few replicates converged for a bootstrap: {_tally(found.status)}; try {advice}"
         )
-    draws, reordered = aligned(fit, found, align)
-    cautions = _cautions(fit, found, reordered)
+    draws, reordered = aligned(fit, found.draws, align)
+    cautions = _cautions(fit, found, reordered, advice)
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=2)
-    phi = _summarise(fit.phi.to_numpy(), draws["phi"], converged, level)
-    # Noise inflates phi, and percentiles would count that bias twice. Reflecting them takes it out.
-    phi["low"], phi["high"] = (np.maximum(2 * phi["estimate"] - phi[end], 0) for end in ("high", "low"))
-    scores = {
-        name: _by_dimension(
-            _summarise(getattr(fit, name).to_numpy(), draws[name], converged, level), getattr(fit, name)
-        )
-        for name in SCORES
+    tables = {
+        name: _summarise(estimate, draws[name], converged, level)
+        for name, estimate in (estimates(fit) | {"mu": fit.mu, "nu": fit.nu}).items()
     }
+    # Noise inflates phi, and percentiles would count that bias twice. Reflecting them takes it out.
+    phi = tables["phi"]
+    phi["low"], phi["high"] = (np.maximum(2 * phi["estimate"] - phi[end], 0) for end in ("high", "low"))
     return Bootstrap(
-        fit=fit,
-        level=level,
-        phi=pd.DataFrame(phi, index=fit.phi.index),
-        status=found.status,
-        draws=draws,
-        align=align,
-        cautions=cautions,
-        **scores,
+        fit=fit, level=level, status=found.status, draws=draws, align=align, cautions=cautions, **tables
     )
 
 
-def aligned(fit: Fit, found: Replicates, align: str) -> tuple[dict[str, np.ndarray], float]:
+def aligned(fit: Fit, draws: dict[str, np.ndarray], align: str) -> tuple[dict[str, np.ndarray], float]:
     """The replicates, turned to face the fit, and the share whose dimensions changed order."""
-    draws = {"f": found.f, "g": found.g}
-    draws |= {"mu": found.f / root(found.phi)[:, None], "nu": found.g / root(found.phi)[:, None]}
-    marginal = fit.options.weights == "marginal"
-    overlap = np.zeros((len(found.phi), fit.k, fit.k))  # of a replicate's dimensions with the fit's
+    size, marginal = root(draws["phi"])[:, None], fit.options.weights == "marginal"
+    draws = draws | {"mu": draws["f"] / size, "nu": draws["g"] / size}
+    overlap = np.zeros((len(size), fit.k, fit.k))  # of a replicate's dimensions with the fit's
     for name, mass in zip(
         ("mu", "nu") if align == "axes" else "fg", (fit.row_marginal, fit.column_marginal), strict=True
     ):
@@ -80,12 +87,11 @@ def aligned(fit: Fit, found: Replicates, align: str) -> tuple[dict[str, np.ndarr
     else:
         left, _, right = np.linalg.svd(overlap)
         turns, reordered = left @ right, 0.0
-    for name, values in draws.items():
-        draws[name] = np.where(
-            np.isnan(values).all(axis=2, keepdims=True), np.nan, np.nan_to_num(values) @ turns
-        )
     # phi is defined in decreasing order, so it keeps that order.
-    return {"phi": found.phi, **draws}, reordered
+    for name in draws.keys() & _BY_DIMENSION:
+        absent = np.isnan(draws[name]).all(axis=2, keepdims=True)
+        draws[name] = np.where(absent, np.nan, np.nan_to_num(draws[name]) @ turns)
+    return draws, reordered
 
 
 def _signed_permutations(overlap: np.ndarray) -> np.ndarray:
@@ -97,44 +103,38 @@ def _signed_permutations(overlap: np.ndarray) -> np.ndarray:
     return turns
 
 
-def _summarise(
-    estimate: np.ndarray, draws: np.ndarray, converged: np.ndarray, level: float
-) -> dict[str, Any]:
+def _summarise(estimate: Any, draws: np.ndarray, converged: np.ndarray, level: float) -> pd.DataFrame:
     """A replicate that diverged has no finite error, but it does count in the tails of the interval."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", RuntimeWarning)  # an empty row is NaN in every replicate
+    values = estimate.to_numpy()
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty row is NaN in all
         se = np.nanstd(draws[converged], axis=0, ddof=1)
         quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
         low, high = quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    errors = {"se": se, "low": low, "high": high}
-    return {"estimate": estimate} | {
-        name: np.where(np.isnan(estimate), np.nan, each) for name, each in errors.items()
-    }
-
-
-def _by_dimension(statistics: dict[str, np.ndarray], like: pd.DataFrame) -> pd.DataFrame:
-    values = np.stack(list(statistics.values()), axis=2).reshape(len(like), -1)
-    return pd.DataFrame(values, like.index, pd.MultiIndex.from_product([like.columns, list(statistics)]))
+    table = np.where(np.isnan(values)[..., None], np.nan, np.stack([values, se, low, high], axis=-1))
+    columns: Any = ["estimate", "se", "low", "high"]
+    if values.ndim == 2:
+        columns = pd.MultiIndex.from_product([estimate.columns, columns])
+    return pd.DataFrame(table.reshape(len(values), len(columns)), estimate.index, columns)
 
 
 def _check(fit: Any) -> None:
     if not isinstance(fit, Fit):
         raise InputError(f"bootstrap takes the result of gslfast.fit, not a {type(fit).__name__}")
     if fit.status != "converged":
-        advice = "; fit with smoothing for finite scores" * (fit.status == "unbounded")
+        advice = f"; for finite scores, fit with {remedy(fit)} or smoothing" * (fit.status == "unbounded")
         raise InputError(f"a bootstrap needs a converged fit, and this one is {fit.status}{advice}")
     if fit.deviance is None:
         raise InputError("a bootstrap needs counts, and this table holds probabilities")
-    if fit.k == 0:
-        raise InputError("a fit at k = 0 has no scores to bootstrap")
+    if not any(each.size for each in estimates(fit).values()):
+        raise InputError("a fit at k = 0 without covariates has nothing to bootstrap")
 
 
-def _cautions(fit: Fit, found: Replicates, reordered: float) -> list[str]:
+def _cautions(fit: Fit, found: ReplicateFits, reordered: float, advice: str) -> list[str]:
     cautions, status = [], found.status
     if (status != "converged").any():
         cautions.append(
             f"Not every replicate converged ({_tally(status)}). The standard errors use the converged ones, "
-            "so they are too small; the intervals use all that have a fit. Try smoothing or a lower k."
+            f"so they may be too small; the intervals use all that have a fit. Try {advice}."
         )
     if reordered > _NOTABLE_SHARE:
         cautions.append(
@@ -142,12 +142,19 @@ def _cautions(fit: Fit, found: Replicates, reordered: float) -> list[str]:
             "the axes. align='rotation' gives the errors of the map as a whole."
         )
     used = fit.row_marginal.to_numpy() > 0, fit.column_marginal.to_numpy() > 0
-    if all(map(all, used)) and not is_identified(
-        *fit.table.shape, fit.k, fit.excluded, fit.options.equal_scores
+    is_plain = not fit.ridge and fit.options.terms is None
+    if (
+        is_plain
+        and all(map(all, used))
+        and not is_identified(*fit.table.shape, fit.k, fit.excluded, fit.options.equal_scores)
     ):
         cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
-    low, middle, high = np.nanquantile(found.phi, [0.025, 0.5, 0.975], axis=0)
-    for dimension in np.flatnonzero((high - middle > _SKEWED * (middle - low)) & (len(status) >= 200)):
+    low, middle, high = np.quantile(
+        found.draws["phi"][np.isfinite(found.draws["phi"]).all(axis=1)], [0.025, 0.5, 0.975], axis=0
+    )
+    for dimension in np.flatnonzero(
+        (high - middle > _SKEWED * (middle - low)) & (low > NEGLIGIBLE_PHI) & (len(status) >= 200)
+    ):
         cautions.append(
             f"The replicates of phi in dimension {dimension + 1} have a long upper tail, so its interval "
             f"lies too low. 95% of them run from {low[dimension]:.4f} to {high[dimension]:.4f}."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.result.data import STATISTICS
+from gslfast.result.data import EFFECTS, STATISTICS
 from gslfast.result.fit import Fit
 from gslfast.result.uncertainty import Bootstrap
 
@@ -55,6 +55,15 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
             else bootstrap.phi.rename(columns={"estimate": "phi"})
         )
         tables["phi"] = phi.rename_axis("dimension")
+    if fit.coefficients is not None:
+        tables["coefficients"] = (getattr(bootstrap, "coefficients", fit.coefficients)).rename_axis(
+            "covariate"
+        )
+    for name in EFFECTS:
+        if (effects := getattr(bootstrap or fit, name)) is not None:
+            tables[name] = effects.set_axis(map(_column_name, effects.columns), axis="columns")
+    if fit.ridge_path is not None:
+        tables["ridge_path"] = fit.ridge_path.set_index("ridge")
     if math.prod(fit.table.shape) <= MAX_EXPORTED_CELLS:
         tables |= {
             "fitted": fit.fitted(),
@@ -66,7 +75,9 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
     if 0 < len(fit.excluded) <= MAX_EXPORTED_CELLS:
         tables["excluded_cells"] = fit.excluded_cells()
     if fit.local_optima is not None and len(fit.local_optima) > 1:
-        optima = fit.local_optima[["kl", "status", "tied"]].assign(starts=fit.local_optima["starts"].map(len))
+        optima = fit.local_optima[["kl", "status", "tied", "objective"]].assign(
+            starts=fit.local_optima["starts"].map(len)
+        )
         tables["local_optima"] = optima.set_axis(pd.RangeIndex(1, len(optima) + 1, name="optimum"))
     if fit.trace is not None:
         tables["trace"] = fit.trace.set_index(fit.trace.columns[0])
@@ -82,8 +93,10 @@ def fit_record(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, Any]:
         "phi": fit.phi,
         "diverging_rows": fit.diverging_rows,
         "diverging_columns": fit.diverging_columns,
+        "diverging_effects": fit.diverging_effects,
+        "coefficients": None if fit.coefficients is None else fit.coefficients.to_dict("index"),
     }
-    for name in ("local_optima", "trace"):
+    for name in ("local_optima", "trace", "ridge_path", *EFFECTS):
         record.pop(name, None)
     if bootstrap is not None:
         record |= {f"phi_{name}": bootstrap.phi[name] for name in ("se", "low", "high")}
@@ -101,6 +114,11 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, str | int | None) else str(value)
+
+
+def _column_name(name: Any) -> Any:
+    """A bootstrap's two levels as one, in which an estimate has the name that it has without a bootstrap."""
+    return f"{name[0]}_{name[1]}".removesuffix("_estimate") if isinstance(name, tuple) else name
 
 
 def _scores(

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from gslfast.analysis.bootstrap import bootstrap
-from gslfast.analysis.choose_k import compare
+from gslfast.analysis.choose_k import choice_table
 from gslfast.analysis.exports import fit_record, plain
 from gslfast.analysis.options import AnalysisOptions
+from gslfast.analysis.resampling import estimates
 from gslfast.errors import InputError, InputWarning
 from gslfast.result.fit import Fit
 from gslfast.result.summary import add_labelled, describe, describe_choice, formatted
@@ -87,17 +88,18 @@ def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str,
     """`fits` are of one table, with the same options."""
     fits = sorted(fits, key=lambda fit: fit.k)
     each_k = [_analyse_fit(fit, options, new_tables) for fit in fits]
-    return Findings(each_k, compare(fits, options.folds) if len(fits) > 1 else None)
+    return Findings(each_k, choice_table(fits, options.folds) if len(fits) > 1 else None)
 
 
 def _analyse_fit(fit: Fit, options: AnalysisOptions, new_tables: dict[str, Table]) -> FitFindings:
     found = FitFindings(fit)
-    if fit.k == 0:
-        return found
-    for name, table in new_tables.items():
+    for name, table in new_tables.items() if fit.k else ():
         score, letter = (fit.score_rows, "f") if name == "new_rows" else (fit.score_columns, "g")
-        found.new_scores[name] = score(table).add_prefix(letter)
-    if options.bootstrap:
+        try:
+            found.new_scores[name] = score(table).add_prefix(letter)
+        except InputError as error:
+            found.notes.append(f"No scores of the {name.replace('_', ' ')}: {error}.")
+    if options.bootstrap and any(each.size for each in estimates(fit).values()):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)  # the summary has its cautions
             try:

@@ -64,6 +64,8 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
     for name, table in (fit_tables(fit, found.bootstrap) | found.new_scores).items():
         write_csv(table, folder / f"{name}.csv")
     figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})
+    if fit.ridge_path is not None:
+        figures["ridge_path"] = fit.ridge_plot()
     for name, figure in figures.items():
         save_figure(figure, folder / f"{name}.png", folder / f"{name}.pdf")
 

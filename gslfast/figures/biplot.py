@@ -15,7 +15,7 @@ _CIRCLE = np.array([np.cos(np.linspace(0, 2 * np.pi, 90)), np.sin(np.linspace(0,
 
 
 @dataclass
-class Points:
+class LabelledScores:
     """The rows, or the columns."""
 
     title: str
@@ -27,7 +27,7 @@ class Points:
 
 
 @labelled_style()
-def draw_biplot(sides: list[Points], title: str, axis_titles: list[str]) -> Figure:
+def draw_biplot(sides: list[LabelledScores], title: str, axis_titles: list[str]) -> Figure:
     """Equal scales on both axes, so that inner products can be read off."""
     named = [_to_label(side) for side in sides]
     width = 7.0 if sum(map(len, named)) <= 30 else 10.0
@@ -57,7 +57,7 @@ def draw_biplot(sides: list[Points], title: str, axis_titles: list[str]) -> Figu
 
 
 @labelled_style()
-def draw_score_lines(sides: list[Points], title: str, axis_titles: list[str]) -> Figure:
+def draw_score_lines(sides: list[LabelledScores], title: str, axis_titles: list[str]) -> Figure:
     """A panel for each side on one scale, with the labels in the table's order."""
     lines = [len(side.labels) for side in sides]
     margin = max(label_width(label) for side in sides for label in side.labels) / 72
@@ -84,12 +84,12 @@ def draw_score_lines(sides: list[Points], title: str, axis_titles: list[str]) ->
     return figure
 
 
-def _to_label(side: Points) -> np.ndarray:
+def _to_label(side: LabelledScores) -> np.ndarray:
     """The points that add most to the association shown, most first."""
     return np.argsort(-side.masses * (side.scores**2).sum(axis=1), kind="stable")[:_MOST_LABELS]
 
 
-def _draw_side(axes: Axes, side: Points, chosen: np.ndarray, colour: str, marker: str) -> None:
+def _draw_side(axes: Axes, side: LabelledScores, chosen: np.ndarray, colour: str, marker: str) -> None:
     rest = np.delete(side.scores, chosen, axis=0)
     axes.scatter(
         rest[:, 0],

@@ -90,6 +90,7 @@ def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], l
     if is_plane:
         axes.axhline(0, color="0.85", linewidth=0.8, zorder=0)
         axes.set_ylabel("dimension 2")
+        axes.set_aspect("equal", adjustable="datalim")  # or the angles between points would mislead
     else:
         axes.set(yticks=[], ylabel="in the table's order")
     chosen = np.argsort(-np.linalg.norm(points[:, : 1 + is_plane], axis=1))[:_MOST_LABELS]

@@ -40,9 +40,9 @@ def gauge(
 def intercepts(
     gauged: Parameters, row_marginal: np.ndarray, column_marginal: np.ndarray, row_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The paper's α and β of one table's fits, with E α = 0."""
+    """The paper's α and β, with E α = 0."""
     alpha, beta = np.log(row_marginal) - gauged.a, np.log(column_marginal) - gauged.b
-    level = np.average(alpha, axis=1, weights=row_weights[0])[:, None]
+    level = _mean(alpha[:, :, None], row_weights)[:, 0]
     return alpha - level, beta + level
 
 

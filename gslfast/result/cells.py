@@ -7,10 +7,11 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
-from gslfast.result.data import FitData, total
+from gslfast.result.data import FitData, observations_per_count, total
 
 MAX_DENSE_CELLS = 500_000_000
 _CHUNK = 65_536
+_LARGEST = np.finfo(float).max
 _ALL = slice(None)
 
 
@@ -19,20 +20,15 @@ def parameters_of(fit: FitData) -> Parameters:
     with np.errstate(divide="ignore"):
         a = np.log(fit.row_marginal.to_numpy()) - fit.alpha.to_numpy()
         b = np.log(fit.column_marginal.to_numpy()) - fit.beta.to_numpy()
-    return Parameters(a[None], b[None], fit.f.to_numpy()[None], fit.g.to_numpy()[None])
-
-
-def offsets(fit: FitData) -> tuple[np.ndarray, np.ndarray]:
-    """a and b of log Q = a + b + f·g, and −inf for an empty row or column."""
-    q = parameters_of(fit)
-    return np.where(fit.row_marginal > 0, q.a[0], -np.inf), np.where(fit.column_marginal > 0, q.b[0], -np.inf)
+    c = None if fit.coefficients is None else fit.coefficients["estimate"]
+    others = fit.f, fit.g, fit.row_covariate_effects, fit.column_covariate_effects, c
+    return Parameters(a[None], b[None], *(each if each is None else each.to_numpy()[None] for each in others))  # type: ignore[arg-type]
 
 
 def log_q_at(fit: FitData, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The model's log Q in the cells (rows[i], columns[i]), excluded or not."""
-    a, b = offsets(fit)
-    f, g = np.nan_to_num(fit.f.to_numpy()), np.nan_to_num(fit.g.to_numpy())
-    log_q = a[rows] + b[columns]
+    a, b, f, g, per_cell = _addends(fit)
+    log_q = a[rows] + b[columns] + (0 if per_cell is None else per_cell[rows, columns])
     for first in range(0, len(rows), _CHUNK):
         part = slice(first, first + _CHUNK)
         log_q[part] += np.einsum("cd,cd->c", f[rows[part]], g[columns[part]])
@@ -73,6 +69,10 @@ def residuals(fit: FitData, kind: str, rows: Any = _ALL, columns: Any = _ALL) ->
         part = slice(top, top + height)
         block = counts[part].toarray() if fit.table.is_sparse else counts[part]
         found[part] = _residuals(block, log_total + log_q.iloc[part].to_numpy(), kind)
+    with np.errstate(over="ignore"):
+        found *= 1 if kind == "raw" else observations_per_count(fit) ** 0.5
+    # A count whose fitted count underflows can have a Pearson residual past what float64 holds.
+    np.clip(found, -_LARGEST, _LARGEST, out=found)
     return pd.DataFrame(found, log_q.index, log_q.columns, copy=False)
 
 
@@ -95,6 +95,9 @@ def excluded_cells(fit: FitData) -> pd.DataFrame:
         counts = np.where(fit.table.missing[rows, columns], np.nan, counts)
     log_predicted = np.log(total(fit)) + log_q_at(fit, rows, columns)
     log_predicted[np.isinf(log_predicted)] = np.nan  # nothing is known of a row with no kept count
+    for given in (fit.options.offset, *(fit.options.cell_covariates or {}).values()):
+        if given is not None:
+            log_predicted[~np.isfinite(given[rows, columns])] = np.nan
     labels = [fit.table.rows[rows].to_flat_index(), fit.table.columns[columns].to_flat_index()]
     with np.errstate(divide="ignore", over="ignore"):
         return pd.DataFrame(
@@ -107,6 +110,16 @@ def excluded_cells(fit: FitData) -> pd.DataFrame:
         )
 
 
+def _addends(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+    """log Q = a + b + f·g + per_cell, with covariates among the scores, and −inf in an empty line."""
+    q, terms, per_cell = parameters_of(fit), fit.options.terms, None
+    if terms is not None:
+        per_cell = terms.per_cell(q).reshape(fit.table.shape) if terms.is_per_cell else None
+        q = terms.folded(q)
+    a, b = np.where(fit.row_marginal > 0, q.a[0], -np.inf), np.where(fit.column_marginal > 0, q.b[0], -np.inf)
+    return a, b, np.nan_to_num(q.f[0]), np.nan_to_num(q.g[0]), per_cell
+
+
 def _log_q(fit: FitData, rows: Any, columns: Any, if_excluded: float) -> pd.DataFrame:
     row_numbers, column_numbers = np.arange(len(fit.f))[rows], np.arange(len(fit.g))[columns]
     if len(row_numbers) * len(column_numbers) > MAX_DENSE_CELLS:
@@ -114,10 +127,12 @@ def _log_q(fit: FitData, rows: Any, columns: Any, if_excluded: float) -> pd.Data
             f"a dense result of {len(row_numbers):,} × {len(column_numbers):,} cells is past the limit of "
             f"{MAX_DENSE_CELLS:,}; conditional(labels=...) gives chosen rows or columns"
         )
-    a, b = offsets(fit)
-    log_q = np.nan_to_num(fit.f.to_numpy()[rows]) @ np.nan_to_num(fit.g.to_numpy()[columns]).T
+    a, b, f, g, per_cell = _addends(fit)
+    log_q = f[rows] @ g[columns].T
     log_q += a[rows, None]
     log_q += b[columns]
+    if per_cell is not None:
+        log_q += per_cell[rows][:, columns]
     at_row = pd.Index(row_numbers).get_indexer(fit.excluded[:, 0])
     at_column = pd.Index(column_numbers).get_indexer(fit.excluded[:, 1])
     inside = (at_row >= 0) & (at_column >= 0)

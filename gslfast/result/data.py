@@ -13,6 +13,12 @@ from gslfast.tables.table import Table
 NEGLIGIBLE_PHI = 1e-10  # a dimension that the fit does not use has 0, or rounding noise
 STATISTICS = ("p_value", "aic", "bic", "explained")
 SCORES = ("f", "mu", "g", "nu")
+EFFECTS = (
+    "row_covariate_effects",
+    "column_covariate_effects",
+    "row_feature_weights",
+    "column_feature_weights",
+)
 _NO_INFORMATION = 1e-14  # the mutual information of an independent table is rounding noise
 
 
@@ -69,6 +75,14 @@ class FitData:
     diverging_rows: list = field(default_factory=list)  # labels, where the status is "unbounded"
     diverging_columns: list = field(default_factory=list)
 
+    # Each is None without its term.
+    coefficients: pd.DataFrame | None = None  # a row per cell covariate, with estimate and se
+    row_covariate_effects: pd.DataFrame | None = None  # B: (m, row covariates)
+    column_covariate_effects: pd.DataFrame | None = None  # A: (n, column covariates)
+    row_feature_weights: pd.DataFrame | None = None  # C: (row features, k)
+    column_feature_weights: pd.DataFrame | None = None
+    diverging_effects: list[str] = field(default_factory=list)  # those that run to infinity
+
     @property
     def mu(self) -> pd.DataFrame:
         """f over the root of phi: row scores of variance 1."""
@@ -81,20 +95,16 @@ class FitData:
 
     @property
     def p_value(self) -> float | None:
-        """Of the deviance as chi-squared. A smoothed table is no sample, so it has none."""
-        from scipy.special import chdtrc
-
-        if self.deviance is None or not self.df or self.options.smoothing:
-            return None
-        return float(chdtrc(self.df, max(self.deviance, 0)))
+        return chi_squared_p(self.deviance, self.df, self.options)
 
     @property
     def aic(self) -> float | None:
-        return penalised_deviance(self, 2)
+        return penalised_deviance(self.deviance, self.df, 2)
 
     @property
     def bic(self) -> float | None:
-        return penalised_deviance(self, math.log(total(self)))
+        counts = total(self) if self.options.margins == "kept" else self.table.values.sum()
+        return penalised_deviance(self.deviance, self.df, math.log(counts * observations_per_count(self)))
 
     @property
     def explained(self) -> float | None:
@@ -104,22 +114,35 @@ class FitData:
         return min(max(1 - self.kl / self.mutual_information, 0.0), 1.0)
 
 
-def penalised_deviance(fit: Any, cost: float) -> float | None:
+def chi_squared_p(deviance: float | None, df: int | None, options: Options) -> float | None:
+    """A smoothed table is no sample, so its deviance has no p-value."""
+    from scipy.special import chdtrc
+
+    return None if deviance is None or not df or options.smoothing else float(chdtrc(df, max(deviance, 0)))
+
+
+def penalised_deviance(deviance: float | None, df: int | None, cost: float) -> float | None:
     """The deviance less `cost` for each degree of freedom, if there are both."""
-    return None if fit.deviance is None or fit.df is None else fit.deviance - cost * fit.df
+    return None if deviance is None or df is None else deviance - cost * df
 
 
 def kept_counts(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row, the column and the count of every positive cell that was fitted, row by row."""
-    values, width = fit.table.values, np.int64(fit.table.shape[1])
-    rows, columns = values.nonzero()
-    kept = ~np.isin(rows * width + columns, fit.excluded[:, 0] * width + fit.excluded[:, 1])
-    counts = values.data[values.data != 0] if fit.table.is_sparse else values[rows, columns]
-    return rows[kept], columns[kept], counts[kept]
+    return _positive_cells(fit.table, fit.excluded)
+
+
+def counted_cells(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Those, and with margins="all" the excluded ones too."""
+    return _positive_cells(fit.table, fit.excluded if fit.options.margins == "kept" else fit.excluded[:0])
+
+
+def observations_per_count(fit: FitData) -> float:
+    """1, unless the counts are weighted and `effective_n` says what they are worth."""
+    return 1.0 if fit.options.effective_n is None else fit.options.effective_n / fit.table.values.sum()
 
 
 def total(fit: FitData) -> float:
-    """N, the sum of the kept cells."""
+    """The sum of the kept cells."""
     return float(kept_counts(fit)[2].sum() if len(fit.excluded) else fit.table.values.sum())
 
 
@@ -131,3 +154,11 @@ def root(phi: np.ndarray) -> np.ndarray:
 def heaviest(marginal: Any, most: int) -> np.ndarray:
     """The positions, in order, of the `most` largest of a marginal's entries."""
     return np.sort(np.argsort(-np.asarray(marginal), kind="stable")[:most])
+
+
+def _positive_cells(table: Table, without: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    values, width = table.values, np.int64(table.shape[1])
+    rows, columns = values.nonzero()
+    kept = ~np.isin(rows * width + columns, without[:, 0] * width + without[:, 1])
+    counts = values.data[values.data != 0] if table.is_sparse else values[rows, columns]
+    return rows[kept], columns[kept], counts[kept]

@@ -37,13 +37,25 @@ class Fit(FitData):
         """A row per excluded cell: its count, the count that the others predict, and their log ratio."""
         return cells.excluded_cells(self)
 
-    def score_rows(self, rows: Any) -> pd.DataFrame:
-        """f for new rows of counts over the same columns, with the columns' parameters held fixed."""
-        return new_scores.score_rows(self, rows)
+    def score_rows(
+        self, rows: Any = None, *, features: Any = None, covariates: Any = None, offset: Any = None
+    ) -> pd.DataFrame:
+        """f for new rows of counts over the same columns, with the columns' parameters held fixed.
 
-    def score_columns(self, columns: Any) -> pd.DataFrame:
-        """g for new columns of counts over the same rows, with the rows' parameters held fixed."""
-        return new_scores.score_columns(self, columns)
+        A fit with `row_features` takes the new rows' `features` in place of their counts. One with
+        `row_covariates` or an `offset` needs theirs too.
+        """
+        return new_scores.score(self, "row", rows, features, covariates, offset)
+
+    def score_columns(
+        self, columns: Any = None, *, features: Any = None, covariates: Any = None, offset: Any = None
+    ) -> pd.DataFrame:
+        """g for new columns over the same rows, as `score_rows` gives f."""
+        return new_scores.score(self, "column", columns, features, covariates, offset)
+
+    def predict(self, features: Any, covariates: Any = None) -> pd.DataFrame:
+        """Q(y|x), the probability of each column, for new rows of a fit with `row_features`."""
+        return new_scores.predict(self, features, covariates)
 
     def biplot(
         self,
@@ -57,6 +69,10 @@ class Fit(FitData):
     def residual_map(self, kind: Literal["pearson", "deviance", "raw"] = "pearson") -> "Figure":
         """A heat map of the residuals; of the heaviest rows and columns, where there are many."""
         return views.residual_map(self, kind)
+
+    def ridge_plot(self) -> "Figure":
+        """How well each value that ridge="auto" tried predicted the held-out counts."""
+        return views.ridge_plot(self)
 
     def annotate(self, adata: Any, key: str = "gsl") -> None:
         """Write the scores into an AnnData object: `obsm["X_gsl"]`, `varm["gsl"]` and `uns["gsl"]`."""

@@ -1,4 +1,4 @@
-"""Between the solvers' arrays and a labelled `Fit`."""
+"""From the solvers' arrays to a labelled `Fit`."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,6 +10,7 @@ from gslfast.errors import InputError
 from gslfast.measures.diverging import diverging
 from gslfast.measures.fits import Fits
 from gslfast.measures.verdict import status_of
+from gslfast.model.distributions import sample_size
 from gslfast.model.gauge import intercepts, score_weights
 from gslfast.model.masks import sparse_mask
 from gslfast.model.parameters import Parameters
@@ -30,15 +31,11 @@ def labelled_fit(
         raise InputError(scalars["error"])
     rows, columns = block.rows[0], block.columns[0]
     problem = replace(block.problem, ridge=fits.columns["ridge"])
-
-    def reported(parameters: Parameters) -> dict[str, np.ndarray]:
-        return _reported(parameters, problem, options.weights, k, (rows, columns), table.shape)
-
-    best = fits.parameters.restricted(rows, columns)
-    arrays = {name: values[0] for name, values in reported(best).items()}
+    best, optima = fits.parameters.restricted(rows, columns), history.optima
+    arrays = {name: each[0] for name, each in reported(best, block, table.values, k, options).items()}
     dimensions = pd.RangeIndex(1, k + 1)
     far_rows, far_columns = _diverging(best, problem) if scalars["status"] == "unbounded" else (rows[:0],) * 2
-    optima = history.optima
+    row_marginal, column_marginal = problem.marginals
     return Fit(
         table=table,
         k=k,
@@ -48,46 +45,102 @@ def labelled_fit(
         alpha=pd.Series(arrays["alpha"], table.rows, name="alpha"),
         beta=pd.Series(arrays["beta"], table.columns, name="beta"),
         phi=pd.Series(arrays["phi"], dimensions, name="phi"),
-        row_marginal=pd.Series(_spread(problem.marginals[0], rows, len(table.rows), 0)[0], table.rows),
+        row_marginal=pd.Series(_spread(row_marginal, block.rows, len(table.rows), 0)[0], table.rows),
         column_marginal=pd.Series(
-            _spread(problem.marginals[1], columns, len(table.columns), 0)[0], table.columns
+            _spread(column_marginal, block.columns, len(table.columns), 0)[0], table.columns
         ),
         excluded=excluded,
-        local_optima=optima and _local_optima(optima, reported(optima.parameters), problem, scalars),
+        local_optima=optima
+        and _local_optima(
+            optima, reported(optima.parameters, block, table.values, k, options), problem, scalars
+        ),
         trace=None if history.trace is None else pd.DataFrame(history.trace),
         ridge_path=None if history.ridge_path is None else pd.DataFrame(history.ridge_path),
         diverging_rows=table.rows[rows[far_rows]].tolist(),
         diverging_columns=table.columns[columns[far_columns]].tolist(),
+        **(
+            {}
+            if options.terms is None
+            else _effects(arrays, best, replace(block, problem=problem), table, options)
+        ),
         **scalars,
     )
 
 
-def _reported(
-    parameters: Parameters,
-    problem: AnyProblem,
-    weights: str,
-    k: int,
-    lines: tuple[np.ndarray, np.ndarray],
-    shape: tuple[int, int],
+def reported(
+    parameters: Parameters, block: Block, counts: Any, k: int, options: Options
 ) -> dict[str, np.ndarray]:
-    """f, g, alpha, beta and phi of the whole table, from parameters of the lines that were fitted."""
-    model, marginals, (rows, columns), (n, m) = problem.model, problem.marginals, lines, shape
-    gauged, phi = model.gauge(parameters.trimmed(model.k), *marginals, weights)
+    """The arrays of a `Fit` by name, from parameters of the lines that were fitted. Empty lines get NaN.
+
+    `counts` is the one table, or the stack, that the block is a part of.
+    """
+    model, (n, m) = block.problem.model, counts.shape[-2:]
+    marginals = block.problem.marginals if options.margins == "kept" else _whole_marginals(counts, block)
+    weights = score_weights(*marginals, options.weights, model.equal_scores)
+    gauged, phi = model.gauge(parameters.trimmed(model.k), *marginals, options.weights)
+    alpha, beta = intercepts(gauged, *block.problem.marginals, weights[0])
     gauged = gauged.padded(k)
-    alpha, beta = intercepts(gauged, *marginals, score_weights(*marginals, weights, model.equal_scores)[0])
-    return {
-        "f": _spread(gauged.f, rows, n),
-        "g": _spread(gauged.g, columns, m),
-        "alpha": _spread(alpha, rows, n),
-        "beta": _spread(beta, columns, m),
+    arrays = {
+        "f": _spread(gauged.f, block.rows, n),
+        "g": _spread(gauged.g, block.columns, m),
+        "alpha": _spread(alpha, block.rows, n),
+        "beta": _spread(beta, block.columns, m),
         "phi": np.pad(phi, ((0, 0), (0, k - model.k))),
     }
+    if (terms := model.terms) is None:
+        return arrays
+    B, A, c = terms.effects(gauged)
+    effects = {
+        "coefficients": c,
+        "row_covariate_effects": _spread(B, block.columns, m),
+        "column_covariate_effects": _spread(A, block.rows, n),
+    }
+    for name, side, scores in (("row", terms.rows, gauged.f), ("column", terms.columns, gauged.g)):
+        if side.score_basis is not None:
+            solution = side.score_basis.regress(scores, np.ones(scores.shape[:2]))[0]
+            arrays[f"{name}_feature_weights"] = solution[:, 1 + side.covariates.shape[1] :]
+    return arrays | {name: values for name, values in effects.items() if values.size}
+
+
+def _whole_marginals(counts: Any, block: Block) -> tuple[np.ndarray, ...]:
+    """Those of the block's lines with their excluded cells."""
+    totals = (
+        np.atleast_2d(counts.sum(axis=counts.ndim - axis))[block.tables[:, None], lines]
+        for axis, lines in ((1, block.rows), (2, block.columns))
+    )
+    return tuple(each / each.sum(axis=1, keepdims=True) for each in totals)
 
 
 def _spread(values: np.ndarray, places: np.ndarray, size: int, blank: float = np.nan) -> np.ndarray:
     whole = np.full((len(values), size, *values.shape[2:]), blank, np.float64)
-    whole[:, places] = values
+    whole[np.arange(len(values))[:, None], places] = values
     return whole
+
+
+def _effects(
+    arrays: dict[str, np.ndarray], best: Parameters, block: Block, table: Table, options: Options
+) -> dict[str, Any]:
+    """The fields of the terms that the model has."""
+    terms, problem, dimensions = options.terms, block.problem, pd.RangeIndex(1, len(arrays["phi"]) + 1)
+    labels = {
+        "row_covariate_effects": (table.columns, list(terms.rows.covariate_names)),
+        "column_covariate_effects": (table.rows, list(terms.columns.covariate_names)),
+        "row_feature_weights": (list(terms.rows.feature_names), dimensions),
+        "column_feature_weights": (list(terms.columns.feature_names), dimensions),
+    }
+    fields: dict[str, Any] = {
+        name: pd.DataFrame(arrays[name], *labels[name]) for name in labels.keys() & arrays
+    }
+    best = best.trimmed(problem.model.k)
+    if "coefficients" in arrays:
+        from gslfast.measures.effects import coefficient_errors
+
+        size = sample_size(problem.total[0], table.values.sum(), options.effective_n)
+        errors = coefficient_errors(problem, best)[0] / np.sqrt(size)
+        fields["coefficients"] = pd.DataFrame(
+            {"estimate": arrays["coefficients"], "se": errors}, list(terms.cell_names)
+        )
+    return fields
 
 
 def _local_optima(
@@ -110,4 +163,10 @@ def _local_optima(
 
 def _diverging(best: Parameters, problem: AnyProblem) -> tuple[np.ndarray, np.ndarray]:
     p = problem.p[0] if isinstance(problem.p, np.ndarray) else problem.p
+    if (terms := problem.model.terms) is not None:
+        fitted, best = replace(terms, offset=None).per_cell(best), terms.folded(best)
+        if terms.cells is not None:  # as one more dimension for each column
+            best = replace(
+                best, f=np.dstack([best.f, fitted]), g=np.dstack([best.g, np.eye(p.shape[1])[None]])
+            )
     return diverging(p, best, sparse_mask(problem.excluded_cells(), p.shape))

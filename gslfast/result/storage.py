@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 import zipfile
 import zlib
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.errors import InputError, InputWarning
 from gslfast.files import atomic_path
 from gslfast.options import Options
 from gslfast.result.cells import log_q_at
 from gslfast.result.data import FitData, kept_counts
 from gslfast.tables.table import Table
+from gslfast.terms.resolving import with_terms
 
 Loaded = TypeVar("Loaded", bound=FitData)
 
@@ -44,6 +46,8 @@ def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
             if version <= FORMAT_VERSION:
                 reader = _Reader(archive, contents["indexes"])
                 fields = reader.decode({"dict": contents["fields"]})
+                with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit gave them
+                    fields["options"] = with_terms(fields["options"], fields["table"], fields["excluded"])
                 return kind(**(_from_format_1(fields) if version == 1 else fields))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
+from gslfast.model.distributions import is_probabilities
 from gslfast.result import cells
-from gslfast.result.data import FitData, heaviest, total
+from gslfast.result.data import EFFECTS, FitData, heaviest, observations_per_count, total
 from gslfast.result.page import Page
-from gslfast.text import elided, some_of
+from gslfast.text import elided, shortened, some_of
 
 _MOST_LINES = 50  # of a table that is printed whole
 _FEW_LINES = 15  # of a longer one
@@ -15,13 +16,13 @@ _MOST_DIMENSIONS = 5
 _COUNTS_PER_CELL = 5  # on average, for the deviance to be near chi-squared
 _STATUSES = {
     "converged": "a local minimum, not a saddle.",
-    "unbounded": "the best fit found lies at infinity. kl has settled, but the scores grow without bound, so "
+    "unbounded": "the best fit found lies at infinity. kl has settled, but parameters grow without bound, so "
     "their size means nothing.",
     "stopped": "a limit ended the search first, and this is the best fit so far.",
 }
 _CHOICE_FORMATS = {
     **{"status": "", "kl": ".6f", "deviance": ".3f", "df": "d", "p_value": ".3g", "aic": ".2f", "bic": ".2f"},
-    **{"explained": ".1%", "held_out_kl": ".6f"},
+    **{"ridge": ".4g", "explained": ".1%", "held_out_kl": ".6f"},
 }
 
 
@@ -32,9 +33,15 @@ def describe(fit: FitData, errors: dict[str, pd.DataFrame] | None = None) -> Pag
     title = f"Fit at k = {fit.k} of {rows:,} rows{_named(fit.f)} by {columns:,} columns{_named(fit.g)}"
     page.add(title, _setting(fit) | _verdict(fit) | _measures(fit))
     if fit.local_optima is not None and len(fit.local_optima) > 1:
-        page.add("Local optima found, best first", _optima(fit.local_optima))
+        page.add(
+            "Local optima found, best first", _optima(fit.local_optima, "objective" if fit.ridge else "kl")
+        )
+    if fit.ridge_path is not None:
+        path = formatted(fit.ridge_path, {"held_out_kl": ".6f", "dimensions": "d"})
+        page.add("Values tried", path.set_axis([f"ridge {each:.4g}" for each in fit.ridge_path["ridge"]]))
     if fit.k:
         _add_scores(page, fit, errors or {})
+    _add_effects(page, fit, errors or {})
     if 0 < len(fit.excluded) <= _MOST_LINES:
         excluded = formatted(
             cells.excluded_cells(fit), {"count": ".6g", "predicted": ".5g", "log_ratio": ".4f"}
@@ -83,6 +90,11 @@ def _named(scores: pd.DataFrame) -> str:
 
 def _setting(fit: FitData) -> dict[str, str]:
     table = ["probabilities" if fit.deviance is None else f"N = {total(fit):,.12g}"]
+    if fit.options.effective_n is not None:
+        table = [
+            f"total {total(fit):,.12g}",
+            f"effective N = {total(fit) * observations_per_count(fit):,.6g}",
+        ]
     counts = {
         "zero cell": fit.zero_cells,
         "excluded cell": len(fit.excluded),
@@ -92,79 +104,127 @@ def _setting(fit: FitData) -> dict[str, str]:
     table += [_counted(count, noun) for noun, count in counts.items() if count]
     model = ["equal row and column scores"] * fit.options.equal_scores
     model += [f"smoothing {fit.options.smoothing:g}"] * bool(fit.options.smoothing)
-    return {"table": ", ".join(table)} | ({"model": ", ".join(model)} if model else {})
+    if fit.ridge:
+        chosen = ", chosen by held-out counts" * (fit.ridge_path is not None)
+        model.append(f"ridge {fit.ridge:g} with {fit.options.ridge_weights} weights{chosen}")
+    if (terms := fit.options.terms) is not None:
+        names = {
+            "row covariates": terms.rows.covariate_names,
+            "column covariates": terms.columns.covariate_names,
+            "cell covariates": terms.cell_names,
+            "row features": terms.rows.feature_names,
+            "column features": terms.columns.feature_names,
+        }
+        model += ["an offset"] * (terms.offset is not None)
+        model += [f"{term} {some_of(each, 5)}" for term, each in names.items() if each]
+    return {"table": ", ".join(table)} | ({"model": "; ".join(model)} if model else {})
+
+
+def _advice(fit: FitData) -> str:
+    """For a fit that did not converge."""
+    if fit.status == "stopped":
+        if limits := [name for name in ("max_iterations", "max_seconds") if getattr(fit.options, name)]:
+            return f"resume continues from here, if {' or '.join(limits)} ended it."
+        return (
+            f"after Ctrl-C, resume continues from here. Else the optimum is too far out: try {remedy(fit)}."
+        )
+    if fit.ridge or not fit.k:
+        return "a ridge holds only the scores: drop or merge the covariates that diverge, or exclude less."
+    other = (
+        "smoothing=0.01 (--smoothing 0.01)"
+        if fit.zero_cells and not fit.options.smoothing
+        else "excluding fewer cells"
+    )
+    return f"for finite scores, fit with {remedy(fit)}. A lower k or {other} may also do."
+
+
+def remedy(fit: FitData) -> str:
+    """The ridge that would hold the scores in."""
+    if fit.ridge:
+        return "a larger ridge"
+    if is_probabilities(fit.table.values.sum()):  # they have no counts to hold out
+        return "a small ridge, such as ridge=0.0001 (--ridge 0.0001)"
+    return 'ridge="auto" (--ridge auto)'
 
 
 def _verdict(fit: FitData) -> dict[str, str]:
     facts = {"status": f"{fit.status}: {_STATUSES[fit.status]}"}
-    if fit.status == "stopped":
-        limits = [name for name in ("max_iterations", "max_seconds") if getattr(fit.options, name)]
-        facts["advice"] = (
-            f"resume continues from here, if {' or '.join(limits)} ended it."
-            if limits
-            else "after Ctrl-C, resume continues from here. Otherwise the optimum is too far out: try "
-            f"{'more ' * bool(fit.options.smoothing)}smoothing."
-        )
-    if fit.status == "unbounded":
-        diverging = {"diverging rows": fit.diverging_rows, "diverging columns": fit.diverging_columns}
-        facts |= {name: some_of(labels) for name, labels in diverging.items() if len(labels)}
-        facts["advice"] = (
-            "try a lower k, or exclude fewer cells: smoothing does not hold an excluded cell in place."
-            if fit.options.smoothing or not fit.zero_cells
-            else "for finite scores, fit with smoothing=0.01 (--smoothing 0.01), or try a lower k."
-        )
-    bound = f"the global optimum (lower bound on kl {fit.lower_bound:.6g})."
+    diverging = {
+        "rows": fit.diverging_rows,
+        "columns": fit.diverging_columns,
+        "effects": fit.diverging_effects,
+    }
+    facts |= {f"diverging {name}": some_of(labels) for name, labels in diverging.items() if len(labels)}
+    if fit.status != "converged":
+        facts["advice"] = _advice(fit)
+    measure = "objective" if fit.ridge else "kl"
+    bound = f"the global optimum (lower bound on {measure} {fit.lower_bound:.6g})."
     if fit.certified:
         return facts | {"certified": f"yes: proved to be {bound}"}
     facts["certified"] = f"no: not proved to be {bound}"
-    if fit.status == "converged" and fit.options.certify == "quick" and fit.local_optima is not None:
-        facts["certified"] += " --certify thorough tries harder." * (not fit.options.equal_scores)
+    if not fit.ridge and (fit.options.equal_scores or fit.options.terms is not None):
+        facts["certified"] += " There is no proof for scores in a model of this kind." * bool(fit.k)
+    elif not fit.ridge and fit.status == "converged" and fit.local_optima is not None:
+        facts["certified"] += " --certify thorough tries harder." * (fit.options.certify == "quick")
     if not fit.optima:
         return facts
     facts["evidence"] = (
-        f"{fit.hits} of {_counted(fit.starts, 'start')} reached this kl; "
+        f"{fit.hits} of {_counted(fit.starts, 'start')} reached this {measure}; "
         f"distinct local optima seen: {fit.optima}."
     )
     if fit.miss_chance is not None:
         facts["evidence"] += f" The estimated chance that a better one was missed is {fit.miss_chance:.2g}."
     if fit.ties:
-        facts["ties"] = f"{_counted(fit.ties, 'other fit')} with this kl but other scores."
+        facts["ties"] = f"{_counted(fit.ties, 'other fit')} with this {measure} but other scores."
     return facts
 
 
 def _measures(fit: FitData) -> dict[str, str]:
-    facts = {"kl": f"{fit.kl:.6g} nats, of a mutual information of {fit.mutual_information:.6g}"}
+    is_plain = fit.options.terms is None or fit.options.terms.has_only_features
+    whole = "a mutual information of {:.6g}" if is_plain else "{:.6g} at k = 0"
+    facts = {"kl": f"{fit.kl:.6g} nats, of {whole.format(fit.mutual_information)}"}
     if fit.explained is not None:
         facts["kl"] += f" ({fit.explained:.1%} explained)"
+    if fit.ridge:
+        facts["objective"] = f"{fit.objective:.6g}, with a penalty of {fit.penalty:.6g}"
     if fit.options.smoothing:
         facts["unsmoothed kl"] = f"{fit.unsmoothed_kl:.6g}"
     if fit.deviance is not None:
-        facts["deviance"] = f"{fit.deviance:z.5f}"
+        facts["deviance"] = f"{fit.deviance:z.5f}" + "; a penalised fit has no df, p, AIC or BIC" * bool(
+            fit.ridge
+        )
     if fit.aic is not None:
         facts["deviance"] += f" on {fit.df} df"
         if fit.p_value is not None:
             facts["deviance"] += f", p = {fit.p_value:.3g}"
         facts["deviance"] += f"; AIC {fit.aic:z.2f}, BIC {fit.bic:z.2f}"
-        if total(fit) < _COUNTS_PER_CELL * (len(fit.f) * len(fit.g) - len(fit.excluded)):
+        if total(fit) * observations_per_count(fit) < _COUNTS_PER_CELL * (
+            len(fit.f) * len(fit.g) - len(fit.excluded)
+        ):
             facts["caution"] = (
                 "with so few counts a cell, p, AIC and BIC are unreliable; choose k by the held-out kl."
             )
+    if fit.dissimilarity is not None:
+        facts["misplaced"] = f"{fit.dissimilarity:.2%} of the table (the dissimilarity)"
     facts["residuals"] = (
         f"Pythagorean {fit.pythagorean_residual:.1e}, stationarity {fit.stationarity_residual:.1e}"
     )
     return facts
 
 
-def _optima(optima: pd.DataFrame) -> pd.DataFrame:
+def _optima(optima: pd.DataFrame, measure: str) -> pd.DataFrame:
     shown = optima.head(_FEW_LINES)
     table = formatted(
-        shown.assign(starts=shown["starts"].map(len)), {"kl": ".8g", "status": "", "starts": "d"}
+        shown.assign(starts=shown["starts"].map(len)), {measure: ".8g", "status": "", "starts": "d"}
     )
     return table.set_axis(pd.RangeIndex(1, len(table) + 1))
 
 
 def _add_scores(page: Page, fit: FitData, errors: dict[str, pd.DataFrame]) -> None:
     weights = "no" if fit.options.weights == "none" else fit.options.weights
+    weights = (
+        "the whole table's marginal" if (weights, fit.options.margins) == ("marginal", "all") else weights
+    )
     phi = errors.get("phi", fit.phi.to_frame("phi")).rename(columns={"estimate": "phi"})
     add_labelled(
         page, f"Intrinsic association, with {weights} weights", formatted(phi).rename("dimension {}".format)
@@ -183,6 +243,27 @@ def _add_scores(page: Page, fit: FitData, errors: dict[str, pd.DataFrame]) -> No
                     columns[f"se({each}{dimension})"] = errors[each][dimension]["se"]
         title += f"; {standard} = {name} / sqrt(phi)" * (fit.k <= 2)
         add_labelled(page, title, formatted(pd.DataFrame(columns)), marginal)
+
+
+def _add_effects(page: Page, fit: FitData, errors: dict[str, pd.DataFrame]) -> None:
+    if fit.coefficients is not None:
+        coefficients = errors.get("coefficients", fit.coefficients)
+        add_labelled(page, "Coefficients", formatted(coefficients, dict.fromkeys(coefficients, "z.5g")))
+    for name, weights in zip(EFFECTS, (fit.column_marginal, fit.row_marginal, None, None), strict=True):
+        if (effects := getattr(fit, name)) is not None and effects.size:
+            columns, title = {}, name.replace("_", " ").capitalize()
+            for label, short in zip(
+                effects.columns[:_MOST_DIMENSIONS], shortened(effects.columns, 16), strict=False
+            ):
+                columns[short] = effects[label]
+                if errors:
+                    columns[f"se({short})"] = errors[name][label]["se"]
+            title += f", in the first {_MOST_DIMENSIONS} of {effects.shape[1]:,} columns" * (
+                effects.shape[1] > _MOST_DIMENSIONS
+            )
+            add_labelled(
+                page, title, formatted(pd.DataFrame(columns), dict.fromkeys(columns, "z.4g")), weights
+            )
 
 
 def _counted(count: int, noun: str) -> str:

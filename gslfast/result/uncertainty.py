@@ -26,8 +26,14 @@ class Bootstrap:
     g: pd.DataFrame
     mu: pd.DataFrame
     nu: pd.DataFrame
+    # Each is None without its term. The coefficients are laid out as phi, and the others as the scores.
+    coefficients: pd.DataFrame | None = None
+    row_covariate_effects: pd.DataFrame | None = None
+    column_covariate_effects: pd.DataFrame | None = None
+    row_feature_weights: pd.DataFrame | None = None
+    column_feature_weights: pd.DataFrame | None = None
     status: np.ndarray  # of each replicate
-    draws: dict[str, np.ndarray]  # phi, f, g, mu and nu, aligned, with a first axis of replicates
+    draws: dict[str, np.ndarray]  # each of those, aligned, with a first axis of replicates
     cautions: list[str]
 
     def __repr__(self) -> str:
@@ -40,8 +46,9 @@ class Bootstrap:
 def describe_bootstrap(errors: Bootstrap) -> Page:
     method = (
         f"Standard errors (se) and {100 * errors.level:g}% intervals (low, high) are from "
-        f"{len(errors.status):,} bootstrap replicates, aligned by {errors.align}."
+        f"{len(errors.status):,} bootstrap replicates{f', aligned by {errors.align}' * bool(errors.fit.k)}."
     )
     page = describe(errors.fit, {name: getattr(errors, name) for name in errors.draws})
+    method += " They show the spread of the penalised fit, not its bias." * bool(errors.fit.ridge)
     page.add("", " ".join([method, *errors.cautions]))
     return page

@@ -21,7 +21,7 @@ _MOST_LINES = 50
 
 
 def biplot(fit: FitData, bootstrap: Bootstrap | None, dimensions: Any, only: str | None) -> "Figure":
-    from gslfast.figures.biplot import Points, draw_biplot, draw_score_lines
+    from gslfast.figures.biplot import LabelledScores, draw_biplot, draw_score_lines
 
     chosen = _dimensions(fit, dimensions)
     if only not in (None, "rows", "columns"):
@@ -38,7 +38,7 @@ def biplot(fit: FitData, bootstrap: Bootstrap | None, dimensions: Any, only: str
                 f"{title}: the {_MOST_LINES} heaviest of {len(shown):,}",
                 heaviest(marginal, _MOST_LINES),
             )
-        points = Points(
+        points = LabelledScores(
             title="rows and columns" if fit.options.equal_scores else title,
             labels=np.array(shortened(scores.index, longest), dtype=object)[shown],
             scores=scores[chosen].to_numpy()[shown],
@@ -77,6 +77,14 @@ def residual_map(fit: FitData, kind: str) -> "Figure":
     return draw_residuals(residuals, _title(fit, f"{kind.capitalize()} residuals"), axis_titles, least_limit)
 
 
+def ridge_plot(fit: FitData) -> "Figure":
+    from gslfast.figures.ridge_path import draw_ridge_path
+
+    if fit.ridge_path is None:
+        raise InputError("only a fit with ridge='auto', at k from 1, has a ridge path to draw")
+    return draw_ridge_path(fit.ridge_path, fit.ridge, f"The choice of the ridge at k = {fit.k}")
+
+
 def confidence_ellipses(bootstrap: Bootstrap, side: str, dimensions: list[int]) -> np.ndarray:
     """For each row of "f" or "g", the matrix that maps the unit circle to its confidence ellipse."""
     draws = bootstrap.draws[side][bootstrap.status == "converged"][:, :, np.subtract(dimensions, 1)]
@@ -89,7 +97,8 @@ def confidence_ellipses(bootstrap: Bootstrap, side: str, dimensions: list[int]) 
 
 
 def _title(fit: FitData, subject: str) -> str:
-    return f"{subject} at k = {fit.k}" + f" ({fit.status})" * (fit.status != "converged")
+    ridge = f", ridge {fit.ridge:.4g}" * bool(fit.ridge)
+    return f"{subject} at k = {fit.k}{ridge}" + f" ({fit.status})" * (fit.status != "converged")
 
 
 def _dimensions(fit: FitData, dimensions: Any) -> list[int]:

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -27,9 +29,7 @@ def test_intervals_and_ellipses_cover_the_truth(caith):
 )
 def test_alignment_undoes_signs_swaps_and_rotations(caith, align, turn):
     f, g = (scores.to_numpy()[None] @ np.array(turn) for scores in (caith.f, caith.g))
-    draws, _ = aligned(
-        caith, resampling.Replicates(f, g, caith.phi.to_numpy()[None], np.array(["converged"])), align
-    )
+    draws, _ = aligned(caith, {"f": f, "g": g, "phi": caith.phi.to_numpy()[None]}, align)
     assert_allclose(draws["f"][0], caith.f, atol=1e-12)
     assert_allclose(draws["g"][0], caith.g, atol=1e-12)
 
@@ -48,6 +48,9 @@ def test_tied_dimensions_draw_a_caution_and_rotation_steadies_them():
         {"weights": "none"},
         {"weights": "uniform", "smoothing": 0.1},
         {"exclude": "diagonal", "equal_scores": True},
+        {"exclude": "diagonal", "margins": "all"},
+        {"ridge": 2e7},
+        {"ridge": 0.1, "ridge_weights": "counts"},
     ],
 )
 def test_replicates_keep_the_fits_options(example, options):
@@ -69,7 +72,9 @@ def test_a_replicate_may_end_at_a_rival_optimum():
     stack = np.random.default_rng(0).multinomial(365, counts.ravel() / 365, 40).reshape(40, 4, 4)
     searched = [gslfast.fit(table, 1, smoothing=0.05).phi[1] for table in stack]
     assert_allclose(
-        resampling.fit_replicates(fit, 40, np.random.default_rng(0)).phi[:, 0], searched, rtol=1e-6
+        resampling.fit_replicates(fit, 40, np.random.default_rng(0), fit.options).draws["phi"][:, 0],
+        searched,
+        rtol=1e-6,
     )
 
 
@@ -106,3 +111,38 @@ def test_a_skewed_bootstrap_says_so(data_folder):
     fit = gslfast.fit(data_folder / "tables" / "glass.csv", 1, exclude="diagonal", equal_scores=True)
     with pytest.warns(gslfast.InputWarning, match=r"long upper tail.* from 0\.3\d+ to 0\.6"):
         gslfast.bootstrap(fit)
+
+
+def test_threads_do_not_change_a_bootstrap(caith):
+    one, two = (gslfast.bootstrap(caith, 300, threads=threads).f for threads in (1, 2))
+    assert one.equals(two)
+    with pytest.raises(gslfast.InputError, match="threads must be at least 1"):
+        gslfast.bootstrap(caith, threads=0)
+
+
+def test_the_time_limit_counts_for_a_small_table(health):
+    hurried = dataclasses.replace(health, options=health.options.changed(max_seconds=1e-9))
+    with pytest.raises(gslfast.InputError, match=r"stopped.*max_seconds"):
+        gslfast.bootstrap(hurried, 100_000)
+    assert set(gslfast.bootstrap(hurried, 20, max_seconds=np.inf).status) == {"converged"}
+
+
+def test_replicates_past_the_time_limit_are_said_and_left_out(health, monkeypatch):
+    def fit_and_expire(fit, stack, options, clock, found):
+        fit_stack(fit, stack, options, clock, found)
+        if len(stack) == 100:
+            clock.expire()
+
+    fit_stack, whole = resampling._fit_stack, gslfast.bootstrap(health, 100)
+    monkeypatch.setattr(resampling, "_BATCH_CELLS", 100 * 24)
+    monkeypatch.setattr(resampling, "_fit_stack", fit_and_expire)
+    with pytest.warns(gslfast.InputWarning, match="200 stopped, 100 converged.*max_seconds"):
+        assert_allclose(gslfast.bootstrap(health, 300, max_seconds=100).f, whole.f)
+
+
+@pytest.mark.parametrize("factor", [0.37, 1 / 1660])
+def test_errors_follow_effective_n_and_not_the_total(health, factor):
+    weighted = gslfast.fit(health.table.values * factor, 1, effective_n=1660)
+    assert_allclose(gslfast.bootstrap(weighted, 400).phi["se"], 0.026055, rtol=0.12)  # logmult's jackknife
+    assert (weighted.bic, weighted.p_value) == pytest.approx((3.570562451 - 8 * np.log(1660), 0.893644835))
+    assert (weighted.residuals("deviance") ** 2).sum(axis=None) == pytest.approx(3.570562451)

@@ -64,3 +64,15 @@ def test_unknown_names_are_refused(health):
     ]:
         with pytest.raises(gslfast.InputError, match=cause):
             call()
+
+
+def test_residuals_are_finite_where_fitted_counts_underflow():
+    fit = gslfast.assess([[9, 1], [1, 9]], [[40], [-40]], [[40], [-40]])
+    assert fit.residuals().iloc[0, 1] == np.finfo(float).max
+    # 1 log(1 / (10 exp(−3200))) − 1, doubled
+    assert fit.residuals("deviance").iloc[0, 1] ** 2 == pytest.approx(2 * (3200 - np.log(10) - 1))
+
+
+def test_residuals_are_finite_for_counts_of_any_range(data_folder):
+    fit = gslfast.fit(np.loadtxt(data_folder / "files/numerics/inf-residual.csv", delimiter=","), 1)
+    assert all(np.isfinite(fit.residuals(kind)).all(axis=None) for kind in ("pearson", "deviance", "raw"))

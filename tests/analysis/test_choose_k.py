@@ -70,3 +70,9 @@ def test_excluded_cells_count_in_neither_df_nor_n(example):
 def test_bad_arguments_are_refused(example, arguments):
     with pytest.raises(gslfast.InputError):
         gslfast.choose_k(example("caith"), **arguments)
+
+
+def test_held_out_kl_follows_effective_n(example):
+    counts = np.asarray(example("hair_eye"))
+    plain, weighted = gslfast.choose_k(counts, 1), gslfast.choose_k(counts / 4, 1, effective_n=counts.sum())
+    assert_allclose(weighted[["deviance", "bic", "held_out_kl"]], plain[["deviance", "bic", "held_out_kl"]])

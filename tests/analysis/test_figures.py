@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gslfast
+from gslfast.figures import diagnostics
 
 
 @pytest.fixture(scope="module")
@@ -56,3 +57,15 @@ def test_impossible_plots_are_refused(caith, health):
             caith.biplot(dimensions=dimensions)
     with pytest.raises(gslfast.InputError, match="another fit"):
         caith.biplot(gslfast.bootstrap(health, 10))
+
+
+def test_the_map_of_scores_has_one_scale_on_both_axes(caith):
+    rows = [
+        {"table": "caith", "k": 2, "side": side, "label": label, "dimension": dimension, "score": score}
+        for side, scores in (("row", caith.f), ("column", caith.g))
+        for (label, dimension), score in scores.stack().items()
+    ]
+    figure = diagnostics.scores(rows)
+    figure.draw_without_rendering()
+    width, height = np.diff(figure.axes[0].transData.transform([(0, 0), (1, 1)]), axis=0)[0]
+    assert width == pytest.approx(height, rel=0.01)

@@ -80,11 +80,11 @@ def test_the_tables_annotations_come_back(tmp_path, health):
 
 def test_annotate_writes_what_anndata_can_save(tmp_path, caith):
     anndata = pytest.importorskip("anndata")
-    with pd.option_context("future.infer_string", False):  # AnnData cannot write pandas 3's own strings
-        labels = (labels.astype(object) for labels in (caith.table.rows, caith.table.columns))
-        adata = anndata.AnnData(pd.DataFrame(caith.table.values, *labels).iloc[::-1])
-        caith.annotate(adata)
-        adata.write_h5ad(tmp_path / "cells.h5ad")
+    # AnnData cannot write pandas 3's own strings.
+    obs, var = (pd.DataFrame(index=labels.astype(object)) for labels in (caith.f.index[::-1], caith.g.index))
+    adata = anndata.AnnData(caith.table.values[::-1], obs, var)
+    caith.annotate(adata)
+    adata.write_h5ad(tmp_path / "cells.h5ad")
     again = anndata.read_h5ad(tmp_path / "cells.h5ad")
     np.testing.assert_equal(again.obsm["X_gsl"], caith.f.to_numpy()[::-1])
     np.testing.assert_equal(again.varm["gsl"], caith.g.to_numpy())

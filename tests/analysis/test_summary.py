@@ -36,10 +36,11 @@ def test_without_a_proof_the_summary_gives_the_evidence():
     assert "5 other fits with this kl" in words(gslfast.fit(np.where(np.eye(4), 0.1, 0.05), 1))
 
 
-def test_an_unbounded_fit_names_what_diverges_and_suggests_smoothing():
+def test_an_unbounded_fit_names_what_diverges_and_suggests_a_ridge():
     text = words(gslfast.fit(gslfast.Table(np.array([[5, 0], [2, 4]]), ["rare", "common"], ["x", "y"]), 1))
     assert "lies at infinity" in text and "diverging rows 'rare'" in text and "--smoothing" in text
-    assert "so few counts a cell" in text
+    assert "so few counts a cell" in text and 'ridge="auto"' in text
+    assert "auto" not in words(gslfast.fit([[0.5, 0], [0.2, 0.3]], 1))  # which probabilities cannot take
 
 
 def test_labels_stay_text_in_a_terminal_and_in_a_notebook(awkward):
