@@ -53,4 +53,4 @@ tables:
   mental_health: {example: mental_health, k: [0, 1, 2, 3]}
   occupational_status: {example: occupational_status, k: [0, 1, 2, 3]}
 
-studies: [claims, bottleneck, certificate, gaussian, landscape, sample_complexity, weight_decay]
+studies: [claims, bottleneck, certificate, depth, gaussian, landscape, neural_collapse, sample_complexity, weight_decay]

@@ -129,12 +129,9 @@ def train(
     hidden = _checked_widths(hidden)
     has_layers = inputs is not None or bool(hidden)
     if features is not None and has_layers:
-        raise InputError(
-            "features go straight to the softmax layer; to put layers between, pass them as inputs"
-        )
-    instead = _advice(
-        predict, "features" if features is not None else "inputs" * (inputs is not None), hidden
-    )
+        raise InputError("features go straight to the softmax layer; for layers between, pass them as inputs")
+    given = "features" if features is not None else "inputs" if inputs is not None else None
+    instead = _advice(predict, given, hidden)
     data, k = _Data.checked(table, predict, instead), checked_k(k)
     if isinstance(learning_rate, bool) or not (isinstance(learning_rate, Real) and 0 < learning_rate <= 1e3):
         raise InputError(f"learning_rate must be above 0 and at most 1000, not {learning_rate!r}")
@@ -155,8 +152,8 @@ def train(
         start.f = data.per_input("features", features)[None]
         if (width := start.f.shape[2]) != k:
             raise InputError(
-                f"features must be {len(data.axes[0].labels)}×{k}, with a column for each of the k dimensions, "
-                f"but have {width}: give k={width}, or pass them as inputs to learn {k} combinations of them"
+                f"features must be {len(data.axes[0].labels)}×{k}, but their width is {width}: "
+                f"give k={width}, or pass them as inputs to learn k={k} features from them"
             )
     elif has_layers:
         n = data.counts.shape[1]
@@ -164,9 +161,9 @@ def train(
         widths = (n if values is None else values.shape[1], *hidden, k)
         if steps * n * sum(a * b for a, b in pairwise(widths)) > _MAX_WORK:
             raise InputError(
-                f"inputs × weights × steps may be at most {_MAX_WORK:.0e}; use fewer epochs or narrower layers"
+                f"inputs × weights × steps is above {_MAX_WORK:.0e}; use fewer epochs or narrower layers"
             )
-        layers = training.Layers.random(rng, (np.eye(n) if values is None else values)[None], hidden, k)
+        layers = training.DenseLayers.random(rng, (np.eye(n) if values is None else values)[None], hidden, k)
     return data.labelled(training.train(data.counts, start, schedule, rng, layers))
 
 
@@ -187,7 +184,7 @@ def _checked_widths(hidden: Any) -> tuple[int, ...]:
     return tuple(whole_number("a width in hidden", width, 1, _MAX_WIDTH) for width in widths)
 
 
-def _advice(predict: Any, given: str, hidden: tuple[int, ...]) -> str:
+def _advice(predict: Any, given: str | None, hidden: tuple[int, ...]) -> str:
     """What to do when a table does not suit `train`. `given` names the argument that restricts f, if any."""
     if hidden:
         return "train on a sample of the pairs, or on a part of the table"
@@ -226,7 +223,7 @@ class _Axis(NamedTuple):
         return pd.Series(values, self.labels[self.occurs]).reindex(self.labels)
 
     def aligned(self, values: Any) -> np.ndarray | None:
-        """A row for each label: by label from a pandas object, else by position. None if they do not match."""
+        """A row for each label: by label from pandas, else by position. None if they do not match."""
         if isinstance(values, pd.DataFrame | pd.Series):
             if not self.labels.isin(values.index).all():
                 return None

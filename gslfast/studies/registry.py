@@ -12,10 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from gslfast.errors import InputError
-from gslfast.families import NAMES, load_family
+from gslfast.families import load_family
 from gslfast.studies.digest import reachable_digest
-from gslfast.studies.protocol import Sizes
-from gslfast.text import nearest, suggestion
+from gslfast.studies.protocol import FamilyCases, Sizes
+from gslfast.text import suggestion
 from gslfast.user_code import load_file
 
 PAPER_ORDER = (
@@ -100,13 +100,11 @@ def study(source: str, settings: Any = None) -> Study:
         error = invalid.errors()[0]
         path = ".".join(["studies", source, *map(str, error["loc"][:1])])
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            keys = [
-                key
-                for name in getattr(model(), "family", [])
-                if name in NAMES
-                for key in load_family(name).keys
-            ]
-            hint = suggestion(str(error["loc"][0]), [*model.model_fields, *keys] or ["no settings"])
+            families = model().family if issubclass(model, FamilyCases) else []
+            keys = dict.fromkeys(
+                [*model.model_fields, *(key for name in families for key in load_family(name).keys)]
+            )
+            hint = suggestion(error["loc"][0], keys) if keys else "the study has no settings"
             raise InputError(f"{path}: unknown key; {hint}") from None
         if isinstance(error["input"], list) and error["type"].endswith("_type") and len(error["loc"]) == 1:
             raise InputError(f"{path}: takes one value, not a list") from None
@@ -123,10 +121,10 @@ def load_module(source: str) -> ModuleType:
     if source in _SHIPPED:
         return importlib.import_module(_SHIPPED[source])
     if not source.endswith(".py"):
-        hint = nearest(source, [*built_in(), "all", "claims"])
+        hint = suggestion(source, [*built_in(), "all", "claims"])
         raise InputError(
-            f"studies.{source}: unknown study; did you mean {hint!r}? Name your own by its path, with .py, "
-            "and indent a setting below its study"
+            f"studies.{source}: unknown study; {hint} (name your own by its path, with .py, "
+            "and indent a setting below its study)"
         )
     return _own_module(Path(source))
 

@@ -86,7 +86,7 @@ def test_hidden_layers_follow_adam_on_finite_difference_gradients(hidden):
     rng, (n, m, k) = np.random.default_rng(0), (5, 3, 2)
     counts = rng.multinomial(60, np.full(n * m, 1 / (n * m)), 9).reshape(9, n, m)
     start = Models.random(rng, counts.shape, k, scale=0.5)
-    layers = training.Layers.random(rng, rng.standard_normal((9, n, 2)), hidden, k)
+    layers = training.DenseLayers.random(rng, rng.standard_normal((9, n, 2)), hidden, k)
     schedule = training.Training(epochs=6, batch_size=60, learning_rate=0.05)
     trained = training.train(counts, start, schedule, rng, layers)
 

@@ -1,4 +1,4 @@
-"""Each claim holds on a small run, and fails once its experiment is given something wrong."""
+"""Each claim holds on a small run, and each of its checks fails under some planted fault."""
 
 from dataclasses import replace
 from functools import cache
@@ -10,15 +10,20 @@ from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax import training
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check
-from gslfast.studies.registry import PAPER_ORDER, load_module, study
+from gslfast.studies.registry import built_in, load_module, study
 from gslfast.studies.tools import geometry, search
 from gslfast.studies.verdicts import judged, verdict
 
+CLAIMS = [name for name in built_in() if study(name).is_claim]
 SMALL = {
-    "non_uniqueness": {"u": [0.1, 0.15, 0.2]},
-    "proposition_1": {"replicates": 8},
-    "simulation": {"replicates": 8, "shapes": "8x6"},
+    "non_uniqueness": {"u": [0.1, 0.15, 0.2], "starts": 200},
+    "theorem_2": {"replicates": 8, "most_starts": 27},
+    "proposition_1": {"replicates": 16, "k": 1},
+    "simulation": {"replicates": 16, "shapes": "8x6", "k": 1},
+    "depth": {"replicates": 16, "width": 16, "depth": [0, 2]},
+    "gaussian": {"correlation": [0.3, 0.5, 0.8], "extent": [2, 4]},
+    "neural_collapse": {"ridge": [3, 3.1, 3.2, 5, 7.1]},
+    "weight_decay": {"replicates": 16, "ridge": [0.002, 0.07, 1]},
 }
 
 
@@ -36,91 +41,202 @@ def failed_checks(name, frame):
     return failed
 
 
-@pytest.mark.parametrize("name", PAPER_ORDER)
+@pytest.mark.parametrize("name", CLAIMS)
 def test_the_claim_holds(name):
     assert not failed_checks(name, honest(name))
+
+
+def spoilt(target, spoil):
+    """A fault in what a function returns. A bare name is that of the study's own module."""
+
+    def plant(monkeypatch, module):
+        owner, function = (module, target) if isinstance(target, str) else target
+        original = getattr(owner, function)
+        monkeypatch.setattr(owner, function, lambda *args, **keys: spoil(original(*args, **keys)))
+
+    return plant
+
+
+def reported(**columns):
+    """A solver that misreports these columns."""
+
+    def spoil(fits):
+        wrong = {name: change(fits.columns[name]) for name, change in columns.items()}
+        return replace(fits, columns=fits.columns | wrong)
+
+    return spoilt((Lab, "fit"), spoil)
+
+
+def moved(change):
+    """A solver that returns other parameters than those that it measured."""
+    return spoilt((Lab, "fit"), lambda fits: replace(fits, parameters=change(fits.parameters)))
+
+
+def solver(fit):
+    """Another solver, which may call the real one."""
+
+    def plant(monkeypatch, _):
+        real = Lab.fit
+        monkeypatch.setattr(Lab, "fit", lambda lab, *args, **keys: fit(real.__get__(lab), *args, **keys))
+
+    return plant
+
+
+@solver
+def stops_early(fit, p, k, **options):
+    return fit(p, k, **options | {"max_iterations": 1, "starts": 1})
+
+
+@solver
+def stops_early_in_silence(fit, p, k, **options):
+    fits = fit(p, k, **options | {"max_iterations": 1, "starts": 1})
+    return replace(fits, columns=fits.columns | {"status": np.full(len(p), "converged")})
+
+
+@solver
+def stays_at_independence(fit, p, k, **options):
+    fits = fit(p, 0)
+    return replace(fits, parameters=fits.parameters.padded(k))
+
+
+@solver
+def takes_one_more_dimension(fit, p, k, **options):
+    return fit(p, k + 1, **options)
+
+
+@solver
+def loses_dimensions_beyond_two(fit, p, k, **options):
+    return fit(p, k if k < 3 else 1, **options)
+
+
+@solver
+def overstates_the_ridge(fit, p, k, ridge, **options):
+    return fit(p, k, ridge=1.02 * ridge, **options)
 
 
 def nudged(q):
     return replace(q, f=1.001 * q.f)
 
 
-def far_out(members):
-    return {name: geometry.normalised(replace(q, f=1e6 * q.f)) for name, q in members.items()}
+def bent(q):
+    return replace(q, f=q.f + 0.01 * q.f**2, g=q.g + 0.01 * np.roll(q.g, 1, axis=1))
 
 
-def with_less_rank(fits):
-    return replace(fits, columns=fits.columns | {"pmi_rank": fits.columns["pmi_rank"] - 2})
+def constant_rate(rate):
+    return spoilt((training.Training, "rates"), lambda rates: np.full_like(rates, rate))
 
 
-def shuffled(models):
-    return replace(models, g=models.g[:, ::-1])
+def bound_without_the_least_cell(monkeypatch, module):
+    monkeypatch.setattr(module, "bounds", lambda p: (geometry.information(p) + 1,) * 2)
 
 
-# The claim; the function whose result is spoilt, and how; the checks that must then fail.
-FAULTS = [
-    ("lemma_1", "members", far_out, {0, 1, 3}),
-    ("theorem_1", "raised", lambda p: geometry.distribution(np.where(p < 2e-3, 0, p)), {1}),
-    ("theorem_1", (Case, "fit"), lambda fits: replace(fits, parameters=nudged(fits.parameters)), {0}),
-    ("lemma_2", (Case, "fit"), with_less_rank, {0, 3}),
-    ("lemma_2", (Case, "fit"), lambda fits: replace(fits, columns=fits.columns | {"kl": 0.0}), {1, 2}),
-    (
-        "non_uniqueness",
-        "example",
-        lambda p: geometry.distribution(p + np.diag([0.04, 0.01, 0, 0.02])),
-        {0, 3},
-    ),
-    ("non_uniqueness", "example", lambda p: p[:, ::-1], {1}),
-    ("non_uniqueness", (search, "random_descents"), lambda ends: ends._replace(kl=ends.kl + 1), {2}),
-    ("stationarity", (Case, "fit"), lambda fits: replace(fits, parameters=nudged(fits.parameters)), {0, 1}),
-    ("stationarity", (geometry, "with_marginals"), nudged, {1}),
-    ("property_1", "padded", lambda q: replace(q, f=np.dstack([q.f[:, :, :-1], q.a])), {0}),
-    ("property_2", (search, "stationary_points"), lambda points: replace(points, q=nudged(points.q)), {0}),
-    ("property_3", (Case, "sample"), lambda p: geometry.distribution(p + 0.01 * np.eye(8, 6)), {0, 1}),
-    ("property_3", (Case, "sample"), lambda p: np.exp(geometry.log_independent(p)), {2, 4}),
-    ("property_3", (geometry, "independent"), lambda q: replace(q, a=q.a[:, ::-1]), {3}),
-    ("lemma_3", (Models, "to_gsl"), lambda q: replace(q, a=q.a + 1e-6), {0, 1, 3}),
-    ("lemma_3", (Models, "from_gsl"), lambda models: replace(models, b=-models.b), {2, 3}),
-    ("theorem_2", "regress", lambda models: replace(models, f=1.01 * models.f), {0, 1}),
-    ("remark_1", (Models, "to_gsl"), nudged, {0}),
-    ("remark_1", (search, "stationary_points"), lambda points: replace(points, q=nudged(points.q)), {1}),
-    ("proposition_1", (Parameters, "transposed"), lambda q: replace(q, f=q.f[:, ::-1]), {0, 1}),
-    ("proposition_1", (training.Training, "rates"), lambda rates: np.full_like(rates, 0.1), {1}),
-    ("simulation", (training.Training, "rates"), lambda rates: np.full_like(rates, 0.03), {0}),
-    ("simulation", (training, "train"), shuffled, {0}),
-]
+def ignores_the_layers(monkeypatch, _):
+    train = training.train
+    monkeypatch.setattr(training, "train", lambda *arguments: train(*arguments[:4]))
+
+
+def control_has_the_row_marginal(monkeypatch, _):
+    member = geometry.random_member
+    monkeypatch.setattr(
+        geometry, "random_member", lambda p, *rest: geometry.with_row_marginal(member(p, *rest), p)
+    )
+
+
+nudged_points = spoilt((search, "stationary_points"), lambda points: replace(points, q=nudged(points.q)))
+nearly_all_stopped = reported(status=lambda status: np.where(np.arange(len(status)), "stopped", status))
+not_moved = spoilt((geometry, "random_direction"), lambda q: q.map(np.zeros_like))
+
+# For each claim: a fault, and the checks that it must fail.
+FAULTS = {
+    "lemma_1": [
+        (bound_without_the_least_cell, {0, 1}),
+        (spoilt("proofs_parameters", lambda parts: (-parts[0], *parts[1:])), {2}),
+        (spoilt("_reach", lambda reach: 2 * reach), {0, 1, 2}),
+    ],
+    "theorem_1": [
+        (stops_early, {0, 1, 2}),
+        (nearly_all_stopped, {0, 1, 2}),
+        (stops_early_in_silence, {0}),
+        (spoilt("raised", lambda p: geometry.distribution(np.where(p < 2e-3, 0, p))), {1}),
+        (stays_at_independence, {2}),
+    ],
+    "lemma_2": [
+        (reported(pmi_rank=lambda rank: rank - 2), {0, 3}),
+        (takes_one_more_dimension, {1, 2}),
+        (nearly_all_stopped, {1, 2}),
+    ],
+    "non_uniqueness": [
+        (spoilt("example", lambda p: geometry.distribution(p + np.diag([0.04, 0.01, 0, 0.02]))), {0, 3}),
+        (spoilt("example", lambda p: p[:, ::-1]), {1}),
+        (spoilt((search, "random_descents"), lambda ends: ends._replace(kl=ends.kl + 1)), {2}),
+    ],
+    "stationarity": [
+        (stops_early_in_silence, {0}),
+        (stays_at_independence, {1}),
+        (nearly_all_stopped, {0, 1}),
+        (spoilt((geometry, "with_marginals"), nudged), {2}),
+    ],
+    "property_1": [
+        (spoilt((Parameters, "padded"), lambda q: replace(q, f=np.dstack([q.f[:, :, :-1], q.a]))), {0}),
+        (stops_early_in_silence, {0}),
+        (loses_dimensions_beyond_two, {1}),
+        (nearly_all_stopped, {0, 1}),
+    ],
+    "property_2": [(stops_early_in_silence, {0}), (nearly_all_stopped, {0}), (not_moved, {1})],
+    "property_3": [
+        (spoilt((Case, "sample"), lambda p: geometry.distribution(p + 0.01 * np.eye(8, 6))), {0, 1}),
+        (spoilt((Case, "sample"), lambda p: np.exp(geometry.log_independent(p))), {2, 4}),
+        (spoilt((geometry, "independent"), lambda q: replace(q, a=q.a[:, ::-1])), {3}),
+        (nearly_all_stopped, {0, 1, 2, 4}),
+    ],
+    "lemma_3": [
+        (spoilt((Models, "to_gsl"), lambda q: replace(q, a=q.a + 1e-6)), {0, 1, 3}),
+        (spoilt((Models, "from_gsl"), lambda models: replace(models, b=-models.b)), {2, 3}),
+        (control_has_the_row_marginal, {4}),
+    ],
+    "theorem_2": [
+        (spoilt("regress", lambda models: replace(models, f=1.01 * models.f)), {0, 1}),
+        (stays_at_independence, {0}),
+    ],
+    "remark_1": [(spoilt((Models, "to_gsl"), nudged), {0}), (nudged_points, {1}), (nearly_all_stopped, {1})],
+    "proposition_1": [
+        (spoilt((Models, "to_gsl"), lambda q: replace(q, f=1.2 * q.f[:, ::-1])), {0, 1}),
+        (constant_rate(0.1), {0}),
+        (nearly_all_stopped, {0, 1}),
+    ],
+    "simulation": [
+        (constant_rate(0.03), {0}),
+        (spoilt((training, "train"), lambda models: replace(models, g=models.g[:, ::-1])), {0}),
+    ],
+    "depth": [
+        (constant_rate(1e-4), {0, 1}),
+        (moved(lambda q: replace(q, f=0.5 * q.f)), {2}),
+        (ignores_the_layers, {3}),
+    ],
+    "gaussian": [(moved(lambda q: replace(q, f=1.01 * q.f)), {0, 2, 3}), (moved(bent), {1})],
+    "neural_collapse": [(overstates_the_ridge, {0, 2}), (moved(bent), {1}), (stops_early, {3})],
+    "weight_decay": [(overstates_the_ridge, {0, 1}), (nearly_all_stopped, {0, 1})],
+}
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(("name", "target", "spoil", "expected"), FAULTS, ids=[fault[0] for fault in FAULTS])
-def test_a_wrong_input_makes_the_claim_fail(monkeypatch, name, target, spoil, expected):
-    owner, function = (load_module(name), target) if isinstance(target, str) else target
-    original = getattr(owner, function)
-    monkeypatch.setattr(owner, function, lambda *args, **keys: spoil(original(*args, **keys)))
-    monkeypatch.setitem(SMALL, "theorem_2", {"replicates": 8, "most_starts": 16})
+@pytest.mark.parametrize(
+    ("name", "plant", "expected"),
+    [
+        pytest.param(name, *fault, id=f"{name}-{number}")
+        for name, faults in FAULTS.items()
+        for number, fault in enumerate(faults)
+    ],
+)
+def test_a_planted_fault_fails_the_claim(monkeypatch, name, plant, expected):
+    plant(monkeypatch, load_module(name))
     assert failed_checks(name, measured(name)) >= expected
 
 
-@pytest.mark.parametrize(
-    ("name", "column", "value", "check"),
-    [
-        ("lemma_1", "step_ratio", 1.01, 2),
-        ("stationarity", "status", "stopped", 2),
-        ("property_2", "pythagorean_residual", 0.0, 1),
-        ("simulation", "relative_error", np.nan, 0),
-    ],
-)
-def test_a_wrong_measurement_makes_the_claim_fail(name, column, value, check):
-    assert check in failed_checks(name, honest(name).assign(**{column: value}))
-
-
-def test_every_claim_has_a_fault():
-    assert {fault[0] for fault in FAULTS} == set(PAPER_ORDER)
-
-
-@pytest.mark.parametrize("values", [[], [0, np.nan], [0, 1.5]])
-def test_no_case_a_nan_or_one_bad_case_fails(values):
-    assert not judged(Check("", values, 1))["holds"]
+@pytest.mark.parametrize("name", CLAIMS)
+def test_every_check_has_a_fault(name):
+    checks = load_module(name).check(honest(name))
+    assert set().union(*(expected for _, expected in FAULTS[name])) == set(range(len(checks)))
 
 
 def test_the_4x4_example_has_its_independently_computed_values():
@@ -135,6 +251,26 @@ def test_the_4x4_example_has_its_independently_computed_values():
     )
 
 
+def test_the_simplex_has_its_margin_and_the_minority_collapses_in_steps():
+    frame = honest("neural_collapse").set_index(["tables", "ridge"])
+    assert frame.least_margin["balanced", 3] == pytest.approx(3.19184715, abs=1e-6)
+    assert [frame.dimensions["imbalanced", ridge] for ridge in (3.1, 3.2, 5, 7.1)] == [9, 5, 4, 0]
+
+
+def test_the_gaussian_has_its_association():
+    assert honest("gaussian").set_index(["correlation", "extent"]).phi[0.8, 4] == pytest.approx(
+        2.21987, abs=1e-5
+    )
+
+
+def test_a_moderate_ridge_predicts_best_and_a_large_one_leaves_independence():
+    medians = (
+        honest("weight_decay").query("is_on_grid").groupby("ridge")[["held_out_loss", "dimensions"]].median()
+    )
+    assert medians.held_out_loss.idxmin() == 0.07
+    assert (medians.dimensions[0.002], medians.dimensions[1]) == (5, 0)
+
+
 def test_the_experiments_reach_the_cases_they_are_about():
     ranks = honest("lemma_2")
     assert set(ranks.pmi_rank - ranks.k) == {0, 1, 2, 3}
@@ -146,6 +282,20 @@ def test_the_experiments_reach_the_cases_they_are_about():
     assert (honest("theorem_1").query("tables == 'zeros'").status == "unbounded").any()
 
 
-@pytest.mark.parametrize("name", PAPER_ORDER)
+def test_proposition_1_accounts_for_every_table_and_shows_the_networks_as_trained():
+    frame = honest("proposition_1")
+    row = verdict([judged(check) for check in load_module("proposition_1").check(frame)])
+    assert row["cases"] + row["left_out"] == 16
+    assert row["worst"] == frame.difference[frame.outcome == "both optimal"].max() > 1e-4
+
+
+@pytest.mark.parametrize("name", CLAIMS)
 def test_the_figure_can_be_drawn(name, check_figure):
     check_figure(name, honest(name))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", ["theorem_1", "property_1", "property_2", "proposition_1", "weight_decay"])
+def test_the_figure_of_a_claim_without_a_finished_fit_can_be_drawn(name, monkeypatch, check_figure):
+    reported(status=lambda status: np.full(len(status), "stopped"))(monkeypatch, None)
+    check_figure(name, measured(name), may_be_empty=True)

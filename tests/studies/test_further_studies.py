@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from gslfast import families
 from gslfast.errors import InputError
+from gslfast.pipeline.config.values import expanded_range
 from gslfast.sources import imported_modules
 from gslfast.studies import digest
 from gslfast.studies.lab import Lab
@@ -68,7 +70,7 @@ def test_rough_tables_have_more_optima_whose_basins_add_up(run):
 
 
 @pytest.mark.parametrize("name", built_in())
-def test_settings_survive_being_written_to_an_order(name):
+def test_settings_survive_being_written_to_the_plan(name):
     settings = study(name).settings
     assert study(name, settings.model_dump(mode="json")).settings == settings
 
@@ -96,8 +98,66 @@ def test_impossible_sizes_are_refused(entries, message):
 def test_no_shipped_experiment_depends_on_drawing_code(monkeypatch, name):
     used = set()
     monkeypatch.setattr(
-        digest, "source_digest", lambda module, without: used.update(imported_modules(module)) or ""
+        digest,
+        "code_digest",
+        lambda module, without: used.update(imported_modules(module, without=without)) or "",
     )
     study(name).digest("run")
     assert "gslfast.solvers.small.newton" in used
     assert not {"gslfast.studies.tools.drawing", "gslfast.figures.style"} & used
+
+
+def test_unbounded_fits_have_no_error_to_the_truth(run):
+    frame = run("sample_complexity", replicates=60, k=2, samples=[200, 10_000])
+    assert (frame.status == "unbounded").any()
+    assert (frame.kl_to_truth.isna() == (frame.status != "converged")).all()
+
+
+def test_even_tables_are_proved_and_rough_ones_are_not(run):
+    frame = run("certificate", replicates=16, shapes="12x10", k=1, concentration=[1, 1e4], samples=10**8)
+    assert list(frame.groupby("concentration").certified.mean()) == [0, 1]
+    assert (frame.gap > -1e-12).all()
+
+
+def test_more_pairs_than_32_bits_can_count_are_drawn():
+    assert (Lab().sample("uniform", "2x2", 3, samples=10**11).sum((1, 2)) == 10**11).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "spellings"),
+    [
+        ("theorem_2", [{"shapes": ["8x6", "9x6"]}, {"rows": [8, 9], "columns": 6}]),
+        ("theorem_2", [{"shapes": "7x7"}, {"rows": 7}]),
+        ("theorem_2", [{"family": "zipf", "exponent": 2}, {"family": ["zipf"], "keys": {"exponent": 2}}]),
+        ("theorem_2", [{"k": [1, 2, 3]}, {"k": {"from": 1, "to": 3}}]),
+        (
+            "lemma_1",
+            [
+                {"concentration": [0.5, 1, 2]},
+                {"concentration": {"from": 0.5, "to": 2, "steps": 3, "log": True}},
+            ],
+        ),
+        (
+            "theorem_1",
+            [
+                {"samples": [100, 316, 1000]},
+                {"samples": {"from": "1e2", "to": "1e3", "steps": 3, "log": True}},
+            ],
+        ),
+        ("bottleneck", [{"rank": 2}, {"planted_rank": 2}]),
+    ],
+)
+def test_a_study_takes_a_sweeps_spelling_and_its_own_earlier_one(name, spellings):
+    [one], [other] = (named_studies({name: each}, expanded_range) for each in spellings)
+    assert one == other != study(name)
+
+
+def test_a_study_meets_the_tables_of_each_family_and_key():
+    settings = study("lemma_3", {"family": ["zipf", "uniform"], "exponent": [1, 2], "k": 1, "replicates": 3})
+    cases = list(Lab(seed=4).cases(settings.settings))
+    assert [(case.family, case.keys) for case in cases] == [
+        ("zipf", {"exponent": 1}),
+        ("zipf", {"exponent": 2}),
+        ("uniform", {}),
+    ]
+    np.testing.assert_array_equal(cases[1].tables(), families.sample("zipf", (8, 6), 3, seed=4, exponent=2))

@@ -60,7 +60,7 @@ def test_settings_are_read_as_people_type_them(entries):
         ([7], "7 is not the name of a study"),
         (["own.py", "own.py"], "named twice"),
         (["own.py", "./own.py"], "also called own"),
-        (["absent.py"], "cannot be loaded: FileNotFoundError"),
+        (["absent.py"], "cannot be loaded: there is no file"),
         (["a b.py"], "only letters"),
         (["sibling.py"], r"needs a function run\(settings, lab\)"),
         ({"all": {"replicates": 1}}, "a group has no settings"),

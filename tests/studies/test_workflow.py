@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from gslfast.studies.registry import PAPER_ORDER, built_in, study
+from gslfast.studies.registry import built_in, study
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "studies.md").read_text("utf-8")
@@ -26,23 +26,21 @@ def folder(tmp_path):
     return tmp_path
 
 
-def jobs(folder, config, *arguments):
-    """Run the workflow, and give the study jobs that it ran."""
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        *arguments,
-        "-s",
-        ROOT / "Snakefile",
-        "-j2",
-        "--configfile",
-        config,
-    ]
+def snakemake(folder, config, *arguments):
+    """Run the workflow, and give what it printed."""
+    command = [sys.executable, "-m", "snakemake", *arguments, "-s", ROOT / "Snakefile", "-j2"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [*command, "--configfile", config], cwd=folder, env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
-    return set(re.findall(r"rule (study|draw|judge|write_report):", done.stdout + done.stderr))
+    return done.stdout + done.stderr
+
+
+def jobs(folder, config, *arguments):
+    return set(
+        re.findall(r"rule (study|draw|judge|write_report):", snakemake(folder, config, "-p", *arguments))
+    )
 
 
 def edit(path, old, new):
@@ -56,13 +54,11 @@ def test_the_worked_example_runs_and_repeats_only_what_changed(folder):
     [claim] = pd.read_parquet(results / "claims.parquet").to_dict("records")
     assert (claim["claim"], claim["cases"], claim["holds"]) == ("bands", 400, True)
     page = (results / "report.html").read_text("utf-8")
-    assert page.index('id="claims"') < page.index("<img") < page.index("Sweep: bands") < page.index("<pre>")
+    assert page.index("What was found") < page.index("<nav>") < page.index('id="claims"') < page.index("<img")
     assert not re.search(r'(src|href)="(?!data:|#)', page)
-    assert jobs(folder, "mine.yaml") == set()
+    assert set(re.findall(r'href="#(.*?)"', page)) <= set(re.findall(r'id="(.*?)"', page))
+    assert page.count("<img") == len(re.findall(r"<figcaption>\w", page)) > 1
 
-    edit(module, 'marker="o"', 'marker="s"')
-    assert jobs(folder, "mine.yaml", "-n") == {"draw", "write_report"}
-    edit(module, 'marker="s"', 'marker="o"')
     edit(module, "tolerance=0.75", "tolerance=0.01")
     edit(module, "One dimension", "<b>E_k^X</b> dimension")
     assert jobs(folder, "mine.yaml") == {"judge", "write_report"}
@@ -70,49 +66,35 @@ def test_the_worked_example_runs_and_repeats_only_what_changed(folder):
     assert "0 of 1 hold; failed: bands" in page and "FAILS" in page and "<b>" not in page
     assert "&lt;b&gt;E<sub>k</sub><sup>X</sup>" in page
 
-    edit(folder / "mine" / "banded.py", "gamma(20", "gamma(30")
-    assert "study" in jobs(folder, "mine.yaml", "-n")
-    assert "study" not in jobs(folder, "mine.yaml", "-n", "--config", "keep_old_results=True")
-
-    edit(folder / "mine.yaml", "studies:\n  - mine/bands.py: {replicates: 100}\n", "")
-    assert jobs(folder, "mine.yaml", "--config", "keep_old_results=True") == {"judge", "write_report"}
-    page = (results / "report.html").read_text("utf-8")
-    assert "tests no claim" in page and "Sweep: bands" in page
-    assert pd.read_parquet(results / "claims.parquet").empty
+    edit(module, 'marker="o"', 'marker="s"')
+    assert jobs(folder, "mine.yaml", "-n") == {"draw", "write_report"}
 
 
 def test_a_dropped_study_comes_back_without_running_and_the_end_names_failures(folder):
-    def run(studies, succeeds=True):
-        (folder / "own.yaml").write_text(f"output: kept\nstudies: {studies}")
-        command = [sys.executable, "-m", "snakemake", "claims", "-j2", "--configfile", "own.yaml"]
-        command += ["-s", ROOT / "Snakefile"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-        assert (done.returncode == 0) == succeeds, done.stderr
-        return done.stderr
+    def run(studies):
+        (folder / "own.yaml").write_text(f"studies: {studies}")
+        return snakemake(folder, "own.yaml", "claims")
 
-    (folder / "tally.py").write_text(
-        "import pandas\nfrom gslfast.studies import Check\n"
-        "def run(settings, lab):\n    open('runs', 'a').write('x')\n    return pandas.DataFrame({'a': [2]})\n"
-        "def check(frame):\n    return [Check('a', frame.a, 1)]\n"
-        "def draw(frame, figure): ...\n"
-    )
-    (folder / "broken.py").write_text(
-        "def run(settings, lab):\n    1 / 0\ndef check(frame): ...\ndraw = check"
-    )
-    first = run("[tally.py]")
-    assert "1 study to run" in first and "0 of 1 claims hold; failed: tally" in first
-    assert "logs/study/broken.log: ZeroDivisionError" in run("[broken.py]", succeeds=False)
-    assert not (folder / "kept" / "studies" / "tally.parquet").exists()
-    again = run("[tally.py]")
-    assert "to run" not in again and "failed: tally" in again
-    assert (folder / "runs").read_text() == "x"
+    for name in ("tally", "other"):
+        (folder / f"{name}.py").write_text(
+            "import pandas\nfrom gslfast.studies import Check\n"
+            f"def run(settings, lab):\n    open('runs', 'a').write('{name} ')\n"
+            "    return pandas.DataFrame({'a': [2]})\n"
+            "def check(frame):\n    return [Check('a', frame.a, 1)]\n"
+            "def draw(frame, figure): ...\n"
+        )
+    assert "0 of 1 claims hold; failed: tally" in run("[tally.py]")
+    run("[other.py]")
+    assert not (folder / "results" / "studies" / "tally.parquet").exists()
+    assert "failed: tally" in run("[tally.py]")
+    assert (folder / "runs").read_text() == "tally other "
 
 
 def test_sizes_and_own_tables_reach_the_studies(folder):
     (folder / "bad.csv").write_text("x,a,b\nr,1,oops\ns,3,4\n")
     with (folder / "sizes.yaml").open("a") as config:
         config.write("  bad: {path: bad.csv, k: 1}\n")
-    jobs(folder, "sizes.yaml")
+    snakemake(folder, "sizes.yaml", "claims", "results/figures/studies/bottleneck.png")
     claims = pd.read_parquet(folder / "results" / "claims.parquet")
     assert claims[["claim", "cases", "holds"]].values.tolist() == [
         ["lemma_3", 4000, True],
@@ -132,9 +114,12 @@ def test_the_python_example_runs():
     exec(BLOCKS[-1], {})
 
 
-@pytest.mark.parametrize("name", sorted(set(built_in()) - {"certificate"}))
+@pytest.mark.parametrize("name", built_in())
 def test_the_documented_defaults_are_the_real_ones(name):
     [row] = re.findall(rf"^\| `{name}` \|.*", PAGE.partition("## The measurements")[0], re.MULTILINE)
     stated = yaml.safe_load("\n".join(re.findall(r"`(\w+: [^`]+)`", row)))
     assert study(name, stated).settings == study(name).settings
-    assert study(name).is_claim == (name in PAPER_ORDER)
+    common = {"replicates": 1000, "shapes": ["8x6"], "k": [1, 2]}
+    defaults = study(name).settings.model_dump(mode="json")
+    assert {key for key in common if defaults.get(key, common[key]) != common[key]} <= set(stated)
+    assert study(name).is_claim == (PAGE.index(row) < PAGE.index("| study | what it measures"))

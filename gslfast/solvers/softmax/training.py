@@ -12,6 +12,7 @@ from gslfast.solvers.softmax.models import Models
 MAX_CELLS = 2**16  # a pair is stored in 16 bits
 _PAIRS_AT_ONCE = 30_000_000
 _ENOUGH_STEPS = 20_000
+_STEEPNESS = 4
 START_SCALE = 0.1
 
 
@@ -36,7 +37,7 @@ class Training:
 
 
 @dataclass
-class Layers(PerTable):
+class DenseLayers(PerTable):
     """Dense layers, with tanh between them, that compute f from real-valued inputs."""
 
     inputs: np.ndarray  # (tables, n, widths[0])
@@ -45,9 +46,13 @@ class Layers(PerTable):
 
     @classmethod
     def random(cls, rng: np.random.Generator, inputs: np.ndarray, hidden: tuple[int, ...], k: int) -> Self:
-        """Each unit has a variance near 1 on standardised inputs, and f is small."""
+        """Random weights for standardised inputs, with which f is small."""
         widths = (inputs.shape[2], *hidden, k)
         scales = [np.tile([0.5] + [below**-0.5] * below, above) for below, above in pairwise(widths)]
+        if hidden:
+            # Few inputs need steep units, spread over their range, or training is slow to part neighbours.
+            steepness = max(1, _STEEPNESS / widths[0] ** 0.5)
+            scales[0] = steepness * np.tile([1] + [widths[0] ** -0.5] * widths[0], hidden[0])
         scale = np.concatenate([*scales[:-1], START_SCALE * scales[-1]])
         return cls(inputs, scale * rng.standard_normal((len(inputs), len(scale))), widths)
 
@@ -57,7 +62,7 @@ def train(
     starts: Models,
     training: Training,
     rng: np.random.Generator,
-    layers: Layers | None = None,
+    layers: DenseLayers | None = None,
 ) -> Models:
     """Train a network on each table. All have the same total, and the same shuffles.
 
@@ -66,7 +71,7 @@ def train(
     (tables, n, m), k = counts.shape, starts.f.shape[2]
     scores = np.zeros((tables, n + m, k + 1))
     scores[:, :n, :k], scores[:, n:, :k], scores[:, n:, k] = starts.f, starts.g, starts.b
-    layers = layers or Layers(np.zeros((tables, 0, 0)), np.zeros((tables, 0)), ())
+    layers = layers or DenseLayers(np.zeros((tables, 0, 0)), np.zeros((tables, 0)), ())
     seed, at_once = rng.integers(2**63), max(1, _PAIRS_AT_ONCE // int(counts[0].sum()))
     at_once -= at_once % 16 if at_once > 16 else 0  # whole vectors
     for first in range(0, tables, at_once):
@@ -76,7 +81,7 @@ def train(
 
 
 def _train_together(
-    counts: np.ndarray, scores: np.ndarray, layers: Layers, training: Training, rng: np.random.Generator
+    counts: np.ndarray, scores: np.ndarray, layers: DenseLayers, training: Training, rng: np.random.Generator
 ) -> None:
     """In place. Networks share each epoch's shuffle, which would otherwise cost more than their training."""
     # The studies import this module to read a config, which must not import Numba.

@@ -3,7 +3,8 @@
 This is why a search may stay in a bounded set. Each point is a member Q of E_k with D(P‖Q) ≤ I: the optimum,
 a point along a random ray from it, the end of that ray, where D(P‖Q) = I, or a fit whose spare dimension
 pushes one cell as far down as the premise allows. It is drawn as a share of the lemma's bound, so one point
-in the red zone would refute the lemma. None comes close: the bounds hold, and are loose.
+in the red zone would refute the lemma. None comes close: the bounds hold, and are loose. They are tightest
+for even tables, which form the cluster on the right.
 """
 
 from collections.abc import Iterator
@@ -117,5 +118,5 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     labels = {"depth": "−log(least cell) ÷ its bound", "parameter": "largest parameter ÷ its bound M(P)"}
     for axes, (column, label) in zip(row, labels.items(), strict=True):
         groups = dict(list((frame[column] / frame[f"{column}_bound"]).groupby(frame.member, sort=False)))
-        drawing.strips(axes, groups, ["C0"] * len(groups), 1)
+        drawing.strips(axes, groups, ["C0"] * len(groups), 1, median=False)
         axes.set(xlabel=label)

@@ -39,14 +39,14 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
         k = case.k
         for rank in range(max(k, 2), k + 3):  # no distribution has PMI rank 1
             yield measure(case, blocks(case, rank)).assign(tables="blocks", built_rank=rank)
-        for rank in (k, k + 1):
+        for rank in (k, k + 1):  # the interaction rank; the PMI rank is two higher
             yield measure(case, case.sample("planted", rank=rank)).assign(
                 tables="planted", built_rank=rank + 2
             )
 
 
 def blocks(case: Case, size: int) -> np.ndarray:
-    """Constant blocks give PMI rank `size` and interaction rank one less. A planted rank r gives r + 2 and r."""
+    """Constant blocks: PMI rank `size`, and interaction rank one less."""
     values = case.lab.sample("dirichlet", (size, size), case.replicates, concentration=3)
     rows, columns = (np.arange(side) * size // side for side in case.shape)
     return geometry.distribution(values[:, rows][:, :, columns])

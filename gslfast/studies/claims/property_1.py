@@ -18,7 +18,7 @@ from gslfast.studies.tools import calculus, drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
 TOLERANCE = 1e-8  # the solver's 1e-9, which the mixing may stretch
-SECONDS = 2
+SECONDS = 1
 
 
 class Settings(FamilyCases):
@@ -75,7 +75,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     for number, (k, group) in enumerate(optima.groupby("k"), start=1):
         drawing.cloud(gains, group.kl, group.wider_kl, color=f"C{number}", label=f"k = {k}", s=7)
     top = 1.05 * max(optima.kl.to_numpy().max(initial=0), 1e-12)
-    gains.fill([0, top, 0], [0, top, top], color=drawing.RED, alpha=0.09, linewidth=0)
+    gains.fill([0, top, 0], [0, top, top], **drawing.ZONE)
     gains.plot([0, top], [0, top], "--", color=drawing.RED, linewidth=0.8)
     gains.text(0.04, 0.96, "fails", transform=gains.transAxes, va="top", color=drawing.RED, size=8)
     gains.set(xlabel="least D(P‖Q) at k", ylabel="least D(P‖Q) at k + 1", xlim=(0, top), ylim=(0, top))

@@ -74,21 +74,20 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     )
     frame = frame[frame.kind != search.UNFINISHED]
     first = next(iter(drawing.by_case(frame).values()))
-    first = first[
-        first.mutual_information == first.groupby("replicate").mutual_information.transform("first")
-    ]
-    variety = (
-        first.groupby("replicate")
-        .kind.agg(["nunique", "size"])
-        .sort_values(["nunique", "size"], kind="stable")
-    )
-    _draw_triangle(triangle, first[first.replicate == variety.index[-1]])
+    tables = [table for _, table in first.groupby("mutual_information")]
+    _draw_triangle(triangle, max(tables, key=_clarity))
     groups = {
         kind.replace(" ", "\n"): frame.pythagorean_residual[frame.kind == kind]
         for kind in (*search.KINDS, "moved away")
     }
     drawing.strips(residuals, groups, ["C0", "C1", "C2", drawing.GREY], TOLERANCE, judged=3)
     residuals.set(xlabel="absolute residual (nats)")
+
+
+def _clarity(points: pd.DataFrame) -> tuple[int, float]:
+    """The best example has points of every kind, and far apart."""
+    shares = np.sort((points.kl / points.mutual_information)[points.kind != "moved away"])
+    return points.kind.nunique(), np.diff(shares).min(initial=1)
 
 
 def _draw_triangle(axes: drawing.Axes, points: pd.DataFrame) -> None:

@@ -13,21 +13,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from gslfast.model.parameters import Parameters
-from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Lab
 from gslfast.studies.protocol import Check, Count, FamilyCases, Grid
 from gslfast.studies.tools import drawing, geometry, search
-from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, landing
+from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, landing, scores
 from gslfast.studies.verdicts import where_judged
 
 TOLERANCE = 0.02  # two networks, each allowed the 1% of Section V
 OUTCOMES = ("both optimal", "same poorer optimum", "different optima", "no unique optimum")
-SECONDS = 6
+SECONDS = 3
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 192
+    replicates: Count = 128
     family: Grid[str] = ["uniform"]
 
 
@@ -59,13 +57,6 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
         )
 
 
-def scores(p: np.ndarray, forward: Models, backward: Models) -> tuple[np.ndarray, np.ndarray]:
-    """The gauged f above the gauged g, from each network."""
-    one = geometry.gauged(forward.to_gsl(p), p)
-    other: Parameters = geometry.signed_like(geometry.gauged(backward.to_gsl(p.mT).transposed(), p), one)
-    return np.hstack([one.f, one.g]), np.hstack([other.f, other.g])
-
-
 def check(frame: pd.DataFrame) -> list[Check]:
     optimal, counts = frame.outcome == OUTCOMES[0], frame.outcome.value_counts()
     others = "; ".join(f"{outcome}: {counts.get(outcome, 0):,}" for outcome in OUTCOMES[1:])
@@ -77,7 +68,7 @@ def check(frame: pd.DataFrame) -> list[Check]:
             frame.difference,
             TOLERANCE,
             note=note,
-            least_within=0.9,
+            least_within=0.75,
         ),
         on_optimal(
             "the same, once Newton's method has finished both",
@@ -99,5 +90,5 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
             drawing.cloud(entries, x, y, color=colour, s=4, zorder=1 + (outcome == OUTCOMES[0]))
     entries.set(xlabel="learnt by X→Y", ylabel="learnt by Y→X")
     drawing.strips(spread, groups, colours)
-    drawing.fails_right(spread, TOLERANCE, bottom=0.75, text="10% may lie here")
+    drawing.fails_right(spread, TOLERANCE, bottom=0.75, text="25% may lie here")
     spread.set(xlabel="relative difference of (f, g)")

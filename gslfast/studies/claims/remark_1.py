@@ -1,7 +1,7 @@
 """Remark 1: softmax regression and GSL have the same stationary points
 
 Minima and saddles found on one objective, converted, and measured on the other. They sit in the lower left
-corner, where both gradients are rounding error; one above the red line would refute the remark. In grey, the
+corner, where both gradients are rounding error; one in the red zone would refute the remark. In grey, the
 same points moved by random steps of many sizes: the two gradients vanish together and grow together.
 """
 
@@ -19,7 +19,7 @@ from gslfast.studies.tools import calculus, drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
 TOLERANCE = 1e-9
-SECONDS = 3
+SECONDS = 1
 
 
 class Settings(FamilyCases):
@@ -86,6 +86,9 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
             group = frame[(frame.found_on == found_on) & (frame.kind == kind)]
             x, y = (group[f"{name}_gradient"].clip(lower=drawing.FLOOR) for name in (found_on, other))
             drawing.cloud(axes, x, y, color=colour, label=kind, s=3)
-        axes.axhline(TOLERANCE, color=drawing.RED, linestyle="--", linewidth=0.8, label="tolerance")
         axes.set(xscale="log", yscale="log", xlabel=names[found_on], ylabel=f"{names[other]}, once converted")
-    drawing.legend(forward, loc="upper left")
+        (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+        axes.fill_between([left, search.STATIONARY], TOLERANCE, top, **drawing.ZONE)
+        axes.text(0.02, 0.98, "fails", transform=axes.transAxes, va="top", color=drawing.RED, size=8)
+        axes.set(xlim=(left, right), ylim=(bottom, top))
+    drawing.legend(forward, loc="lower right")

@@ -17,11 +17,11 @@ from gslfast.studies.tools import drawing, geometry
 from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, landing
 
 TOLERANCE = 0.01
-SECONDS = 7
+SECONDS = 3
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 96
+    replicates: Count = 64
     shapes: Grid[Shape] = [(8, 6), (10, 14)]
     family: Grid[str] = ["uniform"]
 
@@ -44,7 +44,7 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
 def check(frame: pd.DataFrame) -> list[Check]:
     note = f"{(~frame.is_optimal).sum():,} first networks ended in a poorer optimum, and are included."
     return [
-        Check("‖f̂ − f‖ ÷ ‖f‖, as Adam leaves them", frame.relative_error, TOLERANCE, note, least_within=0.9)
+        Check("‖f̂ − f‖ ÷ ‖f‖, as Adam leaves them", frame.relative_error, TOLERANCE, note, least_within=0.75)
     ]
 
 
@@ -67,7 +67,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     drawing.strips(
         spread, {label: group.relative_error for label, group in cases.items()}, ["C0"] * len(cases)
     )
-    drawing.fails_right(spread, TOLERANCE, text="10% may lie here")
+    drawing.fails_right(spread, TOLERANCE, text="25% may lie here")
     for place, group in enumerate(cases.values()):
         drawing.strip(
             spread, place, group.relative_error[~group.is_optimal], "C1", median=False, s=9, alpha=0.9

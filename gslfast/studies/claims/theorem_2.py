@@ -17,7 +17,7 @@ from gslfast.studies.protocol import Check, Count, FamilyCases, Starts
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
-SECONDS = 9
+SECONDS = 2
 
 
 class Settings(FamilyCases):
@@ -63,7 +63,7 @@ def check(frame: pd.DataFrame) -> list[Check]:
         "spread of the three least values of D(P‖Q)",
         np.ptp(frame[["kl", "kl_x", "kl_y"]].to_numpy(), axis=1),
         search.SAME_KL,
-        f"{(frame.starts > 1).sum():,} tables needed more than one start, and the hardest {frame.starts.max()}.",
+        f"{(frame.starts > 1).sum():,} tables needed more starts, and the hardest {frame.starts.max()}.",
     )
     cells = where_judged(
         frame.is_unique,
@@ -88,7 +88,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
         "cells of Q": frame.q_spread[frame.is_unique],
     }
     drawing.strips(final, groups, ["C0", "C1", "C2"])
-    final.set_xlim(right=1e-3)
+    final.set_xlim(right=max(final.get_xlim()[1], 1e-2))
     drawing.fails_right(final, search.SAME_KL, bottom=1 / 3)
     drawing.fails_right(final, search.SAME_Q, top=1 / 3)
     final.set(xlabel="difference between the solves")

@@ -19,13 +19,13 @@ from gslfast.text import elided
 
 USES_TABLES = True
 MOST_NAMED = 8
-SECONDS = 2
+SECONDS = 1
 
 
 class Settings(FamilyCases):
     replicates: Count = 50
     shapes: Grid[Shape] = [(12, 10)]
-    k: Grid[K] = [1, 2, 3, 4, 5, 6]
+    k: Grid[K] = [1, 2, 3, 4, 5]
     family: Grid[str] = ["planted", "dirichlet", "zipf"]
     rank: Grid[K] = Field([3], validation_alias=AliasChoices("rank", "planted_rank"))
     starts: Starts = 8

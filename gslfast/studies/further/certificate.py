@@ -2,8 +2,8 @@
 
 Counts drawn from Dirichlet tables, and from tables with k planted dimensions. (a–c) The share of fits that
 are certified. Proofs come where k dimensions leave little unexplained: even tables, planted ones and many
-samples. (d–f) The gap that remains between the KL and its lower bound, as a share of the KL, averaged over all
-fits. A sampled table with an empty cell has no quick certificate.
+samples. (d–f) The gap that remains between the KL and its lower bound, as a share of the KL, averaged over
+all fits. A sampled table with an empty cell has no quick certificate.
 """
 
 import itertools
@@ -19,7 +19,7 @@ from gslfast.studies.protocol import Cases, Count, Grid, Positive, Samples, Shap
 from gslfast.studies.tools import drawing
 
 _KEPT = ("kl", "lower_bound", "certified", "status", "zero_cells", "starts")
-SECONDS = 3
+SECONDS = 1
 
 
 class Settings(Cases):
@@ -67,4 +67,4 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
         for case, group in drawing.by_case(part).items():
             axes.plot(group.groupby(x)[y].mean(), marker="o", markersize=3, label=case)
         axes.set(xscale="log", xlabel="N" if x == "samples" else x, ylabel=label, ylim=(-3, 103))
-    drawing.legend(panels[0], below=True)
+    drawing.legend(panels[0], below=True, ncols=3)

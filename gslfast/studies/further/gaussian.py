@@ -61,7 +61,7 @@ def table(x: np.ndarray, rho: np.ndarray) -> np.ndarray:
 
 def check(frame: pd.DataFrame) -> list[Check]:
     wide = frame[frame.extent >= WIDE]
-    return [
+    checks = [
         Check(
             "relative error of φ against ρ ÷ (1 − ρ²) times the variance on the grid",
             abs(frame.phi / frame.grid_phi - 1),
@@ -69,12 +69,11 @@ def check(frame: pd.DataFrame) -> list[Check]:
         ),
         Check("distance of f and g from a straight line, relative to their spread", frame.nonlinearity, 1e-6),
         Check("D(P‖Q) at k = 1", frame.kl, 1e-12),
-        Check(
-            f"relative error of φ against ρ ÷ (1 − ρ²), on grids that reach ±{WIDE}",
-            abs(wide.phi / wide.limit_phi - 1),
-            0.002,
-        ),
-    ][: 4 if len(wide) else 3]
+    ]
+    if len(wide):
+        what = f"relative error of φ against ρ ÷ (1 − ρ²), on grids that reach ±{WIDE}"
+        checks.append(Check(what, abs(wide.phi / wide.limit_phi - 1), 0.002))
+    return checks
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:

@@ -2,8 +2,8 @@
 
 Pairs are drawn from a member of E_k and fitted at that k. The errors settle on the dashed lines, which are
 theory with nothing fitted. (a) D(truth‖Q), beside d ÷ 2N for a model of d free parameters. (b) The relative
-error of the gauged f and g, beside the 1 ÷ √N of the delta method. A line is the median and its band holds 80%
-of the converged fits. (c) The fits that are left out of both: an unbounded fit has no error to speak of,
+error of the gauged f and g, beside the 1 ÷ √N of the delta method. A line is the median and its band holds
+80% of the converged fits. (c) The fits that are left out of both: an unbounded fit has no error to speak of,
 since it depends on where the descent was ended.
 """
 
@@ -17,7 +17,7 @@ from gslfast.studies.lab import Lab
 from gslfast.studies.protocol import Cases, Count, Grid, Samples
 from gslfast.studies.tools import calculus, drawing, geometry
 
-SECONDS = 2
+SECONDS = 1
 
 
 class Settings(Cases):

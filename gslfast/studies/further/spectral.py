@@ -6,8 +6,8 @@ Correspondence analysis, whose features are those of maximal correlation, is exa
 dependence and breaks down under strong. A line is the median and its band holds 80% of the tables.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -15,11 +15,16 @@ import pandas as pd
 from pydantic import Field
 
 from gslfast.model.parameters import Parameters
+from gslfast.solvers.plugins.spectral import correspondence, pmi_svd
 from gslfast.studies.lab import Lab
 from gslfast.studies.protocol import Cases, Count, Grid, Positive
 from gslfast.studies.tools import drawing, geometry
 
-METHODS = ("correspondence analysis", "SVD of PMI", "SVD of positive PMI")
+METHODS: dict[str, Callable[[np.ndarray, int], Parameters]] = {
+    "correspondence analysis": correspondence,
+    "SVD of PMI": pmi_svd,
+    "SVD of positive PMI": partial(pmi_svd, positive=True),
+}
 SECONDS = 1
 
 
@@ -34,28 +39,12 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
             # Full rank, so that k dimensions must choose what to keep.
             p = case.sample("planted", rank=min(case.shape), strength=strength)
             exact, information = case.fit(p).columns["kl"], geometry.information(p)
-            for method in METHODS:
-                kl = geometry.divergence(p, shortcut(p, case.k, method).log_q())
+            for method, solve in METHODS.items():
+                kl = geometry.divergence(p, solve(p, case.k).log_q())
                 measured = {"kl": kl, "exact_kl": exact, "mutual_information": information}
                 yield case.frame(
                     strength=strength, method=method, **measured, loss=(kl - exact) / (information - exact)
                 )
-
-
-def shortcut(p: np.ndarray, k: int, method: str) -> Parameters:
-    pmi = np.log(p) - geometry.log_independent(p)
-    rows, columns = np.ones_like(p[:, :, :1]), np.ones_like(p[:, :1])
-    if method == "correspondence analysis":
-        matrix, rows, columns = (
-            np.expm1(pmi),
-            np.sqrt(p.sum(2, keepdims=True)),
-            np.sqrt(p.sum(1, keepdims=True)),
-        )
-    else:
-        matrix = pmi if method == "SVD of PMI" else np.maximum(pmi, 0)
-    left, values, right = np.linalg.svd(rows * matrix * columns, full_matrices=False)
-    f, g = left[:, :, :k] * values[:, None, :k] / rows, (right[:, :k] / columns).mT
-    return geometry.with_marginals(replace(geometry.independent(p, k), f=f, g=g), p)
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:

@@ -1,10 +1,11 @@
 """Weight decay: the ridge path, from overfitting to independence
 
 Sampled tables are fitted with more dimensions than they have, under a growing ridge that weighs each score by
-its count. (a) The ridge removes dimensions one by one. (b) On fresh pairs a moderate ridge predicts best, as
-long as the line is below 0, where independence is. (c) Each table's last dimension vanishes exactly where the
-ridge reaches its maximal correlation. (d) The information splits three ways, D(P‖Q) + D(Q‖P_X P_Y) + penalty
-= I, so the three bands fill the panel. Lines are medians, and their bands hold 80% of the tables.
+its count. (a) The ridge removes dimensions one by one. (b) On fresh pairs a moderate ridge predicts best:
+a small one overfits, and a large one leaves independence. (c) Each table's last dimension vanishes exactly
+where the ridge reaches its maximal correlation. (d) The information splits three ways,
+D(P‖Q) + D(Q‖P_X P_Y) + penalty = I, so the three areas fill the panel. Lines are medians of the converged
+fits, and their bands hold 80% of them.
 """
 
 from collections.abc import Iterator
@@ -22,7 +23,8 @@ from gslfast.studies.verdicts import where_judged
 
 USED = 1e-6  # the least φ of a dimension that counts
 MARGIN = 0.001  # on either side of the maximal correlation, relative to it
-SECONDS = 2
+RIDGES = [0.002, 0.005, 0.01, 0.02, 0.035, 0.05, 0.07, 0.1, 0.14, 0.2, 0.3, 0.45, 0.7, 1]
+SECONDS = 1
 
 
 class Settings(FamilyCases):
@@ -32,22 +34,7 @@ class Settings(FamilyCases):
     family: Grid[str] = ["planted"]
     rank: Grid[K] = [2]
     samples: Samples = 1_000
-    ridge: Grid[Annotated[Positive, Field(ge=1e-4)]] = [
-        0.002,
-        0.005,
-        0.01,
-        0.02,
-        0.035,
-        0.05,
-        0.07,
-        0.1,
-        0.14,
-        0.2,
-        0.3,
-        0.45,
-        0.7,
-        1,
-    ]
+    ridge: Grid[Annotated[Positive, Field(ge=1e-4)]] = RIDGES
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
@@ -60,20 +47,15 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
         fresh = case.rng.multinomial(settings.samples, truth.reshape(len(truth), -1)).reshape(truth.shape)
         p, held_out = geometry.distribution(counts), geometry.distribution(fresh)
         for ridge in settings.ridge:
-            fits = case.fit(counts, ridge=ridge, **options)
+            fits = [case.fit(counts, ridge=ridge, **options)]
             yield case.frame(is_on_grid=True, **measure(p, held_out, fits, np.full(len(p), ridge)))
         for side in (1 - MARGIN, 1 + MARGIN):
             ridges = side * maximal_correlation(p)
-            each = [
+            fits = [
                 case.fit(table[None], ridge=ridge, **options)
                 for table, ridge in zip(counts, ridges, strict=True)
             ]
-            yield case.frame(is_on_grid=False, **measure(p, held_out, _joined(each), ridges))
-
-
-def _joined(fits: list[Fits]) -> Fits:
-    status = np.concatenate([each.columns["status"] for each in fits])
-    return Fits(fits[0].parameters.followed_by(*(each.parameters for each in fits[1:])), {"status": status})
+            yield case.frame(is_on_grid=False, **measure(p, held_out, fits, ridges))
 
 
 def maximal_correlation(p: np.ndarray) -> np.ndarray:
@@ -81,15 +63,18 @@ def maximal_correlation(p: np.ndarray) -> np.ndarray:
     return np.linalg.svd(p / np.exp(geometry.log_independent(p) / 2), compute_uv=False)[:, 1]
 
 
-def measure(p: np.ndarray, held_out: np.ndarray, fits: Fits, ridge: np.ndarray) -> dict[str, np.ndarray]:
-    """From Q alone: the least penalty of its scores is the nuclear norm of its weighted, centred logarithm."""
-    log_q, log_independent = fits.parameters.log_q(), geometry.log_independent(p)
+def measure(
+    p: np.ndarray, held_out: np.ndarray, fits: list[Fits], ridge: np.ndarray
+) -> dict[str, np.ndarray]:
+    """From Q alone: its least penalty is the nuclear norm of its weighted, centred logarithm."""
+    log_q = np.concatenate([each.parameters.log_q() for each in fits])
+    log_independent = geometry.log_independent(p)
     centred = log_q - (p.sum(2, keepdims=True) * log_q).sum(1, keepdims=True)
     centred -= (p.sum(1, keepdims=True) * centred).sum(2, keepdims=True)
     phi = np.linalg.svd(np.nan_to_num(np.exp(log_independent / 2) * centred), compute_uv=False)
     return {
         "ridge": ridge,
-        "status": fits.columns["status"],
+        "status": np.concatenate([each.columns["status"] for each in fits]),
         "maximal_correlation": maximal_correlation(p),
         "dimensions": (phi > USED).sum(1),
         "phi": phi[:, 0],
@@ -117,7 +102,7 @@ def check(frame: pd.DataFrame) -> list[Check]:
             "1 if the fit is independent below the maximal correlation, or is not above it",
             (frame.dimensions == 0) != (ratio > 1),
             0,
-            note=f"Every table is also fitted {MARGIN:.1%} to either side of its own. Nearer fits are left out.",
+            note=f"Each table is also fitted {MARGIN:.1%} to either side of it. Nearer fits are left out.",
         ),
     ]
 
@@ -125,20 +110,22 @@ def check(frame: pd.DataFrame) -> list[Check]:
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     titles = "The rank", "The held-out loss", "The end of the path", "Pythagoras, with a penalty"
     rank, loss, end, split = drawing.panels(figure, *titles, height=2.5)
+    ridges = frame.ridge[frame.is_on_grid]
+    for axes in (rank, loss, split):
+        axes.set(xscale="log", xlabel="ridge", xlim=(ridges.min() / 1.1, ridges.max() * 1.1))
     frame = frame[frame.status == "converged"]
     grid = frame[frame.is_on_grid]
     drawing.band(rank, grid, "ridge", "dimensions")
-    rank.set(xscale="log", xlabel="ridge", ylabel="dimensions in use")
+    rank.set(ylabel="dimensions in use")
     rank.locator_params(axis="y", integer=True)
     drawing.band(loss, grid, "ridge", "held_out_loss")
     loss.axhline(0, color="black", linewidth=0.8)
-    loss.set(xscale="log", xlabel="ridge", ylabel="less that of independence (nats)")
+    loss.set(ylabel="nats above independence")
     drawing.cloud(end, frame.ridge / frame.maximal_correlation, frame.phi, s=7)
     end.axvline(1, color="black", linestyle="--", linewidth=0.8)
     end.set(xlim=(0, 2), xlabel="ridge ÷ maximal correlation", ylabel="largest φ")
     parts = {"captured": "D(Q‖$P_X P_Y$)", "penalty": "penalty", "kl": "D(P‖Q)"}
     shares = (100 * grid[list(parts)].div(grid.mutual_information, axis=0)).groupby(grid.ridge).mean()
     split.stackplot(shares.index, shares.T, labels=parts.values(), colors=["C5", "C4", "0.8"])
-    split.set(xscale="log", xlabel="ridge", ylabel="mean share of I (%)", ylim=(0, 100))
-    split.margins(x=0)
-    drawing.legend(split, loc="lower left")
+    split.set(ylabel="mean share of I (%)", ylim=(0, 100))
+    drawing.legend(split, loc="lower left", frameon=True, framealpha=1)

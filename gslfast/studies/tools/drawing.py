@@ -13,6 +13,7 @@ else:  # Reading a config imports the studies, and must not import Matplotlib.
 
 GREY = "0.55"
 RED = "#B3261E"  # only ever for what would fail a claim
+ZONE: dict[str, Any] = {"color": RED, "alpha": 0.09, "linewidth": 0, "zorder": 0}
 FLOOR = 1e-17  # where a logarithmic axis shows an exact 0
 _WIDTH = 7.2  # inches: a journal's two columns
 _MOST_POINTS = 5_000
@@ -43,14 +44,19 @@ def cloud(axes: Axes, x: Any, y: Any, **style: Any) -> None:
 
 
 def strips(
-    axes: Axes, groups: dict[str, Any], colours: list[str], tolerance: float | None = None, judged: int = 0
+    axes: Axes,
+    groups: dict[str, Any],
+    colours: list[str],
+    tolerance: float | None = None,
+    judged: int = 0,
+    median: bool = True,
 ) -> None:
     """The whole spread of each group along a logarithmic axis, with a bar at its median.
 
     The tolerance applies to the first `judged` groups, or to all.
     """
     for place, (values, colour) in enumerate(zip(groups.values(), colours, strict=True)):
-        strip(axes, place, values, colour)
+        strip(axes, place, values, colour, median)
     axes.set(xscale="log", ylim=(len(groups) - 0.5, -0.5))
     axes.set_yticks(range(len(groups)), list(groups))
     axes.tick_params(axis="y", length=0)
@@ -63,7 +69,7 @@ def fails_right(axes: Axes, tolerance: float, bottom: float = 0, top: float = 1,
     left, right = axes.get_xlim()
     left = min(left, tolerance / 10)
     right = max(right, tolerance * (tolerance / left) ** 0.3)
-    axes.axvspan(tolerance, right, bottom, top, color=RED, alpha=0.09, linewidth=0, zorder=0)
+    axes.axvspan(tolerance, right, bottom, top, **ZONE)
     axes.axvline(tolerance, bottom, top, color=RED, linestyle="--", linewidth=0.8)
     axes.set_xlim(left, right)
     axes.text(0.98, top - 0.02, text, transform=axes.transAxes, ha="right", va="top", color=RED, size=8)
@@ -71,7 +77,7 @@ def fails_right(axes: Axes, tolerance: float, bottom: float = 0, top: float = 1,
 
 def fails_left(axes: Axes, tolerance: float, bottom: float = 0, top: float = 1) -> None:
     left, right = axes.get_xlim()
-    axes.axvspan(left, tolerance, bottom, top, color=RED, alpha=0.09, linewidth=0, zorder=0)
+    axes.axvspan(left, tolerance, bottom, top, **ZONE)
     axes.axvline(tolerance, bottom, top, color=RED, linestyle="--", linewidth=0.8)
     axes.set_xlim(left, right)
     axes.text(0.02, top - 0.02, "fails", transform=axes.transAxes, va="top", color=RED, size=8)

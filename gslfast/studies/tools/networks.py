@@ -9,7 +9,7 @@ from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Case
 from gslfast.studies.protocol import Cases, Count, Positive, Samples
-from gslfast.studies.tools.geometry import distribution
+from gslfast.studies.tools.geometry import distribution, gauged, signed_like
 
 SAME_OPTIMUM = 1e-8  # in D(P‖Q)
 
@@ -52,3 +52,10 @@ def landing(counts: np.ndarray, models: Models) -> Trained:
     p = distribution(counts)
     polished = regression.descend(p, models)
     return Trained(models, polished, polished.kl(p))
+
+
+def scores(p: np.ndarray, forward: Models, backward: Models) -> tuple[np.ndarray, np.ndarray]:
+    """The gauged f above the gauged g, from each network."""
+    one = gauged(forward.to_gsl(p), p)
+    other = signed_like(gauged(backward.to_gsl(p.mT).transposed(), p), one)
+    return np.hstack([one.f, one.g]), np.hstack([other.f, other.g])

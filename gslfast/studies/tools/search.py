@@ -38,7 +38,7 @@ class Endings(NamedTuple):
 
 
 @dataclass
-class Points(PerTable):
+class StationaryPoints(PerTable):
     """Stationary points, several to a table."""
 
     table: np.ndarray
@@ -55,7 +55,7 @@ def random_descents(p: np.ndarray, k: int, starts: int, rng: np.random.Generator
     return Endings(joint(ends.parameters).reshape(len(p), starts, *p.shape[1:]), kl.reshape(len(p), starts))
 
 
-def stationary_points(case: Case, p: np.ndarray, descents: int = 3, climbs: int = 1) -> Points:
+def stationary_points(case: Case, p: np.ndarray, descents: int = 3, climbs: int = 1) -> StationaryPoints:
     """The fit, and the other stationary points among P_X P_Y, random descents and searches for any zero.
 
     The fit is taken at the solver's word, so that a claim tests the solver. The others are chosen by their
@@ -82,7 +82,9 @@ def stationary_points(case: Case, p: np.ndarray, descents: int = 3, climbs: int 
         "saddle": calculus.least_curvature(p[table], q) < SADDLE_CURVATURE,
         "optimum": kl <= best.columns["kl"][table] + SAME_KL,
     }
-    return Points(table, p[table], q, kl, np.select(list(kinds.values()), list(kinds), "poorer optimum"))
+    return StationaryPoints(
+        table, p[table], q, kl, np.select(list(kinds.values()), list(kinds), "poorer optimum")
+    )
 
 
 def first_of_each(q: np.ndarray, valid: np.ndarray) -> np.ndarray:
