@@ -86,9 +86,7 @@ def as_floats(table: Table) -> Any:
             continue
         if not isinstance(cell, Real | Decimal | np.bool_):
             kind = "text" if isinstance(cell, str | bytes) else type(cell).__name__
-            hint = "; labels belong in a DataFrame's index (see set_index and pandas.crosstab)" * (
-                column == 0
-            )
+            hint = "" if column else "; labels belong in a DataFrame's index (see set_index and crosstab)"
             raise InputError(f"{_cell_name(table, row, column)} is {kind}, not a number: {shown(cell)}{hint}")
         try:
             floats[row, column] = float(cell)

@@ -36,9 +36,8 @@ def as_table(data: Any, exclude: Any = None) -> Table:
     if isinstance(data, pd.DataFrame | pd.Series) and (long := read_if_long(pd.DataFrame(data))):
         return long
     table = _from_frame(data) if isinstance(data, pd.DataFrame) else _from_array(data)
-    table = replace(
-        table, values=as_floats(table).copy()
-    )  # a fit keeps its table, and the caller may change theirs
+    # A fit keeps its table, and the caller may change theirs.
+    table = replace(table, values=as_floats(table).copy())
     if exclude is not None and not table.is_sparse:
         unknown = np.isnan(table.values) & _mask(exclude, table.shape)
         table = replace(table, missing=unknown if table.missing is None else table.missing | unknown)

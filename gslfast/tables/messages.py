@@ -76,9 +76,8 @@ def shown(value: Any) -> str:
 
 
 def listed(values: Sequence[Any]) -> str:
-    return ", ".join(map(shown, values[:12])) + (
-        f" and {len(values) - 12:,} more" if len(values) > 12 else ""
-    )
+    more = f" and {len(values) - 12:,} more" if len(values) > 12 else ""
+    return ", ".join(map(shown, values[:12])) + more
 
 
 def named(noun: str, labels: Sequence[Any]) -> str:

@@ -96,10 +96,6 @@ class ReadOptions(BaseModel):
             wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
             raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None
 
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> Self:  # TRANSITIONAL
-        return cls(**keywords)
-
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
@@ -107,13 +103,6 @@ class ReadOptions(BaseModel):
     def separator(self) -> str | None:
         """`delimiter` as a character."""
         return {"tab": "\t", "\\t": "\t", "space": " "}.get(self.delimiter or "", self.delimiter)
-
-
-import dataclasses  # noqa: E402  TRANSITIONAL, until no caller takes ReadOptions for a dataclass
-
-ReadOptions.__dataclass_fields__ = dataclasses.make_dataclass(
-    "_", list(ReadOptions.model_fields)
-).__dataclass_fields__  # type: ignore
 
 
 def cell_corners(cell_range: str) -> tuple[int, int, int, int]:

@@ -36,7 +36,7 @@ _FORMATS: dict[Reader, tuple[str, tuple[bytes, ...]]] = {
     hdf5.read_hdf5: (".h5ad .h5 .loom", (b"\x89HDF",)),
     excel.read_workbook: (".xlsx .xlsm .xlsb .ods", (b"PK\3\4", b"\xd0\xcf\x11\xe0")),  # an .xls may be text
 }
-_UNREAD = (".xml", ".html", ".pdf", ".docx", ".zip", ".qza", ".rds", ".rda", ".rdata", ".sav", ".pkl")
+_UNREAD = ".xml .html .pdf .docx .zip .qza .rds .rda .rdata .sav .pkl .feather"
 
 
 def read_table(
@@ -146,7 +146,7 @@ def _reader(path: Path) -> Reader:
         )
     if not path.exists():
         raise InputError("no such file")
-    if (ending := suffix(path)) in _UNREAD:
+    if (ending := suffix(path)) in _UNREAD.split():
         raise InputError(f"{ending} files are not supported; save the table as CSV, Parquet or Matrix Market")
     if not path.is_file():  # a pipe, which can be read only once
         return _read_text_file

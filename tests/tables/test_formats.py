@@ -213,10 +213,12 @@ def test_a_bag_of_words(tmp_path):
     )
 
 
-def test_a_parquet_folder_partitioned_by_a_number(tmp_path):
-    LONG.rename("sold").reset_index().to_parquet(tmp_path / "sales", partition_cols=["eye"])
-    assert read_table(tmp_path / "sales").values.tolist() == CELLS
-    assert len(source_files(tmp_path / "sales")) == 4
+@pytest.mark.parametrize(("by", "files"), [("eye", 4), ("hair", 3)])
+def test_a_partitioned_folder_keeps_the_order_of_its_variables(tmp_path, by, files):
+    LONG.rename("sold").reset_index().to_parquet(tmp_path / "sales", partition_cols=[by])
+    table = read_table(tmp_path / "sales")
+    assert pd.DataFrame(table.values, table.rows).sort_index().to_numpy().tolist() == CELLS
+    assert len(source_files(tmp_path / "sales")) == files
 
 
 def test_pickled_labels_are_left_unread(read):
@@ -249,7 +251,8 @@ def test_labels_that_are_merged_in_an_ods_sheet(read):
         book.writestr(
             "content.xml", f"<office:document-content {' '.join(prefixes)}>{sheet}</office:document-content>"
         )
-    assert read(stream.getvalue(), "t.ods").values.tolist() == [[1, 2], [3, 4]]
+    with pytest.warns(InputWarning, match="read as the one above it"):
+        assert read(stream.getvalue(), "t.ods").values.tolist() == [[1, 2], [3, 4]]
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -40,6 +40,9 @@ def follow_advice(read, text, option):
         with_columns(nummer=range(1, 7)),
         with_columns(5, treated=[0, 1, 1, 0, 0, 1]),
         with_columns(round=[3] * 6),
+        with_columns(sex=[1, 2, 2, 1, 2, 1]),
+        with_columns(jahr=[102, 101, 102, 103, 101, 103]),
+        with_columns(5, shop=[11, 15, 17, 31, 40, 44]),
         with_columns(breite=np.linspace(50.1, 53.3, 6), tiefe=[25, 52, 27, 42, 64, 26], salz=np.full(6, 3.5)),
         with_columns(Lat=np.linspace(50.1, 53.3, 6), Lon=[-1.5, 2.5, 0.5, 3.5, 1.25, 4.5], Depth=[9] * 6),
         with_columns(5, remark=list("abcabc")),
@@ -48,6 +51,32 @@ def follow_advice(read, text, option):
 )
 def test_a_column_unlike_the_others_is_asked_about(read, frame):
     assert np.array_equal(follow_advice(read, frame.to_csv(), "skip_columns").values, COUNTS)
+
+
+@pytest.mark.parametrize("outer", [["north", "south"], [2019, 2020]])
+@pytest.mark.parametrize("repeated", [True, False], ids=["on every line", "once"])
+def test_rows_in_groups(read, outer, repeated):
+    groups = [group if repeated or not place else "" for group in outer for place in range(3)]
+    with pytest.warns(InputWarning) as caught:
+        table = read(with_columns(group=groups, town=list("abcabc")).to_csv(index=False))
+    assert (table.values.tolist(), table.rows[4]) == (COUNTS.tolist(), f"{outer[1]} / b")
+    assert len(caught) == 2 - repeated
+
+
+def test_a_repeated_label_gets_advice_that_names_the_columns(read):
+    text = with_columns(region=list("nnnsss"), dose=[10, 20, 50] * 2).to_csv(index=False)
+    assert np.array_equal(follow_advice(read, text, "label_columns").values, COUNTS)
+
+
+def test_a_numbering_before_the_labels_is_left_out(read):
+    with pytest.warns(InputWarning, match="numbering: the column 'index'"):
+        table = read(FRAME.reset_index().reset_index().to_csv(index=False))
+    assert (table.values.tolist(), list(table.rows)) == (COUNTS.tolist(), list(FRAME.index))
+
+
+def test_two_levels_of_columns_as_pandas_writes_them(read):
+    table = read(pd.concat({"n": FRAME}, axis=1).to_csv())
+    assert (table.values.tolist(), table.rows.name, table.columns[0]) == (COUNTS.tolist(), "place", "n / oak")
 
 
 def test_the_user_can_say_that_all_columns_are_counts(read):

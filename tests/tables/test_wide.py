@@ -46,7 +46,7 @@ SAVED = {
     "exponent": CLEAN.replace("1275", "1.275E+03"),
     "gzip": gzip.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
 }
 WARNED = {
     "title": ("Mobility\n" + CLEAN, r"title: line 1 \('Mobility'\).*skip_lines=0"),
@@ -67,6 +67,16 @@ def test_a_file_reads_the_same_however_it_was_saved(read, way):
     assert table.values.tolist() == CELLS
     assert (table.rows.name, *table.rows) == ("father", "clerk", "cadré", "farmer")
     assert (table.columns.name, *table.columns) == ("son", "clerk", "cadre", "ouvrier")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("labels", ["µ ° ½ ×", "£5 €3 ±2 ÄÖÜ", "É é à ñ", "+/- <5 >=9 ~"])
+def test_labels_unlike_prose_are_decoded(read, labels, encoding):
+    a, b, x, y = labels.split()
+    is_guess = encoding == "cp1252" and not labels.isascii()
+    with pytest.warns(InputWarning, match="encoding") if is_guess else nullcontext():
+        table = read(f",{a},{b}\n{x},5,1\n{y},2,9\n".encode(encoding))
+    assert [*table.columns, *table.rows] == labels.split()
 
 
 @pytest.mark.parametrize(
@@ -107,7 +117,8 @@ def test_labels_are_told_from_counts(read, text, rows, columns):
         ("\ta\tb\nx\t1.250\t3\ny\t2\t9", "decimal", ",", [[1250, 3], [2, 9]]),
         (",a,b\nx,5,1\ny,2,9\nTotal,8,12", "totals", "drop", [[5, 1], [2, 9]]),
         (",a,b\nx,500,1\ny,2,900\nz,502,901", "totals", "keep", [[500, 1], [2, 900], [502, 901]]),
-        (",a,b\nмного,5,1\ny,2,9".encode("cp1251"), "encoding", "cp1251", [[5, 1], [2, 9]]),
+        (",a,b\nŤ,5,1\ny,2,9".encode("cp1250"), "encoding", "cp1250", [[5, 1], [2, 9]]),
+        (CLEAN.encode("utf-16-be"), "encoding", "utf-16-be", CELLS),
         ("a:5:1\nb:2:9", "delimiter", ":", [[5, 1], [2, 9]]),
     ],
 )
@@ -123,6 +134,7 @@ def test_an_ambiguity_names_the_option_that_settles_it(read, text, option, value
         (grouped(".", ";"), "read as 1275, unless decimal='.'", CELLS),
         ("dose,yes,no\n10,5,1\n20,2,9\n50,3,4", "row_labels=False", [[5, 1], [2, 9], [3, 4]]),
         ("oak,ash\n9,5\n3,4", "row_labels=True", [[9, 5], [3, 4]]),
+        ("711,197\n9,2\n2,3", "header=True", [[711, 197], [9, 2], [2, 3]]),
         ("# my own table\n5.0e+00 1 7\n2 9 4", "comment: line 1", [[5, 1, 7], [2, 9, 4]]),
         (CLEAN + "Total,1373,3048,12439", "row 'Total' holds totals", CELLS),
         (CLEAN + ",1373,3048,12439", "row '' holds totals", CELLS),

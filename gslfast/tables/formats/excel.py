@@ -3,10 +3,8 @@
 import datetime
 import re
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +16,6 @@ from gslfast.tables.messages import listed, parsing, shown
 from gslfast.tables.options import ReadOptions, cell_corners, column_number
 
 MAX_SHEET_CELLS = 50_000_000
-_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Grid:
@@ -26,13 +23,11 @@ def read_workbook(path: Path, options: ReadOptions) -> Grid:
         _check_declared_size(path)
         sheet = _sheet(path, options.sheet)
         rows = sheet.to_python(skip_empty_area=False)
-        for (top, left), (bottom, right) in sheet.merged_cell_ranges or _merged_in_ods(path, sheet.name):
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
             if left == right and top < len(rows) and left < len(rows[0]):  # a label merged downwards
-                cell = rows[top][left]
-                for row in (
-                    rows[top + 1 : bottom + 1] if isinstance(cell, str) or left == sheet.start[1] else ()
-                ):
-                    row[left] = cell
+                is_label = isinstance(rows[top][left], str) or left == sheet.start[1]
+                for row in rows[top + 1 : bottom + 1] if is_label else ():
+                    row[left] = rows[top][left]
     if not (cells := [cell for row in rows for cell in row]):
         raise InputError("the sheet is empty")
     typed_in = any(isinstance(cell, str) and re.fullmatch(r"[\d .,]*\d[.,]\d+ *", cell) for cell in cells)
@@ -86,23 +81,6 @@ def _sheet(path: Path, name: str | None) -> Any:
         names = listed([sheet.name for sheet in tables])
         raise InputError(f"several sheets hold data ({names}); choose one with `sheet`")
     return (tables or sheets)[0]
-
-
-def _merged_in_ods(path: Path, name: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:
-    """The corners of ranges that are merged downwards, which Calamine gives only for Excel."""
-    content = zipfile.Path(path, "content.xml") if zipfile.is_zipfile(path) else None
-    if not (content and content.exists() and b"number-rows-spanned" in content.read_bytes()):
-        return
-    sheets = ElementTree.fromstring(content.read_bytes()).iter(f"{_ODS}table")
-    top = 0
-    for row in next(sheet for sheet in sheets if sheet.get(f"{_ODS}name") == name).iter(f"{_ODS}table-row"):
-        left = 0
-        for cell in row:
-            height, width = (int(cell.get(f"{_ODS}number-{side}-spanned", 1)) for side in ("rows", "columns"))
-            if height > 1:
-                yield (top, left), (top + height - 1, left + width - 1)
-            left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
-        top += int(row.get(f"{_ODS}number-rows-repeated", 1))
 
 
 def _text(cell: Any, decimal: str) -> str:

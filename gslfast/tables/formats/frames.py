@@ -27,16 +27,14 @@ def read_parquet(path: Path, options: ReadOptions) -> Grid:
         check_size((min(height, 1), width), height * width)  # a long file has more lines than a table rows
         table = pq.read_table(path) if parts else pq.ParquetFile(path).read()
         if stored := table.schema.pandas_metadata:
-            for level in stored.get(
-                "column_indexes", ()
-            ):  # Arrow cannot restore a pivot's categorical header
-                if level["pandas_type"] == "categorical":
+            for level in stored.get("column_indexes", ()):
+                if level["pandas_type"] == "categorical":  # a pivot's header, which Arrow cannot restore
                     level.update(pandas_type="unicode", numpy_type="object")
             table = table.replace_schema_metadata({"pandas": json.dumps(stored)})
         frame = table.to_pandas()
-        # Arrow puts the variables that name the folders last, where a long table has its counts.
-        for name in [name for name in frame.columns if parts and name not in declared[0].schema.names][::-1]:
-            frame.insert(int(frame.shape[1] > 2), name, frame.pop(name))
+        if parts and stored:  # Arrow puts the variables that name the folders last
+            order = [column["name"] for column in stored["columns"] if column["name"] in frame]
+            frame = frame[order] if len(order) == frame.shape[1] else frame
         return frame_grid(frame, options)
 
 
@@ -74,8 +72,6 @@ def frame_grid(frame: pd.DataFrame, options: ReadOptions) -> Grid:
 
 def _texts(cells: pd.Index) -> pa.Array:
     if cells.dtype.kind in "biuf":
-        return pa.array(
-            cells.to_numpy(np.float64, na_value=np.nan) if cells.dtype.kind == "b" else cells,
-            from_pandas=True,
-        ).cast(pa.string())
+        numbers = cells.to_numpy(np.float64, na_value=np.nan) if cells.dtype.kind == "b" else cells
+        return pa.array(numbers, from_pandas=True).cast(pa.string())
     return pa.array(cells.astype(str).to_numpy(dtype=object), pa.string(), mask=np.asarray(cells.isna()))

@@ -41,10 +41,8 @@ class Grid:
     column_numbers: np.ndarray
     source: str  # "text", "sheet" or "frame"
     evident: dict[str, Any] = field(default_factory=dict)  # the reading options that the format has settled
-    padded: dict[int, int] = field(
-        default_factory=dict
-    )  # by line number, the cells of lines that had too few
-    cut: dict[int, int] = field(default_factory=dict)  # and of those that had too many
+    padded: dict[int, int] = field(default_factory=dict)  # by line number, the cells of lines with too few
+    cut: dict[int, int] = field(default_factory=dict)  # and of those with too many
 
     @property
     def height(self) -> int:

@@ -1,5 +1,6 @@
 """HDF5 files: Cell Ranger's .h5, BIOM 2 and loom, whose rows are genes or taxa, and AnnData's .h5ad."""
 
+import re
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -70,15 +71,15 @@ def _loom(file: Any, options: ReadOptions) -> Table:
     layers = {"matrix": file["matrix"], **file.get("layers", {})}
     matrix = layers[_chosen(list(layers), options.sheet, "matrix", "layer")]
     check_size(matrix.shape)
-    rows, columns = (
-        next((made_unique(_texts(file[side][name])) for name in names if name in file[side]), None)
-        for side, names in (
-            ("row_attrs", ("Gene", "var_names", "Accession")),
-            ("col_attrs", ("CellID", "obs_names")),
-        )
-    )
+    rows = _loom_labels(file["row_attrs"], "Gene", "gene|var_|accession")
+    columns = _loom_labels(file["col_attrs"], "CellID", "cell_?(id|name)|obs_|barcode")
     blocks = [csr_array(matrix[start : start + 1024]) for start in range(0, len(matrix), 1024)]
     return unchecked(vstack(blocks), rows, columns)
+
+
+def _loom_labels(attributes: Any, usual: str, pattern: str) -> pd.Index | None:
+    names = [usual] * (usual in attributes) + [name for name in attributes if re.match(pattern, name.lower())]
+    return made_unique(_texts(attributes[names[0]])) if names else None
 
 
 def _chosen(names: list[str], sheet: str | None, usual: str, noun: str) -> str:

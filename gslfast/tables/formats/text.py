@@ -1,6 +1,10 @@
 """From a file's bytes to UTF-8 text with plain line ends."""
 
+import codecs
+import math
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from gslfast.errors import InputError
 from gslfast.tables.messages import parsing, warn
@@ -8,20 +12,20 @@ from gslfast.tables.paths import unpacked
 
 MAX_TEXT_BYTES = 2_000_000_000  # Arrow's strings have 32-bit offsets
 _SMALL_BYTES = 1 << 26
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, unpacked if it is compressed, with every line ended by a line feed."""
     data = _read_bytes(path)
-    if encoding or not data.isascii() or b"\0" in data:  # or else there is nothing to decode
-        data = _decoded(data, encoding).removeprefix("\ufeff").encode(errors="replace")
+    data = _as_utf8(data, encoding or _encoding(data)).removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:  # two returns are what Python's csv module leaves on Windows
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")  # DOS's end of file
     if (position := data.find(b"\0")) >= 0:
         raise InputError(
-            f"line {line_at(data, position)} holds a NUL byte: this is not text, or it is damaged"
+            f"line {line_at(data, position)} holds a NUL byte: the file is truncated, damaged or no text. "
+            "UTF-16 without a byte-order mark needs encoding='utf-16-le' or encoding='utf-16-be'"
         )
     if not data or data.isspace():
         raise InputError("the file is empty")
@@ -44,18 +48,22 @@ def _read_bytes(path: Path) -> bytes:
         return data or stream.read()
 
 
-def _decoded(data: bytes, encoding: str | None) -> str:
-    from charset_normalizer import from_bytes
+def _as_utf8(data: bytes, encoding: str) -> bytes:
+    try:
+        text = data.decode(encoding)
+    except UnicodeError as error:
+        raise InputError(f"the file is truncated, or `encoding` is wrong ({error})") from None
+    return data if encoding in ("ascii", "utf_8") else text.encode(errors="replace")
 
-    if encoding:
-        try:
-            return data.decode(encoding)
-        except UnicodeError as error:
-            raise InputError(f"the file is truncated, or `encoding` is wrong ({error})") from None
-    best = from_bytes(data, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+
+def _encoding(data: bytes) -> str:
+    # Scored as prose, short labels are misjudged. With one byte to score, the first that decodes all wins.
+    best = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
     example = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
     if best is None:
         raise InputError(f"the file is truncated, is no text file, or needs `encoding`, {example}")
     if best.encoding == "cp1252":
         warn(f"the text is read as encoding='cp1252'; if labels look wrong, give another, {example}")
-    return str(best)
+    return best.encoding

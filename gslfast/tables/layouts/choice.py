@@ -160,8 +160,9 @@ def _guessed_columns(grid: Grid) -> list[int]:
         and (texts[labels].any() or body.has_unique(labels))
     ):
         return columns[:3]
-    labels = columns[: int(np.argmin(texts[columns]))]
-    if 1 < len(labels) == texts[columns].sum() < len(columns) - 1 and not counted and body.has_unique(labels):
+    labels = columns[: 1 + int(np.argmin(texts[columns[1:]]))]
+    are_first = 1 < len(labels) < len(columns) - 1 and not texts[labels[-1] + 1 :].any()
+    if are_first and not counted and body.has_unique(labels):
         return []  # each row has several labels
     if texts[columns].sum() > 1 and body.repeats(columns[0]):
         raise _which_variables(grid)

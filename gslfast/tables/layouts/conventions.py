@@ -21,10 +21,10 @@ class Convention(NamedTuple):
 
 
 CONVENTIONS = {
-    "featureCounts": Convention("Geneid", "Chr|Start|End|Strand|Length"),
-    "QIIME": Convention("#? ?(OTU|Feature) ?ID", "Consensus ?Lineage|taxonomy|taxon"),
+    "featureCounts": Convention("(Entrez)?Geneid", "Chr|Start|End|Strand|Length"),
+    "QIIME": Convention("#? ?((OTU|Feature|ASV)[ _]?ID|OTU)", "(Consensus ?)?Lineage|taxonomy|taxon"),
     "mothur": Convention("num(Otu|ASV)s", "label|num(Otu|ASV)s"),
-    "htseq-count": Convention(rows="__(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"),
+    "htseq-count": Convention(rows="_*(no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"),
     "STAR": Convention(rows="N_(unmapped|multimapping|noFeature|ambiguous)"),
     "a census": Convention(".*( / |!!)Estimate|Estimate!!.*", r".*\b(MOE|Margin of Error)\b.*"),
 }
@@ -33,10 +33,8 @@ CONVENTIONS = {
 def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]:
     """The grid without what a program adds to its counts, and the options that this settles."""
     for program, (mark, columns, rows) in CONVENTIONS.items():
-        names, warning = (
-            grid.words.texts.take(grid.codes[0]),
-            f"left out as no counts, in a table of {program}: {{}}",
-        )
+        names = grid.words.texts.take(grid.codes[0])
+        warning = f"left out as no counts, in a table of {program}: {{}}"
         if mark and not options.variables and options.skip_columns != () and _fit(names, mark).any():
             extra = _fit(names, columns) & ~np.isin(grid.line(0), options.label_columns or ())
             if extra.any():
@@ -46,8 +44,9 @@ def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]
                 options = options.changed(layout="wide")
         extra = np.flatnonzero(_fit(grid.words.texts, rows)) if rows else np.arange(0)
         extra = extra[grid.present(0)[extra]] if len(extra) else extra
-        if 0 < len(extra) < grid.distinct(0) and options.skip_rows != ():
-            leave_out(named("row", grid.words.spell(extra)), warning)
+        labels = grid.words.spell(extra)
+        if "_" in "".join(labels) and len(extra) < grid.distinct(0) and options.skip_rows != ():
+            leave_out(named("row", labels), warning)
             grid = grid.part(~np.isin(grid.codes[:, 0], extra))
             corner, are_numbers = grid.text(0, 0), grid.words.is_number[grid.codes[0, 1:]].all()
             if options.header is None and are_numbers and corner and not LABEL_NAME.fullmatch(corner):

@@ -5,14 +5,15 @@ import re
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.tables.formats.grid import EMPTY, Grid, Words
+from gslfast.tables.formats.grid import Grid, Words
 from gslfast.tables.layouts.totals import TOTAL
 from gslfast.tables.messages import leave_out, listed, named, warn
 from gslfast.tables.options import ReadOptions
 
 LABEL_NAME = re.compile(
     r"(?i)(.*[ _.])?(id|index|code|label|name|rows?|site|plot|sample|station|year|age|origin|class|group"
-    r"|category|level|respondent|subject|case|person|participant|gene(id)?|otu(id)?)|#|no\.|unnamed: 0"
+    r"|category|level|respondent|subject|case|person|participant|gene|otu|obs|serial)|#|no\.|nr\.?"
+    r"|unnamed: 0|.*(gene|otu)id"
 )
 _CLASS = re.compile(r"All|\d+\+|[<>≤≥]=? ?\d+|\d+ ?[-–] ?\d+")
 
@@ -25,16 +26,19 @@ def label_positions(grid: Grid) -> tuple[Grid, list[int]]:
     texts = np.flatnonzero(body.text_columns()).tolist()
     if texts in ([], [0]) or grid.words.is_number[body.codes[:, texts]].all(axis=1).any():
         return grid, []
-    if texts[0] == 1 and grid.codes[0, 0] == EMPTY and _is_run(grid.words, body.codes[:, 0], 2):
-        leave_out("the column of line numbers")
+    corner = grid.text(0, 0)
+    is_numbering = not corner or (body.text(0, 0) in ("0", "1") and not body.repeats(1))
+    if texts[0] == 1 and is_numbering and _is_run(grid.words, body.codes[:, 0], 2):
+        leave_out(named("column", [corner or 1]), corner and "left out as a numbering: {}")
         return label_positions(grid.part(columns=slice(1, None)))
-    if len(texts) == texts[-1] + 1 < grid.width - 1:
+    if len({0, *texts}) == texts[-1] + 1 < grid.width - 1:  # the first may be a year or a code
+        texts = list(range(texts[-1] + 1))
         names = [grid.text(0, column) for column in texts]
         warn(
             f"{named('column', names)} together name the rows; give `label_columns` to say so, or `variables`"
         )
         return grid, texts
-    is_last = texts == [grid.width - 1] and not _marks_corner(grid.text(0, 0)) and not body.repeats(-1)
+    is_last = texts == [grid.width - 1] and not _marks_corner(corner) and not body.repeats(-1)
     return grid, texts if is_last else []
 
 

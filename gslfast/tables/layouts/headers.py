@@ -15,8 +15,11 @@ from gslfast.tables.options import ReadOptions
 
 def is_upper_header(grid: Grid) -> bool:
     """Whether two lines of names stand over numbers, and it takes both to tell the columns apart."""
-    if grid.height < 3 or 2 * grid.words.is_number[grid.codes[2:4]].sum(axis=1).max() < max(grid.width, 5):
+    if grid.height < 3 or 3 * grid.words.is_number[grid.codes[2:4]].sum(axis=1).max() < max(grid.width, 7):
         return False
+    upper, lower = grid.codes[:2]
+    if grid.height > 3 and grid.extent(2) == 1 and lower[1:].all() and upper[1]:  # as pandas writes them
+        return len(set(upper[1:])) < grid.width - 1
     upper, lower = grid.filled(0), grid.filled(1)
     return bool(grid.words.is_text[lower].all()) and len(set(lower)) < len(lower) and len(set(upper)) > 1
 
@@ -24,16 +27,15 @@ def is_upper_header(grid: Grid) -> bool:
 def with_whole_header(grid: Grid, options: ReadOptions) -> Grid:
     if options.header is False or grid.height < 2:
         return grid
-    if is_upper_header(grid):
-        upper = accumulate(
-            grid.line(0), lambda left, cell: cell or left
-        )  # a merged cell is empty after its first
+    if has_two_lines := is_upper_header(grid):
+        upper = accumulate(grid.line(0), lambda left, cell: cell or left)  # a merged cell fills its first
         names = [joined(dict.fromkeys(parts)) for parts in zip(upper, grid.line(1), strict=True)]
         words, (known, header) = intern([grid.words.texts, pa.array(names)])
         grid = replace(grid.without([0]), words=words, codes=np.vstack([header, known[grid.codes[2:]]]))
     # pandas and R's ftable print the name of the row variable on a line of its own.
     corner = grid.codes[1, 0]
-    printed = options.delimiter == " " and grid.extent(1) == 1 < grid.width and grid.words.is_text[corner]
+    is_alone = grid.extent(1) == 1 < grid.width and grid.words.is_text[corner]
+    printed = is_alone and (options.delimiter == " " or has_two_lines)
     grid = grid.without([1] if printed and grid.height > 2 else [])
     if _lacks_corner(grid, options):
         grid.codes[0] = np.roll(grid.codes[0], 1)

@@ -81,9 +81,7 @@ def _has_header(grid: Grid) -> bool:
     if grid.width == 3:
         if words.is_text[first[2]]:
             return recurring < 2 or named
-        if (
-            recurring or chance > 0.01 or names[2] in ("", "0")
-        ):  # pandas leaves counts unnamed, or names them 0
+        if recurring or chance > 0.01 or names[2] in ("", "0"):  # pandas names counts "" or 0
             return not recurring and names[2] in ("", "0") and bool(words.is_text[first[:2]].all())
     elif (words.is_text[first] & ~grid.part(slice(1, None)).text_columns()).any() and not recurring:
         return True

@@ -1,11 +1,12 @@
 """Finding the table among the lines of a file. A warning quotes the lines that are taken for other things."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.tables.formats.grid import EMPTY, Grid
+from gslfast.tables.formats.grid import EMPTY, Grid, first_true
 from gslfast.tables.layouts.headers import is_upper_header, with_whole_header, without_repeated_header
 from gslfast.tables.layouts.skipping import leave_lines_out, skipped
 from gslfast.tables.layouts.totals import TOTAL
@@ -31,14 +32,36 @@ def find_table(grid: Grid, options: ReadOptions) -> Grid:
     grid = _trimmed(grid.part(used))
     if grid.width > 1:
         start = _title_length(grid, gaps) if options.skip_lines is None else 0
-        start -= start > 0 and is_upper_header(grid.part(slice(start - 1, None)))
         advice = f"; if that is part of the table, give skip_lines={grid.line_numbers[start - 1] - 1}"
         leave_lines_out(grid, np.arange(start), "left out as a title: {}" + advice)
         end = grid.height - _notes_length(grid.part(slice(start, None)), gaps, options)
-        leave_lines_out(grid, np.arange(end, grid.height), "left out as a note: {}")
+        advice = "; if that is data, give `layout`" * (grid.extent(-1) == grid.width and not gaps[-1:].any())
+        leave_lines_out(grid, np.arange(end, grid.height), "left out as a note: {}" + advice)
         grid = _trimmed(grid.part(slice(start, end)))
     grid = without_repeated_header(_rectangle(with_whole_header(grid, options), options), options)
-    return grid if grid.codes[:2].any(axis=0).all() else grid.part(columns=grid.codes.any(axis=0))
+    grid = grid if grid.codes[:2].any(axis=0).all() else grid.part(columns=grid.codes.any(axis=0))
+    return _filled_down(grid, options)
+
+
+def _filled_down(grid: Grid, options: ReadOptions) -> Grid:
+    """A pivot table, or a merged cell, gives an outer label on the first line of its group alone."""
+    if grid.width < 3 or grid.codes[1:, 0].all():
+        return grid
+    body = grid.part(slice(1, None), slice(min(4, grid.width - 1)))
+    blank = body.codes == EMPTY
+    inner = int(blank.any(axis=0).argmin())  # the first column that has a label on every line
+    if not inner or blank[0, :inner].any() or blank[:, 0].mean() < 0.25 or not body.repeats(inner):
+        return grid
+    above = np.maximum.accumulate(np.arange(body.height)[:, None] * ~blank, axis=0)
+    filled = replace(body, codes=np.take_along_axis(body.codes, above, axis=0))
+    outer = body.codes[~blank[:, 0], 0]
+    are_groups = len(np.unique(above[blank[:, 0], 0])) > 1 and np.diff(outer).all()
+    may_be_counts = options.empty_cells and not body.text_columns()[: inner + 1].any()
+    if may_be_counts or not (are_groups and filled.has_unique(list(range(inner + 1)))):
+        return grid
+    grid.codes[1:, :inner] = filled.codes[:, :inner]
+    warn(f"an empty label, as in {body.where(*first_true(blank))}, is read as the one above it")
+    return grid
 
 
 def _trimmed(grid: Grid) -> Grid:
@@ -67,6 +90,8 @@ def _title_length(grid: Grid, gaps: np.ndarray) -> int:
     """A line of several cells is a title only if it is like a caption, or stands above a gap or a header."""
     length, width = 0, grid.width
     for line, gap in enumerate(gaps[:_MAX_TITLE_LINES]):
+        if is_upper_header(grid.part(slice(line, None))):
+            return line
         filled, extent = grid.filled(line), grid.extent(line)
         if not grid.words.is_text[filled[0]] or (len(filled) == 1 and extent == width == 2):
             break
@@ -117,10 +142,8 @@ def _notes_length(grid: Grid, gaps: np.ndarray, options: ReadOptions) -> int:
     for count in range(1, min(_MAX_TITLE_LINES, grid.height - 1)):
         filled, gap = grid.filled(-count), gaps[-count]
         first, above = words.spell(np.array([filled[0], grid.filled(-count - 1)[0]]))
-        numbers, is_full = (
-            words.is_number[filled].sum(),
-            grid.extent(-count) == grid.width and len(filled) > 1,
-        )
+        numbers = words.is_number[filled].sum()
+        is_full = grid.extent(-count) == grid.width and len(filled) > 1
         marked = bool(_NOTE.match(first))
         if is_full:
             marked = marked and ":" in first and (gap or _is_prose(grid, -count, options))
@@ -140,9 +163,8 @@ def _is_prose(grid: Grid, line: int, options: ReadOptions) -> bool:
         return False
     if not form[1] and (grid.codes[:line, 1] == grid.codes[line, 1]).any():
         return False
-    is_tag = ": " not in f"{grid.text(line, 0)} " or ":" in "".join(
-        grid.part(slice(1, line)).part(slice(1000)).column(0)
-    )
+    labels_above = "".join(grid.part(slice(1, line)).part(slice(1000)).column(0))
+    is_tag = ": " not in f"{grid.text(line, 0)} " or ":" in labels_above
     return bool((form != usual).any()) or not (is_tag or options.layout or options.variables)
 
 

@@ -17,9 +17,10 @@ _MOST_ROWS = 200  # a longer table was written by a program, which adds no rows 
 _LEAST_LINES = 4  # in fewer, most patterns arise by chance
 _SUBTOTAL = r"(?i).+[ _.](sub)?total|.+ / (all|sum)"
 _MEASUREMENT = (
-    r"(?i)(.*[ _.])?(code|id|index|no\.|nr\.?|number|rank|#|year|date|age|wave|batch|length|start|end"
+    r"(?i)(.*[ _.])?(code|id|index|no\.|nr\.?|(?<!/ )number|rank|#|year|date|age|wave|batch|length|start|end"
     r"|lat(itude)?|lon(gitude)?|easting|northing|depth|elev(ation)?|altitude|area|temp(erature)?|ph|salinity"
-    r"|weight|mean|average|median|sd|std|moe|pct|percent(age)?|%|p-?value|padj)([ _.][(\[].*|_[a-z]{1,2})?"
+    r"|weight|mean|average|median|sd|std|(?<=/ )se|moe|pct|percent(age)?|%|p-?value|padj)"
+    r"([ _.][(\[].*|_[a-z]{1,2})?"
 )
 
 
@@ -31,9 +32,13 @@ def doubts(table: Table, columns: pd.Index, options: ReadOptions) -> Iterator[st
         yield percentages
         return
     if options.totals != "keep" and options.skip_columns != ():
-        codes = options.layout is None and (_answers(values, columns, rows) or _levels(values, columns, rows))
+        keys = level_advice(values, _names(columns, rows)) if isinstance(rows, pd.RangeIndex) else ""
+        keys = keys and f"the first columns may hold codes, not counts; {keys}, or else layout='wide'"
+        codes = options.layout is None and (_answers(values, columns, rows) or keys)
         signs = _signs(values.T, columns, rows) | _column_signs(values.T, columns)
         yield codes or _advice("column", signs, columns, options, isinstance(rows, pd.RangeIndex))
+    if is_small and options.header is None and isinstance(columns, pd.RangeIndex) and _dominant(values)[0]:
+        yield "the first row holds most of the total; give header=True if it is labels, or else header=False"
     if is_small and options.skip_rows != ():
         header = {"{lines} may be a second header": np.asarray(rows == (rows.name or ""))}
         yield _advice("row", _signs(values, rows, table.columns) | header, rows, options)
@@ -60,7 +65,7 @@ def _advice(noun: str, signs: Signs, labels: pd.Index, options: ReadOptions, unl
         return ""
     if 2 * odd.sum() > (last := np.flatnonzero(odd)[-1]) + 1 and last < len(odd) - 2:
         odd[:last] = True  # measurements stand together, before the counts
-    option, names = f"skip_{noun}s", labels[odd].tolist()
+    option, names = f"skip_{noun}s", labels[odd].unique().tolist()
     advice = f"{option}={[*(getattr(options, option) or ()), *names]} to leave out what is not counts"
     if unlabelled and isinstance(names[0], str):
         advice += f", label_columns={names} for what names the rows"
@@ -88,14 +93,20 @@ def _column_signs(side: np.ndarray, labels: pd.Index) -> Signs:
         return {}
     names = _named_like(_MEASUREMENT, labels)
     names[12:-3] &= len(labels) <= 50  # in the midst of a vocabulary, "year" is just a word
-    varied, largest, enough = np.ptp(side, axis=1) > 0, side.max(axis=1), len(side.T) >= _LEAST_LINES
-    binary = np.isin(side, (0, 1)).all(axis=1) & varied
+    largest, enough = side.max(axis=1), len(side.T) >= _LEAST_LINES
+    spread = side.std(axis=1) / np.maximum(side.mean(axis=1), 1e-300)
+    steady = (spread < np.median(spread) / 20) & (largest > 0)
+    lowest = side.min(axis=1)
+    binary = (lowest <= 1) & (largest == lowest + 1) & ~(side % 1).any(axis=1)
     are_large = binary.sum() <= 2 and min(np.median(side[~binary]), *largest[~binary]) >= 10
+    rising = (np.diff(side, axis=1) > 0).all(axis=1)
+    rising[1:-1] &= rising.sum() > 1  # a table may be sorted by any column, but a code stands at its edge
     return {
         "{lines} {has} the name of an id or a measurement": names,
         "{lines} hold{s} most of the total": _dominant(side),
-        "{lines} hold{s} one value only": ~varied & (largest > 0) & (enough and varied.mean() > 0.5),
-        "{lines} hold{s} only 0 and 1": binary & (enough and are_large),
+        "{lines} hardly change{s} from row to row": steady & enough,
+        "{lines} hold{s} only 0 and 1, or 1 and 2": binary & (enough and are_large),
+        "{lines} rise{s} from row to row": rising & (rising.sum() == 1 and len(side.T) >= 6),
     }
 
 
@@ -108,7 +119,7 @@ def _dominant(side: np.ndarray) -> np.ndarray:
     sums = side.sum(axis=1)
     ranked = np.sort(sums)[::-1]
     for count in range(min(3, (len(sums) - 1) // 2), 0, -1):
-        top, ratio = sums >= ranked[count - 1], 3 if count == 1 and len(sums) > 4 else 10
+        top, ratio = sums >= ranked[count - 1], 3 if len(sums) > 3 * count + 1 else 10
         stand_out = ranked[count - 1] > ratio * ranked[count] and 2 * sums[top].sum() > sums.sum()
         if stand_out and (side[top] > side[~top].max(axis=0)).mean() > 0.7:
             return top
@@ -142,19 +153,18 @@ def _answers(values: np.ndarray, columns: pd.Index, rows: pd.Index) -> str:
     )
 
 
-def _levels(values: np.ndarray, columns: pd.Index, rows: pd.Index) -> str:
+def level_advice(values: np.ndarray, names: list[str | int]) -> str:
     """First columns that repeat their values, and that together tell the lines apart, in order or crossed."""
-    height, names = len(values), _names(columns, rows)
-    for count in range(2, min(len(names), 5)) if isinstance(rows, pd.RangeIndex) else ():
+    height = len(values)
+    for count in range(2, min(len(names), 5)):
         keys, distinct = np.unique(values[:, :count], axis=0), [len(set(each)) for each in values.T[:count]]
         if len(keys) < height or not 1 < distinct[0] <= height / 2 or min(distinct) < 2:
             continue
         is_crossed = height >= max(6, 0.75 * np.prod(distinct))
         if is_crossed or np.array_equal(keys, values[:, :count]):
             return (
-                f"{named('column', names[:count])} may hold codes, not counts; give label_columns="
-                f"{names[:count]} if they name the rows, variables={[*names[:2], names[count]]} if a line is "
-                "one cell, or else layout='wide'"
+                f"give label_columns={names[:count]} if these name the rows, or variables="
+                f"{[*names[:2], names[count]]} if a line is one cell"
             )
     return ""
 

@@ -12,7 +12,7 @@ from gslfast.tables.formats.grid import Grid
 from gslfast.tables.labels import axis_names, joined
 from gslfast.tables.layouts.counts import read_counts, settle_blanks
 from gslfast.tables.layouts.edges import has_header, has_row_labels, label_positions
-from gslfast.tables.layouts.plausibility import doubts, unusable_columns
+from gslfast.tables.layouts.plausibility import doubts, level_advice, unusable_columns
 from gslfast.tables.layouts.skipping import skipped
 from gslfast.tables.layouts.totals import find_totals, refuse
 from gslfast.tables.messages import listed, shown, warn
@@ -28,9 +28,8 @@ def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Ta
     table = unchecked(cells.codes, rows, _without_common_level(columns))
 
     def doubt(message: str) -> None:
-        settle_blanks(
-            table.values, cells, options, _locator(cells, table)
-        )  # an empty cell is the likelier cause
+        # An empty cell is the likelier cause.
+        settle_blanks(table.values, cells, options, _locator(cells, table))
         refuse(message)
 
     try:
@@ -90,14 +89,20 @@ def _locator(cells: Grid, table: Table) -> Callable[[int, int], str]:
 
 
 def _check_labels(cells: Grid, table: Table) -> None:
-    advice = "; give `label_columns` if several columns name a row, or `variables` if a line is no row"
-    for index, axis, unit, numbers, hint in (
-        (table.rows, "row", cells.unit, cells.line_numbers, advice),
-        (table.columns, "column", "column", cells.column_numbers, ""),
+    for index, axis, unit, numbers in (
+        (table.rows, "row", cells.unit, cells.line_numbers),
+        (table.columns, "column", "column", cells.column_numbers),
     ):
         if "" in index:
             raise InputError(f"{unit} {numbers[np.argmax(index == '')]} has an empty {axis} label")
         if not index.is_unique:
             label = index[index.duplicated().argmax()]
             first, second = numbers[index == label][:2]
+            hint = f"; {_several_labels(table)}" if axis == "row" else ""
             raise InputError(f"duplicate {axis} label {shown(label)}, in {unit}s {first} and {second}{hint}")
+
+
+def _several_labels(table: Table) -> str:
+    first = np.column_stack([table.rows.factorize()[0], table.values[:, :4]])
+    named = table.rows.name and level_advice(first, [str(table.rows.name), *table.columns[:4]])
+    return named or "give `label_columns` if several columns name a row, or `variables` if a line is no row"
