@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=config.schema.json
 # The default experiments. docs/config.md describes every key.
 seed: 1
 output: results

@@ -33,12 +33,14 @@ _SHARES = ("first_start_missed", "certified")
 _FEWEST_FOR_A_SHARE = 20
 _ZERO = 1e-12  # a smaller divergence is rounding
 _MOST_LINES, _MOST_PANELS = 16, 16
+_SHAPE = ("shapes", "rows", "columns")
 _MARKERS = "os^vDPX*"
 
 
 def kl_by_k(rows: list[Row]) -> Figure:
     drawn, notes = {}, []
-    for name, own in _experiments(rows).items():
+    for name, every in _experiments(rows).items():
+        own = [row for row in every if row["solver"] == "gsl"] or every
         if any((row["kl_median"] or 0) > _ZERO for row in own):
             drawn[name] = own
         else:
@@ -123,9 +125,10 @@ def _grid(
 ) -> Figure:
     """A row of panels for each measure. Axes that are given no place are shared among x, colour and panel."""
     free = [name for name in _varied(rows) if name not in (x, colour, panel)]
-    if {x, colour, panel} & {"shapes", "rows", "columns"} and "shapes" in free + [x, colour, panel]:
-        free = [name for name in free if name not in ("shapes", "rows", "columns")]
-        free += [name for name in ("rows", "columns") if _splits(rows, name, [x, colour, panel, *free])]
+    if {x, colour, panel} & set(_SHAPE):
+        free = [name for name in free if name not in _SHAPE]
+        for side in ("rows", "columns"):
+            free += [side] * _splits(rows, side, [x, colour, panel, *free])
     x = x or _best_x(rows, free) or colour or "k"
     free = [name for name in free if name != x and x in rows[0]["setting"]]
     coloured = [colour] if colour else []
@@ -211,7 +214,7 @@ def _numeric_x(axes: Axes, values: list[Any]) -> dict[Any, float]:
     if (
         (least := min((each for each in finite if each > 0), default=0))
         and min(finite) >= 0
-        and max(finite) >= 30 * least
+        and max(finite) >= (30 if type(least) is int else 10) * least
     ):
         if min(finite) > 0:
             axes.set_xscale("log")
@@ -240,7 +243,7 @@ def _y_scale(same: Sequence[Axes], measure: str, rows: list[Row]) -> None:
     positive = lines[lines > 0] if (lines > 0).any() else every[every > 0]
     low, high = (every.min(), every.max()) if every.size else (0, 0)
     is_wide = (
-        low >= 0 and positive.size and (high > 30 * positive.min() or (_is_divergence(measure) and low == 0))
+        low >= 0 and positive.size and (high > 30 * positive.min() or measure == "seconds_per_fit" or (_is_divergence(measure) and low == 0))
     )
     for axes in same:
         if measure in _SHARES:
@@ -298,17 +301,14 @@ def _thinned(groups: dict[str, list[Row]], most: int, what: str, notes: list[str
 
 
 def _varied(rows: list[Row]) -> list[str]:
-    """The axes that tell these grid points apart. A shape counts as one, and as its side if that is enough."""
+    """The axes that tell these grid points apart. A shape is one, or its side if that says all."""
     names = dict.fromkeys(name for row in rows for name in row["setting"])
     varied = [name for name in names if _count(rows, name) > 1]
-    sides = [
-        name
-        for name in ("rows", "columns")
-        if name in varied and _count(rows, name) == _count(rows, "shapes")
-    ]
-    dropped = {"rows", "columns", "shapes"} - {(sides or ["shapes"])[0]} | (
-        {"experiment"} if not any(row["family"] for row in rows) else set()
-    )
+    sides = [name for name in ("rows", "columns") if name in varied]
+    is_oblong = len(sides) == 2 and any(row["rows"] != row["columns"] for row in rows)
+    dropped = set(_SHAPE) - {"shapes" if is_oblong or not sides else sides[0]}
+    if not any(row["family"] for row in rows):
+        dropped.add("experiment")  # a table's name tells it
     return [name for name in varied if name not in dropped]
 
 

@@ -129,7 +129,8 @@ def forecast(plan: Plan, work: list[Work]) -> str:
     if not work:
         return f"{line}."
     seconds, size = sum(each.seconds for each in work), sum(each.disk_bytes for each in work)
-    return f"{line}: {len(work):,} job{'s' * (len(work) > 1)}, about {_duration(seconds)} of one core and {_size(size)} of disk."
+    jobs = f"{len(work):,} job{'s' * (len(work) > 1)}"
+    return f"{line}: {jobs}, about {_duration(seconds)} of one core and {_size(size)} of disk."
 
 
 def outcome(plan: Plan) -> str:

@@ -61,7 +61,7 @@ class OutputFolder:
                 continue
             if name not in earlier and not name.startswith("store/"):
                 raise InputError(
-                    f"output: {path} is not from gslfast and would be replaced; move it, or choose another folder"
+                    f"output: {path} is not from gslfast and would be replaced; move it, or choose another"
                 )
             if _is_damaged(path):
                 path.unlink()
@@ -70,7 +70,7 @@ class OutputFolder:
                 path.unlink()
 
     def take(self) -> bool:
-        """Lock it, if its file system can. Unlike Snakemake's lock, this one ends when the process is killed."""
+        """Lock it, if its file system can. Unlike Snakemake's lock, this one ends with its process."""
         try:
             (self._path / "store").mkdir(parents=True, exist_ok=True)
             for folder in (self._path, self._path / "store"):

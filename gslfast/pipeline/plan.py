@@ -25,8 +25,8 @@ class Batch:
 
     name: str
     fits: list[Replicates]  # those that the config asks for; the stored files may hold more
-    # The families, and the user's files that `sample` and `solve` read. Snakemake would run a job again if its
-    # inputs changed, so these stay as they were when the config drops a fit.
+    # The families, and the user's files that `sample` and `solve` read. Snakemake runs a job again if its
+    # inputs change, so these stay as they were when the config drops a fit.
     needs: dict[str, list[str]]
     code: dict[str, str]  # a digest for each stage
 

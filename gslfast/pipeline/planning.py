@@ -64,7 +64,7 @@ def planned(config: Config, cores: int) -> tuple[Plan, dict[str, StoredBatch]]:
 
 
 def declarable(paths: list[str]) -> list[str]:
-    """Those that can be a rule's inputs: Snakemake reads braces as wildcards. Their digests count in any case."""
+    """Those that can be a rule's inputs: Snakemake reads braces as wildcards. All digests still count."""
     found = {os.path.normpath(locate(path)) for path in paths}
     return sorted(path for path in found if os.path.isfile(path) and not re.search(r"[{}<>\n]|^\s|\s$", path))
 
@@ -97,9 +97,10 @@ def _study(study: Any, config: Config) -> StudyEntry:
     )
     title, _, caption = (inspect.getdoc(module) or study.name).partition("\n")
     seconds = getattr(module, "SECONDS", _STUDY_SECONDS) * _growth(study.settings)
+    digest = fingerprint(study.source, settings, config.seed, [(each.name, each.key) for each in tables])
     return StudyEntry(
         name=study.name,
-        stem=f"{study.name}-{fingerprint(study.source, settings, config.seed, [(each.name, each.key) for each in tables])}",
+        stem=f"{study.name}-{digest}",
         source=study.source,
         settings=settings,
         tables=tables,

@@ -94,7 +94,7 @@ class Replicates(NamedTuple):
         return self.stop - self.start
 
     def chunks(self) -> list["Replicates"]:
-        """Parts that are small enough to hold at once, so that a job's memory does not grow with its batch."""
+        """Parts small enough to hold at once, so that a job's memory does not grow with its batch."""
         size = max(1, 2**19 // max(self.point.size[2], 16))
         starts = range(self.start, self.stop, size)
         return [Replicates(self.point, start, min(start + size, self.stop)) for start in starts]

@@ -38,7 +38,7 @@ PARAMETERS = pa.schema(
 
 
 def table_ids(fits: Replicates) -> Any:
-    """Such as dirichlet-5f0c1e7a92b4-17: the same for every k, option, solver and sweep that fits the table."""
+    """Such as dirichlet-5f0c1e7a92b4-17: the same for every k, option, solver and sweep."""
     if not fits.point.is_sampled:
         return fits.point.name
     numbered = column(np.arange(fits.start, fits.stop), WHOLE, fits.size).cast(TEXT)

@@ -1,6 +1,7 @@
 """One run of the workflow, as the rules see it.
 
-Snakemake promises no API for its `workflow` object. Only this file uses it, and pyproject.toml bounds the version.
+Snakemake promises no API for its `workflow` object. Only this file uses it, and pyproject.toml
+bounds the version.
 """
 
 import json
@@ -210,7 +211,7 @@ class Run:
             workflow.register_resource("processors", usable_cores())
 
     def _remove_unrecorded(self) -> None:
-        """Snakemake cannot see that code has changed where it has no record, as of a folder that was copied."""
+        """Snakemake cannot see that code has changed where it has no record, as of a copied folder."""
         plan, stale = self.plan, []
         for name in self._stored.keys() & plan.batches.keys():
             for stage, notes in self._stored[name].notes.items():

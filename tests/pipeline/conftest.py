@@ -1,4 +1,4 @@
-"""A project folder in which tests run real Snakemake, or the same orders within their own process."""
+"""A project folder in which tests run real Snakemake, or the same stages within their own process."""
 
 import os
 import re
@@ -15,9 +15,19 @@ import yaml
 import gslfast
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.project import create_project
-from gslfast.pipeline.run import Run
+from gslfast.families import load_family
+from gslfast.pipeline.code import batch_code
+from gslfast.pipeline.metrics import load_metrics
+from gslfast.pipeline.output_folder import OutputFolder
+from gslfast.pipeline.planning import planned
+from gslfast.pipeline.store import FOLDERS
+from gslfast.solvers.plugins import load_solver
 
 PACKAGE = Path(gslfast.__file__).parent
+
+
+def stage(name):
+    return import_module(f"gslfast.pipeline.stages.{name}").run
 
 
 class Project:
@@ -53,8 +63,10 @@ class Project:
 
     def command(self, *arguments):
         """What Snakemake printed, given these arguments and no others."""
-        command = [sys.executable, "-m", "snakemake", *arguments]
-        return subprocess.check_output(command, env=self.environment, stderr=subprocess.STDOUT, text=True)
+        command, streams = [sys.executable, "-m", "snakemake", *arguments], {"stderr": subprocess.STDOUT}
+        done = subprocess.run(command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, **streams)
+        assert done.returncode == 0, done.stdout.decode()
+        return done.stdout.decode()
 
     def planned(self, *arguments):
         """The number of new fits and the rules with jobs, by a dry run."""
@@ -62,13 +74,39 @@ class Project:
         new = int(re.search(r"of which ([\d,]+) are new", printed)[1].replace(",", ""))
         return new, set(re.findall(r"^(?:local)?rule (\w+):", printed, re.MULTILINE))
 
-    def carry_out(self, config, steps=("solve", "gather", "diagnose")):
-        """Run these steps without Snakemake, which is many times quicker. Gives the number of fits made."""
-        run = Run(checked_config({"output": str(self.results)} | config))
-        for order in (order for step in steps for order in run.orders(step)):
-            step = import_module(f"gslfast.pipeline.steps.{order.step}")
-            step.run(order.task | {"name": order.name, "threads": 1, "outputs": order.outputs}, self.results)
-        return sum(piece.stop - piece.start for piece in run.pieces)
+    def carry_out(self, config, then=()):
+        """Make the missing batches and gather them, without Snakemake. Gives the number of fits solved."""
+        self.plan, solved = self.planned_for(config), 0
+        plan, store = self.plan, self.plan.store
+        for name, batch in plan.batches.items():
+            tables, parameters, measures = (store.path(stage, name) for stage in FOLDERS)
+            if not measures.exists():
+                stage("sample")(plan, name, tables)
+                if not parameters.exists():
+                    stage("solve")(plan, name, tables, parameters)
+                    solved += sum(each.size for each in batch.fits)
+                stage("diagnose")(plan, name, tables, parameters, measures, store.folder / "fits" / name)
+        stage("gather")(plan, self.results / "fits.parquet", store.folder / "index.parquet")
+        names = ("summary", "timings", "scores", "store/histograms")
+        stage("summarise")(plan, *(self.results / f"{name}.parquet" for name in names))
+        for name in plan.analyses:
+            stage("analyse")(plan, name, store.folder / "analyses" / f"{name}.json")
+        for name in then:
+            stage(name)(plan)
+        return solved
+
+    def planned_for(self, config):
+        for cached in (load_family, load_solver, load_metrics, batch_code):
+            cached.cache_clear()
+        plan, _ = planned(checked_config({"output": str(self.results)} | config), cores=2)
+        folder = OutputFolder(plan)
+        folder.check()
+        folder.remove_stale()
+        return plan
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text, encoding="utf-8")
 
     def read(self, name="fits"):
         return pd.read_parquet(self.results / f"{name}.parquet")
@@ -79,7 +117,7 @@ class Project:
     def install_copy(self):
         """Run on a copy of gslfast, laid out as a wheel lays it out, that a test may edit."""
         copy = self.folder / "site" / "gslfast"
-        shutil.copytree(PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(PACKAGE, copy)
         for name in ("workflow", "profiles"):
             shutil.copytree(PACKAGE.parent / name, copy / "project" / name)
         for name in ("Snakefile", "config.yaml"):

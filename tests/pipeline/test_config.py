@@ -1,10 +1,13 @@
+import json
 import re
 
+import jsonschema
 import pytest
 
 from gslfast.errors import InputError
-from gslfast.pipeline.config import checked_config
-from gslfast.pipeline.config.yaml_files import layered, read_yaml
+from gslfast.pipeline.config import KEYS, checked_config, sweeps
+from gslfast.pipeline.config.schema import config_schema
+from gslfast.pipeline.config.yaml_files import layered, place_of, read_argument, read_yaml
 from gslfast.pipeline.project import DEFAULT_CONFIG
 
 SHAPE = "family: dirichlet, rows: 4, columns: 3"
@@ -24,7 +27,7 @@ def test_the_default_config_is_a_real_experiment():
     config = checked_config(read_yaml(DEFAULT_CONFIG))
     assert sum(point.replicates for point in config.points) >= 100_000
     assert len({point.source["family"] for point in config.points if point.is_sampled}) == 6
-    assert len(config.tables) == 4
+    assert len({point.name for point in config.points if not point.is_sampled}) == 4
 
 
 def test_yaml_is_read_as_people_type_it(parse):
@@ -94,6 +97,16 @@ def test_a_mask_is_one_value_and_a_list_of_masks_is_an_axis(parse):
         (f"{SHAPE}, replicates: 1e12", "sweeps.a.replicates: replicates must be at most"),
         (f"family: uniform, rows: {THOUSAND}, columns: {THOUSAND}, k: {THOUSAND}", "1,000,000,000 points"),
         ("family: uniform, rows: 500, columns: 500, replicates: 1e9", "sweeps.a: too large"),
+        (f"{SHAPE}, shapes: 4x3", "give shapes, or rows and columns, not both"),
+        ("family: uniform, shapes: 4by3", "sweeps.a.shapes: must be rows x columns"),
+        (f"{SHAPE}, k: {{from: 3, to: 1}}", "sweeps.a.k: a range must count upwards"),
+        (f"{SHAPE}, ridge: {{from: 0, to: 1, steps: 3, log: true}}", "must be positive"),
+        (f"{SHAPE}, concentration: {{from: 0.5, to: 2}}", "a range needs `steps`"),
+        (f"{SHAPE}, ridge: -1", "sweeps.a.ridge: ridge must be"),
+        (f"{SHAPE}, ridge: auto", "needs `samples`"),
+        (f"{SHAPE}, solver: adan", "sweeps.a.solver: unknown solver 'adan'; did you mean 'adam'"),
+        (f"{SHAPE}, epochs: 5", "sweeps.a.epochs: unknown key"),
+        ("family: diagonal, rows: 3, solver: adam, equal_scores: true", "adam cannot fit with `equal_scores"),
         (f"{SHAPE}, rows: 5", "'rows' stands twice"),
     ],
     ids=lambda value: value[-30:],
@@ -120,6 +133,10 @@ def test_a_bad_sweep_is_refused_with_its_path(parse, keys, message):
         ("tables: {t: {example: caith, layout: tall}}", "tables.t.layout: layout must be"),
         ("tables: {t: {example: caith, exclude: diag}}", "tables.t.exclude: must be diagonal"),
         ("tables: {t: {example: caith, bootstrap: 1}}", "tables.t.bootstrap: bootstrap must be"),
+        ("tables: {t: {example: caith, offset: no.csv}}", "tables.t.offset: there is no file 'no.csv'"),
+        ("{keep: [table], tables: {t: {example: caith}}}", "keep: unknown kind of file 'table'"),
+        ("{figures: {a: {x: k, y: kll}}, tables: {t: {example: caith}}}", "figures.a.y: unknown measure"),
+        ("{figures: {ranks: {x: k, y: kl}}, tables: {t: {example: caith}}}", "another figure has that name"),
         ("{output: 'a$(b)', tables: {t: {example: caith}}}", "output: a folder's path may not have '$'"),
         ("{output: mine.yaml, tables: {t: {example: caith}}}", "output: mine.yaml is a file"),
         ("{batch_seconds: 0, tables: {t: {example: caith}}}", "batch_seconds: must be a positive number"),
@@ -133,7 +150,7 @@ def test_other_mistakes_are_refused(parse, text, message):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("def weights(rng, shape):\n    return 1 / 0", "raised ZeroDivisionError"),
+        ("def weights(rng, shape):\n    return 1 / 0", "own.py, line 2: ZeroDivisionError"),
         ("def weights(rng, shape):\n    return rng.random(shape[1:])", "gave weights of shape"),
         ("def weights(rng, shape, kl=1): ...", "may not have a key called kl"),
         ("def weights(rng, shape, width): ...", "sweeps.a.width: a value is needed"),
@@ -147,7 +164,63 @@ def test_a_mistake_in_the_users_family_is_met_before_any_job(parse, tmp_path, so
 
 
 def test_data_in_a_folder_that_the_run_overwrites_is_refused(parse, project):
-    (project.folder / "tables").mkdir()
-    (project.folder / "tables" / "t.csv").touch()
+    project.write("store/t.csv", "")
     with pytest.raises(InputError, match="which a run overwrites"):
-        parse("{output: ., tables: {t: {path: tables/t.csv}}}")
+        parse("{output: ., tables: {t: {path: store/t.csv}}}")
+
+
+def test_ranges_and_shapes_are_the_lists_that_they_stand_for(parse):
+    ranges = "concentration: {from: 0.1, to: 10, steps: 3, log: true}, k: {from: 1, to: 3}, shapes: [4x3, 5x3]"
+    lists = "concentration: [0.1, 1, 10], k: [1, 2, 3], rows: [4, 5], columns: 3"
+    one, two = (parse(f"sweeps: {{a: {{family: dirichlet, {keys}}}}}").points for keys in (ranges, lists))
+    assert len(one) == 18 and one == two
+
+
+def test_an_output_keeps_the_name_that_was_typed(parse):
+    assert parse("{output: 2024_02, tables: {t: {example: caith}}}").output == "2024_02"
+    assert read_argument("output=007") == {"output": "007"}
+
+
+def test_a_change_to_a_default_sweep_keeps_the_others():
+    defaults = read_yaml(DEFAULT_CONFIG)
+    merged = layered(defaults, [read_argument("sweeps={families: {replicates: 10}}")])
+    assert merged["sweeps"] == defaults["sweeps"] | {"families": defaults["sweeps"]["families"] | {"replicates": 10}}
+
+
+def test_aliases_that_expand_hugely_are_refused(parse):
+    levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]" for n in range(12)]
+    with pytest.raises(InputError, match="more than 2,000,000 values"):
+        parse("\n".join(["a0: &a0 1", *levels]))
+
+
+def test_a_message_gets_its_line(project):
+    project.configure("seed: 1\nsweeps:\n  a:\n    k: -1\n")
+    assert place_of("sweeps.a.k: too small", [project.folder / "mine.yaml"]) == " (mine.yaml, line 4)"
+
+
+@pytest.mark.parametrize(
+    ("key", "source", "message"),
+    [
+        ("metrics: [own.py]", "def top(fits):\n    return fits.phee", "own.py, line 2: AttributeError"),
+        ("metrics: [own.py]", "def top(fits):\n    return fits.phi", "own.py, line 1: .* one number for each"),
+        ("metrics: [own.py]", "def kl(fits): ...", "own.py, line 1: another column is called kl"),
+        ("metrics: [own.py]", "\ndef top(:", "own.py, line 2: SyntaxError"),
+        ("figures: {a: own.py}", "def draw(fits, figure):\n    fits['kll']", "own.py, line 2: KeyError"),
+    ],
+)
+def test_a_broken_metric_or_figure_is_met_before_any_job(parse, project, key, source, message):
+    project.write("own.py", source)
+    with pytest.raises(InputError, match=message):
+        parse(f"{key}\nsweeps: {{a: {{{SHAPE}}}}}")
+
+
+def test_the_published_schema_is_that_of_the_options():
+    schema = json.loads(DEFAULT_CONFIG.with_name("config.schema.json").read_text("utf-8"))
+    assert schema == config_schema(), "run `python -m gslfast.pipeline.config.schema > config.schema.json`"
+    assert set(schema["properties"]) == set(KEYS)
+    assert set(schema["properties"]["sweeps"]["additionalProperties"]["then"]["propertyNames"]["enum"]) > set(sweeps.KEYS)
+    is_valid = jsonschema.Draft7Validator(schema).is_valid
+    assert is_valid(read_yaml(DEFAULT_CONFIG))
+    assert is_valid({"sweeps": {"a": {"family": "own.py", "width": 2, "ridge": [0, "auto", {"from": 1, "to": 3}]}}})
+    for wrong in ({"width": 2}, {"ridge": "much"}, {"k": 1.5}, {"certify": ["full"]}, {"shapes": "4by3"}):
+        assert not is_valid({"sweeps": {"a": {"family": "uniform"} | wrong}})

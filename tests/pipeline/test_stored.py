@@ -9,7 +9,7 @@ import pytest
 import gslfast
 from gslfast.families import load_family
 from gslfast.pipeline.config.yaml_files import read_yaml
-from gslfast.pipeline.storage.parquet import FORMAT_VERSION, read_notes
+from gslfast.pipeline.parquet import FORMAT_VERSION, read_notes
 
 STORED = Path(__file__).with_name("stored")
 VERSIONS = range(1, FORMAT_VERSION + 1)
@@ -37,6 +37,8 @@ def test_a_run_takes_up_the_stored_fits(version, project):
     for name in ("fits", "summary", "scores"):
         stored = pd.read_parquet(output / f"{name}.parquet")
         pd.testing.assert_frame_equal(project.read(name)[stored.columns], stored)
+    for row in project.read().itertuples():
+        assert gslfast.load_fit(project.results, row).kl == pytest.approx(row.kl, abs=1e-10)
 
 
 def test_a_family_that_now_draws_other_tables_is_refused(project):
@@ -45,6 +47,8 @@ def test_a_family_that_now_draws_other_tables_is_refused(project):
     project.carry_out({"sweeps": {"a": {"family": str(family), "rows": 4, "columns": 3}}})
     family.write_text(family.read_text().replace("1 +", "2 +"))
     load_family.cache_clear()
+    assert gslfast.load_fit(project.results, project.read().table[0], 1).kl == pytest.approx(project.read().kl[0])
+    shutil.rmtree(project.results / "store" / "tables")
     with pytest.raises(gslfast.InputError, match="no longer draws"):
         gslfast.load_fit(project.results, project.read().table[0], 1)
 
@@ -54,3 +58,12 @@ def test_a_row_takes_no_further_arguments():
     for arguments in ((fits.iloc[0], 2), (fits.iloc[:1],)):
         with pytest.raises(gslfast.InputError, match="one row"):
             gslfast.load_fit(STORED / "format_1", *arguments)
+
+
+def test_snakemake_solves_a_folder_of_format_1_again_only_if_asked(project):
+    shutil.copytree(STORED / "format_1", project.results)
+    project.configure((project.results / "config.yaml").read_text())
+    assert project.planned("fits")[0] == 16
+    assert "of which 0 are new" in project.snakemake("fits", "--config", "keep_old_results=true")
+    assert project.read().kl.tolist() == pd.read_parquet(STORED / "format_1" / "fits.parquet").kl.tolist()
+    assert set(project.read().solver) == {"gsl"}

@@ -41,7 +41,7 @@ def code_of(stage):
 def measures_of(points):
     """With the saved fits of the user's tables."""
     batches = PLAN.batches_of([point for point in points if not point.is_sampled])
-    saved = [f"{OUTPUT}/store/fits/{batch}" for batch in batches if batch in RUN.batches]
+    saved = [f"{PLAN.output}/store/fits/{batch}" for batch in batches if batch in RUN.batches]
     return [str(PLAN.store.path("diagnose", batch)) for batch in PLAN.batches_of(points)] + saved
 
 

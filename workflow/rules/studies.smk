@@ -3,7 +3,7 @@ CLAIMS = {name: study for name, study in PLAN.studies.items() if study.is_claim}
 
 
 def stored_study(wildcards):
-    return f"{OUTPUT}/store/studies/{PLAN.studies[wildcards.name].stem}.parquet"
+    return f"{PLAN.output}/store/studies/{PLAN.studies[wildcards.name].stem}.parquet"
 
 
 rule study:

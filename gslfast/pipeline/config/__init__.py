@@ -141,7 +141,7 @@ def _check_apart(points: list[Point], output: str) -> None:
     for point in {point.name: point for point in points if not point.is_sampled}.values():
         if store in TableFile(**point.source).location.resolve().parents:
             raise InputError(
-                f"tables.{point.experiment}.path: {point.source['path']} lies in {store}, which a run overwrites"
+                f"tables.{point.experiment}.path: the file lies in {store}, which a run overwrites"
             )
 
 

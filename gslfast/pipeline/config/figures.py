@@ -48,13 +48,13 @@ _GENERAL = {
     "first_start": (
         "How often one start is not enough",
         "The share of tables on which the first start ended at a worse value than the best start did, with a "
-        "95% interval. Wherever it is above 0, a solver with one start would report a wrong optimum. Settings "
-        "with few tables are counted instead.",
+        "95% interval. Above 0, a solver with one start would report wrong optima. Experiments "
+        "with few tables or no miss are counted instead.",
     ),
 }
 _SCORES = (
     "Scores of the real tables",
-    "Rows (circles) and columns (squares) in the first dimensions of each table's fit, on equal scales. A row "
+    "Rows (circles) and columns (squares) in the first dimensions of each fit, on equal scales. A row "
     "and a column in the same direction from the origin meet more often than by chance. "
     f"At most {MOST_SCORE_PANELS} tables are shown.",
 )

@@ -29,7 +29,7 @@ class FitGrid:
         self.keys = [*FIT_KEYS, *(key for solver in self.solvers.values() for key in _own_keys(solver))]
 
     def settings(self, seed: int, tables: int, room: int) -> list[dict[str, Any]]:
-        """The fields of a `Point` that say how it is fitted. With several solvers, each takes its own keys."""
+        """The fields of a `Point` that say how it is fitted. Each solver takes its own keys."""
         entry, defaults = self._entry, _DEFAULTS | {"seed": seed}
         names = sorted((name for name in defaults if name != "threads"), key=lambda name: name != "exclude")
         options = {
@@ -109,7 +109,7 @@ def _mask(value: Any) -> Any:
 
 
 def _is_one_value(name: str, values: list[Any]) -> bool:
-    """A mask is a list of rows, and a term a list of names or numbers. An axis has null, or lists of those."""
+    """A mask is a list of rows, and a term a list of names or numbers. A list of those is an axis."""
     if name in FILE_OPTIONS and values and all(isinstance(each, str | int | float) for each in values):
         return name != "offset"
     return (name == "exclude" or name in FILE_OPTIONS) and _is_rows(values)

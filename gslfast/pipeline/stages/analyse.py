@@ -15,7 +15,7 @@ from gslfast.pipeline.plan import Plan
 def run(plan: Plan, name: str, receipt: str, threads: int = 1) -> None:
     """The folder is no output of the rule, since Snakemake would delete it with the user's files in it.
 
-    A table that could not be fitted or analysed leaves its reason in the receipt, and costs the others nothing.
+    A table that could not be fitted or analysed leaves its reason in the receipt, and fails no job.
     """
     analysis, folder, error = plan.analyses[name], Path(plan.output, "tables", name), None
     rows = [next(plan.measures(point, ("error", "warnings"))).to_pylist()[0] for point in analysis.points]

@@ -35,7 +35,7 @@ def drawn(plan: Plan, entry: FigureEntry, summary: list[dict[str, Any]]) -> Figu
 
 
 def grid_points(plan: Plan) -> list[dict[str, Any]]:
-    """The rows of summary.parquet with their times. `setting` has the axes, under their keys in the config."""
+    """The rows of summary.parquet with their times. `setting` has the axes, by their keys in the config."""
     rows, timings = (
         read_parquet(f"{plan.output}/{name}.parquet").to_pylist() for name in ("summary", "timings")
     )

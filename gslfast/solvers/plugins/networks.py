@@ -1,4 +1,4 @@
-"""Softmax regression as a solver: by Newton's method, or as the paper's network. Kernels load on first use."""
+"""Softmax regression as a solver: by Newton's method, or as the paper's network."""
 
 import math
 
