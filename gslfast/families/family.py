@@ -9,7 +9,7 @@ from typing import Any
 
 from gslfast.errors import InputError
 from gslfast.sources import code_digest, file_digest
-from gslfast.text import nearest
+from gslfast.text import suggestion
 from gslfast.user_code import Configurable, further_arguments, load_file
 
 NAMES = tuple(
@@ -33,8 +33,7 @@ class Family(Configurable):
 def load_family(name: str) -> Family:
     """A shipped family by its name, or the user's own by the path of its `.py` file."""
     if name not in NAMES and not name.endswith(".py"):
-        hint = nearest(name, NAMES)
-        raise InputError(f"unknown family {name!r}; did you mean {hint!r}, or the path of a .py file?")
+        raise InputError(f"unknown family {name!r}; {suggestion(name, [*NAMES, 'the path of a .py file'])}")
     names = vars(import_module(f"gslfast.families.{name}") if name in NAMES else load_file(name))
     if not callable(weights := names.get("weights")):
         raise InputError(f"the family {name} has no function weights(rng, shape, ...)")

@@ -130,7 +130,7 @@ def _grid(
         for side in ("rows", "columns"):
             free += [side] * _splits(rows, side, [x, colour, panel, *free])
     x = x or _best_x(rows, free) or colour or "k"
-    free = [name for name in free if name != x and x in rows[0]["setting"]]
+    free = [name for name in free if name != x and _is_axis(rows[0], x)]
     coloured = [colour] if colour else []
     for name in sorted(free, key=lambda name: -_count(rows, name)):
         is_key = not all(name in row["setting"] for row in rows)  # of one family or solver
@@ -166,7 +166,7 @@ def _grid(
 
 def _draw(axes: Axes, settings: dict[str, list[Row]], styles: dict[str, Row], x: str, measure: str) -> None:
     every = [row for rows in settings.values() for row in rows]
-    is_axis = any(x in row["setting"] for row in every)
+    is_axis = _is_axis(every[0], x)
 
     def position(row: Row) -> Any:
         return row["setting"].get(x) if is_axis else _values(row, x)[1]
@@ -363,6 +363,10 @@ def _number(value: float) -> str:
         if value == 0 or 1e-3 <= value < 1e4
         else f"{value:.0e}".replace("e+0", "e").replace("e-0", "e-")
     )
+
+
+def _is_axis(row: Row, name: str) -> bool:
+    return name in row["setting"] or not (f"{name}_median" in row or name in (*_SHARES, "seconds_per_fit"))
 
 
 def _is_divergence(measure: str) -> bool:

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 
 from gslfast.pipeline.cost import MAX_BATCHES, POINT_SECONDS, fit_seconds, seconds_of
-from gslfast.pipeline.points import Point, Replicates, fingerprint
+from gslfast.pipeline.points import GridPoint, FitRange, fingerprint
 from gslfast.pipeline.store import StoredBatch
 
 # Long enough to repay three processes, and short enough to lose little to a kill.
@@ -15,22 +15,22 @@ _SHORTEST_SECONDS, _LONGEST_SECONDS = 4, 120
 
 
 def assigned(
-    points: list[Point], stored: list[StoredBatch], batch_seconds: float | None, cores: int
-) -> dict[str, list[Replicates]]:
+    points: list[GridPoint], stored: list[StoredBatch], batch_seconds: float | None, cores: int
+) -> dict[str, list[FitRange]]:
     """Each fit of these points in one batch: the first stored one that holds it, or else a new one."""
-    missing: dict[str, list[Replicates]] = {}
+    missing: dict[str, list[FitRange]] = {}
     for point in points:  # experiments may share fits
         if point.key not in missing or missing[point.key][0].stop < point.replicates:
-            missing[point.key] = [Replicates(point, 0, point.replicates)]
-    batches: dict[str, list[Replicates]] = defaultdict(list)
+            missing[point.key] = [FitRange(point, 0, point.replicates)]
+    batches: dict[str, list[FitRange]] = defaultdict(list)
     for batch in stored:
         for key, start, stop in batch.fits:
             gaps, missing[key] = missing.get(key, []), []
             for point, first, last in gaps:
                 before, after = (first, min(last, start)), (max(first, stop), last)
-                missing[key] += [Replicates(point, *ends) for ends in (before, after) if ends[0] < ends[1]]
+                missing[key] += [FitRange(point, *ends) for ends in (before, after) if ends[0] < ends[1]]
                 if max(first, start) < min(last, stop):
-                    batches[batch.name].append(Replicates(point, max(first, start), min(last, stop)))
+                    batches[batch.name].append(FitRange(point, max(first, start), min(last, stop)))
 
     new = [each for gaps in missing.values() for each in gaps]
     taken, seconds = {batch.name for batch in stored}, _batch_seconds(seconds_of(new), batch_seconds, cores)
@@ -43,13 +43,13 @@ def assigned(
     return dict(batches)
 
 
-def packed(fits: list[Replicates], count: int) -> list[list[Replicates]]:
+def packed(fits: list[FitRange], count: int) -> list[list[FitRange]]:
     """At most `count` batches of about equal cost. Fits of the same tables stay together, to share them."""
-    together: dict[tuple[str, int, int], list[Point]] = defaultdict(list)
+    together: dict[tuple[str, int, int], list[GridPoint]] = defaultdict(list)
     for point, start, stop in fits:
         together[point.source_key, start, stop].append(point)
     share, spent = seconds_of(fits) / max(count, 1), 0.0
-    batches: dict[int, list[Replicates]] = defaultdict(list)
+    batches: dict[int, list[FitRange]] = defaultdict(list)
     for (_, first, last), points in together.items():
         for some in [points] if sum(map(fit_seconds, points)) <= share / 2 else [[point] for point in points]:
             start, each = first, sum(map(fit_seconds, some))
@@ -58,7 +58,7 @@ def packed(fits: list[Replicates], count: int) -> list[list[Replicates]]:
                 number = min(int((spent + each / 2) / share), count - 1)
                 room = max(1, round(((number + 1) * share - spent) / each))
                 stop = last if number == count - 1 else min(last, start + room)
-                batches[number] += [Replicates(point, start, stop) for point in some]
+                batches[number] += [FitRange(point, start, stop) for point in some]
                 spent, start = spent + each * (stop - start), stop
     return list(batches.values())
 
@@ -71,7 +71,7 @@ def _batch_seconds(total: float, asked: float | None, cores: int) -> float:
     return max(asked, total / MAX_BATCHES)
 
 
-def _groups(fits: list[Replicates], batch_seconds: float) -> list[list[Replicates]]:
+def _groups(fits: list[FitRange], batch_seconds: float) -> list[list[FitRange]]:
     """Snakemake runs a whole batch again, so what depends on one of the user's files is kept apart."""
     groups = defaultdict(list)
     for each in fits:

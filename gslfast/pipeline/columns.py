@@ -11,7 +11,7 @@ import pyarrow as pa
 from gslfast.families import NAMES, load_family
 from gslfast.measures.fits import NULLABLE_INTEGERS, Fits
 from gslfast.options import Options
-from gslfast.pipeline.points import Point
+from gslfast.pipeline.points import GridPoint
 
 TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()
 _TYPES = {bool: pa.bool_(), int: WHOLE, float: REAL}
@@ -69,7 +69,7 @@ RESERVED = {
 }
 
 
-def label_types(points: Iterable[Point]) -> dict[str, pa.DataType]:
+def label_types(points: Iterable[GridPoint]) -> dict[str, pa.DataType]:
     """The columns that are the same in all the rows of a point, with every shipped family's keys."""
     shipped = {key: value for name in NAMES for key, value in load_family(name).completed({}).items()}
     family_keys, solver_keys = [shipped], []
@@ -88,7 +88,7 @@ def label_types(points: Iterable[Point]) -> dict[str, pa.DataType]:
     )
 
 
-def labels(point: Point, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
+def labels(point: GridPoint, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
     """Its values in those columns. What is left out is null."""
     options = {
         column: option_value(name, point.options.get(name, _DEFAULTS[name]))

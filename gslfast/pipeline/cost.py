@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gslfast.pipeline.points import Point, Replicates
+from gslfast.pipeline.points import GridPoint, FitRange
 
 MAX_BATCHES = 3_000  # Snakemake slows down beyond this, so batches grow instead
 MAX_BATCH_SECONDS = 7 * 3600
@@ -42,7 +42,7 @@ class Cost:
         return (needed + _LIBRARY_MEGABYTES if default is None else max(needed, default)) * 2 ** (attempt - 1)
 
 
-def fit_seconds(point: Point) -> float:
+def fit_seconds(point: GridPoint) -> float:
     """Of one fit, on one core."""
     rows, columns, _ = point.size
     (m, n), d, options = sorted((rows, columns)), point.k + 1, point.options
@@ -58,11 +58,11 @@ def fit_seconds(point: Point) -> float:
     return seconds + min(search, options.get("max_seconds", math.inf))
 
 
-def seconds_of(fits: Iterable[Replicates]) -> float:
+def seconds_of(fits: Iterable[FitRange]) -> float:
     return sum(POINT_SECONDS + fit_seconds(each.point) * each.size for each in fits)
 
 
-def stage_cost(stage: str, fits: list[Replicates], most_threads: int) -> Cost:
+def stage_cost(stage: str, fits: list[FitRange], most_threads: int) -> Cost:
     """Of `sample`, `solve` or `diagnose`."""
     points = [each.point for each in fits]
     megabytes = max(map(_fit_megabytes, points))
@@ -77,7 +77,7 @@ def stage_cost(stage: str, fits: list[Replicates], most_threads: int) -> Cost:
     return Cost(_JOB_SECONDS + seconds_of(fits), megabytes, max(threads))
 
 
-def reading_cost(points: list[Point], measures: int = 0) -> Cost:
+def reading_cost(points: list[GridPoint], measures: int = 0) -> Cost:
     """Of gathering or summarising. Quantiles need each measure of one point at once."""
     rows = [point.replicates for point in points]
     files = [_fit_megabytes(point) for point in points if not point.is_sampled]
@@ -85,13 +85,13 @@ def reading_cost(points: list[Point], measures: int = 0) -> Cost:
     return Cost(seconds, max([0, *files, *(8e-6 * measures * each for each in rows)]))
 
 
-def analysis_cost(points: list[Point], refits: int) -> Cost:
+def analysis_cost(points: list[GridPoint], refits: int) -> Cost:
     """Of one table's figures, and of fitting it again for the bootstrap and the held-out KL."""
     seconds = sum(3 + refits * fit_seconds(point) / 10 for point in points)
     return Cost(seconds, 2 * max(map(_fit_megabytes, points)), points[0].threads or 1)
 
 
-def disk_bytes(fits: list[Replicates], keep: list[str]) -> float:
+def disk_bytes(fits: list[FitRange], keep: list[str]) -> float:
     """What a batch's files and its rows of fits.parquet take."""
     tables = {(each.point.source_key, each.start): each for each in fits}.values()
     size = sum(each.size * (170 if each.point.is_sampled else 16 * each.point.size[2]) for each in fits)
@@ -105,11 +105,11 @@ def disk_bytes(fits: list[Replicates], keep: list[str]) -> float:
     return size
 
 
-def _gains_by_threads(point: Point) -> bool:
+def _gains_by_threads(point: GridPoint) -> bool:
     return point.solver == "gsl" and fit_seconds(point) > _LARGE_SECONDS
 
 
-def _hardness(point: Point) -> float:
+def _hardness(point: GridPoint) -> float:
     """Tables with zeros or tiny cells have optima far out, which take many more steps."""
     if not point.is_sampled or point.options.get("ridge"):
         return 4 if point.options.get("ridge") == "auto" else 1
@@ -119,7 +119,7 @@ def _hardness(point: Point) -> float:
     return 15 if is_sparse or concentration < 0.3 else 1
 
 
-def _fit_megabytes(point: Point) -> float:
+def _fit_megabytes(point: GridPoint) -> float:
     rows, columns, entries = point.size
     cells = entries if point.solver == "gsl" else rows * columns
     return (2e-4 if point.is_sampled else 1e-4) * cells + 5e-4 * (rows + columns) * (point.k + 1)

@@ -25,7 +25,7 @@ from gslfast.pipeline.columns import OPTION_COLUMNS, option_value
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.fit_arrays import FitArrays
 from gslfast.pipeline.parquet import read_notes, read_parquet
-from gslfast.pipeline.points import DEFAULT_SOLVER, Point
+from gslfast.pipeline.points import DEFAULT_SOLVER, GridPoint
 from gslfast.pipeline.records import solved_of, stack_of
 from gslfast.pipeline.stages.solve import solved_stack
 from gslfast.pipeline.store import BatchFile, Store, is_format_1
@@ -129,10 +129,10 @@ class _Results:
         number = next(n for n, each in enumerate(own) if all(each[name] == row[name] for name in names))
         return Fit.load(self._store.folder / "fits" / self.notes["saved_fits"][number])
 
-    def point(self, row: Row) -> Point:
+    def point(self, row: Row) -> GridPoint:
         """Of a sampled table, with the paths of the user's files as they are from here."""
         if "grid_point" in row:
-            point = Point(**json.loads(self._places[row["grid_point"]][0]["point"]))
+            point = GridPoint(**json.loads(self._places[row["grid_point"]][0]["point"]))
         else:
             family = row["family"] if row["family"] in NAMES else self._found(row["family"])
             source = {name: row[name] for name in ("family", "rows", "columns", "samples")}
@@ -144,7 +144,7 @@ class _Results:
             if options.get("exclude", "diagonal") != "diagonal":
                 options["exclude"] = np.array(json.loads(options["exclude"]), bool).tolist()
             size = (row["rows"], row["columns"], row["rows"] * row["columns"])
-            point = Point(row["experiment"], source, row["k"], options, size=size)
+            point = GridPoint(row["experiment"], source, row["k"], options, size=size)
         return point.with_paths(self._found)
 
     def sampled(self, row: Row, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray, Solved]:

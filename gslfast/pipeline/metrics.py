@@ -3,14 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.pipeline.fit_arrays import FitArrays
-from gslfast.pipeline.points import Point
+from gslfast.pipeline.points import GridPoint
 from gslfast.user_code import USER_ERRORS, load_file, located
 
 _TRIAL_SHAPE = (40, 40)  # for a user's table, and for a sampled one that is large
@@ -43,7 +42,6 @@ class Metric:
         return values.astype(float)
 
 
-@cache
 def load_metrics(files: tuple[str, ...]) -> list[Metric]:
     """Each function that these files define, whose name has no leading `_`."""
     metrics = []
@@ -82,7 +80,7 @@ def metric_columns(metrics: list[Metric], fits: FitArrays, is_fitted: np.ndarray
     return columns
 
 
-def try_out(metric: Metric, points: list[Point]) -> None:
+def try_out(metric: Metric, points: list[GridPoint]) -> None:
     """Refuse a metric that fails on made-up fits of every shape and k, before any real one is solved."""
     shapes = (
         point.size[:2] if point.is_sampled and point.size[2] < 1e5 else _TRIAL_SHAPE for point in points

@@ -111,7 +111,7 @@ def column(value: Any, kind: pa.DataType, count: int) -> Any:
     texts = value.tolist()
     codes = {each: number for number, each in enumerate(dict.fromkeys(texts))}
     encoded = [each.encode("utf-8", "replace") if isinstance(each, str) else each or b"" for each in codes]
-    known = np.packbits([each is not None for each in codes], bitorder="little")
+    known = np.packbits(np.array([each is not None for each in codes], bool), bitorder="little")
     buffers = map(
         pa.py_buffer, (known, np.cumsum([0, *map(len, encoded)], dtype=np.int64), b"".join(encoded))
     )

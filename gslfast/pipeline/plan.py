@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from gslfast.files import atomic_path
-from gslfast.pipeline.points import Point, Replicates
+from gslfast.pipeline.points import GridPoint, FitRange
 from gslfast.pipeline.store import BatchFile, Ranges, Store, merged
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class Batch:
     """Fits that go through the stages together. They have one solver, and tables of one kind."""
 
     name: str
-    fits: list[Replicates]  # those that the config asks for; the stored files may hold more
+    fits: list[FitRange]  # those that the config asks for; the stored files may hold more
     # The families, and the user's files that `sample` and `solve` read. Snakemake runs a job again if its
     # inputs change, so these stay as they were when the config drops a fit.
     needs: dict[str, list[str]]
@@ -57,7 +57,7 @@ class FigureEntry:
 
 @dataclass(frozen=True)
 class Analysis:
-    points: list[Point]  # one table and one set of options, at each k
+    points: list[GridPoint]  # one table and one set of options, at each k
     options: dict[str, Any]  # the fields of `AnalysisOptions`
     files: dict[str, str]  # the digests of `new_rows` and `new_columns`
 
@@ -68,7 +68,7 @@ class StudyEntry:
     stem: str  # of its stored table: the name, and a digest of all that the config says of it
     source: str
     settings: dict[str, Any]
-    tables: list[Point]
+    tables: list[GridPoint]
     kind: str  # paper, claim or study
     title: str
     caption: str
@@ -87,7 +87,7 @@ class Plan:
     seed: int
     keep: list[str]
     keep_old_results: bool
-    points: list[Point]  # in the order of fits.parquet
+    points: list[GridPoint]  # in the order of fits.parquet
     batches: dict[str, Batch]
     index: dict[str, Ranges]  # for each point's key, the batch of each range of its replicates, in order
     metric_files: dict[str, str]  # with their digests
@@ -109,15 +109,15 @@ class Plan:
     def figure_files(self, name: str) -> list[str]:
         return [f"{self.output}/figures/{name}.{suffix}" for suffix in ("png", "pdf")]
 
-    def batches_of(self, points: list[Point]) -> list[str]:
+    def batches_of(self, points: list[GridPoint]) -> list[str]:
         return sorted({batch for point in points for batch, _, _ in self.index[point.key]})
 
-    def measures(self, point: Point, columns: tuple[str, ...] | None = None) -> Iterator[pa.Table]:
+    def measures(self, point: GridPoint, columns: tuple[str, ...] | None = None) -> Iterator[pa.Table]:
         """The point's rows in the order of its replicates, a row group at a time."""
         for batch, start, stop in self.index[point.key]:
             yield from self.measures_file(batch).parts(point.key, start, min(stop, point.replicates), columns)
 
-    def saved_fit(self, point: Point) -> "Fit | None":
+    def saved_fit(self, point: GridPoint) -> "Fit | None":
         """Of a user's table, unless the fit failed."""
         from gslfast.result.fit import Fit
 

@@ -15,7 +15,7 @@ from gslfast.pipeline.columns import COUNTS, MEASURES, RESULTS
 from gslfast.pipeline.config import Config
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.plan import Batch, Plan, StudyEntry
-from gslfast.pipeline.points import DEFAULT_SOLVER, Point, Replicates, fingerprint
+from gslfast.pipeline.points import DEFAULT_SOLVER, GridPoint, FitRange, fingerprint
 from gslfast.pipeline.store import Ranges, Store, StoredBatch, is_format_1
 from gslfast.pipeline.table_files import locate
 from gslfast.solvers.plugins import NAMES as SOLVERS
@@ -69,7 +69,7 @@ def declarable(paths: list[str]) -> list[str]:
     return sorted(path for path in found if os.path.isfile(path) and not re.search(r"[{}<>\n]|^\s|\s$", path))
 
 
-def _batch(name: str, fits: list[Replicates], stored: StoredBatch | None) -> Batch:
+def _batch(name: str, fits: list[FitRange], stored: StoredBatch | None) -> Batch:
     if is_format_1(name):
         return Batch(name, fits, {}, {})
     points = [each.point for each in fits]
@@ -113,7 +113,7 @@ def _study(study: Any, config: Config) -> StudyEntry:
     )
 
 
-def _study_tables(study: Any, config: Config) -> list[Point]:
+def _study_tables(study: Any, config: Config) -> list[GridPoint]:
     """Each of the config's tables with each set of options, for a study that asks for them."""
     if not getattr(study.module, "USES_TABLES", False):
         return []

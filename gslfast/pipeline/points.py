@@ -23,7 +23,7 @@ def file_name(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Point:
+class GridPoint:
     """Made of JSON values only, so that a stored file can say what it holds."""
 
     experiment: str
@@ -59,7 +59,7 @@ class Point:
         """What its tables are stored under. With `-` and the replicate, it is a sampled table's id."""
         return f"{Path(self.source.get('family', 'file')).stem}-{fingerprint(self.source)[:12]}"
 
-    def with_paths(self, found: Callable[[str], str]) -> "Point":
+    def with_paths(self, found: Callable[[str], str]) -> "GridPoint":
         """With each path of a user's file replaced."""
 
         def moved(value: Any) -> Any:
@@ -82,10 +82,10 @@ class Point:
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
 
-class Replicates(NamedTuple):
+class FitRange(NamedTuple):
     """Consecutive replicates of a point."""
 
-    point: Point
+    point: GridPoint
     start: int
     stop: int
 
@@ -93,8 +93,8 @@ class Replicates(NamedTuple):
     def size(self) -> int:
         return self.stop - self.start
 
-    def chunks(self) -> list["Replicates"]:
+    def chunks(self) -> list["FitRange"]:
         """Parts small enough to hold at once, so that a job's memory does not grow with its batch."""
         size = max(1, 2**19 // max(self.point.size[2], 16))
         starts = range(self.start, self.stop, size)
-        return [Replicates(self.point, start, min(start + size, self.stop)) for start in starts]
+        return [FitRange(self.point, start, min(start + size, self.stop)) for start in starts]

@@ -14,7 +14,7 @@ from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Solved
 from gslfast.pipeline.columns import REAL, TEXT, WHOLE, types_of
 from gslfast.pipeline.parquet import column, numbers, rows_of
-from gslfast.pipeline.points import Replicates
+from gslfast.pipeline.points import FitRange
 
 if TYPE_CHECKING:
     from gslfast.tables.table import Table
@@ -37,7 +37,7 @@ PARAMETERS = pa.schema(
 )
 
 
-def table_ids(fits: Replicates) -> Any:
+def table_ids(fits: FitRange) -> Any:
     """Such as dirichlet-5f0c1e7a92b4-17: the same for every k, option, solver and sweep."""
     if not fits.point.is_sampled:
         return fits.point.name
@@ -45,7 +45,7 @@ def table_ids(fits: Replicates) -> Any:
     return pc.utf8_replace_slice(numbered, 0, 0, f"{fits.point.source_key}-")
 
 
-def stack_rows(fits: Replicates, stack: np.ndarray, truth: np.ndarray | None) -> pa.Table:
+def stack_rows(fits: FitRange, stack: np.ndarray, truth: np.ndarray | None) -> pa.Table:
     values = {"table": table_ids(fits), "rows": stack.shape[1], "columns": stack.shape[2]}
     return rows_of(TABLES, len(stack), values | {"cells": _lists(stack), "truth": _lists(truth)})
 
@@ -97,7 +97,7 @@ def table_of(row: pa.Table) -> "Table":
     return Table(values, _index(labels["rows"], n), _index(labels["columns"], m), missing, **annotations)
 
 
-def solved_rows(fits: Replicates, solved: Solved, warnings: str | None = None) -> pa.Table:
+def solved_rows(fits: FitRange, solved: Solved, warnings: str | None = None) -> pa.Table:
     arrays = {name: values for name in _ARRAYS if (values := getattr(solved.parameters, name)) is not None}
     values = {"grid_point": fits.point.key, "table": table_ids(fits), "k": fits.point.k, "warnings": warnings}
     values["shapes"] = json.dumps({name: each.shape[1:] for name, each in arrays.items()})

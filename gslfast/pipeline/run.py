@@ -42,7 +42,7 @@ _MOST_CLUSTER_THREADS = 8  # wider jobs wait long in a queue
 _drawing = threading.Lock()  # Matplotlib's settings belong to the whole process
 
 
-class Run:
+class WorkflowRun:
     """Only the main process reads the config and the store. Its jobs, perhaps hours later, read its plan."""
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gslfast.options import BUILT_IN_CELL_COVARIATES, FILE_OPTIONS, Options
-from gslfast.pipeline.points import Point
+from gslfast.pipeline.points import GridPoint
 from gslfast.tables.paths import source_files, suffix
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def option_paths(options: dict[str, Any]) -> list[str]:
     return [each for each in texts if each not in BUILT_IN_CELL_COVARIATES and os.path.isfile(locate(each))]
 
 
-def options_of(point: Point, threads: int | None, table: "Table | None" = None) -> Options:
+def options_of(point: GridPoint, threads: int | None, table: "Table | None" = None) -> Options:
     """With the mask's file read. Without a table they are for a sweep's stack, and have their terms too."""
     values, shape = dict(point.options), point.size[:2]
     if str(values.get("exclude")) in point.option_files:
@@ -63,7 +63,7 @@ def options_of(point: Point, threads: int | None, table: "Table | None" = None) 
     return options
 
 
-def check_options_unchanged(point: Point) -> None:
+def check_options_unchanged(point: GridPoint) -> None:
     for path, digest in point.option_files.items():
         check_unchanged(locate(path), digest)
 

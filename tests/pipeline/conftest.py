@@ -17,7 +17,6 @@ from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.project import create_project
 from gslfast.families import load_family
 from gslfast.pipeline.code import batch_code
-from gslfast.pipeline.metrics import load_metrics
 from gslfast.pipeline.output_folder import OutputFolder
 from gslfast.pipeline.planning import planned
 from gslfast.pipeline.store import FOLDERS
@@ -96,7 +95,7 @@ class Project:
         return solved
 
     def planned_for(self, config):
-        for cached in (load_family, load_solver, load_metrics, batch_code):
+        for cached in (load_family, load_solver, batch_code):
             cached.cache_clear()
         plan, _ = planned(checked_config({"output": str(self.results)} | config), cores=2)
         folder = OutputFolder(plan)

@@ -51,7 +51,7 @@ def test_a_share_needs_many_tables_and_has_its_interval(project, sweep):
         {"x": "shapes", "y": "certified", "colour": "k"},
         {"x": "mutual_information", "y": "kl", "panel": "family"},
         {"x": "rows", "y": "seconds_per_fit", "colour": "samples", "panel": "columns"},
-        {"x": "concentration", "y": "iterations", "colour": "table"},
+        {"x": "concentration", "y": "iterations", "colour": "family"},
     ],
     ids=lambda keys: keys["x"],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import MAX_BATCHES, fit_seconds, seconds_of, stage_cost
 from gslfast.pipeline.batches import assigned, packed
-from gslfast.pipeline.points import Replicates
+from gslfast.pipeline.points import FitRange
 
 EDITS = st.fixed_dictionaries(
     {
@@ -97,7 +97,7 @@ def test_a_changed_file_or_option_solves_what_depends_on_it(project, sweep):
 @given(st.lists(st.integers(1, 10**7), min_size=1, max_size=6), st.integers(1, 50))
 def test_batches_hold_each_fit_once_and_cost_about_the_same(sweep, sizes, count):
     points = checked_config(sweep(rows=[3, 5, 8, 13, 21, 34])).points
-    wanted = [Replicates(point, 5, 5 + size) for point, size in zip(points, sizes, strict=False)]
+    wanted = [FitRange(point, 5, 5 + size) for point, size in zip(points, sizes, strict=False)]
     batches = packed(wanted, count)
     for fits in wanted:
         parts = [part for batch in batches for part in batch if part.point is fits.point]
@@ -122,7 +122,7 @@ def test_many_small_grid_points_share_few_batches(sweep):
 def test_a_vast_table_in_a_small_file_asks_for_time_by_its_shape(project):
     project.write("graph.mtx", "%%MatrixMarket matrix coordinate integer general\n30000 30000 2\n1 2 1\n2 1 1\n")
     (point,) = checked_config({"tables": {"t": {"path": "graph.mtx"}}}).points
-    cost = stage_cost("solve", [Replicates(point, 0, 1)], 8)
+    cost = stage_cost("solve", [FitRange(point, 0, 1)], 8)
     assert cost.seconds > 60 and cost.threads == 8
 
 

@@ -28,8 +28,9 @@ def slurm(data_folder):
             subprocess.run([script, "stop", folder], check=True)
 
 
-def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, project, new_project, sweep):
-    config = sweep("it's é", replicates=3000) | {"tables": {"t": {"example": "caith"}}}
+def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, project, new_project):
+    project.write("t.csv", ",x,y,z\nu,1,2,3\nv,4,9,6\nw,9,1,1\n")
+    config = {"tables": {"it's é": {"path": "t.csv"}}}
     local = new_project()
     local.carry_out(config)
 
@@ -38,7 +39,7 @@ def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, proj
 
     project.environment |= slurm
     project.configure(config)
-    arguments = ("fits", "--profile", "profiles/slurm", "--config", "batch_seconds=0.15", *QUICK_POLLS)
+    arguments = ("fits", "--profile", "profiles/slurm", *QUICK_POLLS)
     with (project.folder / "printed").open("w") as printed:
         process = project.start(*arguments, jobs=4, stdout=printed)
     try:
@@ -46,7 +47,7 @@ def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, proj
             assert process.poll() is None, (project.folder / "printed").read_text()
             time.sleep(0.1)
         ask("scancel", running[0])
-        project.configure("sweeps: an edit that is half done")
+        (project.folder / "mine.yaml").rename("renamed.yaml")
         assert process.wait(timeout=300) == 0, (project.folder / "printed").read_text()
     finally:
         process.kill()
@@ -54,7 +55,5 @@ def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, proj
     assert project.result_bytes() == local.result_bytes()
     log = Path(slurm["SLURM_CONF"]).with_name("jobs.log").read_text().splitlines()
     jobs = [dict(word.split("=", 1) for word in line.split() if "=" in word) for line in log]
-    batches = len(list(project.results.glob("store/batches/[!.]*")))
-    assert sorted(job["JobState"] for job in jobs) == ["CANCELLED"] + ["COMPLETED"] * batches
-    limits = sorted(int(job["TimeLimit"]) for job in jobs)
-    assert limits[-1] == 2 * limits[0]
+    assert sorted(job["JobState"] for job in jobs) == ["CANCELLED"] + ["COMPLETED"] * 5
+    assert int(jobs[1]["TimeLimit"]) == 2 * int(jobs[0]["TimeLimit"])

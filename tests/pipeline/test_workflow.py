@@ -1,11 +1,13 @@
 """The whole workflow, through Snakemake."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
 import gslfast
 from gslfast.errors import InputError
@@ -61,6 +63,7 @@ def test_a_config_runs_its_own_experiments_and_no_others(finished):
 def test_the_end_of_a_run_counts_and_names_the_failures(finished):
     assert "1 failed" in finished.printed
     assert "failed: data/broken.csv" in finished.printed
+    assert len(finished.printed.splitlines()) < 16
 
 
 def test_every_figure_log_and_analysis_is_written(finished):
@@ -68,7 +71,8 @@ def test_every_figure_log_and_analysis_is_written(finished):
     assert drawn == {path.stem for path in finished.results.glob("figures/*.pdf")}
     assert drawn > {"kl_by_k", "ranks", "residuals", "first_start", "scores", "sweep_007", "sweep_no"}
     assert len(drawn) == 8
-    assert all("done in" in path.read_text() for path in finished.results.glob("logs/solve/*"))
+    assert all(list(finished.results.glob(f"logs/{rule}/*.tsv")) for rule in ("sample", "solve", "diagnose"))
+    assert all("done in" in path.read_text() for path in finished.results.glob("logs/solve/*.log"))
     assert (finished.results / "tables" / "mental_health" / "summary.txt").exists()
 
 
@@ -89,15 +93,55 @@ def test_an_unchanged_config_runs_no_job(finished):
     assert "Nothing to be done" in finished.snakemake()
 
 
-def test_figures_and_folders_of_removed_experiments_go(finished, sweep):
-    finished.configure(sweep() | {"output": finished.results.name})
-    try:
-        finished.snakemake("fits")
-        assert not list(finished.results.glob("figures/sweep_*"))
-        assert not list(finished.results.glob("tables/*"))
-    finally:
-        finished.configure(CONFIG)
-        assert "rule solve" not in finished.snakemake()
+def test_the_rule_graph_has_the_stages(finished):
+    graph = finished.snakemake("--rulegraph")
+    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
+    edges = {(names[first], names[second]) for first, second in re.findall(r"(\d+) -> (\d+)", graph)}
+    assert edges > {("sample", "solve"), ("solve", "diagnose"), ("diagnose", "gather"), ("summarise", "plot")}
+
+
+def test_results_that_are_gone_or_cut_short_are_made_again(finished):
+    before, summary = finished.result_bytes(), finished.results / "tables" / "mental_health" / "summary.txt"
+    (finished.results / "fits.parquet").write_bytes(before[0][:-100])
+    (finished.results / "scores.parquet").unlink()
+    for path in (finished.results / "store" / "outputs.json", *finished.folder.glob(".snakemake/gslfast/*")):
+        path.write_bytes(path.read_bytes()[:20])
+    summary.unlink()
+    assert "of which 0 are new" in finished.snakemake("--until", "gather", "summarise", "analyse")
+    assert finished.result_bytes() == before
+    assert summary.exists()
+
+
+def test_removed_experiments_go_and_the_users_files_stay(finished, sweep):
+    (notes := finished.results / "tables" / "mental_health" / "notes.txt").write_text("mine")
+    finished.configure(sweep(k=0) | {"output": finished.results.name})
+    finished.snakemake("fits")
+    assert not list(finished.results.glob("figures/sweep_*"))
+    assert list(finished.results.glob("tables/*/*")) == [notes]
+    finished.snakemake("--delete-all-output")
+    assert not list(finished.results.glob("*.parquet"))
+    assert notes.read_text() == "mine"
+
+
+def test_a_configfile_line_and_a_directory_choose_the_config(project, sweep):
+    project.write("elsewhere/config.yaml", yaml.safe_dump(sweep(replicates=7)))
+    assert "has 7 fits" in project.command("-n", "--directory", "elsewhere")
+    project.configure(sweep())
+    project.write("Snakefile", 'configfile: "mine.yaml"\n' + (project.folder / "Snakefile").read_text())
+    assert "has 20 fits" in project.command("-n")
+
+
+def test_the_profiles_resources_count(project, sweep):
+    project.configure(sweep())
+    printed = project.snakemake("-n", "fits", "--default-resources", "mem_mb=3000", "--set-resources", "solve:runtime=77")
+    assert "mem_mb=3000" in printed.partition("rule sample")[2].partition("\n[")[0]
+    assert "runtime=77" in printed.partition("rule solve")[2].partition("\n[")[0]
+
+
+def test_an_output_that_cannot_be_written_is_one_line(project, sweep):
+    project.configure(sweep() | {"output": "mine.yaml/results"})
+    printed = project.snakemake(succeeds=False)
+    assert "cannot write to mine.yaml/results" in printed and "Traceback" not in printed
 
 
 def test_a_mistake_is_one_message_before_any_job(project, sweep):
@@ -115,9 +159,10 @@ def test_another_workflow_can_load_ours_as_a_module(project, sweep):
         "import gslfast\n"
         "module rc:\n    snakefile: gslfast.snakefile()\n    config: config['rc']\n"
         "use rule * from rc as rc_*\n"
+        "rule plot:\n    input: rules.rc_gather.output.fits\n    output: touch('plotted')\n"
     )
-    project.configure({"unrelated": 1, "rc": sweep(samples="1e3")})
-    project.snakemake("rc_fits")
+    project.configure({"unrelated": 1, "rc": sweep(samples="1e3", k=0)})
+    project.snakemake("plot")
     assert project.read().samples.tolist() == [1000] * 20
 
 

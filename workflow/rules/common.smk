@@ -10,9 +10,9 @@ from snakemake.logging import logger
 from gslfast.files import atomic_path
 from gslfast.pipeline.code import report_code, stage_code
 from gslfast.pipeline.planning import declarable
-from gslfast.pipeline.run import Run
+from gslfast.pipeline.run import WorkflowRun
 
-RUN = Run(workflow, config)
+RUN = WorkflowRun(workflow, config)
 PLAN = RUN.plan
 OUTPUT = PLAN.output
 TABLES, PARAMETERS, MEASURES = (

@@ -17,7 +17,7 @@ from gslfast.pipeline.config.yaml_files import SECTIONS
 from gslfast.pipeline.cost import MAX_BATCH_SECONDS, MAX_BATCHES, fit_seconds
 from gslfast.pipeline.metrics import load_metrics, try_out
 from gslfast.pipeline.plan import Analysis, FigureEntry
-from gslfast.pipeline.points import Point
+from gslfast.pipeline.points import GridPoint
 from gslfast.pipeline.table_files import TableFile
 
 KEYS = (
@@ -41,7 +41,7 @@ class Config:
     batch_seconds: float | None
     keep_old_results: bool
     keep: list[str]
-    points: list[Point]  # in the order of fits.parquet, whatever the order of the file
+    points: list[GridPoint]  # in the order of fits.parquet, whatever the order of the file
     analyses: dict[str, Analysis]
     metric_files: list[str]
     metrics: list[str]
@@ -54,7 +54,7 @@ def checked_config(plain: dict[str, Any]) -> Config:
     top = Entry("", plain)
     top.allow(KEYS)
     seed = top.one("seed", lambda value: Options(seed=parsed(value)).seed, 0)
-    points: list[Point] = []
+    points: list[GridPoint] = []
     asked: dict[str, Analysis] = {}
     for name, entry in top.entries("sweeps"):
         points += sweep_points(name, entry, seed, MAX_POINTS - len(points))
@@ -99,7 +99,7 @@ def _studies(entries: Any) -> list[Any]:
     return named_studies(entries, expanded_range)
 
 
-def _metrics(files: list[str], points: list[Point]) -> list[str]:
+def _metrics(files: list[str], points: list[GridPoint]) -> list[str]:
     metrics = load_metrics(tuple(files))
     keys = {key for point in points for key in (*point.source.get("keys", ()), *point.solver_keys)}
     for metric in metrics:
@@ -109,7 +109,7 @@ def _metrics(files: list[str], points: list[Point]) -> list[str]:
     return [metric.name for metric in metrics]
 
 
-def _check_names(points: list[Point]) -> None:
+def _check_names(points: list[GridPoint]) -> None:
     """The column `solver` has only a file's stem."""
     stems: dict[str, str] = {}
     for solver in sorted({point.solver for point in points}):
@@ -136,7 +136,7 @@ def _batch_seconds(value: Any) -> float:
     return float(value)
 
 
-def _check_apart(points: list[Point], output: str) -> None:
+def _check_apart(points: list[GridPoint], output: str) -> None:
     store = Path(output, "store").resolve()
     for point in {point.name: point for point in points if not point.is_sampled}.values():
         if store in TableFile(**point.source).location.resolve().parents:
@@ -145,7 +145,7 @@ def _check_apart(points: list[Point], output: str) -> None:
             )
 
 
-def _check_size(points: list[Point]) -> None:
+def _check_size(points: list[GridPoint]) -> None:
     seconds = [fit_seconds(point) * point.replicates for point in points]
     if sum(seconds) > MAX_BATCHES * MAX_BATCH_SECONDS:
         largest = points[seconds.index(max(seconds))]

@@ -21,7 +21,7 @@ from gslfast.pipeline.columns import (
 )
 from gslfast.pipeline.config.values import Entry, one_of, text
 from gslfast.pipeline.plan import MOST_SCORE_PANELS, FigureEntry
-from gslfast.pipeline.points import Point, file_name
+from gslfast.pipeline.points import GridPoint, file_name
 from gslfast.sources import file_digest
 from gslfast.user_code import USER_ERRORS, load_file, located
 
@@ -68,7 +68,7 @@ _SOLVERS = (
 )
 
 
-def figure_entries(top: Entry, points: list[Point], metrics: list[str]) -> dict[str, FigureEntry]:
+def figure_entries(top: Entry, points: list[GridPoint], metrics: list[str]) -> dict[str, FigureEntry]:
     entries = _standard(points)
     given = Entry("figures", top.content.get("figures") or {})
     for name, content in given.content.items():
@@ -82,7 +82,7 @@ def figure_entries(top: Entry, points: list[Point], metrics: list[str]) -> dict[
     return {entry.name: entry for entry in entries}
 
 
-def _standard(points: list[Point]) -> list[FigureEntry]:
+def _standard(points: list[GridPoint]) -> list[FigureEntry]:
     kinds = dict(_GENERAL) if points else {}
     if any(not point.is_sampled and point.k > 0 for point in points):
         kinds["scores"] = _SCORES
@@ -103,7 +103,7 @@ def _standard(points: list[Point]) -> list[FigureEntry]:
     return entries
 
 
-def _own(name: str, entry: Entry, points: list[Point], metrics: list[str]) -> FigureEntry:
+def _own(name: str, entry: Entry, points: list[GridPoint], metrics: list[str]) -> FigureEntry:
     entry.allow(KEYS)
     words = ("title", "caption")
     if "file" in entry.content:
@@ -131,7 +131,7 @@ def _own(name: str, entry: Entry, points: list[Point], metrics: list[str]) -> Fi
     )
 
 
-def _mapping(entry: Entry, points: list[Point], metrics: list[str]) -> dict[str, Any]:
+def _mapping(entry: Entry, points: list[GridPoint], metrics: list[str]) -> dict[str, Any]:
     """Which column goes where."""
     keys = {key for point in points for key in (*point.source.get("keys", ()), *point.solver_keys)}
     axes = ["experiment", "table", "family", "shapes", "rows", "columns", "samples", "k", "solver"]
@@ -152,7 +152,7 @@ def _made_file(value: Any) -> str:
     return os.path.normpath(value)
 
 
-def _try_out(path: str, points: list[Point], types: dict[str, Any], metrics: list[str]) -> None:
+def _try_out(path: str, points: list[GridPoint], types: dict[str, Any], metrics: list[str]) -> None:
     """Draw made-up fits that have the real columns and grid, before any real one is solved."""
     import pandas as pd
     from matplotlib.figure import Figure

@@ -29,7 +29,7 @@ class FitGrid:
         self.keys = [*FIT_KEYS, *(key for solver in self.solvers.values() for key in _own_keys(solver))]
 
     def settings(self, seed: int, tables: int, room: int) -> list[dict[str, Any]]:
-        """The fields of a `Point` that say how it is fitted. Each solver takes its own keys."""
+        """The fields of a `GridPoint` that say how it is fitted. Each solver takes its own keys."""
         entry, defaults = self._entry, _DEFAULTS | {"seed": seed}
         names = sorted((name for name in defaults if name != "threads"), key=lambda name: name != "exclude")
         options = {

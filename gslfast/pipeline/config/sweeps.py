@@ -9,7 +9,7 @@ from gslfast.options import whole_number
 from gslfast.pipeline.columns import RESERVED
 from gslfast.pipeline.config.fitting import FIT_KEYS, FitGrid
 from gslfast.pipeline.config.values import REQUIRED, Entry, grid, grid_size, parsed
-from gslfast.pipeline.points import Point
+from gslfast.pipeline.points import GridPoint
 from gslfast.user_code import USER_ERRORS, located
 
 MAX_CELLS = 25_000_000
@@ -18,7 +18,7 @@ MAX_REPLICATES = 10**10
 KEYS = ("family", "shapes", "rows", "columns", "samples", "replicates", *FIT_KEYS)
 
 
-def sweep_points(name: str, entry: Entry, seed: int, room: int) -> list[Point]:
+def sweep_points(name: str, entry: Entry, seed: int, room: int) -> list[GridPoint]:
     """With several families, each takes the keys that it has."""
     fitting = FitGrid(entry)
     families = entry.axis("family", _family) if "family" in entry.content else NAMES
@@ -35,7 +35,7 @@ def sweep_points(name: str, entry: Entry, seed: int, room: int) -> list[Point]:
         with entry.at():
             _check_source(source, settings)
         size = (source["rows"], source["columns"], source["rows"] * source["columns"])
-        points += [Point(name, source, replicates=replicates, size=size, **each) for each in settings]
+        points += [GridPoint(name, source, replicates=replicates, size=size, **each) for each in settings]
     for family in set(families) - set(NAMES):
         with entry.at("family"):
             _try_out(next(point.source for point in points if point.source["family"] == family))

@@ -1,5 +1,6 @@
 """An entry of `tables:` as grid points and analyses."""
 
+import difflib
 import glob
 import os
 import re
@@ -14,18 +15,17 @@ from gslfast.options import Options
 from gslfast.pipeline.config.fitting import FitGrid
 from gslfast.pipeline.config.values import Entry, one_of, parsed, text
 from gslfast.pipeline.plan import Analysis
-from gslfast.pipeline.points import Point, file_name, fingerprint
+from gslfast.pipeline.points import GridPoint, file_name, fingerprint
 from gslfast.pipeline.table_files import EXAMPLES, TableFile, content_digest, locate
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.size import estimate_size
-from gslfast.text import nearest
 
 READ_KEYS = tuple(vars(ReadOptions()))
 ANALYSIS_KEYS = tuple(vars(AnalysisOptions()))
 EXAMPLE_NAMES = sorted(path.stem for path in EXAMPLES.glob("*.csv"))
 
 
-def table_points(name: str, entry: Entry, seed: int, room: int) -> list[Point]:
+def table_points(name: str, entry: Entry, seed: int, room: int) -> list[GridPoint]:
     fitting = FitGrid(entry)
     entry.allow(("path", "example", "analysis", *fitting.keys, *READ_KEYS, *ANALYSIS_KEYS))
     is_example = "example" in entry.content
@@ -46,11 +46,11 @@ def table_points(name: str, entry: Entry, seed: int, room: int) -> list[Point]:
             estimate_size(location),
         )
         own_name = name if paths == patterns[:1] == patterns else f"{name}/{path}"
-        points += [Point(name, source, name=own_name, size=tuple(size), **each) for each in settings]
+        points += [GridPoint(name, source, name=own_name, size=tuple(size), **each) for each in settings]
     return points
 
 
-def analyses(entry: Entry, points: list[Point]) -> dict[str, Analysis]:
+def analyses(entry: Entry, points: list[GridPoint]) -> dict[str, Analysis]:
     """One for each table and set of options of an entry that asks, by the name of its folder."""
     given = {
         key: entry.one(key, partial(_analysis_option, key)) for key in ANALYSIS_KEYS if key in entry.content
@@ -70,7 +70,7 @@ def analyses(entry: Entry, points: list[Point]) -> dict[str, Analysis]:
     return {name: Analysis(each, vars(AnalysisOptions(**given)), files) for name, each in folders.items()}
 
 
-def _settings(point: Point) -> dict[str, Any]:
+def _settings(point: GridPoint) -> dict[str, Any]:
     return vars(Options()) | point.options | {"solver": Path(point.solver).stem} | point.solver_keys
 
 
@@ -87,7 +87,7 @@ def _matches(pattern: str) -> list[str]:
             raise InputError(f"the name of {path!r} is not UTF-8; rename the file")
         return found
     beside = glob.glob(os.path.join(glob.escape(str(locate(pattern).parent)), "*"))
-    hint = f"; did you mean {nearest(pattern, beside)!r}?" if beside else ""
+    hint = "".join(f"; did you mean {each!r}?" for each in difflib.get_close_matches(pattern, beside, n=1))
     raise InputError(f"no file matches {pattern!r} from {os.getcwd()}{hint}")
 
 

@@ -21,7 +21,7 @@ from gslfast.pipeline.fit_arrays import FitArrays, fitted_log_q
 from gslfast.pipeline.metrics import Metric, load_metrics, metric_columns
 from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import Point, Replicates
+from gslfast.pipeline.points import GridPoint, FitRange
 from gslfast.pipeline.records import solved_of, stack_of, table_of
 from gslfast.pipeline.stages.catching import catching, joined
 from gslfast.pipeline.store import BatchFile, shared
@@ -34,7 +34,7 @@ def run(
     """Stored fits that the config has dropped are measured too, so that going back to them solves nothing."""
     batch, table_file, parameter_file = plan.batches[name], BatchFile(tables), BatchFile(parameters)
     wanted = {each.point.key: each.point for each in batch.fits}
-    stored = {key: Point(**plain) for key, plain in parameter_file.notes["points"].items()}
+    stored = {key: GridPoint(**plain) for key, plain in parameter_file.notes["points"].items()}
     points = {key: point for key, point in stored.items() if not point.option_files} | wanted
     held = [each for each in shared(parameter_file.ranges, table_file.notes["fits"]) if each[0] in points]
     metrics, saved_fits = load_metrics(tuple(plan.metric_files)), []
@@ -43,7 +43,7 @@ def run(
 
     def rows() -> Iterator[pa.Table]:
         for key, start, stop in held:
-            for point, first, last in Replicates(points[key], start, stop).chunks():
+            for point, first, last in FitRange(points[key], start, stop).chunks():
                 table_rows = table_file.read(point.source_key, first, last)
                 solved_rows = parameter_file.read(key, first, last)
                 if point.is_sampled:
@@ -67,7 +67,7 @@ def run(
 
 
 def _measure_sampled(
-    point: Point, rows: pa.Table, solved: Solved, metrics: list[Metric], threads: int
+    point: GridPoint, rows: pa.Table, solved: Solved, metrics: list[Metric], threads: int
 ) -> dict[str, Any]:
     stack = stack_of(rows)
     truth = stack if rows["truth"].null_count else stack_of(rows, "truth")
@@ -105,7 +105,7 @@ def _against_truth(stack: np.ndarray, truth: np.ndarray, options: Options, fits:
 
 
 def _measure_file(
-    point: Point, table_row: pa.Table, solved_row: pa.Table, metrics: list[Metric], threads: int, saved: Path
+    point: GridPoint, table_row: pa.Table, solved_row: pa.Table, metrics: list[Metric], threads: int, saved: Path
 ) -> dict[str, Any]:
     from gslfast.fitting import measured_fit
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from gslfast.pipeline.columns import REAL, RESULTS, TEXT, WHOLE, label_types, labels
 from gslfast.pipeline.parquet import rows_of, table_from, write_parquet, write_stream
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import Replicates
+from gslfast.pipeline.points import FitRange
 from gslfast.pipeline.records import table_ids
 
 
@@ -23,7 +23,7 @@ def run(plan: Plan, output: str, index: str, threads: int = 1) -> None:
             values, start = labels(point, types), 0
             for part in plan.measures(point, tuple(results)):
                 if point.is_sampled:
-                    fits = Replicates(point, start, start := start + len(part))
+                    fits = FitRange(point, start, start := start + len(part))
                     values |= {"replicate": np.arange(fits.start, fits.stop), "table": table_ids(fits)}
                 yield rows_of(
                     schema, len(part), values | dict(zip(part.column_names, part.columns, strict=True))

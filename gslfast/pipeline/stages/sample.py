@@ -7,7 +7,7 @@ import pyarrow as pa
 from gslfast.families import Source
 from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Batch, Plan
-from gslfast.pipeline.points import Point, Replicates
+from gslfast.pipeline.points import GridPoint, FitRange
 from gslfast.pipeline.records import TABLES, stack_rows, table_values
 from gslfast.pipeline.stages.catching import catching
 from gslfast.pipeline.table_files import TableFile, check_unchanged
@@ -26,12 +26,12 @@ def _rows(batch: Batch) -> Iterator[pa.Table]:
             yield _read(points[key])
             continue
         source = Source(**points[key].source)
-        for chunk in Replicates(points[key], start, stop).chunks():
+        for chunk in FitRange(points[key], start, stop).chunks():
             truth, stack = source.draw(range(chunk.start, chunk.stop))
             yield stack_rows(chunk, stack, truth if source.samples else None)
 
 
-def _read(point: Point) -> pa.Table:
+def _read(point: GridPoint) -> pa.Table:
     file, values = TableFile(**point.source), {}
     with catching() as caught:
         values = table_values(file.table())

@@ -13,7 +13,7 @@ from gslfast.kernels.jit import seconds_compiling
 from gslfast.model.solved import Solved
 from gslfast.pipeline.parquet import write_stream
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import DEFAULT_SOLVER, Point, Replicates
+from gslfast.pipeline.points import DEFAULT_SOLVER, GridPoint, FitRange
 from gslfast.pipeline.records import PARAMETERS, solved_rows, stack_of, table_of
 from gslfast.pipeline.stages.catching import catching
 from gslfast.pipeline.store import BatchFile
@@ -42,7 +42,7 @@ def run(plan: Plan, name: str, tables: str, output: str, threads: int = 1) -> No
     write_stream(rows(), PARAMETERS, output, batch.notes("solve") | notes)
 
 
-def solved_stack(point: Point, stack: np.ndarray, threads: int | None) -> Solved:
+def solved_stack(point: GridPoint, stack: np.ndarray, threads: int | None) -> Solved:
     try:
         options = options_of(point, threads)
         if options.max_seconds is not None:  # the config's limit is for each table
@@ -58,7 +58,7 @@ class _Stopwatch:
     def __init__(self) -> None:
         self.seconds, self._is_warm = 0.0, False
 
-    def timed(self, point: Point, solve: Callable[[], Solved], warm_up: Callable[[], Solved]) -> Solved:
+    def timed(self, point: GridPoint, solve: Callable[[], Solved], warm_up: Callable[[], Solved]) -> Solved:
         is_first, self._is_warm = not self._is_warm, self._is_warm or point.k > 0
         is_quick = point.size[2] <= _MOST_WARM_UP_CELLS and "certify" not in point.options
         if is_first and is_quick and point.solver in NAMES:
@@ -73,13 +73,13 @@ class _Stopwatch:
         return solved
 
 
-def _solve_sampled(fits: Replicates, stored: pa.Table, threads: int, stopwatch: _Stopwatch) -> pa.Table:
+def _solve_sampled(fits: FitRange, stored: pa.Table, threads: int, stopwatch: _Stopwatch) -> pa.Table:
     stack = stack_of(stored)
     whole, one = (partial(solved_stack, fits.point, each, threads) for each in (stack, stack[:1]))
     return solved_rows(fits, stopwatch.timed(fits.point, whole, one))
 
 
-def _solve_file(fits: Replicates, stored: pa.Table, threads: int, stopwatch: _Stopwatch) -> pa.Table:
+def _solve_file(fits: FitRange, stored: pa.Table, threads: int, stopwatch: _Stopwatch) -> pa.Table:
     from gslfast.fitting import solve_table
 
     point = fits.point

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from gslfast.pipeline.parquet import write_parquet
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import Point
+from gslfast.pipeline.points import GridPoint
 from gslfast.pipeline.table_files import TableFile, options_of
 from gslfast.studies.lab import Lab
 from gslfast.studies.registry import study
@@ -25,7 +25,7 @@ def run(plan: Plan, name: str, output: str, threads: int = 1) -> None:
 
 @dataclass(frozen=True)
 class _TableFromConfig:
-    point: Point
+    point: GridPoint
     threads: int
 
     @property

@@ -12,7 +12,7 @@ from gslfast.pipeline import columns
 from gslfast.pipeline.columns import COUNTS, REAL, TEXT, WHOLE, label_types, labels
 from gslfast.pipeline.parquet import GROUP_ROWS, numbers, rows_of, table_from, write_parquet, write_stream
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import Point, fingerprint
+from gslfast.pipeline.points import GridPoint, fingerprint
 
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
 _COUNTED = ("status", "certified", "kl", "first_kl", "pythagorean_residual", "pmi_rank", "interaction_rank")
@@ -76,7 +76,7 @@ def run(plan: Plan, summary: str, timings: str, scores: str, histograms: str, th
 class _Columns:
     """The measures of one point: read at once if it is small, and else a column at a time."""
 
-    def __init__(self, plan: Plan, point: Point, every: tuple[str, ...]) -> None:
+    def __init__(self, plan: Plan, point: GridPoint, every: tuple[str, ...]) -> None:
         self._plan, self._point = plan, point
         self._held = list(plan.measures(point, every)) if point.replicates <= GROUP_ROWS else None
 
@@ -95,7 +95,7 @@ class _Columns:
         return np.fmax(self.values("objective"), self.values("kl"))
 
 
-def _problem(point: Point) -> str:
+def _problem(point: GridPoint) -> str:
     """The same for points that differ only in their solver."""
     return fingerprint(point.experiment, point.source_key, point.k, point.options)
 
@@ -149,7 +149,7 @@ def _first_values(parts: Iterable[pa.Table]) -> dict[str, Any]:
     return values
 
 
-def _seconds_per_fit(plan: Plan, point: Point) -> float:
+def _seconds_per_fit(plan: Plan, point: GridPoint) -> float:
     """Over all the point's stored fits. NaN where format 1 holds some."""
     ranges = plan.index[point.key]
     seconds = [

@@ -16,7 +16,7 @@ from gslfast.model.solved import Solved
 from gslfast.options import Options
 from gslfast.randomness import seed_from
 from gslfast.sources import code_digest, file_digest
-from gslfast.text import nearest
+from gslfast.text import suggestion
 from gslfast.user_code import USER_ERRORS, Configurable, further_arguments, load_file, located
 
 # The module and the function of each. Such a function takes a stack of tables without empty lines.
@@ -110,8 +110,7 @@ def load_solver(name: str) -> Solver:
             name, lambda *given: import_module(_BUILT_IN[name][0]).solve_stack(*given), {}, {}, name
         )
     if name not in NAMES and not name.endswith(".py"):
-        hint = nearest(name, NAMES)
-        raise InputError(f"unknown solver {name!r}; did you mean {hint!r}, or the path of a .py file?")
+        raise InputError(f"unknown solver {name!r}; {suggestion(name, [*NAMES, 'the path of a .py file'])}")
     module = import_module(_BUILT_IN[name][0]) if name in NAMES else load_file(name)
     if not callable(function := getattr(module, name if name in NAMES else "solve", None)):
         raise InputError(f"the solver {name} has no function solve(p, k, rng, ...)")
