@@ -243,7 +243,13 @@ def _y_scale(same: Sequence[Axes], measure: str, rows: list[Row]) -> None:
     positive = lines[lines > 0] if (lines > 0).any() else every[every > 0]
     low, high = (every.min(), every.max()) if every.size else (0, 0)
     is_wide = (
-        low >= 0 and positive.size and (high > 30 * positive.min() or measure == "seconds_per_fit" or (_is_divergence(measure) and low == 0))
+        low >= 0
+        and positive.size
+        and (
+            high > 30 * positive.min()
+            or measure == "seconds_per_fit"
+            or (_is_divergence(measure) and low == 0)
+        )
     )
     for axes in same:
         if measure in _SHARES:

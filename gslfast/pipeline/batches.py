@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 
 from gslfast.pipeline.cost import MAX_BATCHES, POINT_SECONDS, fit_seconds, seconds_of
-from gslfast.pipeline.points import GridPoint, FitRange, fingerprint
+from gslfast.pipeline.points import FitRange, GridPoint, fingerprint
 from gslfast.pipeline.store import StoredBatch
 
 # Long enough to repay three processes, and short enough to lose little to a kill.

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gslfast.pipeline.points import GridPoint, FitRange
+from gslfast.pipeline.points import FitRange, GridPoint
 
 MAX_BATCHES = 3_000  # Snakemake slows down beyond this, so batches grow instead
 MAX_BATCH_SECONDS = 7 * 3600

@@ -110,23 +110,17 @@ def _fitted_table(stack: np.ndarray, kept: np.ndarray, options: Options) -> np.n
 
 
 def _scores(stack: np.ndarray, k: int, options: Options, fits: "Fits") -> dict[str, np.ndarray]:
-    """As on a `Fit`: in the gauge of the option `weights`, and with E alpha = 0."""
-    from gslfast.model.gauge import score_weights
-    from gslfast.model.parameters import Parameters
+    """As on a `Fit`."""
     from gslfast.model.preparation import prepare_stack
+    from gslfast.result.labelling import reported
 
-    whole, phis = Parameters.filled(np.nan, *stack.shape, k), np.full((len(stack), k), np.nan)  # type: ignore[call-arg]
-    for block in prepare_stack(stack, k, options).blocks:
-        if (is_fitted := fits.columns["status"][block.tables] != "failed").any():
-            block = block if is_fitted.all() else block[is_fitted]
-            model, (rows, columns) = block.problem.model, block.problem.marginals
-            own = fits.parameters[block.tables].restricted(block.rows, block.columns).trimmed(model.k)
-            own, phi = model.gauge(own, rows, columns, options.weights)
-            alpha, beta = np.log(rows) - own.a, np.log(columns) - own.b
-            weights = score_weights(rows, columns, options.weights, model.equal_scores)[0]
-            level = np.average(alpha, axis=1, weights=weights)[:, None]
-            whole.place(
-                block.tables, block.rows, block.columns, Parameters(alpha - level, beta + level, own.f, own.g)
-            )
-            phis[block.tables] = np.pad(phi, ((0, 0), (0, k - model.k)))
-    return {"alpha": whole.a, "beta": whole.b, "f": whole.f, "g": whole.g, "phi": phis}
+    tables, n, m = stack.shape
+    shapes = {"f": (n, k), "g": (m, k), "alpha": (n,), "beta": (m,), "phi": (k,)}
+    scores = {name: np.full((tables, *shape), np.nan) for name, shape in shapes.items()}
+    for whole in prepare_stack(stack, k, options).blocks:
+        if (is_fitted := fits.columns["status"][whole.tables] != "failed").any():
+            block = whole if is_fitted.all() else whole[is_fitted]
+            arrays = reported(fits.parameters[block.tables].restricted(block.rows, block.columns), block, stack, k, options)
+            for name, values in scores.items():
+                values[block.tables] = arrays[name]
+    return scores

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from gslfast.files import atomic_path
-from gslfast.pipeline.points import GridPoint, FitRange
+from gslfast.pipeline.points import FitRange, GridPoint
 from gslfast.pipeline.store import BatchFile, Ranges, Store, merged
 
 if TYPE_CHECKING:

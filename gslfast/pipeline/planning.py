@@ -15,7 +15,7 @@ from gslfast.pipeline.columns import COUNTS, MEASURES, RESULTS
 from gslfast.pipeline.config import Config
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.plan import Batch, Plan, StudyEntry
-from gslfast.pipeline.points import DEFAULT_SOLVER, GridPoint, FitRange, fingerprint
+from gslfast.pipeline.points import DEFAULT_SOLVER, FitRange, GridPoint, fingerprint
 from gslfast.pipeline.store import Ranges, Store, StoredBatch, is_format_1
 from gslfast.pipeline.table_files import locate
 from gslfast.solvers.plugins import NAMES as SOLVERS

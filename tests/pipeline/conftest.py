@@ -13,12 +13,12 @@ import pytest
 import yaml
 
 import gslfast
-from gslfast.pipeline.config import checked_config
-from gslfast.pipeline.project import create_project
 from gslfast.families import load_family
 from gslfast.pipeline.code import batch_code
+from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.output_folder import OutputFolder
 from gslfast.pipeline.planning import planned
+from gslfast.pipeline.project import create_project
 from gslfast.pipeline.store import FOLDERS
 from gslfast.solvers.plugins import load_solver
 
@@ -63,7 +63,9 @@ class Project:
     def command(self, *arguments):
         """What Snakemake printed, given these arguments and no others."""
         command, streams = [sys.executable, "-m", "snakemake", *arguments], {"stderr": subprocess.STDOUT}
-        done = subprocess.run(command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, **streams)
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, **streams
+        )
         assert done.returncode == 0, done.stdout.decode()
         return done.stdout.decode()
 

@@ -170,7 +170,9 @@ def test_data_in_a_folder_that_the_run_overwrites_is_refused(parse, project):
 
 
 def test_ranges_and_shapes_are_the_lists_that_they_stand_for(parse):
-    ranges = "concentration: {from: 0.1, to: 10, steps: 3, log: true}, k: {from: 1, to: 3}, shapes: [4x3, 5x3]"
+    ranges = (
+        "concentration: {from: 0.1, to: 10, steps: 3, log: true}, k: {from: 1, to: 3}, shapes: [4x3, 5x3]"
+    )
     lists = "concentration: [0.1, 1, 10], k: [1, 2, 3], rows: [4, 5], columns: 3"
     one, two = (parse(f"sweeps: {{a: {{family: dirichlet, {keys}}}}}").points for keys in (ranges, lists))
     assert len(one) == 18 and one == two
@@ -184,7 +186,9 @@ def test_an_output_keeps_the_name_that_was_typed(parse):
 def test_a_change_to_a_default_sweep_keeps_the_others():
     defaults = read_yaml(DEFAULT_CONFIG)
     merged = layered(defaults, [read_argument("sweeps={families: {replicates: 10}}")])
-    assert merged["sweeps"] == defaults["sweeps"] | {"families": defaults["sweeps"]["families"] | {"replicates": 10}}
+    assert merged["sweeps"] == defaults["sweeps"] | {
+        "families": defaults["sweeps"]["families"] | {"replicates": 10}
+    }
 
 
 def test_aliases_that_expand_hugely_are_refused(parse):
@@ -202,7 +206,11 @@ def test_a_message_gets_its_line(project):
     ("key", "source", "message"),
     [
         ("metrics: [own.py]", "def top(fits):\n    return fits.phee", "own.py, line 2: AttributeError"),
-        ("metrics: [own.py]", "def top(fits):\n    return fits.phi", "own.py, line 1: .* one number for each"),
+        (
+            "metrics: [own.py]",
+            "def top(fits):\n    return fits.phi",
+            "own.py, line 1: .* one number for each",
+        ),
         ("metrics: [own.py]", "def kl(fits): ...", "own.py, line 1: another column is called kl"),
         ("metrics: [own.py]", "\ndef top(:", "own.py, line 2: SyntaxError"),
         ("figures: {a: own.py}", "def draw(fits, figure):\n    fits['kll']", "own.py, line 2: KeyError"),
@@ -218,9 +226,13 @@ def test_the_published_schema_is_that_of_the_options():
     schema = json.loads(DEFAULT_CONFIG.with_name("config.schema.json").read_text("utf-8"))
     assert schema == config_schema(), "run `python -m gslfast.pipeline.config.schema > config.schema.json`"
     assert set(schema["properties"]) == set(KEYS)
-    assert set(schema["properties"]["sweeps"]["additionalProperties"]["then"]["propertyNames"]["enum"]) > set(sweeps.KEYS)
+    assert set(schema["properties"]["sweeps"]["additionalProperties"]["then"]["propertyNames"]["enum"]) > set(
+        sweeps.KEYS
+    )
     is_valid = jsonschema.Draft7Validator(schema).is_valid
     assert is_valid(read_yaml(DEFAULT_CONFIG))
-    assert is_valid({"sweeps": {"a": {"family": "own.py", "width": 2, "ridge": [0, "auto", {"from": 1, "to": 3}]}}})
+    assert is_valid(
+        {"sweeps": {"a": {"family": "own.py", "width": 2, "ridge": [0, "auto", {"from": 1, "to": 3}]}}}
+    )
     for wrong in ({"width": 2}, {"ridge": "much"}, {"k": 1.5}, {"certify": ["full"]}, {"shapes": "4by3"}):
         assert not is_valid({"sweeps": {"a": {"family": "uniform"} | wrong}})

@@ -16,7 +16,10 @@ def test_each_line_of_a_sweep_has_its_own_colour_or_panel(project, sweep):
     config = sweep(rows=[4, 5, 6, 7], smoothing=[0, 0.2, 0.5], concentration=[2, 3, 4], k=0, replicates=5)
     figure = figure_of(project, config, "sweep_a")
     (legend,) = figure.legends
-    colours = {text.get_text().strip(): line.get_color() for text, line in zip(legend.texts, legend.legend_handles, strict=True)}
+    colours = {
+        text.get_text().strip(): line.get_color()
+        for text, line in zip(legend.texts, legend.legend_handles, strict=True)
+    }
     assert len(set(colours.values())) == 3 and len(figure.axes) == 3
     for axes in figure.axes:
         assert len(axes.lines) == 3
@@ -36,7 +39,9 @@ def test_kl_by_k_gives_each_sweep_a_panel_but_for_one_of_zeros(project, sweep):
 
 
 def test_a_share_needs_many_tables_and_has_its_interval(project, sweep):
-    many, few = (sweep(name, rows=8, columns=6, concentration=1, replicates=n) for name, n in (("a", 200), ("b", 1)))
+    many, few = (
+        sweep(name, rows=8, columns=6, concentration=1, replicates=n) for name, n in (("a", 200), ("b", 1))
+    )
     figure = figure_of(project, {"sweeps": many["sweeps"] | few["sweeps"]}, "first_start")
     (axes,), missed = figure.axes, project.read("summary").first_start_missed[0]
     assert axes.lines[0].get_ydata()[0] == missed / 200 > 0
@@ -56,7 +61,12 @@ def test_a_share_needs_many_tables_and_has_its_interval(project, sweep):
     ids=lambda keys: keys["x"],
 )
 def test_any_columns_can_be_drawn(project, keys):
-    own = {"family": ["dirichlet", "uniform"], "shapes": ["3x3", "4x3", "4x4"], "samples": [None, 1000], "k": [0, 1]}
+    own = {
+        "family": ["dirichlet", "uniform"],
+        "shapes": ["3x3", "4x3", "4x4"],
+        "samples": [None, 1000],
+        "k": [0, 1],
+    }
     config = {"sweeps": {"a": own | {"replicates": 20}}, "tables": {"t": {"example": "caith"}}}
     figure = figure_of(project, config | {"figures": {"own": keys}}, "own")
     assert {axes.get_xlabel() for axes in figure.axes} == {keys["x"]}

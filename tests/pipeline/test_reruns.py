@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gslfast.pipeline.batches import assigned, packed
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import MAX_BATCHES, fit_seconds, seconds_of, stage_cost
-from gslfast.pipeline.batches import assigned, packed
 from gslfast.pipeline.points import FitRange
 
 EDITS = st.fixed_dictionaries(
@@ -120,7 +120,9 @@ def test_many_small_grid_points_share_few_batches(sweep):
 
 
 def test_a_vast_table_in_a_small_file_asks_for_time_by_its_shape(project):
-    project.write("graph.mtx", "%%MatrixMarket matrix coordinate integer general\n30000 30000 2\n1 2 1\n2 1 1\n")
+    project.write(
+        "graph.mtx", "%%MatrixMarket matrix coordinate integer general\n30000 30000 2\n1 2 1\n2 1 1\n"
+    )
     (point,) = checked_config({"tables": {"t": {"path": "graph.mtx"}}}).points
     cost = stage_cost("solve", [FitRange(point, 0, 1)], 8)
     assert cost.seconds > 60 and cost.threads == 8

@@ -10,8 +10,8 @@ import scipy.sparse
 
 import gslfast
 from gslfast.families import sample
-from gslfast.pipeline.console import outcome
 from gslfast.pipeline import parquet
+from gslfast.pipeline.console import outcome
 
 COUNTS = np.array([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]])
 
@@ -183,8 +183,14 @@ def test_ridge_is_an_axis(project, sweep):
 
 def test_the_parameters_open_in_pandas_and_give_the_stored_kl(project, sweep):
     project.carry_out(sweep(k=[0, 1]))
-    tables, parameters = (pd.read_parquet(project.results / "store" / name) for name in ("tables", "parameters"))
-    rows = project.read()[["table", "grid_point", "kl"]].merge(tables, on="table").merge(parameters, on=["table", "grid_point"])
+    tables, parameters = (
+        pd.read_parquet(project.results / "store" / name) for name in ("tables", "parameters")
+    )
+    rows = (
+        project.read()[["table", "grid_point", "kl"]]
+        .merge(tables, on="table")
+        .merge(parameters, on=["table", "grid_point"])
+    )
     assert len(rows) == 40
     for row in rows.itertuples():
         p = row.cells.reshape(4, 3)
@@ -225,8 +231,12 @@ def test_terms_are_files_whose_edit_solves_again(project):
 
 def test_a_sweep_takes_terms(project, sweep):
     project.write("m.py", "def top(fits):\n    return fits.phi[:, 0] + fits.q.sum(axis=(1, 2))\n")
-    project.carry_out(sweep(rows=5, columns=4, replicates=3, cell_covariates="uniform") | {"metrics": ["m.py"]})
+    project.carry_out(
+        sweep(rows=5, columns=4, replicates=3, cell_covariates="uniform") | {"metrics": ["m.py"]}
+    )
     fits = project.read()
-    fit = gslfast.fit(sample("dirichlet", (5, 4), 3, seed=1, concentration=4)[2], 1, cell_covariates="uniform")
+    fit = gslfast.fit(
+        sample("dirichlet", (5, 4), 3, seed=1, concentration=4)[2], 1, cell_covariates="uniform"
+    )
     assert [fits.kl[2], fits.kl_to_truth[2], fits.top[2]] == pytest.approx([fit.kl, fit.kl, fit.phi[1] + 1])
     assert gslfast.load_fit("results", fits.iloc[2]).kl == pytest.approx(fit.kl)

@@ -65,7 +65,10 @@ def test_a_solver_that_fails_on_a_table_leaves_a_row_with_the_reason(project, sw
 
 def test_random_solvers_give_the_same_bits_in_any_batch(project, new_project, sweep):
     project.write("own.py", INDEPENDENCE.format("f, g = rng.normal(size=f.shape), rng.normal(size=g.shape)"))
-    config, other = sweep(solver=["own.py", "adam", "softmax"], epochs=1, samples=500, replicates=5), new_project()
+    config, other = (
+        sweep(solver=["own.py", "adam", "softmax"], epochs=1, samples=500, replicates=5),
+        new_project(),
+    )
     project.carry_out(config)
     other.carry_out(config | {"batch_seconds": 0.003})
     assert len(other.plan.batches) > len(project.plan.batches)

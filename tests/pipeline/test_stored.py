@@ -47,7 +47,9 @@ def test_a_family_that_now_draws_other_tables_is_refused(project):
     project.carry_out({"sweeps": {"a": {"family": str(family), "rows": 4, "columns": 3}}})
     family.write_text(family.read_text().replace("1 +", "2 +"))
     load_family.cache_clear()
-    assert gslfast.load_fit(project.results, project.read().table[0], 1).kl == pytest.approx(project.read().kl[0])
+    assert gslfast.load_fit(project.results, project.read().table[0], 1).kl == pytest.approx(
+        project.read().kl[0]
+    )
     shutil.rmtree(project.results / "store" / "tables")
     with pytest.raises(gslfast.InputError, match="no longer draws"):
         gslfast.load_fit(project.results, project.read().table[0], 1)

@@ -133,7 +133,9 @@ def test_a_configfile_line_and_a_directory_choose_the_config(project, sweep):
 
 def test_the_profiles_resources_count(project, sweep):
     project.configure(sweep())
-    printed = project.snakemake("-n", "fits", "--default-resources", "mem_mb=3000", "--set-resources", "solve:runtime=77")
+    printed = project.snakemake(
+        "-n", "fits", "--default-resources", "mem_mb=3000", "--set-resources", "solve:runtime=77"
+    )
     assert "mem_mb=3000" in printed.partition("rule sample")[2].partition("\n[")[0]
     assert "runtime=77" in printed.partition("rule solve")[2].partition("\n[")[0]
 
@@ -173,7 +175,10 @@ def test_init_replaces_no_file(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
-def test_the_linter_finds_nothing():
+def test_the_linter_asks_only_for_conda():
+    """Jobs run in the environment that gslfast is installed in."""
     command = [sys.executable, "-m", "snakemake", "--lint"]
     done = subprocess.run(command, cwd=Path(snakefile()).parent, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert set(re.findall(r"\* (.*):", done.stderr)) == {
+        "Specify a conda environment or container for each rule."
+    }

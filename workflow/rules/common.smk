@@ -45,6 +45,10 @@ def measures_of(points):
     return [str(PLAN.store.path("diagnose", batch)) for batch in PLAN.batches_of(points)] + saved
 
 
+def stored_study(wildcards):
+    return f"{PLAN.output}/store/studies/{PLAN.studies[wildcards.name].stem}.parquet"
+
+
 def log_of(job, suffix="log"):
     return f"{OUTPUT}/logs/{job}.{suffix}"
 

@@ -2,10 +2,6 @@ STUDY_TABLE = f"{OUTPUT}/studies/{{name}}.parquet"
 CLAIMS = {name: study for name, study in PLAN.studies.items() if study.is_claim}
 
 
-def stored_study(wildcards):
-    return f"{PLAN.output}/store/studies/{PLAN.studies[wildcards.name].stem}.parquet"
-
-
 rule study:
     """Run a study. Its table is named after its settings, so going back to them runs nothing."""
     input:
@@ -59,7 +55,10 @@ rule draw:
     priority: 5
     localrule: True
     params:
-        code=lambda wildcards: [PLAN.studies[wildcards.name].code["draw"], stage_code("draw", "gslfast.studies")],
+        code=lambda wildcards: [
+            PLAN.studies[wildcards.name].code["draw"],
+            stage_code("draw", "gslfast.studies"),
+        ],
     run:
         RUN.call("draw", log[0], wildcards.name, *input, *output)
 

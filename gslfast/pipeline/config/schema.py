@@ -102,7 +102,9 @@ def _axis(value: Schema) -> Schema:
     words = {key: value[key] for key in ("description", "default") if key in value}
     kinds = value.get("anyOf") or [{key: each for key, each in value.items() if key not in words}]
     kinds = [kind for kind in kinds if kind != {"type": "null"}]
-    kinds += [{"$ref": "#/definitions/range"}] * any(kind.get("type") in ("integer", "number") for kind in kinds)
+    kinds += [{"$ref": "#/definitions/range"}] * any(
+        kind.get("type") in ("integer", "number") for kind in kinds
+    )
     kinds += [{"type": "null"}]
     return words | {"anyOf": [*kinds, {"type": "array", "items": {"anyOf": kinds}}]}
 
@@ -119,7 +121,11 @@ def _fields(model: Any) -> dict[str, Schema]:
 
 def _keys(owners: list[Configurable]) -> dict[str, Schema]:
     kinds = {bool: _FLAG, int: _WHOLE, int | None: _WHOLE}
-    return {key: _axis(kinds.get(each.annotation, _NUMBER)) for owner in owners for key, each in owner.keys.items()}
+    return {
+        key: _axis(kinds.get(each.annotation, _NUMBER))
+        for owner in owners
+        for key, each in owner.keys.items()
+    }
 
 
 if __name__ == "__main__":

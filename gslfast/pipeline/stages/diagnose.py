@@ -21,7 +21,7 @@ from gslfast.pipeline.fit_arrays import FitArrays, fitted_log_q
 from gslfast.pipeline.metrics import Metric, load_metrics, metric_columns
 from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import GridPoint, FitRange
+from gslfast.pipeline.points import FitRange, GridPoint
 from gslfast.pipeline.records import solved_of, stack_of, table_of
 from gslfast.pipeline.stages.catching import catching, joined
 from gslfast.pipeline.store import BatchFile, shared
@@ -105,7 +105,12 @@ def _against_truth(stack: np.ndarray, truth: np.ndarray, options: Options, fits:
 
 
 def _measure_file(
-    point: GridPoint, table_row: pa.Table, solved_row: pa.Table, metrics: list[Metric], threads: int, saved: Path
+    point: GridPoint,
+    table_row: pa.Table,
+    solved_row: pa.Table,
+    metrics: list[Metric],
+    threads: int,
+    saved: Path,
 ) -> dict[str, Any]:
     from gslfast.fitting import measured_fit
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 from gslfast.families import Source
 from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Batch, Plan
-from gslfast.pipeline.points import GridPoint, FitRange
+from gslfast.pipeline.points import FitRange, GridPoint
 from gslfast.pipeline.records import TABLES, stack_rows, table_values
 from gslfast.pipeline.stages.catching import catching
 from gslfast.pipeline.table_files import TableFile, check_unchanged
