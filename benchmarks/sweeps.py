@@ -68,15 +68,24 @@ def snakemake(sweep: dict | None, source: Any = ROOT, is_cold: bool = False, **k
             seconds,
             usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3),
             sum(path.stat().st_size for path in results.rglob("*.parquet")),
-            max(path.stat().st_mtime for path in (results / "fits.parquet", *results.glob("figures/*.png"))) - began,
+            max(path.stat().st_mtime for path in (results / "fits.parquet", *results.glob("figures/*.png")))
+            - began,
             printed.read(),
         )
 
 
 def default(tables: int) -> Rows:
     ours = snakemake(None, is_cold=True)
-    yield ["the default run, with an empty cache", f"{ours.seconds:.0f} s, {len(ours.printed.splitlines())} lines", ""]
-    yield ["of that, until `fits.parquet` and the summary figures", f"{ours.summary_seconds / ours.seconds:.0%}", "≤ 50%"]
+    yield [
+        "the default run, with an empty cache",
+        f"{ours.seconds:.0f} s, {len(ours.printed.splitlines())} lines",
+        "",
+    ]
+    yield [
+        "of that, until `fits.parquet` and the summary figures",
+        f"{ours.summary_seconds / ours.seconds:.0%}",
+        "≤ 50%",
+    ]
     if BASELINE:
         first = snakemake(None, BASELINE, is_cold=True).seconds
         yield [f"against the first release's {first:.0f} s", f"{ours.seconds / first:.2f}×", "≤ 0.6×"]
@@ -84,9 +93,16 @@ def default(tables: int) -> Rows:
 
 def million(tables: int) -> Rows:
     alone = float(subprocess.check_output([sys.executable, "-c", FIT_MANY, str(tables)], cwd=ROOT))
-    ours, bare = (snakemake(SWEEP | {"replicates": n}, **keys) for n, keys in ((tables, {}), (tables // 10, {"keep": []})))
+    ours, bare = (
+        snakemake(SWEEP | {"replicates": n}, **keys)
+        for n, keys in ((tables, {}), (tables // 10, {"keep": []}))
+    )
     yield [f"{tables:,} Dirichlet(1) 8×6 tables", f"{ours.seconds:.1f} s", ""]
-    yield [f"against `fit_many`'s {alone:.1f} s", f"{ours.seconds / alone:.2f}×", "≤ 2×; 1.3× with the first release's search"]
+    yield [
+        f"against `fit_many`'s {alone:.1f} s",
+        f"{ours.seconds / alone:.2f}×",
+        "≤ 2×; 1.3× with the first release's search",
+    ]
     yield ["disk for a fit", f"{ours.disk_bytes / tables:.0f} bytes", "≤ 1,000"]
     yield ["with `keep: []`", f"{bare.disk_bytes / (tables // 10):.0f} bytes", "≤ 200"]
     if BASELINE:
@@ -136,7 +152,9 @@ PARTS = {part.__name__: part for part in (default, million, scaling, grid)}
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}, or else costs")
-    parser.add_argument("--quick", action="store_true", help="20,000 tables for a million, and no default run")
+    parser.add_argument(
+        "--quick", action="store_true", help="20,000 tables for a million, and no default run"
+    )
     arguments = parser.parse_args()
     parts = arguments.parts or list(PARTS)[arguments.quick :]
     if parts == ["costs"]:

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gslfast.model.sizing import suits_newton
 from gslfast.pipeline.points import FitRange, GridPoint
 
 MAX_BATCHES = 3_000  # Snakemake slows down beyond this, so batches grow instead
@@ -14,7 +15,8 @@ MAX_BATCH_SECONDS = 7 * 3600
 POINT_SECONDS = 0.004  # for each call of the solver and of the measures, however few the tables
 _JOB_SECONDS = 0.7  # to start a process and import what it needs
 _SECONDS_PER_CELL = 3e-7  # to draw, store and measure
-_SECONDS_PER_OPERATION = 2e-8  # of one Newton step, over all the steps of all the starts
+# A whole search, from the operations of one Newton step. Larger steps use the processor better.
+_NEWTON_SECONDS, _NEWTON_POWER = 1.3e-7, 0.72
 _TYPICAL_STARTS = 32
 _PROOF_SECONDS = 0.2
 # For each cell of a table. Nothing is known of a user's solver.
@@ -51,9 +53,12 @@ def fit_seconds(point: GridPoint) -> float:
         return seconds + _SOLVER_SECONDS.get(point.solver, _OWN_SOLVER_SECONDS) * n * m
     if point.k == 0 or (point.k >= m - 1 and not options.get("ridge")):
         return seconds
-    newton = _SECONDS_PER_OPERATION * ((m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3))
-    search = min(newton, 0.2 + _SECONDS_PER_CELL * n * m * d) * _hardness(point)
-    search *= options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
+    if suits_newton(n, m, point.k):
+        operations = (m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3)
+        search = _NEWTON_SECONDS * operations**_NEWTON_POWER
+    else:
+        search = 0.3 + _SECONDS_PER_CELL * n * m * d
+    search *= _hardness(point) * options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
     search += _PROOF_SECONDS * (options.get("certify") == "thorough")
     return seconds + min(search, options.get("max_seconds", math.inf))
 
@@ -116,7 +121,7 @@ def _hardness(point: GridPoint) -> float:
     per_cell = (point.source["samples"] or math.inf) / point.size[2]
     concentration = point.source["keys"].get("concentration", 2)
     is_sparse = per_cell * min(concentration, 1) < 50 and not point.options.get("smoothing")
-    return 15 if is_sparse or concentration < 0.3 else 1
+    return 25 if is_sparse or concentration < 0.3 else 1
 
 
 def _fit_megabytes(point: GridPoint) -> float:

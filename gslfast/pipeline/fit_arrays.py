@@ -120,7 +120,9 @@ def _scores(stack: np.ndarray, k: int, options: Options, fits: "Fits") -> dict[s
     for whole in prepare_stack(stack, k, options).blocks:
         if (is_fitted := fits.columns["status"][whole.tables] != "failed").any():
             block = whole if is_fitted.all() else whole[is_fitted]
-            arrays = reported(fits.parameters[block.tables].restricted(block.rows, block.columns), block, stack, k, options)
+            arrays = reported(
+                fits.parameters[block.tables].restricted(block.rows, block.columns), block, stack, k, options
+            )
             for name, values in scores.items():
                 values[block.tables] = arrays[name]
     return scores
