@@ -25,9 +25,19 @@ import gslfast
 from benchmarks.reporting import markdown, report
 
 QUICK = "--quick" in sys.argv
+
+
+def read_and_tabulate(path: Path) -> Any:
+    """What a user of pandas writes to get the table of a long file."""
+    frame = pd.read_csv(path)
+    places = [frame[name].factorize()[0] for name in frame.columns[:2]]
+    return scipy.sparse.csr_array((frame.iloc[:, 2].to_numpy(float), places))
+
+
 READERS: dict[str, Callable[[Path], Any]] = {
     "gslfast": gslfast.read_table,
     "pandas.read_csv": pd.read_csv,
+    "pandas, then csr_array": read_and_tabulate,
     "pyarrow.csv.read_csv": pyarrow.csv.read_csv,
     "scipy.io.mmread": scipy.io.mmread,
 }
@@ -87,7 +97,7 @@ def rows(folder: Path) -> Iterator[list[str]]:
     text_peers = ["pandas.read_csv", "pyarrow.csv.read_csv"]
     files = {
         f"wide CSV, {side:,} × {side:,}": (tiny, folder / "wide.csv", text_peers),
-        f"long CSV, {lines:,} lines": (tiny, folder / "long.csv", text_peers),
+        f"long CSV, {lines:,} lines": (tiny, folder / "long.csv", [*text_peers, "pandas, then csr_array"]),
     }
     if (pbmc := Path(os.environ.get("GSLFAST_DATA", folder)) / "large" / "pbmc.mtx.gz").exists():
         files["pbmc.mtx.gz"] = folder / "tiny.mtx", pbmc, ["scipy.io.mmread"]

@@ -1,7 +1,6 @@
 """From a file's bytes to UTF-8 text with plain line ends."""
 
 import codecs
-import math
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -12,13 +11,13 @@ from gslfast.tables.paths import unpacked
 
 MAX_TEXT_BYTES = 2_000_000_000  # Arrow's strings have 32-bit offsets
 _SMALL_BYTES = 1 << 26
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, unpacked if it is compressed, with every line ended by a line feed."""
     data = _read_bytes(path)
-    data = _as_utf8(data, encoding or _encoding(data)).removeprefix(codecs.BOM_UTF8)
+    data = (_recoded(data, encoding) if encoding else _as_utf8(data)).removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:  # two returns are what Python's csv module leaves on Windows
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")  # DOS's end of file
@@ -48,22 +47,19 @@ def _read_bytes(path: Path) -> bytes:
         return data or stream.read()
 
 
-def _as_utf8(data: bytes, encoding: str) -> bytes:
+def _recoded(data: bytes, encoding: str) -> bytes:
     try:
-        text = data.decode(encoding)
+        return data.decode(encoding).encode(errors="replace")
     except UnicodeError as error:
         raise InputError(f"the file is truncated, or `encoding` is wrong ({error})") from None
-    return data if encoding in ("ascii", "utf_8") else text.encode(errors="replace")
 
 
-def _encoding(data: bytes) -> str:
-    # Scored as prose, short labels are misjudged. With one byte to score, the first that decodes all wins.
-    best = from_bytes(
-        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
+def _as_utf8(data: bytes) -> bytes:
+    # Scored as prose, short labels are misjudged. With no sample to score, the first that decodes all wins.
+    best = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     example = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
     if best is None:
         raise InputError(f"the file is truncated, is no text file, or needs `encoding`, {example}")
     if best.encoding == "cp1252":
         warn(f"the text is read as encoding='cp1252'; if labels look wrong, give another, {example}")
-    return best.encoding
+    return data if best.encoding == "utf_8" else str(best).encode()

@@ -1,6 +1,8 @@
 """Headers that stand on two lines, lack their corner, or come again further down."""
 
+import operator
 from dataclasses import replace
+from functools import reduce
 from itertools import accumulate
 
 import numpy as np
@@ -64,9 +66,8 @@ def without_repeated_header(grid: Grid, options: ReadOptions) -> Grid:
     names = ~grid.words.is_number[first]
     if options.header is False or not names.any():
         return grid
-    namesakes = np.flatnonzero(
-        np.any([grid.codes[:, at] == first[at] for at in np.flatnonzero(names)[:3]], axis=0)
-    )
+    alike = (grid.codes[:, at] == first[at] for at in np.flatnonzero(names)[:3])
+    namesakes = np.flatnonzero(reduce(operator.ior, alike))
     copies = namesakes[(grid.codes[namesakes] == first).all(axis=1)][1:]
     is_header = options.header or (options.variables and set(options.variables) <= set(grid.line(0)))
     if not 0 < len(copies) < grid.height - 1 or not (is_header or len(copies) + 1 == len(namesakes)):

@@ -36,21 +36,23 @@ def long_table(grid: Grid, options: ReadOptions) -> Table:
         counts, blank = np.ones(grid.height), None
     else:
         cells = grid.part(columns=[2])
-        values = read_counts(cells, options, cells.where)
-        counts, blank = values[:, 0], settle_blanks(values, cells, options, cells.where)
+        counts = read_counts(cells, options, cells.where)
+        blank = settle_blanks(counts, cells, options, cells.where)
     orders = _label_orders(grid)
-    rows, columns = (_positions(grid, axis, order) for axis, order in enumerate(orders))
-    shape = len(orders[0]), len(orders[1])
+    shape, missing = (len(orders[0]), len(orders[1])), None
     check_size(shape, None if blank is not None else grid.height)
-    entries, missing = coo_array((counts, (rows, columns)), shape=shape), None
-    entries.has_canonical_format = True  # two counting sorts, and then the sums, are twice as quick
-    values = entries.tocsc().tocsr()
+    places = tuple(_positions(grid, axis, order) for axis, order in enumerate(orders))
+    if blank is not None:
+        missing = np.zeros(shape, bool)
+        missing[places[0][blank[:, 0]], places[1][blank[:, 0]]] = True
+    values = coo_array((counts.ravel(), places), shape=shape)
+    values.has_canonical_format = True  # two counting sorts, and then the sums, are twice as quick
+    values = values.tocsc()
+    del counts, places
+    values = values.tocsr()
     values.sum_duplicates()
     if grid.width == 3 and values.nnz < grid.height and not options.variables:  # SciPy has added some up
         _report_repeat(grid, names, options)
-    if blank is not None:
-        missing = np.zeros(shape, bool)
-        missing[rows[blank[:, 0]], columns[blank[:, 0]]] = True
     labels = [pd.Index(grid.words.spell(orders[axis]), name=names[axis] or None) for axis in (0, 1)]
     for side in labels:
         _warn_of_near_duplicates(side)
