@@ -13,17 +13,18 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.interrupt import InterruptedFit, stoppable
 from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.measures import ranks
+from gslfast.measures.effects import coefficient_errors
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure, measure_stack
-from gslfast.model.degrees_of_freedom import is_identified
-from gslfast.model.distributions import normalised
+from gslfast.model.distributions import is_probabilities, normalised, sample_size
 from gslfast.model.masks import excluded_cells
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.model.preparation import Block, Prepared, prepare_table
+from gslfast.model.preparation import Block, Prepared, kept_cells, prepare_stack, prepare_table
 from gslfast.model.problems import row_intercepts
 from gslfast.model.solved import Solved
-from gslfast.options import Options, checked_k
+from gslfast.model.terms import Terms
+from gslfast.options import FILE_OPTIONS, Options, checked_k
 from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
@@ -37,6 +38,8 @@ from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
 from gslfast.terms.aligning import check_paired
 from gslfast.terms.resolving import with_terms
+
+_NAMED_EFFECTS = 8
 
 
 @shows_options
@@ -78,6 +81,9 @@ def assess(
     Labelled parameters are matched to the table by label.
     """
     settings = Options(**options)
+    for name in set(FILE_OPTIONS) - {"offset"}:
+        if getattr(settings, name) is not None:
+            raise InputError(f"assess takes free scores and intercepts, and no {name}")
     if settings.ridge == "auto":
         raise InputError("assess fits nothing, so it cannot choose a ridge: give a number")
     table = as_table(table, settings.exclude)
@@ -108,7 +114,7 @@ def measured_fit(table: Table, k: int, options: Options, solved: Solved) -> Fit:
 
 def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
     """`fit_many` on an array, with the parameters. `kept` is False in cells to leave out."""
-    options = with_terms(options, stack.shape[1:])
+    options = options if options.has_terms else with_terms(options, stack.shape[1:])
     return measure_stack(stack, k, options, solve_stack(stack, k, options, kept), kept)
 
 
@@ -117,11 +123,23 @@ def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFr
     """Fit each table of an array (tables, rows, columns), and give a row for each.
 
     A bad table's row has the status `failed` and its cause in `error`. `exclude` may also be a mask for each
-    table, and `max_seconds` is for the whole call.
+    table, and `max_seconds` is for the whole call. All tables share the terms, and each cell covariate adds
+    the columns `coefficient[NAME]` and `se[NAME]`.
     """
     k, settings = checked_k(k), Options(**options)
     values, unknown = _as_stack(stack, settings)
-    return fit_stack(values, k, settings, ~unknown if unknown.any() else None).frame()
+    kept = ~unknown if unknown.any() else None
+    if settings.asks_for_terms:
+        Model.check(values.shape[1:], k, settings)
+        excluded = np.argwhere(~(kept_cells(values.shape, settings) & ~unknown).any(axis=0))
+        settings = with_terms(settings, _shared_labels(stack, values.shape[1:]), excluded)
+    warn_of_fractions(values, settings)
+    fits = fit_stack(values, k, settings, kept)
+    return (
+        fits.frame()
+        if settings.cell_covariates is None
+        else fits.frame().join(_coefficients(values, k, settings, ~unknown, fits))
+    )
 
 
 def pmi_rank(table: Any) -> int | None:
@@ -175,24 +193,50 @@ def _measured(
     table: Table, options: Options, excluded: np.ndarray, prepared: Prepared, solved: Solved
 ) -> Fit:
     [block] = prepared.blocks
-    for message in _cautions(table, block):
-        warnings.warn(message, InputWarning, stacklevel=3)
     with one_blas_thread():
-        return labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
+        fitted = labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
+    warn_of_fractions(table.values.data[None] if table.is_sparse else table.values[None], options, 4)
+    for message in _cautions(fitted, block):
+        warnings.warn(message, InputWarning, stacklevel=3)
+    return fitted
 
 
-def _cautions(table: Table, block: Block) -> Iterator[str]:
+def warn_of_fractions(stack: np.ndarray, options: Options, stacklevel: int = 3) -> None:
+    """Weighted counts are worth fewer observations than their total, or more. Probabilities have no tests."""
+    if options.effective_n is None and stack.dtype.kind == "f" and stack.size:
+        cells = stack.reshape(len(stack), -1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            cells = cells if (counts := ~is_probabilities(cells.sum(axis=1))).all() else cells[counts]
+            fractional = (np.abs(cells - np.rint(cells)) > 1e-9 * np.abs(cells)).any()
+        if fractional:
+            message = (
+                "the counts have fractions, and tests and standard errors take their total for the number of "
+                "observations; if they are weighted, give effective_n"
+            )
+            warnings.warn(message, InputWarning, stacklevel=stacklevel)
+
+
+def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
+    table = fitted.table
     empties = {"rows": table.rows.delete(block.rows[0]), "columns": table.columns.delete(block.columns[0])}
     for side, empty in empties.items():
         if len(empty):
             yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {listed(empty)}"
     (_, n, m), model = block.problem.shape, block.problem.model
-    k = 0 if model.ridge_weights else model.k  # a ridge fixes the scores
-    if not is_identified(n, m, k, block.problem.excluded_cells(), model.equal_scores):
+    if not model.is_identified(n, m, block.problem.excluded_cells()):
         yield (
             f"too many cells are excluded to identify the parameters at k = {model.k}: the fit of the kept "
             "cells stands, but other scores and another phi would give it too"
         )
+    if infinite := fitted.diverging_effects:
+        yield (
+            f"these coefficients run to infinity ({len(infinite):,}), so their values mean nothing: "
+            f"{'; '.join(infinite[:_NAMED_EFFECTS])}{'; …' * (len(infinite) > _NAMED_EFFECTS)}"
+        )
+    if fitted.coefficients is not None and fitted.deviance is not None:
+        unknown = fitted.coefficients.index[fitted.coefficients["se"].isna()].difference(infinite, sort=False)
+        if len(unknown) and not model.ridge_weights:
+            yield f"the scores can stand in for {listed(unknown)}, so that coefficient means nothing"
 
 
 def _per_line(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:
@@ -238,6 +282,36 @@ def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
     return values, np.asarray(np.ma.getmask(stack))
 
 
+def _shared_labels(stack: Any, shape: tuple[int, int]) -> Any:
+    """The rows' and the columns' labels, if the tables have any. Otherwise their shape."""
+    tables = stack if isinstance(stack, list | tuple) else []
+    labels = [
+        (table.rows if isinstance(table, Table) else table.index, table.columns)
+        for table in tables
+        if isinstance(table, pd.DataFrame | Table)
+    ]
+    if not all(own.equals(first) for each in labels for own, first in zip(each, labels[0], strict=True)):
+        raise InputError("the tables share the terms, so they must have the same labels in the same order")
+    return labels[0] if labels else shape
+
+
+def _coefficients(stack: np.ndarray, k: int, options: Options, known: np.ndarray, fits: Fits) -> pd.DataFrame:
+    names, prepared = (
+        options.terms.cell_names,
+        prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known),
+    )
+    values = np.full((len(stack), len(names), 2), np.nan)
+    for whole in prepared.blocks:
+        if len(names) and (sound := fits.columns["status"][whole.tables] != "failed").any():
+            block = whole[sound]
+            fitted = fits.parameters[block.tables].restricted(block.rows, block.columns)
+            size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
+            errors = coefficient_errors(block.problem, fitted) / np.sqrt(size)[:, None]
+            values[block.tables] = np.dstack([options.terms.effects(fitted)[2], errors])
+    columns = [f"{kind}[{name}]" for name in names for kind in ("coefficient", "se")]
+    return pd.DataFrame(values.reshape(len(stack), len(columns)), columns=columns)
+
+
 def _masked(table: Any) -> np.ma.MaskedArray:
     if isinstance(table, Table):
         return np.ma.array(np.asarray(table), mask=False if table.missing is None else table.missing)
@@ -269,6 +343,7 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeyw
         "exclude": earlier.options.exclude is not None,
         "equal_scores": earlier.options.equal_scores,
         "ridge": earlier.ridge > 0,
+        **{name: getattr(earlier.options, name) is not None for name in FILE_OPTIONS},
     }
     if dropped := [name for name in used if used[name] and name not in given]:
         message = (
@@ -278,8 +353,14 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeyw
     rows = label_positions(earlier.table.rows, table.rows, "row", "resume")
     columns = label_positions(earlier.table.columns, table.columns, "column", "resume")
     start, [block] = parameters_of(earlier).restricted(rows, columns), prepared.blocks
+    if _effect_names(earlier.options.terms) != _effect_names(block.problem.model.terms):
+        start = Parameters(start.a, start.b, start.f, start.g)
     if not start.restricted(block.rows, block.columns).is_finite[0]:
         raise InputError(
             "resume has no scores for some rows or columns of this table: they were empty in its own"
         )
     return start
+
+
+def _effect_names(terms: Terms | None) -> tuple | None:
+    return terms and (terms.rows.covariate_names, terms.columns.covariate_names, terms.cell_names)

@@ -166,27 +166,20 @@ class Options(BaseModel):
         return any(getattr(self, name) is not None for name in FILE_OPTIONS)
 
     @property
+    def has_terms(self) -> bool:
+        return self._terms is not None
+
+    @property
     def terms(self) -> Any:
         """The `Terms` that `terms.resolving.with_terms` made of these options, or None if there are none."""
         if self._terms is None and self.asks_for_terms:
             raise RuntimeError("the terms have not been matched to a table")
         return self._terms
 
-    @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> "Options":  # TRANSITIONAL
-        return cls(**keywords)
-
     @property
     def thread_count(self) -> int:
         """`threads`, or else the cores that this process may use."""
         return self.threads or usable_cores()
-
-
-import dataclasses  # noqa: E402  TRANSITIONAL, until no caller takes Options for a dataclass
-
-Options.__dataclass_fields__ = dataclasses.make_dataclass(
-    "_", list(Options.model_fields)
-).__dataclass_fields__  # type: ignore
 
 
 def usable_cores() -> int:

@@ -9,7 +9,7 @@ import pandas as pd
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
 from gslfast.analysis.resampling import ReplicateFits, estimates, fit_replicates
 from gslfast.errors import InputError, InputWarning
-from gslfast.model.degrees_of_freedom import is_identified
+from gslfast.model.model import Model
 from gslfast.options import whole_number
 from gslfast.randomness import counts_generator
 from gslfast.result.data import NEGLIGIBLE_PHI, root
@@ -146,7 +146,7 @@ def _cautions(fit: Fit, found: ReplicateFits, reordered: float, advice: str) -> 
     if (
         is_plain
         and all(map(all, used))
-        and not is_identified(*fit.table.shape, fit.k, fit.excluded, fit.options.equal_scores)
+        and not Model.of(fit.table.shape, fit.k, fit.options).is_identified(*fit.table.shape, fit.excluded)
     ):
         cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
     low, middle, high = np.quantile(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.options import Options
@@ -27,9 +28,10 @@ def measures(
     if ridge is not None:
         by_row += ridge.curvatures[0][:, :, None] * parameters.f
         by_column += ridge.curvatures[1][:, :, None] * parameters.g
-    gradients = [np.einsum("txy->tx", residual), np.einsum("txy->ty", residual)]
-    gradients += [by_row + by_column] if model.equal_scores else [by_row, by_column]
-    gradient = np.hstack([each.reshape(len(p), -1) for each in gradients])
+    gradient = np.hstack(
+        [each.reshape(len(p), -1) for each in _gradients(model, parameters, residual, by_row, by_column)]
+    )
+    observed = p if unsmoothed is None else unsmoothed
     return {
         "kl": kl,
         "unsmoothed_kl": kl if unsmoothed is None else _divergence(unsmoothed, _log(unsmoothed), q, log_q),
@@ -37,7 +39,31 @@ def measures(
         "penalty": penalty,
         "pythagorean_residual": kl + explained + penalty - information,
         "stationarity_residual": np.abs(gradient).max(axis=1),
+        "dissimilarity": np.einsum("txy->t", np.maximum(observed - q, 0)),
+        "mean_log_q": np.einsum("txy,txy->t", observed, log_q),
     }
+
+
+def _gradients(
+    model: Model, parameters: Parameters, residual: np.ndarray, by_f: np.ndarray, by_g: np.ndarray
+) -> list[np.ndarray]:
+    """By the free parameters. Covariates and features count as standardised, so their units do not matter."""
+    if (terms := model.terms) is None:
+        by_intercepts = [np.einsum("txy->tx", residual), np.einsum("txy->ty", residual)]
+        return by_intercepts + ([by_f + by_g] if model.equal_scores else [by_f, by_g])
+    gradients = [residual @ terms.columns.basis.vectors, residual.mT @ terms.rows.basis.vectors]
+    if terms.cells is not None:
+        spread = terms.cells.std(axis=(0, 1))
+        cells = (terms.cells - terms.cells.mean(axis=(0, 1))) / np.where(spread > 0, spread, 1)
+        gradients.append(np.einsum("txy,xyj->tj", residual, cells))
+    if terms.layers is not None and model.k:
+        return gradients + terms.layers.gradients(by_f, by_g, parameters.f, parameters.g)
+    sides = zip(
+        [by_f + by_g] if model.equal_scores else [by_f, by_g],
+        terms.score_bases(model.equal_scores),
+        strict=False,
+    )
+    return gradients + [each if basis is None else basis.vectors.T @ each for each, basis in sides]
 
 
 def log_total(problems: Problems, parameters: Parameters, options: Options) -> np.ndarray:

@@ -41,6 +41,8 @@ class Fits(Solved):
         "ridge": np.nan,
         "penalty": np.nan,
         "objective": np.nan,
+        "log_likelihood": np.nan,
+        "dissimilarity": np.nan,
     }
 
     def row(self, table: int) -> dict[str, Any]:

@@ -45,6 +45,7 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
             parameters, columns = _measure_block(block, part, options)
             size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
             columns["deviance"] = 2 * columns["kl"] * size
+            columns["log_likelihood"] = columns.pop("mean_log_q", np.nan) * size
         columns["zero_cells"] = prepared.zero_cells[block.tables]
         if block.problem.shape[1:] == prepared.shape[1:]:
             columns |= _ranks(block.problem, prepared.k)

@@ -1,21 +1,20 @@
 """The model: everything that decides which Q is the best one for a table."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.model.degrees_of_freedom import (
-    degrees_of_freedom,
-    degrees_of_freedom_of_equal_scores,
-    degrees_of_freedom_with_terms,
-)
+from gslfast.model import degrees_of_freedom as counting
 from gslfast.model.gauge import gauge, score_weights
 from gslfast.model.parameters import Parameters
 from gslfast.model.sizing import MAX_SCORES, suits_newton
 from gslfast.model.terms import Terms
 from gslfast.options import Options
+
+if TYPE_CHECKING:
+    from gslfast.model.design import Design
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +63,22 @@ class Model:
         """Whether it is the paper's model: free scores, and no penalty or further term."""
         return self.terms is None and (self.k == 0 or not (self.equal_scores or self.ridge_weights))
 
+    @property
+    def has_equal_scores(self) -> bool:
+        layers = self.terms and self.terms.layers
+        return self.k > 0 and (layers.equal_scores if layers else self.equal_scores)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it has more than intercepts and free scores."""
+        terms = self.terms
+        return self.has_equal_scores or (terms is not None and (self.k > 0 or not terms.has_only_features))
+
+    def design(self, n: int, m: int) -> "Design":
+        from gslfast.model.design import Design
+
+        return Design.of(self.terms or Terms.none(n, m), self.k, self.equal_scores)
+
     def is_saturated(self, n: int, m: int) -> bool:
         """Whether it fits every table of this shape exactly."""
         return self.is_plain and self.k >= min(n, m) - 1
@@ -103,7 +118,24 @@ class Model:
         """With `excluded` as (cells, 2). NaN under a penalty, whose parameters do not count in full."""
         if self.ridge_weights:
             return np.nan
-        if (terms := self.terms) is not None:
-            return degrees_of_freedom_with_terms(terms, self.k, len(excluded))
-        count = degrees_of_freedom_of_equal_scores if self.equal_scores and self.k else degrees_of_freedom
-        return count(n, m, self.k, excluded)
+        if not self.is_general:
+            return counting.degrees_of_freedom(n, m, self.k, excluded)
+        terms = self.terms or Terms.none(n, m)
+        tied = self.has_equal_scores or terms.layers is not None or terms.cells is not None
+        if self.is_dense(n, m) and (tied or len(excluded)):
+            return n * m - len(excluded) - self.design(n, m).rank(_without(excluded, n, m))
+        return counting.degrees_of_freedom_with_terms(terms, self.k, len(excluded))
+
+    def is_identified(self, n: int, m: int, excluded: np.ndarray) -> bool:
+        """Whether the kept cells fix the excluded ones too. A table too large to check is taken to."""
+        model = replace(self, k=0) if self.ridge_weights else self  # a ridge fixes the scores
+        if not (model.is_general and self.is_dense(n, m) and len(excluded)):
+            return counting.determined_cells(n, m, model.k, excluded) == len(excluded)
+        design = model.design(n, m)
+        return design.rank(_without(excluded, n, m)) == design.rank(np.ones((n, m), bool))
+
+
+def _without(excluded: np.ndarray, n: int, m: int) -> np.ndarray:
+    kept = np.ones((n, m), bool)
+    kept[tuple(excluded.T)] = False
+    return kept

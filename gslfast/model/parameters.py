@@ -81,8 +81,9 @@ class Parameters(PerTable):
         return replace(self, f=np.pad(self.f, extra), g=np.pad(self.g, extra)) if k > self.k else self
 
     def trimmed(self, k: int) -> "Parameters":
-        """The same Q in at most k dimensions. Later ones must be unused, or k be min(n, m) − 1."""
-        if not (self.f[:, :, k:].any(axis=1) & self.g[:, :, k:].any(axis=1)).any():
+        """In at most k dimensions. Q is the same if the later ones are unused, or if k is min(n, m) − 1."""
+        saturated = k >= min(self.a.shape[1], self.b.shape[1]) - 1
+        if not (saturated and (self.f[:, :, k:].any(axis=1) & self.g[:, :, k:].any(axis=1)).any()):
             return replace(self, f=self.f[:, :, :k], g=self.g[:, :, :k])
         if self.a.shape[1] < self.b.shape[1]:
             return self.transposed().trimmed(k).transposed()

@@ -1,11 +1,12 @@
 """The given parts of log Q = offset + a + b + Z(x)·B(y) + A(x)·W(y) + Σ c_j S_j + f·g, as arrays."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, Literal
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 
+from gslfast.model.layers import Layers
 from gslfast.model.parameters import Parameters
 
 REDUNDANT = 1e-9  # the share of a column's length that must be its own
@@ -18,12 +19,13 @@ class Basis:
 
     vectors: np.ndarray  # (n, rank)
     recipe: np.ndarray  # (1 + columns, rank): vectors = [1, columns] @ recipe
+    coordinates: np.ndarray  # (1 + columns, rank): [1, columns] = vectors @ coordinates.T
 
     @classmethod
     def of(cls, columns: np.ndarray) -> "Basis":
         n, mean = len(columns), columns.mean(axis=0)
         if not columns.size:
-            return cls(np.ones((n, 1)), np.ones((1, 1)))
+            return cls(np.ones((n, 1)), np.ones((1, 1)), np.ones((1, 1)))
         centred = columns - mean
         spread = np.abs(centred).max(axis=0)
         spread[spread <= 1e-14 * np.abs(mean)] = np.inf
@@ -32,11 +34,18 @@ class Basis:
         recipe = np.eye(1 + len(mean), 1 + used.sum())
         recipe[1:, 1:] = right[used].T / spread[:, None] * (n**0.5 / values[used])
         recipe[0, 1:] = -mean @ recipe[1:, 1:]
-        return cls(np.column_stack([np.ones(n), left[:, used] * n**0.5]), recipe)
+        vectors, coordinates = np.ones((n, recipe.shape[1])), np.eye(*recipe.shape)
+        vectors[:, 1:] = left[:, used] * n**0.5
+        coordinates[1:, 0], coordinates[1:, 1:] = mean, centred.T @ vectors[:, 1:] / n
+        return cls(vectors, recipe, coordinates)
 
     @property
     def rank(self) -> int:
         return self.vectors.shape[1]
+
+    def projected(self, values: np.ndarray) -> np.ndarray:
+        """The part of (..., n, k) that the vectors span."""
+        return self.vectors @ (self.vectors.T @ values / len(self.vectors))
 
     def regress(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weighted least squares of (tables, n, k): coefficients (tables, 1 + columns, k), and residuals."""
@@ -82,18 +91,8 @@ class Side:
         return (len(self.covariates) if self.score_basis is None else self.score_basis.rank) - self.basis.rank
 
     def absent(self, p: Any) -> np.ndarray:
-        """(levels, m): where a level has no count in a column of `p` (n, m), which may be sparse."""
-        return np.asarray(p.T @ self.levels.astype(float)).T == 0
-
-
-@dataclass(frozen=True, eq=False)
-class Layers:
-    """Tables, one above another, that share the column scores and, up to a factor, the row scores."""
-
-    association: Literal["common", "unidiff", "scores"]
-    layer: np.ndarray  # of each row of the stacked table
-    row: np.ndarray  # its number within its layer
-    equal_scores: bool = False
+        """(..., levels, m): where a level has no count in a column of `p` (..., n, m), dense or sparse."""
+        return self.levels.T.astype(float) @ p == 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +106,11 @@ class Terms:
     cell_names: tuple[str, ...] = ()
     layers: Layers | None = None
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # for what follows from them
+
+    @staticmethod
+    @lru_cache(8)
+    def none(n: int, m: int) -> "Terms":
+        return Terms(Side.plain(n), Side.plain(m))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -128,9 +132,7 @@ class Terms:
         offset, cells = (
             each if each is None else each[rows][:, columns] for each in (self.offset, self.cells)
         )
-        layers = self.layers and replace(
-            self.layers, layer=self.layers.layer[rows], row=self.layers.row[rows]
-        )
+        layers = self.layers and self.layers.restricted(rows, columns)
         sides = self.rows.restricted(rows), self.columns.restricted(columns)
         return Terms(*sides, offset, cells, self.cell_names, layers)
 
@@ -172,23 +174,46 @@ class Terms:
         return total + np.einsum("xyj,tj->txy", self.cells, parameters.c)
 
     def log_q(self, parameters: Parameters) -> np.ndarray:
-        return self.folded(parameters).log_q() + self.per_cell(parameters)
+        log_q = parameters.log_q() + self.per_cell(parameters)
+        if parameters.B is not None and parameters.B.size:
+            log_q += self.rows.covariates @ parameters.B.mT
+        if parameters.A is not None and parameters.A.size:
+            log_q += parameters.A @ self.columns.covariates.T
+        return log_q
+
+    def score_bases(self, equal_scores: bool) -> tuple[Basis | None, Basis | None]:
+        """Where f and g lie. None stands for free scores."""
+        if not equal_scores or self.rows.features is None:
+            return self.rows.score_basis, self.columns.score_basis
+        basis = Basis.of(np.hstack([self.shared_basis.vectors[:, 1:], self.rows.features]))
+        return basis, basis
+
+    def decomposed(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Values (n, m, j) as each row's and each column's effects on the covariates' bases, and the rest."""
+        (n, m), rows, columns = self.shape, self.rows.basis.vectors, self.columns.basis.vectors
+        by_column = rows.T @ cells.swapaxes(0, 1) / n
+        cells = cells - (rows @ by_column).swapaxes(0, 1)
+        by_row = columns.T @ cells / m
+        return by_row, by_column, cells - columns @ by_row
+
+    def absent_cells(self, p: np.ndarray) -> np.ndarray:
+        """The cells of (tables, n, m) in which a level has no count in their row or column."""
+        return self.rows.levels @ self.rows.absent(p) | (self.columns.levels @ self.columns.absent(p.mT)).mT
 
     def with_absent_levels(self, parameters: Parameters, p: Any) -> Parameters:
-        """Parameters of one table, with Q all but 0 wherever a level has no count: the limit of the best fit.
+        """With Q all but 0 wherever a level has no count, so that a descent need not crawl to that limit.
 
-        A descent that starts from these need not crawl there.
+        `p` is (tables, n, m), or one table, which may be sparse.
         """
         B, A, c = self.effects(parameters)
         by_column, by_row = (
-            -_VANISHING
-            * side.absent(table).T
-            @ (side.basis.recipe @ side.basis.vectors.T @ side.levels).T
-            / len(side.levels)
-            for side, table in ((self.rows, p), (self.columns, p.T))
+            side.absent(table).mT
+            @ (side.levels.T @ side.basis.vectors @ side.basis.recipe.T)
+            * (-_VANISHING / len(side.levels))
+            for side, table in ((self.rows, p), (self.columns, p.mT if p.ndim == 3 else p.T))
         )
-        a, b = parameters.a + by_row[:, 0], parameters.b + by_column[:, 0]
-        return replace(parameters, a=a, b=b, B=B + by_column[:, 1:], A=A + by_row[:, 1:], c=c)
+        a, b = parameters.a + by_row[..., 0], parameters.b + by_column[..., 0]
+        return replace(parameters, a=a, b=b, B=B + by_column[..., 1:], A=A + by_row[..., 1:], c=c)
 
     def separated(
         self, parameters: Parameters, row_weights: np.ndarray, column_weights: np.ndarray, equal_scores: bool

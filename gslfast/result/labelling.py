@@ -8,6 +8,7 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.measures.diverging import diverging
+from gslfast.measures.effects import coefficient_errors, infinite_effects
 from gslfast.measures.fits import Fits
 from gslfast.measures.verdict import status_of
 from gslfast.model.distributions import sample_size
@@ -133,14 +134,13 @@ def _effects(
     }
     best = best.trimmed(problem.model.k)
     if "coefficients" in arrays:
-        from gslfast.measures.effects import coefficient_errors
-
         size = sample_size(problem.total[0], table.values.sum(), options.effective_n)
         errors = coefficient_errors(problem, best)[0] / np.sqrt(size)
         fields["coefficients"] = pd.DataFrame(
             {"estimate": arrays["coefficients"], "se": errors}, list(terms.cell_names)
         )
-    return fields
+    lines = table.rows[block.rows[0]], table.columns[block.columns[0]]
+    return fields | {"diverging_effects": infinite_effects(problem, best, *lines)}
 
 
 def _local_optima(

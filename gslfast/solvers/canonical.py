@@ -16,7 +16,7 @@ from gslfast.solvers.noise import scramble
 
 @dataclass
 class Arrangement(PerTable):
-    """The order as given, which large tables keep."""
+    """The order as given, which large tables and tables with terms keep."""
 
     content: np.ndarray  # (tables,): a hash that is the same for every version of the table
 
@@ -24,20 +24,13 @@ class Arrangement(PerTable):
     def of(problem: AnyProblem) -> "Arrangement":
         if not isinstance(problem, Problems):
             return Arrangement(np.zeros(1, np.uint64))
-        # Cells are rounded to 20 bits, so that the rounding errors of a rescaling do not change their hash.
-        rounded = (np.ascontiguousarray(problem.p).view(np.uint64) + np.uint64(1 << 31)) >> np.uint64(32)
-        cells = scramble(rounded - ~problem.kept)
-        rows, columns = scramble(np.einsum("txy->tx", cells)), scramble(np.einsum("txy->ty", cells))
-        # Small counts give many lines the same cells. The lines that those cells lie across tell them apart.
-        rows, columns = np.einsum("txy,ty->tx", cells, columns), np.einsum("txy,tx->ty", cells, rows)
-        rows, columns = scramble(rows), scramble(columns)
+        rows, columns = _line_hashes(problem)
         by_rows, by_columns = rows.sum(axis=1), columns.sum(axis=1)
-        tables, n, m = cells.shape
+        if problem.model.terms is not None:  # all tables share the terms, so the starts are arranged instead
+            return Arrangement(by_rows + by_columns)
+        tables, n, m = problem.shape
         transposed = by_rows < by_columns if n == m else np.full(tables, n < m)
-        if problem.model.equal_scores:  # a category's row and column stay together
-            rows = columns = rows + columns
-        order = rows.argsort(kind="stable"), columns.argsort(kind="stable")
-        return _Sorted(by_rows + by_columns, *order, transposed)
+        return _Sorted(by_rows + by_columns, *_orders(problem, rows, columns), transposed)
 
     def apply(self, problem: AnyProblem) -> AnyProblem:
         return problem
@@ -81,3 +74,23 @@ class _Sorted(Arrangement):
             return parameters.transposed() if n < m else parameters
         flip = self.transposed
         return parameters.map(lambda own, other: np.where(flip, other.T, own.T).T, parameters.transposed())
+
+
+def line_orders(problems: Problems) -> tuple[np.ndarray, np.ndarray]:
+    """Each table's rows (tables, n) and columns, in canonical order."""
+    return _orders(problems, *_line_hashes(problems))
+
+
+def _line_hashes(problems: Problems) -> tuple[np.ndarray, np.ndarray]:
+    # Cells are rounded to 20 bits, so that the rounding errors of a rescaling do not change their hash.
+    rounded = (np.ascontiguousarray(problems.p).view(np.uint64) + np.uint64(1 << 31)) >> np.uint64(32)
+    cells = scramble(rounded - ~problems.kept)
+    rows, columns = scramble(np.einsum("txy->tx", cells)), scramble(np.einsum("txy->ty", cells))
+    # Small counts give many lines the same cells. The lines that those cells lie across tell them apart.
+    return scramble(np.einsum("txy,ty->tx", cells, columns)), scramble(np.einsum("txy,tx->ty", cells, rows))
+
+
+def _orders(problems: Problems, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if problems.model.equal_scores:  # a category's row and column stay together
+        rows = columns = rows + columns
+    return rows.argsort(kind="stable"), columns.argsort(kind="stable")

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import AnyProblem, Problems, row_intercepts
@@ -109,16 +108,14 @@ def examine(
 
 def _descent_for(problem: AnyProblem) -> type[Descent]:
     """Imported on demand, since each brings its own kernels and libraries."""
-    if problem.model.terms is not None and isinstance(problem, Problems):
-        raise InputError("offsets, covariates and features cannot be fitted on small tables yet")
     if not isinstance(problem, Problems):
         from gslfast.solvers.large.descent import LargeDescent
 
         return LargeDescent
-    if problem.model.equal_scores and problem.model.k:
-        from gslfast.solvers.equal_scores.search import EqualScoresDescent
+    if problem.model.is_general:
+        from gslfast.solvers.general.descent import GeneralDescent
 
-        return EqualScoresDescent
+        return GeneralDescent
     from gslfast.solvers.small.descent import SmallDescent
 
     return SmallDescent

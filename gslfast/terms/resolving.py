@@ -19,8 +19,8 @@ MAX_COLUMNS = 5_000  # of covariates, or of features, on one side
 MAX_NUMBERS = 250_000_000  # in those columns, or in the terms that have a value for each cell
 
 
-def with_terms(options: Options, table: Table | tuple[int, int], excluded: Any = None) -> Options:
-    """The options, with `terms` for this table or for tables of this shape, which are matched by position.
+def with_terms(options: Options, table: Table | tuple[Any, Any], excluded: Any = None) -> Options:
+    """The options, with `terms` for this table, or for all tables with these two sizes or sets of labels.
 
     Paths and names give way to the values themselves. `excluded` is (cells, 2), and by default `exclude`.
     """
@@ -29,10 +29,11 @@ def with_terms(options: Options, table: Table | tuple[int, int], excluded: Any =
     if isinstance(table, Table):
         labels, shape = (table.rows, table.columns), table.shape
     else:
-        labels, shape = (pd.RangeIndex(table[0]), pd.RangeIndex(table[1])), table
+        rows, columns = (each if isinstance(each, pd.Index) else pd.RangeIndex(each) for each in table)
+        labels, shape = (rows, columns), (len(rows), len(columns))
     if excluded is None:
         excluded = excluded_cells(options.exclude if np.ndim(options.exclude) < 3 else None, shape)
-    used, values, sides = _used_lines(table, excluded), {}, []
+    used, values, sides = _used_lines(table if isinstance(table, Table) else shape, excluded), {}, []
     for side, own_labels, own_used in zip(("row", "column"), labels, used, strict=True):
         for option in (f"{side}_covariates", f"{side}_features"):
             if (given := getattr(options, option)) is not None:
@@ -193,11 +194,7 @@ def _interactions(terms: Terms, cells: np.ndarray, kept: np.ndarray) -> np.ndarr
     """What the intercepts and the row and column covariates leave of `cells` (n, m, j), on the kept cells."""
     (n, m), rows, columns = terms.shape, terms.rows.basis.vectors, terms.columns.basis.vectors
 
-    def left(values: np.ndarray) -> np.ndarray:
-        values = values - np.tensordot(rows, np.tensordot(rows.T, values, 1), 1) / n
-        return values - columns @ (columns.T @ values) / m
-
-    residuals, (x, y) = left(cells), np.nonzero(~kept)
+    residuals, (x, y) = terms.decomposed(cells)[2], np.nonzero(~kept)
     if not 0 < len(x) <= 2_000:
         return residuals
     # A cell that is left out is free to take the value that leaves least.
@@ -206,7 +203,7 @@ def _interactions(terms: Terms, cells: np.ndarray, kept: np.ndarray) -> np.ndarr
     )
     filled = cells.copy()
     filled[x, y] -= np.linalg.lstsq(projector, residuals[x, y], rcond=1e-11)[0]
-    return left(filled)
+    return terms.decomposed(filled)[2]
 
 
 def _warn_of_redundant(option: str, names: list[str]) -> None:

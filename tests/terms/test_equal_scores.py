@@ -7,11 +7,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gslfast
-from gslfast.kernels.equal_scores import hessian, step
-from gslfast.model.problems import Problems
-from gslfast.model.solved import Ending
-from gslfast.solvers.clock import Clock
-from gslfast.solvers.equal_scores import newton
 
 
 def test_mobility_without_its_diagonal_matches_gnm(example):
@@ -56,42 +51,41 @@ def test_planted_equal_scores_are_recovered(seed, k):
     assert_allclose(fit.f, fit.g, atol=1e-8)
 
 
-def test_the_kernels_match_finite_differences():
-    random = np.random.default_rng(0)
-    kept = random.random((4, 4)) > 0.2
-    p, point = (1 + random.random((4, 4))) * kept, 0.2 * random.normal(size=(4, 4))
-
-    def objective(at):
-        theta = at[:, :1] + at[:, 1] + at[:, 2:] @ at[:, 2:].T
-        return (np.exp(theta) * kept - p * theta).sum()
-
-    def slopes(function, at):
-        return (
-            np.array([function(at + h) - function(at - h) for h in 1e-4 * np.eye(16).reshape(16, 4, 4)])
-            / 2e-4
-        )
-
-    curvature = slopes(lambda at: slopes(objective, at), point)
-    assert_allclose(hessian(p, kept, point), curvature, atol=1e-6)
-    expected = point
-    for _ in range(2):
-        expected = expected - np.linalg.solve(
-            curvature + 9 * np.eye(16), slopes(objective, expected)
-        ).reshape(4, 4)
-    trial, value, steepness = step(
-        p[None], kept[None], point[None], np.ones((1, 16)), np.array([True]), np.array([9.0])
-    )
-    assert_allclose(trial[0], expected, atol=1e-7)
-    assert_allclose(
-        [*value, *steepness], [objective(trial[0]), np.abs(slopes(objective, point)).max()], rtol=1e-6
-    )
-
-
 def test_a_saddle_is_not_converged():
-    p = np.array([[[0.4, 0.1], [0.1, 0.4]]])
-    independence = np.array([[[np.log(0.5), np.log(0.5), 0]] * 2])
-    ends = newton.descend(Problems(p, p > 0), independence, None, Clock())
-    assert ends.ending[0] == Ending.SADDLE
+    at_independence = gslfast.assess([[4, 1], [1, 4]], [0, 0], [0, 0], equal_scores=True)
+    assert at_independence.stationarity_residual < 1e-15 and at_independence.status == "stopped"
+
+
+def test_the_order_of_the_categories_does_not_matter():
+    table = np.array([[6, 2, 7, 3, 3, 11], [4, 6, 3, 5, 2, 6], [10, 3, 2, 1, 9, 3], [12, 18, 9, 15, 6, 18]])
+    table = table[[0, 1, 2, 3, 2, 2]]
+    for each in (table, table[::-1, ::-1]):
+        fit = gslfast.fit(each, 2, equal_scores=True, exclude="diagonal")
+        assert fit.kl == pytest.approx(0.035580, abs=1e-6)
+        assert fit.optima == len(fit.local_optima) > 1 and 1 < fit.hits < fit.starts
+
+
+def test_kl_does_not_rise_with_k():
+    table = np.full((6, 6), 1e-6)
+    table[[0, 0, 0, 1, 1, 2, 3, 3, 4, 5], [1, 2, 4, 0, 3, 5, 0, 3, 5, 5]] += [
+        20,
+        15,
+        22,
+        15,
+        22,
+        20,
+        24,
+        21,
+        23,
+        16,
+    ]
+    one, two = (gslfast.fit(table / table.sum(), k, equal_scores=True) for k in (1, 2))
+    assert two.kl <= one.kl < 0.257599 and one.status == "converged"
+
+
+def test_symmetric_optima_are_ties():
+    fit = gslfast.fit(np.where(np.eye(4), 9, 2), 1, equal_scores=True, starts=64)
+    assert fit.ties > 0 and fit.local_optima["tied"].sum() == fit.ties + 1
 
 
 def test_the_status_is_true(example):

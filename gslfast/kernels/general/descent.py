@@ -1,0 +1,188 @@
+"""Damped Newton descents, one after another."""
+
+import numpy as np
+
+from gslfast.kernels.general.objective import Counts, State, Structure, evaluate, second_order
+from gslfast.kernels.general.system import System, eliminate, factorise, solve
+from gslfast.kernels.jit import kernel, subroutine
+
+# The columns of a descent's progress, from which a later call goes on. Fisher scoring has a damping and a
+# last gain, and Newton's method has them in the next columns.
+OBJECTIVE, GAIN, ENDING, ITERATIONS, EXACT, BLEND, DAMPING, _, LAST_GAIN, _, PROGRESS = range(11)
+RUNNING, MINIMUM, SADDLE, STALLED = range(4)
+
+_STATIONARY = 1e-12  # the gradient, relative to the mass behind each parameter
+_FLAT = 1e-8  # a curvature, on the same scale
+_LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e12
+_NEWTON_BELOW = 1e-3  # Fisher scoring, which cannot be indefinite, until a step gains less than this
+# Fisher scoring is far better in deep valleys, and far worse elsewhere. So slow descents keep trying both.
+_SLOW, _TRY_EVERY = 16, 4  # iterations
+_HALVINGS = 8
+
+
+@kernel
+def descend(
+    model: Structure,
+    tables: Counts,
+    scales: np.ndarray,
+    table_of_point: np.ndarray,
+    points: np.ndarray,
+    progress: np.ndarray,
+    state: State,
+    system: System,
+    scratch: np.ndarray,
+    iterations: int,
+    halt: np.ndarray,
+) -> None:
+    """Move each point in place. `tables` and `scales` have a leading axis of tables."""
+    for number in range(len(points)):
+        t, point, own = table_of_point[number], points[number], progress[number]
+        counts = Counts(tables.p[t], tables.offset[t], tables.row_ridge[t], tables.column_ridge[t])
+        own[OBJECTIVE] = before = evaluate(model, counts, state, point, scratch[0])
+        steepness = np.inf
+        for iteration in range(iterations + 1):
+            earlier, steepness, size = steepness, _steepness(scratch[0], scales[t]), _size(model, state)
+            if steepness < _STATIONARY * size:
+                is_minimum = _factored(
+                    model, counts, state, system, point, scales[t], _FLAT * size**2, 0.0, 1
+                )
+                own[ENDING] = MINIMUM if is_minimum else SADDLE
+                break
+            if iteration == iterations or halt[0]:
+                break
+            exact = _is_exact_next(own)
+            damping = own[DAMPING + exact]
+            if damping < _FLAT and steepness < 0.05 * earlier:
+                damping = min(10 * damping, _FLAT)  # less only lets rounding move the point along the gauge
+            while damping < _MOST_DAMPING and not _factored(
+                model, counts, state, system, point, scales[t], damping, own[BLEND], exact
+            ):
+                damping = max(4 * damping, min(steepness, 1.0) * exact)
+            if not damping < _MOST_DAMPING:
+                own[ENDING] = STALLED
+                break
+            objective, length = _step(
+                model, counts, state, system, point, own[OBJECTIVE], scratch, 4e-15 * size**2
+            )
+            eased = max(min(0.2 * damping, max(steepness, _FLAT)), _LEAST_DAMPING)
+            _record(
+                own,
+                exact,
+                objective,
+                eased if length == 1 else damping if length == 0.5 else damping / length,
+            )
+        own[GAIN] = before - own[OBJECTIVE]
+
+
+@subroutine
+def _is_exact_next(progress: np.ndarray) -> int:
+    if progress[ITERATIONS] < _SLOW or not progress[EXACT]:
+        return int(progress[EXACT])
+    return int(
+        (progress[LAST_GAIN + 1] + 1e-14 > progress[LAST_GAIN]) != (progress[ITERATIONS] % _TRY_EVERY == 0)
+    )
+
+
+@subroutine
+def _record(progress: np.ndarray, exact: int, objective: float, damping: float) -> None:
+    gain = progress[OBJECTIVE] - objective
+    progress[OBJECTIVE], progress[LAST_GAIN + exact], progress[DAMPING + exact] = objective, gain, damping
+    progress[ITERATIONS] += 1
+    progress[BLEND] = 0.3 * progress[BLEND] if progress[BLEND] > 0.01 else 0.0
+    if not progress[EXACT] and gain < _NEWTON_BELOW:
+        progress[EXACT], progress[BLEND], progress[DAMPING + 1] = 1.0, 0.0, damping
+
+
+@subroutine
+def _factored(
+    model: Structure,
+    counts: Counts,
+    state: State,
+    system: System,
+    point: np.ndarray,
+    scale: np.ndarray,
+    damping: float,
+    blend: float,
+    exact: int,
+) -> bool:
+    return eliminate(model, counts, state, system, point, scale, damping, blend, float(exact)) and factorise(
+        model, system
+    )
+
+
+@subroutine
+def _step(
+    model: Structure,
+    counts: Counts,
+    state: State,
+    system: System,
+    point: np.ndarray,
+    before: float,
+    scratch: np.ndarray,
+    rounding: float,
+) -> tuple[float, float]:
+    """The new objective, and the step's length. Leaves the point evaluated, its gradient in `scratch[0]`."""
+    gradient, step, bend, trial = scratch[0], scratch[1], scratch[2], scratch[3]
+    length = 1.0
+    solve(model, system, gradient, step)
+    _move(point, step, 1.0, trial)
+    objective = _corrected(model, counts, state, system, scratch, rounding)
+    if not objective <= before + rounding:
+        # Follow a parabola, along which the other parameters make up for the product of the scores' moves.
+        evaluate(model, counts, state, point, gradient)
+        _move(point, step, 1.0, trial)
+        second_order(model, counts, state, point, trial, gradient)
+        solve(model, system, gradient, bend)
+        for _ in range(_HALVINGS):
+            _move(point, step, length, trial)
+            _move(trial, bend, length * length, trial)
+            objective = _corrected(model, counts, state, system, scratch, rounding)
+            if objective <= before + rounding:
+                break
+            length *= 0.5
+    if objective <= before + rounding:
+        _move(trial, step, 0.0, point)
+    else:
+        objective = evaluate(model, counts, state, point, gradient)
+    return objective, length
+
+
+@subroutine
+def _corrected(
+    model: Structure, counts: Counts, state: State, system: System, scratch: np.ndarray, rounding: float
+) -> float:
+    """The objective at the trial point, after a second step with the same matrix, if that helps."""
+    gradient, trial, further = scratch[0], scratch[3], scratch[4]
+    plain = evaluate(model, counts, state, trial, gradient)
+    solve(model, system, gradient, further)
+    _move(trial, further, 1.0, further)
+    objective = evaluate(model, counts, state, further, gradient)
+    if not objective <= plain + rounding:
+        return evaluate(model, counts, state, trial, gradient)
+    _move(further, further, 0.0, trial)
+    return objective
+
+
+@subroutine
+def _move(source: np.ndarray, step: np.ndarray, length: float, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i] - length * step[i] if length else source[i]
+
+
+@subroutine
+def _steepness(gradient: np.ndarray, scale: np.ndarray) -> float:
+    steepest = 0.0
+    for i in range(len(gradient)):
+        steepness = abs(gradient[i]) / scale[i]
+        steepest = max(steepest, steepness) if steepness < np.inf else np.inf
+    return steepest
+
+
+@subroutine
+def _size(model: Structure, state: State) -> float:
+    """Rounding errors grow with the scores."""
+    largest = 0.0
+    for x in range(len(state.u)):
+        for d in range(model.scores, model.scores + model.k):
+            largest = max(largest, abs(state.u[x, d]))
+    return 1 + min(largest, 100.0)

@@ -1,0 +1,87 @@
+"""The errors of the cell covariates' coefficients, and the effects of covariates that are infinite."""
+
+from typing import Any
+
+import numpy as np
+
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import AnyProblem, Problems
+from gslfast.model.terms import Side
+
+_VANISHED = 1e-10  # a zero cell with a smaller Q is on its way to 0
+_MOVING = 1e-6  # the share of a way to infinity that makes a coefficient part of it
+
+
+def coefficient_errors(problem: AnyProblem, parameters: Parameters) -> np.ndarray:
+    """Standard errors (tables, cell covariates) for N = 1, from the expected information.
+
+    They are NaN for a coefficient that is infinite or that the scores can stand in for, and under a ridge.
+    """
+    (tables, n, m), model = problem.shape, problem.model
+    errors = np.full((tables, len(model.terms.cell_names) if model.terms else 0), np.nan)
+    if isinstance(problem, Problems) and errors.size and not (model.ridge_weights and model.k):
+        design, parameters = model.design(n, m), parameters.trimmed(model.k)
+        gradients = np.equal.outer(design.coefficients, np.arange(design.shared)) / design.cell_scale[:, None]
+        weights = information_weights(problem, parameters)
+        for table, point in enumerate(design.points(parameters)):
+            errors[table] = design.errors(weights[table], point, gradients)
+    return errors
+
+
+def information_weights(problems: Problems, parameters: Parameters) -> np.ndarray:
+    """Q, with 0 in the cells that are excluded or that vanish."""
+    q = np.exp(np.where(problems.kept, problems.model.log_q(parameters), -np.inf))
+    return np.where((problems.p == 0) & (q < _VANISHED), 0, q)
+
+
+def absent_levels(problem: AnyProblem, rows: Any, columns: Any) -> list[str]:
+    """As "batch[b] on 'gene'": each level of a factor, with a line in whose kept cells it has no count."""
+    if (terms := problem.model.terms) is None:
+        return []
+    p, names = problem.p[0] if isinstance(problem, Problems) else problem.p, []
+    excluded = problem.excluded_cells()
+    for side, table, cells, labels in (
+        (terms.rows, p, excluded, columns),
+        (terms.columns, p.T, excluded[:, ::-1], rows),
+    ):
+        lost = np.zeros((table.shape[1], side.levels.shape[1]))
+        np.add.at(lost, cells[:, 1], side.levels[cells[:, 0]])
+        levels, lines = np.nonzero(side.absent(table) & (lost < side.levels.sum(axis=0)).T)
+        spelt = labels[lines].tolist()
+        names += [
+            f"{side.level_names[level]} on {label!r}" for level, label in zip(levels, spelt, strict=True)
+        ]
+    return names
+
+
+def infinite_effects(problem: AnyProblem, parameters: Parameters, rows: Any, columns: Any) -> list[str]:
+    """The coefficients of one fit that run to infinity. `rows` and `columns` label the problem's lines."""
+    names, terms = absent_levels(problem, rows, columns), problem.model.terms
+    if terms is None or terms.has_only_features or not isinstance(problem, Problems):
+        return names
+    parameters, null = parameters.trimmed(problem.model.k), problem.with_k(0).model
+    q = information_weights(problem, parameters)[0]
+    if not ((q == 0) & problem.kept[0] & ~terms.absent_cells(problem.p)[0]).any():
+        return names
+    # What the cells that are left do not determine, though all kept cells would, is what carries them off.
+    left, kept = q > 0, problem.kept[0] & ~terms.absent_cells(problem.p)[0]
+    names += _loosened(terms.rows, left, kept, columns) + _loosened(terms.columns, left.T, kept.T, rows)
+    design = null.design(*q.shape)
+    gradients = np.equal.outer(design.coefficients, np.arange(design.shared)) * 1.0
+    loose = np.isnan(design.errors(left * 1.0, np.zeros(design.size), gradients))
+    return names + [name for name, is_loose in zip(terms.cell_names, loose, strict=True) if is_loose]
+
+
+def _loosened(side: Side, left: np.ndarray, kept: np.ndarray, labels: Any) -> list[str]:
+    """The effects on each column that its `kept` cells determine, and those that are `left` do not."""
+    names, vectors, recipe = [], side.basis.vectors, side.basis.recipe[1:]
+    directions = recipe / np.maximum(np.linalg.norm(recipe, axis=1, keepdims=True), 1e-300)
+
+    def is_loose(cells: np.ndarray) -> np.ndarray:
+        values, axes = np.linalg.eigh(vectors[cells].T @ vectors[cells] / len(vectors))
+        return np.linalg.norm(directions @ axes[:, values < 1e-13], axis=1) > _MOVING
+
+    for line in np.flatnonzero((left != kept).any(axis=0)):
+        [label], moving = labels[[line]].tolist(), is_loose(left[:, line]) & ~is_loose(kept[:, line])
+        names += [f"{side.covariate_names[number]} on {label!r}" for number in np.flatnonzero(moving)]
+    return names
