@@ -14,6 +14,7 @@ from gslfast.kernels.small.registers import registers
 
 _TINY = 1e-300
 _LEAST_PIVOT = 1e-16  # relative to its diagonal entry
+_PANEL_VECTORS = 3_072  # about 200 kB
 _LARGE_TILE = (0,) * (4 if REGISTERS == 32 else 2)  # a tuple, so that its length is known in compiling
 
 
@@ -203,8 +204,8 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
     """Finish the Cholesky factor, and return the least relative pivot.
 
     The sums run over the first `offset` columns too, which forms the Schur complement on the way. A negative
-    pivot is replaced by its size, so the step still points downhill. `lower` needs three spare rows and
-    columns.
+    pivot is replaced by its size, so the step still points downhill. `lower` needs four spare rows and
+    three spare columns.
     """
     # Large tiles load less from the slower caches, and small ones waste less at the edges and spill less.
     if size < 32:
@@ -214,35 +215,44 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
 
 @subroutine
 def _factor_in_tiles(lower: Any, offset: int, size: int, tile: Any) -> Any:
+    """A panel of columns at a time is taken from all later ones, so that it stays in the cache."""
     t = len(tile)
     least = splat(1.0)
     sums, corner = registers(t, t, least), registers(t, t, least)
-    for j in range(0, size, t):
-        at = offset + j
-        for i in range(j, size + 1, t):
-            for a in range(t):
-                for b in range(t):
-                    sums[a, b] = lower[i + a, at + b]
-            for h in range(at):
+    diagonals, panel = lower[len(lower) - 1], 16 + _PANEL_VECTORS // size
+    for j in range(size):
+        diagonals[j] = lower[j, offset + j]
+    for first in range(0, offset + size, panel):
+        for j in range(0, size, t):
+            at = offset + j
+            is_last = at < first + panel
+            for i in range(j, size + 1 if at >= first else 0, t):
                 for a in range(t):
                     for b in range(t):
-                        sums[a, b] -= lower[i + a, h] * lower[j + b, h]
-            for b in range(t):
-                if i == j:
-                    diagonal = lower[j + b, at + b]
-                    corner[b, b] = _inverse_root(sums[b, b], diagonal)
-                    if j + b < size:
-                        least = minimum(least, sums[b, b] / (diagonal + _TINY))
-                for a in range(t):
-                    lower[i + a, at + b] = sums[a, b] = sums[a, b] * corner[b, b]
-                if i == j:
-                    lower[j + b, at + b] = corner[b, b]
-                for later in range(t):
-                    if later > b:
+                        sums[a, b] = lower[i + a, at + b]
+                for h in range(first, at if is_last else first + panel):
+                    for a in range(t):
+                        for b in range(t):
+                            sums[a, b] -= lower[i + a, h] * lower[j + b, h]
+                if is_last:
+                    for b in range(t):
                         if i == j:
-                            corner[later, b] = sums[later, b]
+                            corner[b, b] = _inverse_root(sums[b, b], diagonals[j + b])
+                            if j + b < size:
+                                least = minimum(least, sums[b, b] / (diagonals[j + b] + _TINY))
                         for a in range(t):
-                            sums[a, later] -= sums[a, b] * corner[later, b]
+                            sums[a, b] *= corner[b, b]
+                        for later in range(t):
+                            if later > b:
+                                if i == j:
+                                    corner[later, b] = sums[later, b]
+                                for a in range(t):
+                                    sums[a, later] -= sums[a, b] * corner[later, b]
+                        if i == j:
+                            sums[b, b] = corner[b, b]
+                for a in range(t):
+                    for b in range(t):
+                        lower[i + a, at + b] = sums[a, b]
     return least
 
 

@@ -53,7 +53,7 @@ class Workspace(NamedTuple):
         d = k + 1
         tables = [(n, m), (n, m), (n,), (m,), (n + m,)]
         points = [(3, n, d + 1), (2, m, d + 1), (3, n, m)]
-        systems = [(n,), (n, d, d), (n, d), (m * d + 4, (n + m) * d + 3)]
+        systems = [(n,), (n, d, d), (n, d), (m * d + 5, (n + m) * d + 3)]
         work = cls(
             *(aligned_zeros((*shape, LANES)) for shape in [*tables, *points, *systems, (PROBLEM + 1,)])
         )
