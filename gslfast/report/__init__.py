@@ -20,12 +20,13 @@ _SECTIONS = {
     "study": "Further studies",
     "": "Sweeps and tables",
 }
+_EXACT = 1e-12  # in D(P‖Q)
 
 
 def render(claims: list[dict], checks: list[dict], figures: list[dict], about: dict[str, Any]) -> str:
     """`figures` have a `kind`, `stem`, `title` and `caption`, and a study's also its `study` and `settings`.
 
-    `about` has the `seed`, `config` and `versions`, and may have counts of `fits` and the user's `tables`.
+    `about` has the `seed`, `config` and `versions`, the rows of the fits' `summary` and the user's `tables`.
     """
     sections: dict[str, list[dict]] = {kind: [] for kind in _SECTIONS}
     for number, figure in enumerate(figures, start=1):
@@ -34,7 +35,7 @@ def render(claims: list[dict], checks: list[dict], figures: list[dict], about: d
         anchor = f"study-{figure['study']}" if figure.get("study") else f"figure-{number}"
         kind = figure["kind"] if figure["kind"] in sections else ""
         sections[kind].append(figure | {"image": image, "checks": own, "anchor": anchor})
-    for number, table in enumerate(about.get("tables", []), start=1):
+    for number, table in enumerate(about["tables"], start=1):
         sections["own"].append({"table": table, "anchor": f"table-{number}", "title": table["title"]})
     papers = {figure["study"] for figure in sections["paper"]}
     environment = jinja2.Environment(
@@ -47,6 +48,7 @@ def render(claims: list[dict], checks: list[dict], figures: list[dict], about: d
     versions = {"gslfast": gslfast.__version__, "python": platform.python_version(), **about["versions"]}
     titles = {figure.get("study"): figure["title"] for figure in figures}
     page = about | {
+        **_fits(about["summary"]),
         "claims": claims,
         "papers": [claim for claim in claims if claim["claim"] in papers],
         "others": [claim for claim in claims if claim["claim"] not in papers],
@@ -55,6 +57,16 @@ def render(claims: list[dict], checks: list[dict], figures: list[dict], about: d
         "versions": versions,
     }
     return environment.get_template("page.html").render(page)
+
+
+def _fits(summary: list[dict]) -> dict[str, Any]:
+    """Grid points by solver. A fit at k = 0 or an exact one needs no search, and would flatter the shares."""
+    own = [row for row in summary if row["solver"] == "gsl"]
+    return {
+        "own": own,
+        "searched": [row for row in own if row["k"] and (row["kl_median"] or 0) > _EXACT],
+        "rivals": [row for row in summary if row["solver"] != "gsl"],
+    }
 
 
 def _number(value: float | None) -> str:

@@ -100,7 +100,7 @@ def study(source: str, settings: Any = None) -> Study:
         error = invalid.errors()[0]
         path = ".".join(["studies", source, *map(str, error["loc"][:1])])
         if error["type"] in ("extra_forbidden", "invalid_key"):
-            families = model().family if issubclass(model, FamilyCases) else []
+            families = defaults.family if isinstance(defaults := model(), FamilyCases) else []
             keys = dict.fromkeys(
                 [*model.model_fields, *(key for name in families for key in load_family(name).keys)]
             )

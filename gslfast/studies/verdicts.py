@@ -24,9 +24,9 @@ SCHEMA = {
 
 def judged(check: Check) -> dict[str, Any]:
     values, left_out = np.asarray(check.values, dtype=float).ravel(), int(check.left_out)
-    worst = median = within = np.nan
-    if len(values):
-        worst, median, within = values.max(), np.median(values), np.mean(values <= check.tolerance)
+    worst, median, within = (
+        (values.max(), np.median(values), np.mean(values <= check.tolerance)) if len(values) else [np.nan] * 3
+    )
     holds = (
         not np.isnan(worst)
         and within >= check.least_within

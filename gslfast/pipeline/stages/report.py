@@ -7,7 +7,6 @@ import pyarrow.dataset
 import yaml
 
 from gslfast.files import atomic_path
-from gslfast.pipeline.columns import STATUSES
 from gslfast.pipeline.parquet import read_parquet
 from gslfast.pipeline.plan import FigureEntry, Plan
 from gslfast.report import render
@@ -36,7 +35,7 @@ def run(plan: Plan, output: str) -> None:
         "seed": plan.seed,
         "config": _as_yaml(plan.config, default_flow_style=None),
         "versions": {name: version(name) for name in _LIBRARIES},
-        "fits": {name: sum(row[name] for row in summary) for name in (*STATUSES, "certified")},
+        "summary": summary,
         "tables": [_table(entry) for entry in plan.figures.values() if entry.kind == "table"],
     }
     with atomic_path(output) as scratch:

@@ -1,10 +1,11 @@
 """Lemma 1: distributions no worse than independence have bounded parameters
 
-This is why a search may stay in a bounded set. Each point is a member Q of E_k with D(P‖Q) ≤ I: the optimum,
-a point along a random ray from it, the end of that ray, where D(P‖Q) = I, or a fit whose spare dimension
-pushes one cell as far down as the premise allows. It is drawn as a share of the lemma's bound, so one point
-in the red zone would refute the lemma. None comes close: the bounds hold, and are loose. They are tightest
-for even tables, which form the cluster on the right.
+This is why a search may stay in a bounded set. From P alone, the lemma gives a floor δ_Q for the cells of Q
+and a ceiling M(P) for its parameters. Each point is a member Q of E_k with D(P‖Q) ≤ I: the optimum, a point
+along a random ray from it, the end of that ray, where D(P‖Q) = I, or a fit whose spare dimension pushes one
+cell as far down as the premise allows. It is drawn as a share of the lemma's bound, so one point in the red
+zone would refute the lemma. None comes close: the bounds hold, and are loose. They are tightest for even
+tables, which form the cluster on the right.
 """
 
 from collections.abc import Iterator

@@ -1,9 +1,10 @@
 """Property 2 and Figure 2: Pythagoras at every stationary point
 
-(a) Figure 2 from real numbers: the stationary points of one table, each placed at distance √D(P‖Q) from P
-and √D(Q‖P_X P_Y) from P_X P_Y. The identity makes each angle a right angle, so all lie on a semicircle; the
-grey points, moved a little from them, do not. (b) The residual D(P‖Q) + D(Q‖P_X P_Y) − I on all tables.
-Saddles and poorer optima satisfy the identity too, so it shows stationarity and never optimality.
+(a) Figure 2 from real numbers: the stationary points of one table, in the colours of (b), each placed at
+distance √D(P‖Q) from P and √D(Q‖P_X P_Y) from P_X P_Y. The identity makes each angle a right angle, so all
+lie on a semicircle; the grey points, moved a little from them, do not. (b) The residual D(P‖Q) + D(Q‖P_X P_Y)
+− I on all tables. Saddles and poorer optima satisfy the identity too, so it shows stationarity and never
+optimality.
 """
 
 from collections.abc import Iterator
@@ -74,7 +75,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     )
     frame = frame[frame.kind != search.UNFINISHED]
     first = next(iter(drawing.by_case(frame).values()))
-    tables = [table for _, table in first.groupby("mutual_information")]
+    tables = [table for _, table in first[first.replicate < 100].groupby("mutual_information")]
     _draw_triangle(triangle, max(tables, key=_clarity))
     groups = {
         kind.replace(" ", "\n"): frame.pythagorean_residual[frame.kind == kind]

@@ -21,7 +21,7 @@ SECONDS = 3
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 64
+    replicates: Count = 48
     shapes: Grid[Shape] = [(8, 6), (10, 14)]
     family: Grid[str] = ["uniform"]
 

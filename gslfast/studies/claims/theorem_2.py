@@ -33,7 +33,7 @@ def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
         first_kl = kl = geometry.divergence(p, log_q)
         while (behind := ~(kl <= kl.min(0) + search.SAME_KL)).any() and starts.max() < settings.most_starts:
             starts[behind.any(0)] = more = min(3 * starts.max(), settings.most_starts)
-            for which in np.flatnonzero(behind.any(1)):
+            for which in np.flatnonzero(behind.any(1)).tolist():
                 tables = np.flatnonzero(behind[which])
                 found = solve(case, p[tables], which, more)
                 better = ~(geometry.divergence(p[tables], found) >= kl[which, tables])

@@ -19,11 +19,11 @@ from gslfast.studies.protocol import Count, Grid, Positive, Shape, Starts
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.tools.networks import SAME_OPTIMUM, Epochs, Pairs, Rate, TrainingCases, landing
 
-SECONDS = 4
+SECONDS = 2
 
 
 class Settings(TrainingCases):
-    replicates: Count = 96
+    replicates: Count = 64
     shapes: Grid[Shape] = [(8, 6), (16, 12)]
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.3, 1, 3, 10]
     starts: Starts = 32

@@ -118,7 +118,7 @@ def check(frame: pd.DataFrame) -> list[Check]:
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     margin, spread, rank = drawing.panels(figure, "The simplex's margin", "Minority collapse", "Its rank")
     balanced, path = (frame[frame.tables == name].sort_values("ridge") for name in ("balanced", "imbalanced"))
-    theory = {"color": "black", "linestyle": "--", "linewidth": 0.8}
+    theory: dict = {"color": "black", "linestyle": "--", "linewidth": 0.8}
     margin.plot(balanced.ridge, balanced.expected_margin, label="theory", **theory)
     margin.plot(balanced.ridge, balanced.least_margin, "o", color="C2", markersize=4, label="fitted")
     margin.set(xlabel="ridge", ylabel="lead of the own class's logit")
