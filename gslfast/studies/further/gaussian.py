@@ -24,7 +24,7 @@ SECONDS = 1
 class Settings(Sizes):
     correlation: Grid[Annotated[Positive, Field(ge=0.01, le=0.9)]] = [step / 10 for step in range(1, 10)]
     extent: Grid[Annotated[Positive, Field(ge=0.5, le=6)]] = [2, 3, 4, 5]
-    points: Annotated[Count, Field(ge=3, le=200)] = 41
+    points: Annotated[Count, Field(ge=31, le=200)] = 41  # a coarser grid is no longer normal
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
