@@ -15,6 +15,7 @@ _HOMES = {
     "assess": "gslfast.fitting",
     "bootstrap": "gslfast.analysis.bootstrap",
     "choose_k": "gslfast.analysis.choose_k",
+    "compare": "gslfast.analysis.compare",
     "fit": "gslfast.fitting",
     "fit_many": "gslfast.fitting",
     "interaction_rank": "gslfast.fitting",
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from gslfast import softmax as softmax
     from gslfast.analysis.bootstrap import bootstrap as bootstrap
     from gslfast.analysis.choose_k import choose_k as choose_k
+    from gslfast.analysis.compare import compare as compare
     from gslfast.errors import InputError as InputError
     from gslfast.errors import InputWarning as InputWarning
     from gslfast.fitting import assess as assess
