@@ -142,12 +142,8 @@ def _cautions(fit: Fit, found: ReplicateFits, reordered: float, advice: str) -> 
             "the axes. align='rotation' gives the errors of the map as a whole."
         )
     used = fit.row_marginal.to_numpy() > 0, fit.column_marginal.to_numpy() > 0
-    is_plain = not fit.ridge and fit.options.terms is None
-    if (
-        is_plain
-        and all(map(all, used))
-        and not Model.of(fit.table.shape, fit.k, fit.options).is_identified(*fit.table.shape, fit.excluded)
-    ):
+    model = Model.of(fit.table.shape, fit.k, fit.options)
+    if all(map(all, used)) and not model.is_identified(*fit.table.shape, fit.excluded):
         cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
     low, middle, high = np.quantile(
         found.draws["phi"][np.isfinite(found.draws["phi"]).all(axis=1)], [0.025, 0.5, 0.975], axis=0
