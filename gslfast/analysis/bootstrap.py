@@ -155,6 +155,11 @@ def _cautions(fit: Fit, found: ReplicateFits, reordered: float, advice: str) -> 
             f"The replicates of phi in dimension {dimension + 1} have a long upper tail, so its interval "
             f"lies too low. 95% of them run from {low[dimension]:.4f} to {high[dimension]:.4f}."
         )
+    if (inflated := (low > fit.phi) & (fit.phi > NEGLIGIBLE_PHI) & (len(status) >= 20)).any():
+        cautions.append(
+            f"Nearly every replicate has a larger phi in dimension {inflated.idxmax()} than the fit, so its "
+            "interval lies below the estimate. With so few counts a cell, bias outweighs the errors."
+        )
     if fit.ties:
         cautions.append("Other fits tie with this one, and the replicates wander between them.")
     return cautions

@@ -149,12 +149,11 @@ def remedy(fit: FitData) -> str:
 
 def _verdict(fit: FitData) -> dict[str, str]:
     facts = {"status": f"{fit.status}: {_STATUSES[fit.status]}"}
-    diverging = {
-        "rows": fit.diverging_rows,
-        "columns": fit.diverging_columns,
-        "effects": fit.diverging_effects,
-    }
-    facts |= {f"diverging {name}": some_of(labels) for name, labels in diverging.items() if len(labels)}
+    diverging = {"diverging rows": fit.diverging_rows, "diverging columns": fit.diverging_columns}
+    facts |= {name: some_of(labels) for name, labels in diverging.items() if len(labels)}
+    if effects := fit.diverging_effects:
+        more = f" and {len(effects) - _FEW_LINES:,} more" * (len(effects) > _FEW_LINES)
+        facts["diverging effects"] = ", ".join(elided(each, 80) for each in effects[:_FEW_LINES]) + more
     if fit.status != "converged":
         facts["advice"] = _advice(fit)
     measure = "objective" if fit.ridge else "kl"
@@ -166,7 +165,7 @@ def _verdict(fit: FitData) -> dict[str, str]:
         facts["certified"] += " There is no proof for scores in a model of this kind." * bool(fit.k)
     elif not fit.ridge and fit.status == "converged" and fit.local_optima is not None:
         facts["certified"] += " --certify thorough tries harder." * (fit.options.certify == "quick")
-    if not fit.optima:
+    if not (fit.optima and fit.k):
         return facts
     facts["evidence"] = (
         f"{fit.hits} of {_counted(fit.starts, 'start')} reached this {measure}; "
@@ -180,10 +179,12 @@ def _verdict(fit: FitData) -> dict[str, str]:
 
 
 def _measures(fit: FitData) -> dict[str, str]:
-    is_plain = fit.options.terms is None or fit.options.terms.has_only_features
-    whole = "a mutual information of {:.6g}" if is_plain else "{:.6g} at k = 0"
-    facts = {"kl": f"{fit.kl:.6g} nats, of {whole.format(fit.mutual_information)}"}
-    if fit.explained is not None:
+    facts = {"kl": f"{fit.kl:.6g} nats"}
+    if fit.options.terms is None or fit.options.terms.has_only_features:
+        facts["kl"] += f", of a mutual information of {fit.mutual_information:.6g}"
+    elif fit.k:
+        facts["kl"] += f", of {fit.mutual_information:.6g} at k = 0"
+    if fit.k and fit.explained is not None:
         facts["kl"] += f" ({fit.explained:.1%} explained)"
     if fit.ridge:
         facts["objective"] = f"{fit.objective:.6g}, with a penalty of {fit.penalty:.6g}"

@@ -101,3 +101,11 @@ def test_the_folder_has_the_path_and_the_saved_fit_its_ridge(tmp_path, chosen, s
     assert "Lowest: held_out_kl at k = 3." in (tmp_path / "summary.txt").read_text()
     again = gslfast.Fit.load(tmp_path / "k3/fit.npz")
     assert again.options.ridge == "auto" and repr(again) == repr(chosen)
+
+
+def test_a_bootstrap_says_when_noise_inflates_every_phi():
+    random = np.random.default_rng(0)
+    fit = gslfast.fit(random.poisson(3, (30, 20)), 1, ridge=2, starts=1)
+    with pytest.warns(gslfast.InputWarning, match="bias outweighs"):
+        phi = gslfast.bootstrap(fit, 20, align="rotation").phi
+    assert phi["high"][1] < phi["estimate"][1]

@@ -15,15 +15,16 @@ from gslfast.pipeline.config import checked_config
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["worked-example.md", "command-line.md", "analysis.md"])
+@pytest.mark.parametrize("page", ["tutorials/association-tables.md", "command-line.md", "analysis.md"])
 def test_the_page_is_true(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(Path(gslfast.__file__).parent / "data", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     blocks, names = re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL), {}
     assert blocks
     for language, code in blocks:
-        if language == "csv":
-            Path("mobility.csv").write_text(code)
+        if language == "text":
+            printed = capsys.readouterr().out
+            assert [line for line in code.splitlines() if line not in printed] == []
         elif language == "python":
             exec(code, names)
         elif language == "yaml":
