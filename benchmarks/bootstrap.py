@@ -10,12 +10,13 @@ import subprocess
 import time
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import gslfast
 from benchmarks.bootstrap_coverage import EXAMPLES
-from benchmarks.reporting import report
+from benchmarks.reporting import markdown, report
 
 CASES = [
     ("mental_health", 1, {}, "Mult(row, col)"),
@@ -28,16 +29,17 @@ CASES = [
         {"exclude": "diagonal", "equal_scores": True},
         "Diag(row, col) + MultHomog(row, col)",
     ),
+    ("occupational_status", 0, {"cell_covariates": "uniform"}, "I(as.numeric(row) * as.numeric(col))"),
+    ("occupational_status", 1, {"cell_covariates": "diagonal"}, "I(row == col) + Mult(row, col)"),
 ]
 
 
 def replicate_seconds(fit: gslfast.Fit, replicates: int) -> float:
     times = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", gslfast.InputWarning)
+    with warnings.catch_warnings(action="ignore", category=gslfast.InputWarning):
         for _ in range(3):
             start = time.perf_counter()
-            gslfast.bootstrap(fit, replicates)
+            gslfast.bootstrap(fit, replicates, threads=1)
             times.append(time.perf_counter() - start)
     return float(np.median(times)) / replicates
 
@@ -51,23 +53,25 @@ def gnm_seconds(path: Path, terms: str, tables: int) -> list[float]:
     ]
 
 
+def row(name: str, k: int, options: dict[str, Any], terms: str, replicates: int, tables: int) -> list[object]:
+    path = EXAMPLES / f"{name}.csv"
+    fit = gslfast.fit(path, k, **options)
+    deviance, *peers = gnm_seconds(path, terms, tables)
+    if not np.isclose(deviance, fit.deviance, rtol=1e-4):
+        raise SystemExit(f"{name}: gnm's deviance is {deviance}, and ours {fit.deviance}")
+    ours = replicate_seconds(fit, replicates)
+    cells = [text for peer in peers for text in (f"{1e3 * peer:.1f} ms", f"{peer / ours:,.0f}×")]
+    return [", ".join([name, *options]), k, f"{1e6 * ours:.0f} µs", *cells]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    replicates, tables = (1000, 20) if parser.parse_args().quick else (2000, 100)
+    replicates, tables = (500, 10) if parser.parse_args().quick else (2000, 50)
     if not shutil.which("Rscript"):
         raise SystemExit("This benchmark needs R with gnm (Debian's r-cran-gnm).")
-    lines = ["| table | k | a replicate | gnm | ratio | gnm, started at the fit | ratio |", "|---" * 7 + "|"]
-    for name, k, options, terms in CASES:
-        path = EXAMPLES / f"{name}.csv"
-        fit = gslfast.fit(path, k, threads=1, **options)
-        deviance, *peers = gnm_seconds(path, terms, tables)
-        if not np.isclose(deviance, fit.deviance, rtol=1e-4):
-            raise SystemExit(f"{name}: gnm's deviance is {deviance}, and ours {fit.deviance}")
-        ours = replicate_seconds(fit, replicates)
-        cells = " | ".join(f"{1e3 * peer:.1f} ms | {peer / ours:,.0f}×" for peer in peers)
-        lines.append(f"| {', '.join([name, *options])} | {k} | {1e6 * ours:.0f} µs | {cells} |")
-    report("bootstrap", lines)
+    header = ["table", "k", "a replicate", "gnm", "ratio", "gnm, started at the fit", "ratio"]
+    report("bootstrap", markdown(header, (row(*case, replicates, tables) for case in CASES)))
 
 
 if __name__ == "__main__":

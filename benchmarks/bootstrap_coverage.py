@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import gslfast
-from benchmarks.reporting import report
+from benchmarks.reporting import markdown, report
 from gslfast.result.data import SCORES, total
 from gslfast.result.views import confidence_ellipses
 
@@ -57,19 +57,19 @@ def coverage(truth: gslfast.Fit, samples: int, replicates: int) -> dict[str, flo
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    samples, replicates = (100, 300) if parser.parse_args().quick else (400, 500)
+    samples, replicates = (40, 200) if parser.parse_args().quick else (400, 500)
     kinds = ["phi", "f, g", "mu, nu", "ellipses"]
-    lines = [
-        f"{samples} samples, {replicates} replicates each",
-        "",
-        f"| table | k | {' | '.join(kinds)} |",
-        "|---" * 6 + "|",
-    ]
-    for name, k, options in CASES:
+
+    def row(name: str, k: int, options: dict[str, str]) -> list[object]:
         shares = coverage(gslfast.fit(EXAMPLES / f"{name}.csv", k, **options), samples, replicates)
-        cells = [f"{shares[kind]:.1%}" if kind in shares else "" for kind in kinds]
-        lines.append(f"| {', '.join([name, *options.values()])} | {k} | {' | '.join(cells)} |")
-    report("bootstrap_coverage", lines)
+        return [
+            ", ".join([name, *options.values()]),
+            k,
+            *(f"{shares[kind]:.1%}" if kind in shares else "" for kind in kinds),
+        ]
+
+    header = [f"table: {samples} samples, {replicates} replicates each", "k", *kinds]
+    report("bootstrap_coverage", markdown(header, (row(*case) for case in CASES)))
 
 
 if __name__ == "__main__":

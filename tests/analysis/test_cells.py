@@ -73,6 +73,7 @@ def test_residuals_are_finite_where_fitted_counts_underflow():
     assert fit.residuals("deviance").iloc[0, 1] ** 2 == pytest.approx(2 * (3200 - np.log(10) - 1))
 
 
+@pytest.mark.filterwarnings("ignore:the counts have fractions")
 def test_residuals_are_finite_for_counts_of_any_range(data_folder):
     fit = gslfast.fit(np.loadtxt(data_folder / "files/numerics/inf-residual.csv", delimiter=","), 1)
     assert all(np.isfinite(fit.residuals(kind)).all(axis=None) for kind in ("pearson", "deviance", "raw"))

@@ -60,6 +60,7 @@ def test_a_huge_ridge_scores_everything_zero(sparse_counts):
     assert fit.biplot()._repr_png_()
 
 
+@pytest.mark.filterwarnings("ignore:Nearly every replicate")
 def test_replicates_take_the_chosen_value(chosen, sparse_counts):
     total, shares = sparse_counts.sum(), sparse_counts.ravel() / sparse_counts.sum()
     drawn = np.random.RandomState(0).multinomial(total, shares[shares > 0], 3)

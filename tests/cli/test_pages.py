@@ -28,7 +28,7 @@ def test_the_page_is_true(page, tmp_path, monkeypatch, capsys):
         elif language == "python":
             exec(code, names)
         elif language == "yaml":
-            assert checked_config(yaml.safe_load(code)).tables[0].analysis["bootstrap"] == 1000
+            assert checked_config(yaml.safe_load(code)).analyses.keys() == {"mobility"}
         else:
             for session in code.split("$ gslfast ")[1:]:
                 command, *shown = session.splitlines()
