@@ -51,7 +51,7 @@ class Timed(NamedTuple):
 
 
 def snakemake(sweep: dict | None, source: Any = ROOT, is_cold: bool = False, **keys: Any) -> Timed:
-    """A whole run of `snakemake -j 16`, report included, in a new project. No sweep means the default config."""
+    """A whole run of `snakemake -j 16`, report included, in a new project. No sweep means the default."""
     with tempfile.TemporaryDirectory() as name, tempfile.TemporaryFile("w+") as printed:
         folder, cache = Path(name), {"GSLFAST_CACHE": f"{name}/cache"} if is_cold else {}
         place: Any = {"cwd": folder, "env": os.environ | cache | {"PYTHONPATH": str(source)}}

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gslfast.model.sizing import suits_newton
+from gslfast.model.sizing import iteration_cost, suits_newton
 from gslfast.pipeline.points import FitRange, GridPoint
 
 MAX_BATCHES = 3_000  # Snakemake slows down beyond this, so batches grow instead
@@ -54,8 +54,7 @@ def fit_seconds(point: GridPoint) -> float:
     if point.k == 0 or (point.k >= m - 1 and not options.get("ridge")):
         return seconds
     if suits_newton(n, m, point.k):
-        operations = (m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3)
-        search = _NEWTON_SECONDS * operations**_NEWTON_POWER
+        search = _NEWTON_SECONDS * iteration_cost(n, m, point.k) ** _NEWTON_POWER
     else:
         search = 0.3 + _SECONDS_PER_CELL * n * m * d
     search *= _hardness(point) * options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS

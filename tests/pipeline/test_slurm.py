@@ -30,7 +30,7 @@ def slurm(data_folder):
 
 def test_a_cluster_gives_the_local_results_though_a_job_is_cancelled(slurm, project, new_project):
     project.write("t.csv", ",x,y,z\nu,1,2,3\nv,4,9,6\nw,9,1,1\n")
-    config = {"tables": {"it's é": {"path": "t.csv"}}}
+    config = {"seed": 1, "tables": {"it's é": {"path": "t.csv"}}}
     local = new_project()
     local.carry_out(config)
 
