@@ -173,7 +173,7 @@ def _refuse_misplaced(options: OptionKeywords) -> None:
 def _prepared(table: Table, k: int, options: Options) -> tuple[Options, np.ndarray, Prepared]:
     """The options with their terms, the cells (cells, 2) that are left out, and the rest."""
     Model.check(table.shape, k, options)
-    _check_labels(table.rows, table.columns, options)
+    check_labels(table.rows, table.columns, options)
     excluded = excluded_cells(options.exclude, table.shape)
     if table.missing is not None:
         excluded = np.concatenate([excluded, np.argwhere(table.missing)])
@@ -264,7 +264,7 @@ def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
     tables = stack if isinstance(stack, list | tuple) else []
     for table in tables:
         if isinstance(table, pd.DataFrame | Table):
-            _check_labels(
+            check_labels(
                 table.index if isinstance(table, pd.DataFrame) else table.rows, table.columns, options
             )
     try:
@@ -318,7 +318,7 @@ def _masked(table: Any) -> np.ma.MaskedArray:
     return np.ma.array(table.toarray() if hasattr(table, "toarray") else table)
 
 
-def _check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Options) -> None:
+def check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Options) -> None:
     if options.equal_scores or isinstance(options.exclude, str):
         check_paired(
             "equal_scores" if options.equal_scores else "exclude='diagonal'", row_labels, column_labels

@@ -30,6 +30,7 @@ MAY_IMPORT = {
     "measures": {"kernels", "model", "solvers"},
     "result": {*CORE, "tables", "terms", "figures"},
     "fitting": {*CORE, "tables", "terms", "result"},
+    "layers": {*CORE, "tables", "figures", "result", "fitting"},
     "softmax": {*CORE, "tables", "result"},
     "analysis": {*CORE, "tables", "terms", "figures", "result", "fitting"},
     "studies": {*CORE, "families", "figures", "fitting"},

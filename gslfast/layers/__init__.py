@@ -1,0 +1,1 @@
+"""Several tables with the same rows and columns, and what their associations have in common."""

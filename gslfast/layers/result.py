@@ -1,0 +1,158 @@
+"""The result of `fit_layers`."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gslfast.errors import InputError
+from gslfast.options import Options
+from gslfast.result.data import (
+    chi_squared_p,
+    counted_cells,
+    observations_per_count,
+    penalised_deviance,
+    total,
+)
+from gslfast.result.fit import Fit
+from gslfast.result.page import Page
+from gslfast.result.summary import add_labelled, formatted
+from gslfast.text import shortened
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ASSOCIATIONS = {
+    "common": "the same in all layers",
+    "unidiff": "the same pattern in all layers, times a coefficient for each",
+    "scores": "the same scores in all layers, times a coefficient for each layer and dimension",
+    "separate": "each layer's own",
+}
+_STATUSES = {  # from the best to the worst
+    "converged": "a local minimum, not a saddle.",
+    "unbounded": "the best fit found lies at infinity, so some parameters mean nothing. Try a lower k, or "
+    "smoothing=0.01 if cells are empty.",
+    "stopped": "the search ended first, and this is the best fit so far.",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LayeredFit:
+    """Fits of several tables with a tie among their associations. `result[name]` is a layer's `Fit`."""
+
+    association: str
+    k: int | None
+    options: Options
+    status: str
+    df: int | None
+    fits: dict[Any, Fit]
+    # estimate and se, as ratios to the first layer: for each dimension in "scores", and None in "separate".
+    layer_coefficients: pd.DataFrame | None
+    certified: bool
+    starts: int | None = None  # of the joint search
+    hits: int | None = None
+    optima: int | None = None
+
+    @classmethod
+    def of_separate(cls, k: int | None, options: Options, fits: dict[Any, Fit]) -> "LayeredFit":
+        return cls(
+            association="separate",
+            k=k,
+            options=options,
+            status=max((fit.status for fit in fits.values()), key=list(_STATUSES).index),
+            df=_sum([fit.df for fit in fits.values()]),
+            fits=fits,
+            layer_coefficients=None,
+            certified=all(fit.certified for fit in fits.values()),
+        )
+
+    def __getitem__(self, layer: Any) -> Fit:
+        return self.fits[layer]
+
+    @property
+    def deviance(self) -> float | None:
+        return _sum([fit.deviance for fit in self.fits.values()])
+
+    @property
+    def p_value(self) -> float | None:
+        return chi_squared_p(self.deviance, self.df, self.options)
+
+    @property
+    def aic(self) -> float | None:
+        return penalised_deviance(self.deviance, self.df, 2)
+
+    @property
+    def bic(self) -> float | None:
+        size = sum(counted_cells(fit)[2].sum() * observations_per_count(fit) for fit in self.fits.values())
+        return penalised_deviance(self.deviance, self.df, math.log(size))
+
+    @property
+    def dissimilarity(self) -> float:
+        fits = self.fits.values()
+        return sum((fit.dissimilarity or 0) * total(fit) for fit in fits) / sum(map(total, fits))
+
+    def plot(self) -> "Figure":
+        """The layers' coefficients, with 95% intervals."""
+        from gslfast.figures.layers import draw_layer_coefficients
+
+        if (coefficients := self.layer_coefficients) is None:
+            raise InputError("only a joint fit with at least one dimension has layer coefficients to draw")
+        if coefficients.index.nlevels == 1:
+            panels = {"": coefficients}
+        else:
+            panels = {f"dimension {each}": coefficients.loc[each] for each in coefficients.index.unique(0)}
+        title = "Strength of association, with 95% intervals" + f" ({self.status})" * (
+            self.status != "converged"
+        )
+        return draw_layer_coefficients(panels, shortened(list(self.fits), 40), title)
+
+    def __repr__(self) -> str:
+        return self._page().text()
+
+    def _repr_html_(self) -> str:
+        return self._page().html()
+
+    def _page(self) -> Page:
+        page, fits, (n, m) = Page(), self.fits.values(), next(iter(self.fits.values())).table.shape
+        form = (
+            "unrestricted"
+            if self.k is None
+            else f"k = {self.k}" + ", equal scores" * self.options.equal_scores
+        )
+        facts = {
+            "association": f"{self.association} ({form}): {_ASSOCIATIONS[self.association]}",
+            "status": f"{self.status}: {_STATUSES[self.status]}",
+            "certified": "yes: proved to be the global optimum."
+            if self.certified
+            else "no: there is no proof.",
+        }
+        if self.starts and not self.certified:
+            facts["evidence"] = (
+                f"{self.hits} of {self.starts} starts reached this fit; optima seen: {self.optima}."
+            )
+        if self.aic is not None:
+            p_value = "" if self.p_value is None else f", p = {self.p_value:.3g}"
+            facts["deviance"] = (
+                f"{self.deviance:z.5f} on {self.df} df{p_value}; AIC {self.aic:z.2f}, BIC {self.bic:z.2f}"
+            )
+        facts["misplaced"] = f"{self.dissimilarity:.2%} of the counts (the dissimilarity)"
+        page.add(f"Fit of {len(fits):,} layers of {n:,} rows by {m:,} columns", facts)
+
+        names = pd.Index(list(self.fits), tupleize_cols=False)
+        layers = pd.DataFrame(
+            {"total": [total(fit) for fit in fits], "deviance": [fit.deviance for fit in fits]}, names
+        )
+        add_labelled(page, "Layers", formatted(layers, {"total": ",.10g", "deviance": "z.3f"}))
+        if (coefficients := self.layer_coefficients) is not None and self.association != "common":
+            title = "Layer coefficients, as ratios to the first"
+            if coefficients.index.nlevels == 1:
+                add_labelled(page, title, formatted(coefficients))
+            else:
+                for each in coefficients.index.unique(0):
+                    add_labelled(page, f"{title}, in dimension {each}", formatted(coefficients.loc[each]))
+        return page
+
+
+def _sum(values: list[Any]) -> Any:
+    return None if None in values else sum(values)

@@ -1,0 +1,151 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gslfast
+from tests.terms.oracles import poisson_fit
+
+RANDOM = np.random.default_rng(0)
+SCORES = RANDOM.normal(size=(5, 2))
+STRENGTHS = np.array([[0.9, 0.4], [0.6, 0.6], [1.2, 0.2]])
+COUNTS = RANDOM.poisson(300 * np.exp(np.einsum("ld,xd,yd->lxy", STRENGTHS, SCORES, SCORES))) * 1.0
+NAMES, CLASSES = ["north", "<b>$east$</b>", "south"], list("abcde")
+TABLES = {name: pd.DataFrame(each, CLASSES, CLASSES) for name, each in zip(NAMES, COUNTS, strict=True)}
+LONG = (
+    pd.concat({name: each.stack() for name, each in TABLES.items()})
+    .rename("n")
+    .rename_axis(["land", "x", "y"])
+    .reset_index()
+)
+
+
+def oracle(counts, kept, k, association, equal_scores=False):
+    layers, n, m = counts.shape
+
+    def formula(a, b, phi, mu, nu):
+        pattern = np.einsum("xd,yd->dxy", mu, mu if equal_scores else nu) if k else mu[None]
+        factors = np.ones((layers, len(pattern))) * (1 if association == "common" else 1 + phi)
+        return 5 + a + b + np.einsum("ld,dxy->lxy", factors, pattern)
+
+    shapes = {"a": (layers, n, 1), "b": (layers, 1, m), "phi": (layers, k if association == "scores" else 1)}
+    return poisson_fit(counts, kept, formula, shapes | {"mu": (n, k or m), "nu": (m, k or 0)}, starts=2)
+
+
+@pytest.mark.parametrize(
+    ("association", "k", "options"),
+    [
+        ("common", None, {}),
+        ("common", 1, {"equal_scores": True, "exclude": "diagonal"}),
+        ("unidiff", None, {"exclude": "diagonal"}),
+        ("unidiff", 2, {}),
+        ("unidiff", 1, {"equal_scores": True}),
+        ("scores", 2, {}),
+        ("scores", 2, {"equal_scores": True}),
+    ],
+)
+def test_layers_match_plain_fisher_scoring(association, k, options):
+    kept = np.broadcast_to(~np.eye(5, dtype=bool) | ("exclude" not in options), COUNTS.shape)
+    fit = gslfast.fit_layers(COUNTS, k, association, **options)
+    expected = oracle(COUNTS, kept, k, association, "equal_scores" in options)
+    assert (fit.status, fit.df, fit.deviance) == ("converged", expected.df, pytest.approx(expected.deviance))
+    assert_allclose(np.array([each.fitted() for each in fit.fits.values()])[kept], expected.fitted, rtol=1e-4)
+    assert fit.certified == (association == "common" and k is None)
+    if association == "unidiff":
+        places = expected.places["phi"]
+        phi = 1 + expected.estimate[places]
+        gradients = (np.eye(3) - np.outer(phi / phi[0], [1, 0, 0])) / phi[0]
+        errors = np.sqrt(np.diag(gradients @ expected.covariance[np.ix_(places, places)] @ gradients.T))
+        assert_allclose(fit.layer_coefficients, np.column_stack([phi / phi[0], errors]), atol=1e-5)
+
+
+def test_lines_that_are_empty_in_a_layer_are_left_out_of_it():
+    counts = np.pad(COUNTS, ((0, 0), (0, 1), (0, 0)))
+    counts[1, 2] = counts[2, :, 0] = 0
+    with pytest.warns(gslfast.InputWarning, match="empty (rows|columns) of layer"):
+        fit = gslfast.fit_layers(counts, 1, "unidiff")
+    expected = oracle(counts, counts > 0, 1, "unidiff")
+    assert (fit.status, fit.df, fit.deviance) == ("converged", expected.df, pytest.approx(expected.deviance))
+    assert (
+        np.isnan(fit[1].f[1][2])
+        and np.isnan(fit[2].g[1][0])
+        and fit.layer_coefficients.notna().all(axis=None)
+    )
+
+
+def test_separate_layers_and_layers_without_association_are_plain_fits():
+    for k, association in (1, "separate"), (0, "unidiff"):
+        fit, apart = gslfast.fit_layers(TABLES, k, association), [gslfast.fit(each, k) for each in COUNTS]
+        assert fit.deviance == pytest.approx(sum(each.deviance for each in apart))
+        assert fit.df == sum(each.df for each in apart) and fit.layer_coefficients is None
+
+
+def test_every_form_of_the_layers_gives_one_fit(tmp_path):
+    expected, variables = gslfast.fit_layers(COUNTS, 1, exclude="diagonal"), ["land", "x", "y", "n"]
+    LONG.to_csv(tmp_path / "long.csv", index=False)
+    shuffled = TABLES | {"south": TABLES["south"].iloc[::-1, [1, 0, 4, 2, 3]]}
+    unknown = np.where(np.eye(5), np.nan, COUNTS)
+    for layers, options in [
+        (shuffled, {}),
+        (LONG, {"variables": variables}),
+        (tmp_path / "long.csv", {"variables": variables}),
+        (LONG.loc[LONG.index.repeat(LONG["n"])], {"variables": variables[:3]}),
+        (unknown, {"exclude": np.isnan(unknown)}),
+    ]:
+        fit = gslfast.fit_layers(layers, 1, **{"exclude": "diagonal"} | options)
+        assert list(fit.fits) == ([0, 1, 2] if layers is unknown else NAMES)
+        assert_allclose(fit.layer_coefficients, expected.layer_coefficients, atol=1e-9)
+
+
+def test_effective_n_is_that_of_all_layers():
+    expected, fit = (
+        gslfast.fit_layers(COUNTS, 1),
+        gslfast.fit_layers(0.37 * COUNTS, 1, effective_n=COUNTS.sum()),
+    )
+    assert_allclose([fit.deviance, fit.bic], [expected.deviance, expected.bic])
+    assert_allclose(fit.layer_coefficients, expected.layer_coefficients, atol=1e-9)
+
+
+def test_a_cell_that_is_empty_in_all_layers_has_no_finite_fit_until_it_is_smoothed():
+    counts = COUNTS * (np.arange(25).reshape(5, 5) != 1)
+    assert gslfast.fit_layers(counts, None, "common").status == "unbounded"
+    smoothed = gslfast.fit_layers(counts, None, "common", smoothing=0.01)
+    assert (smoothed.status, smoothed.p_value) == ("converged", None)
+    assert gslfast.fit_layers(COUNTS, 1, max_iterations=1).status == "stopped"
+
+
+def test_the_summary_and_the_figure_show_the_coefficients():
+    fit = gslfast.fit_layers(TABLES, 2, "scores")
+    estimate, error = fit.layer_coefficients.loc[2, "south"]
+    assert f"{estimate:.4f}  {error:.4f}" in repr(fit) and f"on {fit.df} df" in repr(fit)
+    assert "&lt;b&gt;$east$" in fit._repr_html_() and "<b>" not in fit._repr_html_()
+    _, second = fit.plot().axes
+    [bars] = second.collections
+    assert_allclose(bars.get_segments()[2][:, 0], estimate + np.array([-1.96, 1.96]) * error, atol=1e-4)
+    assert second.get_yticklabels() == [] and not fit.plot().axes[0].get_yticklabels()[1].get_parse_math()
+
+
+@pytest.mark.parametrize(
+    ("layers", "k", "options", "message"),
+    [
+        (COUNTS[0], 1, {}, "must be an array"),
+        (COUNTS[:1], 1, {}, "at least two layers"),
+        (COUNTS, 1, {"association": "uniform"}, "one of common, unidiff, scores, separate"),
+        (COUNTS, None, {"association": "scores"}, "needs a number of dimensions"),
+        (COUNTS, 1, {"ridge": 1}, "ridge only with association='separate'"),
+        (COUNTS * np.array([1, -1, 1])[:, None, None], 1, {}, "layer 1: .*negative"),
+        ([COUNTS[0], COUNTS[1, :4]], 1, {}, "layer 1 has 4 rows, and the first has 5"),
+        (
+            TABLES | {"south": TABLES["south"].rename({"a": "A"})},
+            1,
+            {},
+            "'south'.*same rows; only one has 'A', 'a'",
+        ),
+        (LONG, 1, {}, "give variables="),
+        (LONG, 1, {"variables": ["lands", "x", "y", "n"]}, "no column 'lands'.*'land'"),
+        (LONG.replace("north", None), 1, {"variables": ["land", "x", "y", "n"]}, "'land' is missing in 25"),
+    ],
+)
+def test_bad_layers_are_refused(layers, k, options, message):
+    with pytest.raises(gslfast.InputError, match=message):
+        gslfast.fit_layers(layers, k, **options)
