@@ -106,11 +106,11 @@ def _draw_triangle(axes: drawing.Axes, points: pd.DataFrame) -> None:
         axes.scatter(x[chosen], y[chosen], color=colour, s=10 if kind == "moved away" else 28, zorder=3)
     sums = f"{points.kl[best]:.3f} + {points.captured[best]:.3f} = {information:.3f}"
     axes.text(base / 2, -0.12 * base, f"D(P‖Q) + D(Q‖$P_X P_Y$) = I\n{sums}", ha="center", va="top")
-    outwards = 14 * np.array([x[best] - base / 2, y[best]]) / (base / 2)
+    inwards = -16 * np.array([x[best] - base / 2, y[best]]) / (base / 2)
     for name, place, offset in (
         ("$P$", (0, 0), (0, -12)),
         ("$P_X P_Y$", (base, 0), (0, -14)),
-        ("$Q$", (x[best], y[best]), outwards),
+        ("$Q$", (x[best], y[best]), inwards),
     ):
         axes.annotate(name, place, offset, textcoords="offset points", ha="center", va="center")
     axes.set(xlim=(-0.1 * base, 1.15 * base), ylim=(-0.3 * base, 0.65 * base), aspect="equal")
