@@ -29,9 +29,13 @@ def measures(
     # kl + D(Q‖Q₀) − I is Σ (Q − P) log(Q/Q₀), and the gradient has the penalty's part.
     surplus = totals - target.rows.mass
     pythagorean = target.against_log_ratio(gradient, x, base) + surplus @ (intercepts - base_intercepts)
+    mean_log_q, dissimilarity = _in_stored_cells(target, x, intercepts)
+    unsmoothed = surplus.sum() - entropy(target.p.data) - mean_log_q if target.smoothing else kl
     values = {
         "kl": max(kl, 0.0),
-        "unsmoothed_kl": max(_unsmoothed(target, x, intercepts, kl, surplus.sum()), 0.0),
+        "unsmoothed_kl": max(unsmoothed, 0.0),
+        "dissimilarity": dissimilarity,
+        "mean_log_q": mean_log_q,
         "mutual_information": max(information, 0.0),
         "penalty": penalty,
         "pythagorean_residual": pythagorean + surplus.sum(),
@@ -66,13 +70,7 @@ def _divergence(
     )
 
 
-def _unsmoothed(target: Target, x: np.ndarray, intercepts: np.ndarray, kl: float, surplus: float) -> float:
-    """Σ P log Q is linear in P, and the floor's part of it has a closed form."""
-    if not target.smoothing:
-        return kl
-    (u, v), (rows, columns) = (side.floor for side in target.sides), target.excluded
-    left, right = x[target.rows.lines], x[target.columns.lines]
-    floor = u @ intercepts * v.sum() + (u @ left) @ (v @ right)
-    floor -= u[rows] * v[columns] @ (intercepts[rows] + np.einsum("cd,cd->c", left[rows], right[columns]))
-    whole = surplus - kl - target.entropy
-    return surplus - entropy(target.p.data) - (whole - floor) / target.share
+def _in_stored_cells(target: Target, x: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+    """Σ P log Q and Σ max(P − Q, 0), before smoothing."""
+    cells = target.stored_log_q(x, intercepts)
+    return np.sum([(p @ log_q, np.maximum(p - np.exp(log_q), 0).sum()) for _, _, p, log_q in cells], axis=0)

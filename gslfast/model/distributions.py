@@ -50,7 +50,7 @@ def sample_size(kept_total: Any, total: Any, effective_n: float | None) -> Any:
 def normalised(counts: np.ndarray) -> np.ndarray:
     # Scaling by a power of two first is exact, and keeps the sum from overflowing.
     scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
-    return scaled / scaled.sum(axis=(1, 2), keepdims=True)
+    return np.divide(scaled, scaled.sum(axis=(1, 2), keepdims=True), out=scaled)
 
 
 def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:

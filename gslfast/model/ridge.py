@@ -1,6 +1,6 @@
 """The ridge penalty on the scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -39,4 +39,6 @@ class Ridge(PerTable):
     def balanced(self, parameters: Parameters) -> tuple[Parameters, np.ndarray]:
         """Of all the parameters with the same Q, those with the least penalty; and that penalty."""
         least, phi = self.model.gauge(parameters, self.rows, self.columns, self.weights)
-        return least, self.strength * phi.sum(axis=1)
+        # The root of a φ that is only rounding would be large enough to show in the residuals.
+        used = (phi > 1e-14 * phi.max(axis=1, keepdims=True, initial=0))[:, None]
+        return replace(least, f=least.f * used, g=least.g * used), self.strength * phi.sum(axis=1)

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.measures.diverging import diverging
 from gslfast.measures.effects import coefficient_errors, infinite_effects
 from gslfast.measures.fits import Fits
 from gslfast.measures.verdict import status_of
 from gslfast.model.distributions import sample_size
+from gslfast.model.diverging import diverging
 from gslfast.model.gauge import intercepts, score_weights
 from gslfast.model.masks import sparse_mask
 from gslfast.model.parameters import Parameters

@@ -81,3 +81,9 @@ def test_a_dimension_that_a_ridge_switched_off_comes_back(dense, planted):
     counts = planted(50, 40, 3, 3)
     earlier, table = dense(counts, ridge=1e6).fit(3), dense(counts, ridge=2)
     assert table.fit(3, resume=earlier).objective == pytest.approx(table.fit(3).objective, abs=1e-11)
+
+
+@pytest.mark.parametrize(("ridge", "rank"), [(3.1, 9), (3.2, 5), (5, 4), (6, 4), (7.1, 0)])
+def test_small_classes_collapse_first_and_unused_dimensions_leave_no_residual(ridge, rank):
+    fit = gslfast.fit(np.eye(10)[np.arange(10).repeat([50] * 5 + [10] * 5)], 9, ridge=ridge, starts=1)
+    assert fit.status == "converged" and fit.certified and (fit.phi > 1e-6).sum() == rank

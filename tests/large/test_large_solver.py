@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import gslfast
 from gslfast.interrupt import stop_requested
-from gslfast.measures.diverging import diverging
+from gslfast.model.diverging import diverging
 from gslfast.model.parameters import Parameters
 from gslfast.options import Options
 from gslfast.solvers.clock import Clock
@@ -195,6 +195,8 @@ def test_measures_follow_their_definitions(dense, planted, shape, exclude, ridge
     assert fit.mutual_information == pytest.approx(information, abs=1e-13)
     assert fit.pythagorean_residual == pytest.approx(pythagorean, abs=1e-7 if exclude else 1e-13)
     assert fit.stationarity_residual == pytest.approx(np.abs(table.gradient(parameters)).max())
+    assert fit.dissimilarity == pytest.approx(np.abs(table.unsmoothed - q).sum() / 2)
+    assert fit.log_likelihood == pytest.approx(table.counts[kept] @ np.log(q[kept]))
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,9 @@ def sweep(
             totals[row, 0], totals[row, 1], totals[row, 2] = peak, lane_sum(total), lane_sum(weighted)
             # The tile keeps the units of the powers, and the sums are scaled instead.
             scale = mass[row] / totals[row, 1]
-            factor = share / scale
+            factor = tile.dtype.type(share / scale)
             for cell in range(bounds[row], bounds[row + one] if share else bounds[row]):
-                tile[i, indices[cell]] -= tile.dtype.type(factor * cells[cell])
+                tile[i, indices[cell]] -= factor * cells[cell]
             for pair in range(uint64(pairs.shape[0])):
                 products[pair, i] = scale * row_values[row, pairs[pair, 0]] * row_values[row, pairs[pair, 1]]
         for i in range(bottom - top, strip):

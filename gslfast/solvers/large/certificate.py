@@ -125,14 +125,11 @@ class _Residual:
 
     def _entropy_of_mixture(self, share: float) -> float:
         """At most H((1 − share)·P + share·Q), and exactly that without smoothing."""
-        target, x, n = self.target, self.x, self.target.shape[0]
+        target = self.target
         # The total and the entropy of Q, and of P, outside the stored cells.
         rest = np.array([[1, entropy(target.rows.mass) + self._sums.entropy], [1, target.entropy]])
         total = 0.0
-        for rows, columns, values in target.stored_cells():
-            log_q = (
-                np.einsum("cd,cd->c", x.take(rows, 0), x[n:].take(columns, 0)) + self._sums.intercepts[rows]
-            )
+        for rows, columns, values, log_q in target.stored_log_q(self.x, self._sums.intercepts):
             q, p = (
                 np.exp(log_q),
                 target.share * values + target.rows.floor[rows] * target.columns.floor[columns],

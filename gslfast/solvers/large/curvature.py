@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gslfast.solvers.large.objective import Objective, Objectives, Point
+from gslfast.solvers.large.objective import Evaluation, Objective, Objectives
 from gslfast.solvers.large.preconditioner import Preconditioner
 
 _SHIFT = 1e-6  # curvature above minus this, relative to the lines' own blocks, is the gauge's zero
@@ -15,7 +15,7 @@ _FEW_PRODUCTS = 30  # these resolve no curvature so slight that float32 would bl
 
 def escape(
     objectives: Objectives,
-    point: Point,
+    point: Evaluation,
     blocks: Preconditioner,
     products: int,
     rng: np.random.Generator,
@@ -36,7 +36,7 @@ def escape(
 
 def _negative_curvature(
     objective: Objective,
-    point: Point,
+    point: Evaluation,
     blocks: Preconditioner,
     products: int,
     rng: np.random.Generator,

@@ -16,9 +16,9 @@ from gslfast.solvers.large.certificate import ridge_bound
 from gslfast.solvers.large.merging import Merger, merge
 from gslfast.solvers.large.monitor import Monitor
 from gslfast.solvers.large.objective import Objective, Objectives, working
-from gslfast.solvers.large.run import EXACT, Run
 from gslfast.solvers.large.starts import Null, null_start, random_start, spectral_start, widened
 from gslfast.solvers.large.target import Target
+from gslfast.solvers.large.trajectory import EXACT, Trajectory
 
 _MAX_DEFAULT_STARTS = 16
 _WORK = 8e6  # what default starts may add up to, in multiply-adds of a pass
@@ -53,9 +53,9 @@ class LargeDescent(Descent):
                     x = random_start(objectives.target, null.x, k, rng)
                 else:
                     x = spectral_start(objectives.coarse, null.x, k, rng, monitor.stopped)
-                run = Run(objectives, null, x, monitor, self.options.max_iterations)
+                trajectory = Trajectory(objectives, null, x, monitor, self.options.max_iterations)
                 del x
-                ends.append(self._follow(run, objectives, null, rng))
+                ends.append(self._follow(trajectory, objectives, null, rng))
         return ends[0].followed_by(*ends[1:]), np.arange(len(ends))[None]
 
     def descend(self, tables: np.ndarray, points: Parameters, max_iterations: int | None) -> Ends:
@@ -63,7 +63,9 @@ class LargeDescent(Descent):
         with self._working() as (objectives, null, monitor):
             x = target.point(merger.merged(points))[0] if points.k else null.x
             x = widened(target, x, self.problem.model.k, rng)
-            return self._follow(Run(objectives, null, x, monitor, max_iterations), objectives, null, rng)
+            return self._follow(
+                Trajectory(objectives, null, x, monitor, max_iterations), objectives, null, rng
+            )
 
     def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
         problem, (_, n, m), bound = self.problem, self.problem.shape, 0.0
@@ -114,15 +116,17 @@ class LargeDescent(Descent):
             self._null = self._null or null_start(objectives.coarse, monitor.stopped)
             yield objectives, self._null, monitor
 
-    def _follow(self, run: Run, objectives: Objectives, null: Null, rng: np.random.Generator) -> Ends:
+    def _follow(
+        self, trajectory: Trajectory, objectives: Objectives, null: Null, rng: np.random.Generator
+    ) -> Ends:
         (target, merger), is_cheap = self._merged, self._affordable > 1
         least = np.inf if self._best is None else self._best.objective[0] - self.precision[0]
         care_below = least if is_cheap else 0
-        run.advance(_WINDOW, rng, care_below)
-        if run.ending == Ending.UNBOUNDED and run.point.value < least and is_cheap:
-            run.advance(_WINDOW * min(self._affordable, 10), rng, care_below)
-        point = run.point
-        if run.ending != Ending.MINIMUM and not point.value <= null.kl + EXACT:
+        trajectory.advance(_WINDOW, rng, care_below)
+        if trajectory.ending == Ending.UNBOUNDED and trajectory.point.value < least and is_cheap:
+            trajectory.advance(_WINDOW * min(self._affordable, 10), rng, care_below)
+        point = trajectory.point
+        if trajectory.ending != Ending.MINIMUM and not point.value <= null.kl + EXACT:
             point = objectives.fine(target.with_scores(null.x, np.zeros((len(null.x), target.k(point.x)))))
         elif point.gradient.dtype != np.float64:
             point = objectives.fine(point.x)
@@ -130,13 +134,16 @@ class LargeDescent(Descent):
         ends = Ends(
             merger.spread(target.parameters(point.x, point.intercepts)),
             np.array([max(point.value, 0.0)]),
-            np.array([run.ending]),
+            np.array([trajectory.ending]),
             np.array([_signature(objectives.fine, point.x) if several else 0.0]),
-            np.array([run.iterations]),
+            np.array([trajectory.iterations]),
         )
         if not point.value >= least:
             self._best = ends
-            self._trace = [*run.trace[:-1], (run.trace[-1][0], max(point.kl, 0.0), ends.objective[0])]
+            self._trace = [
+                *trajectory.trace[:-1],
+                (trajectory.trace[-1][0], max(point.kl, 0.0), ends.objective[0]),
+            ]
         return ends
 
     def _objective_of(self, points: Parameters) -> float:

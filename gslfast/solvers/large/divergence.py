@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gslfast.measures.diverging import lowest_log_ratio
+from gslfast.model.diverging import lowest_log_ratio
 from gslfast.solvers.large.lbfgs import Lbfgs
-from gslfast.solvers.large.objective import Objective, Point
+from gslfast.solvers.large.objective import Evaluation, Objective
 from gslfast.solvers.large.preconditioner import Preconditioner
 from gslfast.solvers.large.target import Target
 
@@ -15,7 +15,7 @@ _PUSH = 0.05
 _HOLD = 20  # steps
 
 
-def has_vanished_cells(target: Target, point: Point) -> bool:
+def has_vanished_cells(target: Target, point: Evaluation) -> bool:
     """Whether the fit could be diverging. A finite optimum can have such cells too."""
     if not target.may_diverge:
         return False
@@ -29,7 +29,9 @@ def has_vanished_cells(target: Target, point: Point) -> bool:
     return lowest_log_ratio(problem.p, parameters, problem.excluded) < bound
 
 
-def can_move_outwards(objective: Objective, point: Point, steps: int, stopped: Callable[[], bool]) -> bool:
+def can_move_outwards(
+    objective: Objective, point: Evaluation, steps: int, stopped: Callable[[], bool]
+) -> bool:
     """Whether vanished cells leave a stationary point free to move: by one line, or by many together.
 
     The scores are pushed outwards. A finite optimum pulls them back within `steps`, and holds them there.

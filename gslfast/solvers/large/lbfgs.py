@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gslfast.solvers.large.objective import Objective, Point
+from gslfast.solvers.large.objective import Objective
 from gslfast.solvers.large.preconditioner import Preconditioner
 
 _MEMORY = 4, 8  # the least and the most steps to remember
 _BUDGET = 4e7  # numbers, for those above the least
-_REFRESH = 3, 15  # the least and the most steps that one preconditioner serves
+_REFRESH = 8  # the most steps that a preconditioner serves, for each pass that it costs
 _SUFFICIENT = 1e-4  # Armijo's constant
 _TRIALS = 10
 # Refused trials come from lines that meet the wall of a cell that was near 0, which their blocks do not see.
@@ -17,7 +17,7 @@ _DAMPING_RISE = 1.25
 
 
 class Lbfgs:
-    """The path from `x`. `point` is the lowest so far, and every point after the first is balanced.
+    """The path from `x`. `point` is the lowest so far.
 
     The history and the preconditioner have the precision of `coarse`, by default that of the objective.
     """
@@ -56,7 +56,8 @@ class Lbfgs:
     def _refresh(self) -> None:
         self.preconditioner = None  # so that two are never held at once
         self.preconditioner = Preconditioner(self._coarse, self.point, self._damping, self._rough)
-        self._refresh_at = self.steps + min(max(_REFRESH[0], self.steps // 2), _REFRESH[1])
+        cost = max(self.preconditioner.cost, 2)
+        self._refresh_at = self.steps + int(np.clip(self.steps // 2, 2 + cost / 2, _REFRESH * cost))
 
     def _direction(self) -> np.ndarray:
         """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
@@ -84,30 +85,38 @@ class Lbfgs:
         return confined if np.vdot(confined, self.point.gradient) < 0 else direction
 
     def _search(self, step: np.ndarray) -> bool:
-        old = self.point
+        old, target = self.point, self.objective.target
+        # Under a ridge the gauge matters. Otherwise it only drifts, and must be right at the end.
+        balances = (
+            not target.problem.model.is_plain
+            or self.steps + 1 >= self._refresh_at
+            or self.objective.dtype is np.float64
+        )
         for trial in range(_TRIALS):
             slope = float(np.vdot(step, old.gradient))
             if not slope < 0:
                 break
-            new = self.objective(self.objective.target.balanced(old.x + step))
+            new = self.objective(target.balanced(old.x + step) if balances else old.x + step)
             change, new_slope = new.value - old.value, float(np.vdot(step, new.gradient))
             # Where the change drowns in rounding, the slopes at both ends still tell it.
             if abs(change - (slope + new_slope) / 2) < self.objective.noise > change:
                 change = (slope + new_slope) / 2
             if change <= _SUFFICIENT * slope:
-                self._remember(new)
+                self._remember(
+                    step if target.problem.model.is_plain else new.x - old.x, new.gradient - old.gradient
+                )
                 self.point, self.gain = new, -change
                 return True
             del new
+            self._refresh_at -= (self._refresh_at - self.steps) // 3
             self._damping = min(_DAMPING[1], self._damping * _DAMPING_RISE)
             # The lowest point of a parabola, which a few exploding cells can put far too near.
             step *= max(0.1 if trial else 0.3, -slope / (2 * (change - slope)))
         return False
 
-    def _remember(self, new: Point) -> None:
+    def _remember(self, step: np.ndarray, change: np.ndarray) -> None:
         dtype = self._steps.dtype
-        step = (new.x - self.point.x).astype(dtype, copy=False).ravel()
-        change = (new.gradient - self.point.gradient).astype(dtype, copy=False).ravel()
+        step, change = (each.astype(dtype, copy=False).ravel() for each in (step, change))
         if (curvature := float(step @ change)) > 1e3 * np.finfo(dtype).tiny:
             at, inverse = self._remembered % len(self._steps), self._inverse
             self._remembered += 1

@@ -19,7 +19,7 @@ from gslfast.solvers.large.target import Target, entropy
 # A chunk of rows is one thread's unit of work, and has its own sums for every column.
 _CHUNK_ROWS, _CHUNK_CELLS, _MAX_CHUNKS = 256, 400_000, 64
 _BIT = math.log(2)
-_STRIP = 16  # rows in a tile
+_STRIP = 32  # rows in a tile
 _FLOAT32_CELLS = 500_000  # with fewer, passes take less time than compiling for a second precision
 _FLOAT32_MASS = 1e-22  # float32's exp ends at 1e-35
 
@@ -31,7 +31,7 @@ class Sums(NamedTuple):
     entropy: float  # of Q, given the row
 
 
-class Point(NamedTuple):
+class Evaluation(NamedTuple):
     x: np.ndarray
     intercepts: np.ndarray
     kl: float
@@ -51,7 +51,11 @@ class Objective:
         self._chunks = list(pairwise([*(n * each // count // _STRIP * _STRIP for each in range(count)), n]))
         # Rows that lie a power of two apart would evict each other from the cache.
         self._width = _rounded(m, COLUMN_BLOCK) + COLUMN_BLOCK * (_rounded(m, COLUMN_BLOCK) % 256 == 0)
-        self._cells = cells.indptr.astype(np.uint64), _unsigned(cells.indices), cells.data
+        self._cells = (
+            cells.indptr.astype(np.uint64),
+            _unsigned(cells.indices),
+            cells.data.astype(dtype, copy=False),
+        )
         rows, columns = target.excluded
         order = np.argsort(rows, kind="stable")
         self._excluded = (
@@ -60,13 +64,13 @@ class Objective:
         )
         self._row_entropy = entropy(target.rows.mass)
 
-    def __call__(self, x: np.ndarray) -> Point:
+    def __call__(self, x: np.ndarray) -> Evaluation:
         target, (free, _) = self.target, self.target.free_slots(x)
         rows, columns = x[target.rows.lines], x[target.columns.lines]
         sums = self.residual_sums(x, rows, columns[:, free])
         kl = self._row_entropy + sums.entropy - target.entropy + float(np.vdot(sums.columns, columns))
         gradient, penalty = self.gradient(x, sums)
-        return Point(x, sums.intercepts, kl, kl + penalty, gradient)
+        return Evaluation(x, sums.intercepts, kl, kl + penalty, gradient)
 
     def gradient(self, x: np.ndarray, sums: Sums) -> tuple[np.ndarray, float]:
         """From the `residual_sums` of the rows and of the columns' values in free slots; and the penalty."""

@@ -6,8 +6,8 @@ import numpy as np
 
 from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
 from gslfast.kernels.large import blocks
-from gslfast.solvers.large.objective import Objective, Point
-from gslfast.solvers.large.target import Side, Target
+from gslfast.solvers.large.objective import Evaluation, Objective
+from gslfast.solvers.large.target import Margin, Target
 
 # Covariances are kept within groups of slots, so that time and memory grow with k and not its square.
 _GROUP = 4, 64  # the least and the most slots in one
@@ -16,6 +16,7 @@ _BUDGET = 1e8  # numbers, for groups above the least
 _FLAT = 1e-7  # a pivot this small, beside the variance under the marginal, is zero
 _STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
 _BUNDLES_AT_ONCE = 256
+_OBSERVED = 0.1  # the weight of P beside Q, which keeps a cell far below its count from leaping past it
 
 
 def group_size(target: Target, slots: int) -> int:
@@ -31,12 +32,16 @@ class Preconditioner:
     `rough` ones keep no covariances, and cost little more than a gradient.
     """
 
-    def __init__(self, objective: Objective, point: Point, damping: float = 1, rough: bool = False) -> None:
+    def __init__(
+        self, objective: Objective, point: Evaluation, damping: float = 1, rough: bool = False
+    ) -> None:
         target, x, self.dtype = objective.target, point.x, objective.dtype
         self._sides = rows, columns = [_Blocks(target, side, x, rough) for side in target.sides]
         values = x[target.columns.lines].astype(self.dtype)
         values[:, 0] = 1
-        sums = objective.sums(x, x, columns.pairs, values[:, rows.pairs[:, 0]] * values[:, rows.pairs[:, 1]])
+        values, share = values.T[rows.pairs[:, 0]] * values.T[rows.pairs[:, 1]], _OBSERVED * bool(damping)
+        sums = objective.sums(x, x, columns.pairs, values.T, -share, (1 - share) * target.rows.mass)
+        self.cost = (len(rows.pairs) + len(columns.pairs)) / (3 * x.shape[1] + 20)  # in passes, roughly
         rows.factor(sums.rows, point, damping)
         columns.factor(sums.columns.astype(self.dtype, order="C"), point, damping)
 
@@ -61,7 +66,7 @@ class Preconditioner:
 class _Blocks:
     """Those of one side. Scores that follow from features have one block, shared by all the lines."""
 
-    def __init__(self, target: Target, side: Side, x: np.ndarray, rough: bool) -> None:
+    def __init__(self, target: Target, side: Margin, x: np.ndarray, rough: bool) -> None:
         self.side, self._target, self._scores = side, target, target.scores(x)
         self._other = other = target.columns if side is target.rows else target.rows
         slots = np.arange(x.shape[1])
@@ -72,11 +77,12 @@ class _Blocks:
         self._group = 1 if rough else group_size(target, len(self._slots) - 1)
         own = self._slots[blocks.pairs(len(self._slots) - 1, self._group)]
         self.pairs = np.vstack([own, np.column_stack([0 * shared, shared])])
+        self._is_separated = False
         self._squares = np.flatnonzero(own[:, 0] == own[:, 1])
         # A dimension that an exact fit leaves unused would otherwise have no curvature at all.
         self.variances = np.r_[1, (other.mass @ np.square(x[other.lines]))[1:] + 1e-12]
 
-    def factor(self, moments: np.ndarray, point: Point, damping: float) -> None:
+    def factor(self, moments: np.ndarray, point: Evaluation, damping: float) -> None:
         side, slots, dtype, x = self.side, self._slots, moments.dtype, point.x
         resolution, variances = 10 * float(np.finfo(dtype).eps), self.variances[slots].astype(dtype)
         size = np.sqrt(np.square(x[side.lines, self._scores]) @ self.variances[self._scores])
@@ -116,13 +122,17 @@ class _Blocks:
 
     def has_flat_line(self) -> bool:
         inverses = self._factors[:, self._squares[1:]]
-        return bool((np.square(inverses) * self.variances[self._slots[1:], None] > 1 / _FLAT).any())
+        flat = np.square(inverses) * self.variances[self._slots[1:], None] > 1 / _FLAT
+        return bool(flat.any()) or self._is_separated
 
     def _share(self, first_moments: np.ndarray, x: np.ndarray, resolution: float) -> None:
         """The mean of the lines' blocks for their scores."""
         side, scores = self.side, x[self._other.lines, self._scores]
         means = first_moments / np.sqrt(side.mass)[:, None]
-        squares, axes = np.linalg.eigh(scores.T * self._other.mass @ scores - means.T @ means)
+        overall = scores.T * self._other.mass @ scores
+        squares, axes = np.linalg.eigh(overall - means.T @ means)
+        # Along such an axis the features leave no doubt, as when they separate one class from the others.
+        self._is_separated = bool((squares < _FLAT * (np.diag(axes.T @ overall @ axes) - 1e-6)).any())
         ridge = 0 if side.curvature is None else side.curvature.sum()
         least = resolution * self.variances[self._scores].sum()
         self._inverse = axes / (np.maximum(squares, least) + ridge) @ axes.T

@@ -9,7 +9,7 @@ import scipy.sparse
 from gslfast.solvers.closed_forms import independence
 from gslfast.solvers.large.lbfgs import Lbfgs
 from gslfast.solvers.large.objective import Objective
-from gslfast.solvers.large.target import Side, Target
+from gslfast.solvers.large.target import Margin, Target
 
 _SPARE_DIMENSIONS = 4  # and up to three more, where they fill the fours in which a pass sums
 _SCOUTING_STEPS = 6
@@ -95,7 +95,7 @@ def spectral_scores(target: Target, k: int, rng: np.random.Generator) -> np.ndar
     return np.vstack([f @ rotation[:, :k], g[:, :k]]) * np.sqrt(values[:k])
 
 
-def _orthonormal(scores: np.ndarray, side: Side) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _orthonormal(scores: np.ndarray, side: Margin) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The weighted SVD of what the side allows of the scores. Directions that are only rounding become 0."""
     scores, weighted = side.within_features(scores.astype(float)), side.covariates.T * side.mass
     scores -= side.covariates @ np.linalg.solve(weighted @ side.covariates, weighted @ scores)

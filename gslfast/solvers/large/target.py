@@ -12,7 +12,7 @@ import scipy.sparse
 
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import SparseProblem
-from gslfast.model.terms import Side as Given
+from gslfast.model.terms import Side
 
 _CELLS_AT_ONCE = 2**16
 _BALANCING_STEPS = 100
@@ -20,14 +20,14 @@ Curvatures = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(eq=False)
-class Side:
+class Margin:
     """The rows, or the columns."""
 
     lines: slice  # in a point
     mass: np.ndarray
     curvature: np.ndarray | None  # the ridge's second derivative by each line's scores
     floor: np.ndarray
-    given: Given
+    given: Side
 
     @property
     def weights(self) -> np.ndarray:
@@ -79,9 +79,9 @@ class Target:
         masses = [each[0] for each in problem.marginals[::turn]]
         r, c = (self.p.sum(axis=1), self.p.sum(axis=0)) if self.smoothing and len(rows) else masses
         floors = self.smoothing / (1 - r[rows] @ c[columns]) * r, c
-        given = (Given.plain(n), Given.plain(m)) if terms is None else (terms.rows, terms.columns)[::turn]
+        given = (Side.plain(n), Side.plain(m)) if terms is None else (terms.rows, terms.columns)[::turn]
         parts = (slice(0, n), slice(n, n + m)), masses, (curvatures or (None, None))[::turn], floors, given
-        self.sides = self.rows, self.columns = tuple(Side(*each) for each in zip(*parts, strict=True))
+        self.sides = self.rows, self.columns = tuple(Margin(*each) for each in zip(*parts, strict=True))
         self._total_weight = self.rows.weights.sum() + self.columns.weights.sum()
         self.has_ridge = curvatures is not None
         self._before, self._after = self.rows.covariates.shape[1], self.columns.covariates.shape[1] - 1
@@ -137,6 +137,18 @@ class Target:
             rows = np.repeat(np.arange(top, bottom), np.diff(indptr[top : bottom + 1]))
             yield rows, self.p.indices[cells], self.p.data[cells]
 
+    def stored_log_q(self, x: np.ndarray, intercepts: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """As `stored_cells`, and log Q there. Whole rows of it cost less than gathering the scores."""
+        (n, m), indptr = self.shape, self.p.indptr
+        columns, height = np.ascontiguousarray(x[n:].T), max(1, _CELLS_AT_ONCE // m)
+        for top in range(0, n, height):
+            bottom = min(top + height, n)
+            cells = slice(indptr[top], indptr[bottom])
+            rows = np.repeat(np.arange(bottom - top), np.diff(indptr[top : bottom + 1]))
+            logits = (x[top:bottom] @ columns).take(rows * m + self.p.indices[cells])
+            rows += top
+            yield rows, self.p.indices[cells], self.p.data[cells], logits + intercepts.take(rows)
+
     @cached_property
     def entropy(self) -> float:
         """−Σ P log P. The floor's cells have a closed form, which the stored and excluded ones correct."""
@@ -157,15 +169,18 @@ class Target:
         """The kl of P_X P_Y, if no cell is excluded."""
         return entropy(self.rows.mass) + entropy(self.columns.mass) - self.entropy
 
-    def largest_residual(self, x: np.ndarray, gradient: np.ndarray) -> float:
-        """The largest derivative by any parameter. Scores that follow from features count by their weights."""
-        sizes = []
+    def largest_residual(self, x: np.ndarray, gradient: np.ndarray, any_axes: bool = False) -> float:
+        """The largest derivative by any parameter, or a bound on it along `any_axes` of the scores.
+
+        Scores that follow from features count by their weights.
+        """
+        sizes = [np.abs(self.with_scores(gradient, gradient[:, :0])).max()]
         for side in self.sides:
-            own = gradient[side.lines]
-            if (basis := side.given.score_basis) is not None:
-                sizes.append(np.abs(basis.vectors.T @ own[:, self.scores(x)]).max(initial=0))
-                own = np.delete(own, self.scores(x), axis=1)
-            sizes.append(np.maximum(own.max(), -own.min()))
+            own, basis = gradient[side.lines, self.scores(x)], side.given.score_basis
+            own = own if basis is None else basis.vectors.T @ own
+            sizes.append(
+                (np.sqrt(np.einsum("ld,ld->l", own, own)) if any_axes else np.abs(own)).max(initial=0)
+            )
         return float(np.max(sizes))
 
     def against_log_ratio(self, gradient: np.ndarray, x: np.ndarray, null: np.ndarray) -> float:
@@ -243,7 +258,7 @@ class Target:
         return own.transposed() if self.transposed else own
 
     @staticmethod
-    def _on_basis(other: Side, intercepts: np.ndarray, effects: Any) -> np.ndarray:
+    def _on_basis(other: Margin, intercepts: np.ndarray, effects: Any) -> np.ndarray:
         """A side's intercepts and its effects of the other side's covariates, for the basis of those."""
         basis, result = other.covariates, np.zeros((len(intercepts), other.covariates.shape[1]))
         if effects is not None and effects.size:

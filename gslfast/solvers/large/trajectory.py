@@ -8,7 +8,7 @@ from gslfast.solvers.large.curvature import escape
 from gslfast.solvers.large.divergence import can_move_outwards, has_vanished_cells
 from gslfast.solvers.large.lbfgs import Lbfgs
 from gslfast.solvers.large.monitor import Monitor
-from gslfast.solvers.large.objective import Objectives, Point
+from gslfast.solvers.large.objective import Evaluation, Objectives
 from gslfast.solvers.large.preconditioner import group_size
 from gslfast.solvers.large.starts import Null
 
@@ -23,7 +23,7 @@ _PRODUCTS = 6, 200  # the least and the most passes of a search for negative cur
 _FEW_ITERATIONS = 20
 
 
-class Run:
+class Trajectory:
     """`ending` is None while there is more to do."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Run:
         self._objectives, self._target, self._null = objectives, objectives.target, null
         self._monitor, self._limit = monitor, limit or MAX_ITERATIONS
         self._path: Lbfgs | None = Lbfgs(objectives.coarse, x)
-        self.point: Point = self._path.point
+        self.point: Evaluation = self._path.point
         self.ending: Ending | None = None
         self.trace: list[tuple[float, float, float]] = []  # seconds, kl and objective
         self._sizes: list[float] = []  # the largest spread of a line, at each lap
@@ -111,11 +111,10 @@ class Run:
         return settled and slow and growing and has_vanished_cells(self._target, self.point)
 
     def _is_stationary(self) -> bool:
-        """With a margin for turning the scores to their principal axes."""
         target, x, gradient = self._target, self.point.x, self.point.gradient
-        largest = target.largest_residual(x, gradient) * max(target.k(x), 1) ** 0.5
+        largest = target.largest_residual(x, gradient, any_axes=True)
         return (
-            max(largest, abs(target.against_log_ratio(gradient, x, self._null.x))) <= RESIDUAL_TOLERANCE / 2
+            max(largest, abs(target.against_log_ratio(gradient, x, self._null.x))) <= 0.8 * RESIDUAL_TOLERANCE
         )
 
     def _is_due_to_turn(self) -> bool:

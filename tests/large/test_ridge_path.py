@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+import gslfast
+from gslfast.model.preparation import prepare_table
+from gslfast.options import Options
+from gslfast.solvers import ridge_path
+
+pytestmark = pytest.mark.filterwarnings("ignore::gslfast.InputWarning")
+SHAPES = [(12, 8), (300, 200)]
+
+
+def draw(shape, strength, mean):
+    """Counts, and the distribution behind them."""
+    rng = np.random.default_rng(0)
+    rates = np.exp(strength * rng.normal(size=(shape[0], 2)) @ rng.normal(size=(2, shape[1])))
+    return rng.poisson(mean * rates).astype(float), rates / rates.sum()
+
+
+@pytest.mark.parametrize("weights", ["unit", "counts"])
+@pytest.mark.parametrize(("shape", "mean"), [((20, 12), 2), ((300, 200), 0.3)])
+def test_the_choice_is_near_the_best_for_the_true_distribution(shape, mean, weights):
+    counts, truth = draw(shape, 0.5, mean)
+
+    def fit(ridge):
+        return gslfast.fit(counts, 3, ridge=ridge, ridge_weights=weights, starts=1)
+
+    chosen = fit("auto")
+    fits = [chosen, *(fit(chosen.ridge * factor) for factor in (1 / 16, 1 / 4, 4, 1e6))]
+    gains = [(truth * np.log(each.joint() / fits[-1].joint())).sum(axis=None) for each in fits]
+    assert chosen.status == "converged" and gains[0] > 0.95 * max(gains) > 0
+    assert chosen.objective == fit(chosen.ridge).objective
+    path = chosen.ridge_path
+    assert path["ridge"][path["held_out_kl"].idxmin()] == chosen.ridge
+    assert path["ridge"].max() > chosen.ridge > path["ridge"].min()
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_choice_is_repeatable_and_ignores_the_format(shape):
+    counts = draw(shape, 0.5, 2)[0]
+    one, two = (
+        gslfast.fit(each, 2, ridge="auto", starts=1) for each in (counts, scipy.sparse.coo_array(counts))
+    )
+    assert one.ridge_path.equals(two.ridge_path) and one.f.equals(two.f)
+    assert not gslfast.fit(counts, 2, ridge="auto", starts=1, seed=1).ridge_path.equals(one.ridge_path)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_noise_gets_next_to_independence(shape):
+    fit = gslfast.fit(draw(shape, 0, 3)[0], 2, ridge="auto", starts=1)
+    assert fit.status == "converged" and fit.kl > 0.95 * fit.mutual_information
+
+
+def test_each_table_of_a_stack_gets_its_own_value():
+    stack = np.array([draw((12, 8), strength, 5)[0] for strength in (0, 1, 0.4)])
+    stack = np.r_[stack, stack[:1] / stack[0].sum()]
+    fits = gslfast.fit_many(stack, 2, ridge="auto")
+    assert fits["ridge"][:3].tolist() == [gslfast.fit(each, 2, ridge="auto").ridge for each in stack[:3]]
+    assert fits["ridge"][0] > fits["ridge"][1]
+    assert fits["status"].tolist() == ["converged"] * 3 + ["failed"] and "probabilities" in fits["error"][3]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_probabilities_and_single_counts_are_refused(shape):
+    with pytest.raises(gslfast.InputError, match="probabilities has none to hold out"):
+        gslfast.fit(draw(shape, 0.5, 1)[1], 2, ridge="auto")
+    with pytest.raises(gslfast.InputError, match="no counts to hold out"):
+        gslfast.fit(np.eye(shape[1])[np.arange(shape[0]) % shape[1]], 2, ridge="auto")
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [
+        (10, {"exclude": "diagonal", "equal_scores": True}),
+        (10, {"smoothing": 0.05}),
+        (10, {"cell_covariates": "distance"}),
+        (10, {"row_covariates": np.arange(10) % 2}),
+        (200, {"exclude": "diagonal", "smoothing": 0.05}),
+        (200, {"column_covariates": np.arange(200) % 2}),
+    ],
+)
+def test_it_goes_with_the_other_options(size, options):
+    counts = 0.75 * draw((size, size), 0.5, 4)[0]
+    fit = gslfast.fit(counts, 2, ridge="auto", starts=1, **options)
+    assert fit.status == "converged" and np.isfinite(fit.ridge_path["held_out_kl"]).all()
+    assert fit.objective == gslfast.fit(counts, 2, ridge=fit.ridge, starts=1, **options).objective
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("k", "limit"), [(0, {}), (2, {"max_seconds": 1e-9})])
+def test_no_scores_or_no_time_still_give_a_fit(shape, k, limit):
+    fit = gslfast.fit(draw(shape, 0.5, 2)[0], k, ridge="auto", **limit)
+    assert fit.status == ("stopped" if limit else "converged") and fit.ridge > 0
+    assert fit.kl <= fit.mutual_information + 1e-9
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_folds_hold_out_every_count_once(shape):
+    counts = 1.5 * (draw(shape, 0.5, 3)[0] + 1)
+    problem = prepare_table(counts, np.zeros((0, 2), int), 2, Options(ridge=1)).blocks[0].problem
+    held = np.zeros((5, *shape))
+    for own, fold in zip(held, ridge_path._folds(problem, np.zeros(1, np.uint64), 0, 5), strict=True):
+        own[fold.cells[1:]] = fold.counts
+        training = fold.training.p[0] if fold.training.p.ndim == 3 else fold.training.p.toarray()
+        np.testing.assert_allclose(training * fold.training.total + own, counts)
+    np.testing.assert_allclose(held.sum(axis=0), counts)
+    np.testing.assert_allclose(held.sum(axis=(1, 2)) / counts.sum(), 0.2, atol=2 / counts.sum() ** 0.5)
