@@ -36,7 +36,7 @@ MAY_IMPORT = {
     "studies": {*CORE, "families", "figures", "fitting"},
     "pipeline": {*CORE, "kernels", "tables", "terms", "families", "figures", "report"}
     | {"result", "fitting", "analysis", "studies"},
-    "cli": {"tables", "result", "fitting", "analysis", "pipeline"},
+    "cli": {"tables", "figures", "layers", "result", "fitting", "analysis", "pipeline"},
 }
 
 

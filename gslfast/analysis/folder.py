@@ -41,26 +41,24 @@ def check_folder(folder: Path, ks: Iterable[int]) -> None:
 
 def write_findings(findings: Findings, folder: Path) -> None:
     with replacing(folder, _entries(each.fit.k for each in findings.each_k)) as scratch:
-        _write_text(_with_warnings(findings.text(), findings.each_k[0].warnings), scratch / "summary.txt")
+        write_text(with_warnings(findings.text(), findings.each_k[0].warnings), scratch / "summary.txt")
         if findings.choice is not None:
             write_csv(findings.choice.set_index("k"), scratch / "choose_k.csv")
         for each in findings.each_k:
-            _write_fit(each, scratch / f"k{each.fit.k}")
+            write_fit(each, scratch / f"k{each.fit.k}")
 
 
 def _entries(ks: Iterable[int]) -> list[str]:
     return [*_TOP_FILES, *(f"k{k}" for k in ks)]
 
 
-def _write_fit(found: FitFindings, folder: Path) -> None:
+def write_fit(found: FitFindings, folder: Path) -> None:
     from gslfast.figures.style import save_figure
 
     fit = found.fit
     fit.save(folder / "fit.npz")
-    _write_text(_with_warnings(found.text(), found.warnings), folder / "summary.txt")
-    _write_text(
-        json.dumps(found.record() | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json"
-    )
+    write_text(with_warnings(found.text(), found.warnings), folder / "summary.txt")
+    write_text(json.dumps(found.record() | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json")
     for name, table in (fit_tables(fit, found.bootstrap) | found.new_scores).items():
         write_csv(table, folder / f"{name}.csv")
     figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})
@@ -70,9 +68,9 @@ def _write_fit(found: FitFindings, folder: Path) -> None:
         save_figure(figure, folder / f"{name}.png", folder / f"{name}.pdf")
 
 
-def _with_warnings(summary: str, messages: list[str]) -> str:
+def with_warnings(summary: str, messages: list[str]) -> str:
     return "\n\n".join([summary, *(f"Warning: {printable(each)}" for each in messages)])
 
 
-def _write_text(text: str, path: Path) -> None:
+def write_text(text: str, path: Path) -> None:
     path.write_text(text + "\n", encoding="utf-8")

@@ -36,8 +36,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: dict[str, Any], warned: list[str]) -> None:
-    if arguments["command"] == "fit":
-        import_quickly("gslfast.cli.fit").run_fit(arguments, warned)
+    if module := {"fit": "fit", "fit-layers": "layers"}.get(arguments["command"]):
+        import_quickly(f"gslfast.cli.{module}").run(arguments, warned)
         return
     from gslfast.pipeline.project import create_project
 

@@ -1,6 +1,7 @@
 """The flags. Each has the name of the option that it sets, and the options check their own values."""
 
 import argparse
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from gslfast import __version__
 from gslfast.analysis.options import ALIGNMENTS, checked_ks
 from gslfast.errors import InputError
 from gslfast.options import Options, checked_k
-from gslfast.tables.options import ReadOptions
+from gslfast.tables.options import ReadOptions, split_names
 
 _RUN_FLAGS: dict[str, dict[str, Any]] = {
     "resume": {"metavar": "FIT.npz", "help": "continue from a saved fit of the same or a lower k"},
@@ -43,39 +44,45 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"gslfast {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    purpose = "fit a table and print a summary"
-    fit = commands.add_parser(
-        "fit",
-        help=purpose,
-        usage="%(prog)s TABLE [-k K] [options]",
-        argument_default=argparse.SUPPRESS,
-        allow_abbrev=False,
-    )
+    fit = _add_fit_command(commands, "fit", "TABLE", "fit a table and print a summary")
     fit.add_argument(
         "table",
         metavar="TABLE",
         help="a file of text, Excel, Parquet, Stata, NumPy, Matrix Market, AnnData, 10x, loom or BIOM",
     )
     fit.add_argument("-k", default="2", help="dimensions: one (default 2), a range (0-3) or a list (1,2,4)")
-    fit.add_argument("--json", action="store_true", default=False, help="print one JSON object instead")
-    fit.add_argument(
-        "-o", "--output", type=Path, metavar="DIR", help="write tables, figures and the fit here"
+    _add_flags(
+        fit, fitting=_flags(Options) | _RUN_FLAGS, analysis=_ANALYSIS_FLAGS, reading=_flags(ReadOptions)
     )
-    groups = {
-        "fitting": _flags(Options) | _RUN_FLAGS,
-        "analysis": _ANALYSIS_FLAGS,
-        "reading": _flags(ReadOptions),
-    }
-    for title, flags in groups.items():
-        group = fit.add_argument_group(title)
-        for name, settings in flags.items():
-            group.add_argument(f"--{name.replace('_', '-')}", **settings)
+
+    layers = _add_fit_command(
+        commands, "fit-layers", "TABLE ...", "compare the association in several tables"
+    )
+    layers.add_argument(
+        "tables",
+        nargs="+",
+        metavar="TABLE",
+        help="a file for each layer, or one long file with --variables LAYER,ROW,COLUMN,COUNT",
+    )
+    layers.add_argument("-k", type=_number, help="dimensions; by default the association is unrestricted")
+    layers.add_argument(
+        "--association",
+        choices=("common", "unidiff", "scores", "separate"),
+        default="unidiff",
+        help="how the layers' associations are tied (default unidiff)",
+    )
+    _add_flags(layers, fitting=_flags(Options), reading=_flags(ReadOptions))
 
     purpose = "create a project folder in which `snakemake -j 16` runs"
     commands.add_parser("init", help=purpose, description=purpose).add_argument(
         "folder", metavar="DIR", type=Path
     )
     return parser
+
+
+def given(arguments: dict[str, Any], options: Any) -> dict[str, Any]:
+    """The flags that were given, among those of a class of options."""
+    return {name: arguments[name] for name in vars(options()) if name in arguments}
 
 
 def parse_ks(text: str) -> list[int]:
@@ -94,6 +101,23 @@ def parse_ks(text: str) -> list[int]:
     return checked_ks(ks)
 
 
+def _add_fit_command(commands: Any, name: str, files: str, purpose: str) -> argparse.ArgumentParser:
+    usage = f"%(prog)s {files} [-k K] [options]"
+    command = commands.add_parser(
+        name, help=purpose, usage=usage, argument_default=argparse.SUPPRESS, allow_abbrev=False
+    )
+    command.add_argument("--json", action="store_true", default=False, help="print one JSON object instead")
+    command.add_argument("-o", "--output", type=Path, metavar="DIR", help="write tables and figures here")
+    return command
+
+
+def _add_flags(command: argparse.ArgumentParser, **groups: dict[str, dict[str, Any]]) -> None:
+    for title, flags in groups.items():
+        group = command.add_argument_group(title)
+        for name, settings in flags.items():
+            group.add_argument(f"--{name.replace('_', '-')}", **settings)
+
+
 def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
     """A flag for each field, whose form follows from the field's type."""
     flags = {}
@@ -107,8 +131,12 @@ def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
             flag["choices"] = kinds
         elif int in kinds or float in kinds:
             flag |= {"type": _number, "metavar": "|".join(["N", *(k for k in kinds if isinstance(k, str))])}
+        elif tuple in kinds:
+            flag |= {"action": _Join, "metavar": "NAMES"}
+        elif name.endswith(("_covariates", "_features")):
+            flag |= {"action": "extend", "type": _file_or_names, "metavar": "FILE|NAMES"}
         elif kinds != [str]:
-            flag |= {"action": _Collect, "metavar": "NAMES" if tuple in kinds else "FILE|NAME"}
+            flag["metavar"] = "FILE"
         flags[name] = flag
     return flags
 
@@ -129,11 +157,13 @@ def _number(text: str) -> int | float | str:
     return text
 
 
-class _Collect(argparse.Action):
-    """A flag that is given again adds to its value."""
+def _file_or_names(text: str) -> list[str]:
+    return [text] if os.path.exists(text) else list(split_names(text))
 
-    def __call__(self, _: Any, given: argparse.Namespace, value: Any, option: str | None = None) -> None:
-        if (earlier := getattr(given, self.dest, None)) is not None:
-            listed = earlier if isinstance(earlier, list) else [earlier]
-            value = f"{earlier},{value}" if self.metavar == "NAMES" else [*listed, value]
-        setattr(given, self.dest, value)
+
+class _Join(argparse.Action):
+    """A flag that is given again adds its names to the earlier ones."""
+
+    def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        earlier = getattr(flags, self.dest, None)
+        setattr(flags, self.dest, f"{earlier},{value}" if earlier else value)

@@ -7,7 +7,7 @@ from typing import Any
 from gslfast.analysis.findings import Findings, analyse, read_new_tables
 from gslfast.analysis.folder import check_folder, write_findings
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.cli.arguments import parse_ks
+from gslfast.cli.arguments import given, parse_ks
 from gslfast.fitting import fit
 from gslfast.interrupt import run_stoppable, stop_requested
 from gslfast.options import Options
@@ -18,11 +18,11 @@ from gslfast.tables.read import read_and_describe
 from gslfast.text import printable
 
 
-def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
+def run(arguments: dict[str, Any], warned: list[str]) -> None:
     """All that can be refused is refused before the first fit. `warned` grows with each warning."""
     ks, output = parse_ks(arguments["k"]), arguments.get("output")
-    options, reading = _given(arguments, Options), _given(arguments, ReadOptions)
-    analysis = AnalysisOptions(**_given(arguments, AnalysisOptions))
+    options, reading = given(arguments, Options), given(arguments, ReadOptions)
+    analysis = AnalysisOptions(**given(arguments, AnalysisOptions))
     if output is not None:
         check_folder(output, ks)
     table, account = read_and_describe(arguments["table"], **reading)
@@ -51,7 +51,3 @@ def run_fit(arguments: dict[str, Any], warned: list[str]) -> None:
             print(json.dumps(records[0] if len(ks) == 1 else {"fits": records}, indent=2))
         else:
             print(findings.text())
-
-
-def _given(arguments: dict[str, Any], options: Any) -> dict[str, Any]:
-    return {name: arguments[name] for name in vars(options()) if name in arguments}

@@ -20,14 +20,14 @@ from gslfast.errors import InputError
 from gslfast.text import suggestion
 
 
-def _names(value: Any) -> tuple[str, ...]:
+def split_names(value: Any) -> tuple[str, ...]:
     """Several names, or one string of them as a line of CSV."""
     if isinstance(value, str):
         value = next(csv.reader(value.splitlines(), skipinitialspace=True), [])
     return tuple(str(name).strip() for name in (value if isinstance(value, Iterable) else [value]))
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 
 
 def _option(description: str, **bounds: Any) -> Any:

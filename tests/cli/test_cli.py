@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gslfast
@@ -95,6 +96,52 @@ def test_a_fit_resumes_from_the_output_of_another(run):
     assert record(run, "fit caith.csv -k 2 --resume out/k1/fit.npz")["deviance"] == pytest.approx(5.426482827)
 
 
+def test_the_ridge_is_given_or_chosen(run):
+    # At the maximal correlation, 0.446 here, or above it, the fit is independence.
+    found = record(run, "fit caith.csv -k 1 --ridge 0.45 --ridge-weights counts")
+    assert (found["ridge"], found["kl"]) == (0.45, pytest.approx(found["mutual_information"]))
+    chosen = record(run, "fit caith.csv -k 1 --ridge auto -o out")["ridge"]
+    assert chosen == pd.read_csv("out/k1/ridge_path.csv", index_col="ridge")["held_out_kl"].idxmin()
+
+
+@pytest.mark.parametrize("flag", ["--row-covariates", "-k 1 --row-features"])
+def test_scores_of_the_rows_come_from_a_file(run, flag):
+    rows = gslfast.read_table("mental_health.csv").rows
+    pd.Series(range(6), rows, name="score").iloc[[2, 0, 5, 1, 4, 3]].to_csv("a,b.csv")
+    found = record(run, f"fit mental_health.csv -k 0 {flag} a,b.csv")
+    assert (found["deviance"], found["df"]) == (pytest.approx(6.280760919), 12)  # gnm's
+
+
+def test_an_offset_and_cell_covariates_come_from_files_and_names(run):
+    table = pd.read_csv("occupational_status.csv", index_col=0)
+    product = pd.DataFrame(np.outer(range(1, 9), range(1, 9)), table.index, table.columns)
+    product.to_csv("product.csv"), (product * -0.25).to_csv("offset.csv")
+    start = "fit occupational_status.csv -k 0 --cell-covariates"
+    plain = record(run, f"{start} uniform,diagonal")["coefficients"]
+    moved = record(run, f"{start} product.csv --cell-covariates diagonal --offset offset.csv")["coefficients"]
+    assert moved["product"]["estimate"] == pytest.approx(plain["uniform"]["estimate"] + 0.25)
+    assert moved["diagonal"] == pytest.approx(plain["diagonal"])
+
+
+def test_effective_n_scales_the_deviance(run):
+    found = record(run, "fit mental_health.csv -k 1 --effective-n 830")  # half of the total
+    assert found["deviance"] == pytest.approx(3.570562451 / 2)
+
+
+@pytest.mark.parametrize("files", ["both.csv --variables year,a,b,n", "1970.csv 1990.csv"])
+def test_layers_come_from_one_file_or_several(run, files):
+    # The odds ratios are 4 and 16, so the second layer's association is twice the first one's.
+    Path("1970.csv").write_text(",x,y\np,20,10\nq,10,20\n")
+    Path("1990.csv").write_text(",y,x\np,10,40\nq,40,10\n")
+    layers = {year: pd.read_csv(f"{year}.csv", index_col=0).stack() for year in (1970, 1990)}
+    pd.concat(layers, names=["year", "a", "b"]).rename("n").to_csv("both.csv")
+    found = record(run, f"fit-layers {files} -o out")
+    assert [each["estimate"] for each in found["layer_coefficients"]] == pytest.approx([1, 2])
+    assert pd.read_csv("out/layer_coefficients.csv").iloc[1, :2].tolist() == pytest.approx([1990, 2])
+    assert gslfast.Fit.load("out/layer2/fit.npz").fitted().loc["p", "x"] == pytest.approx(40)
+    assert record(run, f"fit-layers {files} -k 1 --association common")["df"] == 1
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
@@ -112,6 +159,13 @@ def test_a_fit_resumes_from_the_output_of_another(run):
         ("fit caith.csv --new-rows hair_eye.csv", "absent"),
         ("fit caith.csv --resume caith.csv", "not a saved fit"),
         ("fit caith.csv -o caith.csv", "not a writable folder"),
+        ("fit caith.csv --ridge much", "'auto'"),
+        ("fit caith.csv --offset absent.csv", "no file"),
+        ("fit caith.csv --row-covariates caith.csv,hair_eye.csv", "row_covariates"),
+        ("fit-layers caith.csv", "variables"),
+        ("fit-layers caith.csv --transpose", "transpose"),
+        ("fit-layers caith.csv caith.csv", "twice"),
+        ("fit-layers caith.csv mental_health.csv", "same rows"),
         ("init caith.csv", "caith.csv"),
     ],
 )

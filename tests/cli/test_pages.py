@@ -25,6 +25,8 @@ def test_the_page_is_true(page, tmp_path, monkeypatch, capsys):
         if language == "text":
             printed = capsys.readouterr().out
             assert [line for line in code.splitlines() if line not in printed] == []
+        elif language == "csv":
+            Path("sexes.csv").write_text(code)
         elif language == "python":
             exec(code, names)
         elif language == "yaml":

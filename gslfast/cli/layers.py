@@ -1,0 +1,116 @@
+"""`gslfast fit-layers`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from gslfast.analysis.exports import plain, write_csv
+from gslfast.analysis.findings import FitFindings
+from gslfast.analysis.folder import with_warnings, write_fit, write_text
+from gslfast.analysis.written_files import FORMAT_VERSION, check_replaceable, replacing
+from gslfast.cli.arguments import given
+from gslfast.errors import InputError
+from gslfast.interrupt import run_stoppable
+from gslfast.layers.fitting import fit_layers
+from gslfast.layers.reading import layer_tables
+from gslfast.layers.result import LayeredFit
+from gslfast.options import Options
+from gslfast.tables.matching import read_mask
+from gslfast.tables.options import ReadOptions, split_names
+from gslfast.tables.read import read_and_describe, read_frame
+from gslfast.tables.table import Table
+from gslfast.text import printable, some_of
+
+_OF_A_LONG_FILE = {
+    "variables",
+    "skip_lines",
+    "decimal",
+    "delimiter",
+    "quotes",
+    "encoding",
+    "sheet",
+    "cell_range",
+}
+_SCALARS = (
+    "association",
+    "k",
+    "status",
+    "certified",
+    "deviance",
+    "df",
+    "p_value",
+    "aic",
+    "bic",
+    "dissimilarity",
+)
+_COEFFICIENT_FILES = [f"layer_coefficients.{ending}" for ending in ("csv", "png", "pdf")]
+
+
+def run(arguments: dict[str, Any], warned: list[str]) -> None:
+    """`warned` grows with each warning."""
+    paths, output = arguments["tables"], arguments.get("output")
+    options, reading = given(arguments, Options), given(arguments, ReadOptions)
+    tables, accounts = _read_long(paths[0], reading) if len(paths) == 1 else _read_each(paths, reading)
+    folders = [f"layer{number + 1}" for number in range(len(tables))]  # a name may be no safe path
+    entries = ["summary.txt", "fit.json", *_COEFFICIENT_FILES, *folders]
+    if output is not None:
+        check_replaceable(output, entries)
+    if options.get("exclude", "diagonal") != "diagonal":
+        options["exclude"] = read_mask(options["exclude"], next(iter(tables.values())))
+    fitted = run_stoppable(
+        lambda: fit_layers(tables, arguments.get("k"), arguments["association"], **options)
+    )
+    record = _record(fitted, warned)
+    try:
+        if output is not None:
+            with replacing(output, entries) as scratch:
+                _write(fitted, record, scratch, folders)
+    finally:  # a folder that cannot be written must not cost the result
+        print(*(f"gslfast: {printable(account)}" for account in accounts), sep="\n", file=sys.stderr)
+        print(json.dumps(record, indent=2) if arguments["json"] else fitted)
+
+
+def _read_each(paths: list[str], reading: dict[str, Any]) -> tuple[dict[Any, Table], list[str]]:
+    stems = [Path(path).stem for path in paths]
+    if len(set(paths)) < len(paths):
+        raise InputError("a file is given twice, and each is one layer")
+    tables, accounts = zip(*(read_and_describe(path, **reading) for path in paths), strict=True)
+    return dict(zip(stems if len(set(stems)) == len(stems) else paths, tables, strict=True)), list(accounts)
+
+
+def _read_long(path: str, reading: dict[str, Any]) -> tuple[dict[Any, Table], list[str]]:
+    if unsuited := sorted(reading.keys() - _OF_A_LONG_FILE):
+        raise InputError(f"{unsuited[0]} applies only where each layer has a file of its own")
+    variables = split_names(reading.pop("variables", ()))
+    frame = read_frame(path, **reading)
+    names, tables = layer_tables(frame, variables, None)
+    size = "{} layers of {:,} rows x {:,} columns".format(len(tables), *tables[0].shape)
+    total, others = (
+        sum(table.values.sum() for table in tables),
+        frame.columns.difference(variables, sort=False),
+    )
+    rest = f"left out: {some_of(others)}" if len(others) else "no column left out"
+    return dict(zip(names, tables, strict=True)), [f"read {path} as {size}, total {total:,.12g}; {rest}"]
+
+
+def _record(fitted: LayeredFit, warned: list[str]) -> dict[str, Any]:
+    record = {name: getattr(fitted, name) for name in _SCALARS}
+    record["layers"] = [{"layer": name, "deviance": fit.deviance} for name, fit in fitted.fits.items()]
+    if (coefficients := fitted.layer_coefficients) is not None:
+        coefficients = coefficients.rename_axis(["dimension", "layer"][-coefficients.index.nlevels :])
+        coefficients = coefficients.reset_index().to_dict("records")
+    return plain(record | {"layer_coefficients": coefficients, "warnings": warned})
+
+
+def _write(fitted: LayeredFit, record: dict[str, Any], folder: Path, layer_folders: list[str]) -> None:
+    from gslfast.figures.style import save_figure
+
+    write_text(with_warnings(str(fitted), record["warnings"]), folder / "summary.txt")
+    write_text(json.dumps(record | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json")
+    if fitted.layer_coefficients is not None:
+        table, *figures = (folder / name for name in _COEFFICIENT_FILES)
+        write_csv(fitted.layer_coefficients, table)
+        save_figure(fitted.plot(), *figures)
+    for name, (layer, fit) in zip(layer_folders, fitted.fits.items(), strict=True):
+        write_fit(FitFindings(fit, notes=[f"This is the layer {layer!r}."]), folder / name)
