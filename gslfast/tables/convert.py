@@ -12,8 +12,10 @@ from gslfast.errors import InputError
 from gslfast.tables.checks import as_floats, check_size, checked, unchecked
 from gslfast.tables.formats.annotated import is_anndata
 from gslfast.tables.labels import axis_names, flat_labels
+from gslfast.tables.layouts.plausibility import column_doubt
 from gslfast.tables.layouts.totals import find_totals
 from gslfast.tables.messages import warn
+from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_if_long, read_table
 from gslfast.tables.table import Table, part
 
@@ -107,4 +109,8 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     table = replace(table, values=as_floats(table))
     if isinstance(table.rows, pd.RangeIndex) and isinstance(table.columns, pd.RangeIndex):
         return table
-    return part(table, *find_totals(table, None, lambda doubt: warn(f"{doubt}; it is kept")))
+    table = part(table, *find_totals(table, None, lambda doubt: warn(f"{doubt}; it is kept")))
+    is_named = not table.is_sparse and table.columns.inferred_type == "string"
+    if is_named and table.values.min() >= 0 and (doubt := column_doubt(table, table.columns, ReadOptions())):
+        warn(f"{doubt}; these are options of gslfast.read_table(frame, ...)")
+    return table

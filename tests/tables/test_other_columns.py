@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from gslfast import InputError, InputWarning, read_table
+from gslfast.tables.convert import as_table
 from gslfast.tables.read import read_and_describe, read_frame
 
 COUNTS = np.random.default_rng(3).integers(5, 120, (6, 5))
@@ -77,6 +78,14 @@ def test_a_numbering_before_the_labels_is_left_out(read):
 def test_two_levels_of_columns_as_pandas_writes_them(read):
     table = read(pd.concat({"n": FRAME}, axis=1).to_csv())
     assert (table.values.tolist(), table.rows.name, table.columns[0]) == (COUNTS.tolist(), "place", "n / oak")
+
+
+def test_a_data_frame_of_numbers_is_asked_about_as_its_file_is():
+    with pytest.warns(InputWarning, match=r"skip_columns=\['Length'\].*read_table"):
+        as_table(with_columns(Length=[823, 3115, 2093, 1159, 3570, 2855]))
+    long = pd.DataFrame(COUNTS).stack().rename_axis(["a", "b"]).reset_index(name="sold")
+    with pytest.warns(InputWarning, match=r"variables=\['a', 'b', 'sold'\]"):
+        as_table(long)
 
 
 def test_the_user_can_say_that_all_columns_are_counts(read):

@@ -26,22 +26,29 @@ _MEASUREMENT = (
 
 def doubts(table: Table, columns: pd.Index, options: ReadOptions) -> Iterator[str]:
     """`columns` has the labels as the file has them, and so as the options take them."""
-    values, rows = table.values[:: 1 + min(table.values.size // 250_000, len(table.rows) // 20)], table.rows
+    values, rows = table.values, table.rows
     is_small = max(table.shape) <= _MOST_ROWS and options.totals is None
     if is_small and (percentages := _percentages(table)):
         yield percentages
         return
     if options.totals != "keep" and options.skip_columns != ():
-        keys = level_advice(values, _names(columns, rows)) if isinstance(rows, pd.RangeIndex) else ""
-        keys = keys and f"the first columns may hold codes, not counts; {keys}, or else layout='wide'"
-        codes = options.layout is None and (_answers(values, columns, rows) or keys)
-        signs = _signs(values.T, columns, rows) | _column_signs(values.T, columns)
-        yield codes or _advice("column", signs, columns, options, isinstance(rows, pd.RangeIndex))
+        yield column_doubt(table, columns, options)
     if is_small and options.header is None and isinstance(columns, pd.RangeIndex) and _dominant(values)[0]:
         yield "the first row holds most of the total; give header=True if it is labels, or else header=False"
     if is_small and options.skip_rows != ():
         header = {"{lines} may be a second header": np.asarray(rows == (rows.name or ""))}
         yield _advice("row", _signs(values, rows, table.columns) | header, rows, options)
+
+
+def column_doubt(table: Table, columns: pd.Index, options: ReadOptions) -> str:
+    values, rows = table.values[:: 1 + min(table.values.size // 250_000, len(table.rows) // 20)], table.rows
+    is_unlabelled = isinstance(rows, pd.RangeIndex)
+    if options.layout is None and (answers := _answers(values, columns, rows)):
+        return answers
+    if options.layout is None and is_unlabelled and (keys := level_advice(values, _names(columns, rows))):
+        return f"the first columns may hold codes, not counts; {keys}, or else layout='wide'"
+    signs = _signs(values.T, columns, rows) | _column_signs(values.T, columns)
+    return _advice("column", signs, columns, options, is_unlabelled)
 
 
 def unusable_columns(cells: Grid, columns: pd.Index, options: ReadOptions) -> str:
