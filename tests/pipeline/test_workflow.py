@@ -73,6 +73,8 @@ def test_every_figure_log_and_analysis_is_written(finished):
     assert len(drawn) == 8
     assert all(list(finished.results.glob(f"logs/{rule}/*.tsv")) for rule in ("sample", "solve", "diagnose"))
     assert all("done in" in path.read_text() for path in finished.results.glob("logs/solve/*.log"))
+    read = "".join(path.read_text() for path in finished.results.glob("logs/sample/*.log"))
+    assert "as wide: 6 rows x 4 columns, total 1,660; nothing left out" in read
     assert (finished.results / "tables" / "mental_health" / "summary.txt").exists()
 
 

@@ -11,6 +11,7 @@ from gslfast.pipeline.points import FitRange, GridPoint
 from gslfast.pipeline.records import TABLES, stack_rows, table_values
 from gslfast.pipeline.stages.catching import catching
 from gslfast.pipeline.table_files import TableFile, check_unchanged
+from gslfast.text import printable
 
 
 def run(plan: Plan, name: str, output: str, threads: int = 1) -> None:
@@ -32,9 +33,12 @@ def _rows(batch: Batch) -> Iterator[pa.Table]:
 
 
 def _read(point: GridPoint) -> pa.Table:
-    file, values = TableFile(**point.source), {}
+    from gslfast.tables.read import read_and_describe
+
+    file, values, account = TableFile(**point.source), {}, ""
     with catching() as caught:
-        values = table_values(file.table())
+        table, account = read_and_describe(file.location, **file.read)
+        values = table_values(table)
     check_unchanged(file.location, file.digest)
-    print(f"{file.path}: {caught.error or '{rows:,} × {columns:,}'.format(**values)}", flush=True)
+    print(printable(caught.error or account), flush=True)
     return rows_of(TABLES, 1, values | vars(caught) | {"table": point.name})
