@@ -76,14 +76,12 @@ def read_and_describe(path: Any, **keywords: Any) -> tuple[Table, str]:
     options = ReadOptions(**keywords)
     with reading(_name(path)) as account:
         cells = _cells(path, options)
-        table = checked(
-            grid_table(cells, options) if isinstance(cells, Grid) else matrix_table(cells, options)
-        )
+        found = grid_table(cells, options) if isinstance(cells, Grid) else matrix_table(cells, options)
+        table = checked(found)
         table = transposed(table) if options.transpose else table
         for name in ("skip_rows", "skip_columns"):
-            if unused := [
-                each for each in getattr(options, name) or () if (name, each) not in account.matched
-            ]:
+            patterns = getattr(options, name) or ()
+            if unused := [each for each in patterns if (name, each) not in account.matched]:
                 warn(f"{name}: no label matches {listed(unused)}")
     size = "{:,} rows x {:,} columns".format(*table.shape) + " once transposed" * bool(options.transpose)
     rest = f"left out: {'; '.join(account.left_out)}" if account.left_out else "nothing left out"

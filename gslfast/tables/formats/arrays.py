@@ -77,10 +77,9 @@ def sound(matrix: Any) -> Any:
 
 def _declared_shape(stream: IO[bytes], size: int) -> tuple[int, ...] | None:
     """The shape in the header of an array, or None if the array is pickled."""
-    is_old = np.lib.format.read_magic(stream) == (1, 0)
-    shape, _, dtype = (
-        np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0
-    )(stream)
+    npy = np.lib.format
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
     if math.prod(shape) > MAX_STORED:
         raise InputError(
             f"the header declares the size {shape}, too large: the limit is {MAX_STORED:,} cells"

@@ -100,9 +100,8 @@ def _grid(data: bytes, delimiter: str, quotes: bool) -> Grid:
     def by_line(of_odd_cells: np.ndarray, *of_dictionaries: np.ndarray) -> np.ndarray:
         cells, start = np.empty(width * table.num_rows, np.int32), 0
         for values, chunk in zip(of_dictionaries, chunks, strict=True):
-            values.take(
-                chunk.indices.to_numpy(), out=cells[start : (start := start + len(chunk))], mode="clip"
-            )
+            values.take(chunk.indices.to_numpy(), out=cells[start : start + len(chunk)], mode="clip")
+            start += len(chunk)
         cells = cells.reshape(width, -1)
         return (np.insert(cells, places, of_odd_cells.reshape(-1, width).T, axis=1) if odd else cells).T
 

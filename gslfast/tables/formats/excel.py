@@ -39,8 +39,10 @@ def read_workbook(path: Path, options: ReadOptions) -> Grid:
     codes[within] = known.reshape(codes.shape)[within]
     if options.cell_range and not codes.any():
         raise InputError(f"cell_range {options.cell_range} is empty")
-    numbers = (np.arange(1, size + 1) for size in codes.shape)
-    return Grid(words, codes, *numbers, "sheet", {} if typed_in or options.decimal else {"decimal": "."})
+    lines, columns = (np.arange(1, size + 1) for size in codes.shape)
+    return Grid(
+        words, codes, lines, columns, "sheet", {} if typed_in or options.decimal else {"decimal": "."}
+    )
 
 
 def _check_declared_size(path: Path) -> None:

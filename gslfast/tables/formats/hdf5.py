@@ -35,16 +35,10 @@ def read_hdf5(path: Path, options: ReadOptions) -> Table:
         if "observation/matrix" in file:
             values = _compressed(file["sample/matrix"], file.attrs["shape"])
             return unchecked(values, _texts(file["observation/ids"]), _texts(file["sample/ids"]))
-        groups = {
-            name: group
-            for name, group in file.items()
-            if isinstance(group, h5py.Group) and "barcodes" in group
-        }
+        groups = [name for name, node in file.items() if isinstance(node, h5py.Group) and "barcodes" in node]
         if not groups:
-            raise InputError(
-                "this HDF5 file is not supported: it is not Cell Ranger's, BIOM, loom or AnnData"
-            )
-        return _cell_ranger(groups[_chosen(list(groups), options.sheet, "matrix", "genome")])
+            raise InputError("this HDF5 file is not supported: it is not 10x, BIOM, loom or AnnData")
+        return _cell_ranger(file[_chosen(groups, options.sheet, "matrix", "genome")])
 
 
 def _extra(module: str, extra: str) -> Any:
@@ -58,10 +52,8 @@ def _cell_ranger(group: Any) -> Table:
     values, barcodes = _compressed(group, group["shape"][:2]), _texts(group["barcodes"])
     if "features" not in group:  # before version 3
         return unchecked(values, _texts(group["genes"]), barcodes)
-    features = pd.DataFrame(
-        {name: _texts(group["features"][name]) for name in ("id", "name", "feature_type")}
-    )
-    features = features.set_index("id").rename_axis(None)
+    columns = {name: _texts(group["features"][name]) for name in ("name", "feature_type")}
+    features = pd.DataFrame(columns, _texts(group["features/id"]))
     return unchecked(values, features.index, barcodes, row_annotations=features)
 
 

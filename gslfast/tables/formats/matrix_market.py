@@ -29,10 +29,8 @@ _INDEX, _NUMBER = rb"\d{1,9}", rb"[-+]?(?:(?:\d++\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan
 
 def read_matrix_market(data: bytes, path: Path, options: ReadOptions) -> Table:
     values, (row_file, column_file) = _matrix(data), label_files(path)
-    rows, columns = (
-        _labels(row_file, values.shape[0], options),
-        _labels(column_file, values.shape[1], options),
-    )
+    rows = _labels(row_file, values.shape[0], options)
+    columns = _labels(column_file, values.shape[1], options)
     features = rows[["name", "feature_type"]] if rows is not None and "feature_type" in rows else None
     labels = (None if side is None else side.index for side in (rows, columns))
     return unchecked(values, *labels, row_annotations=features)

@@ -37,7 +37,9 @@ def line_at(data: bytes, position: int) -> int:
 
 def _read_bytes(path: Path) -> bytes:
     with path.open("rb") as file, parsing("compressed"), unpacked(file) as stream:
-        if len(data := stream.read(_SMALL_BYTES if file.seekable() else MAX_TEXT_BYTES)) == _SMALL_BYTES:
+        is_plain = stream is file and file.seekable()
+        data = b"" if is_plain else stream.read(_SMALL_BYTES if file.seekable() else MAX_TEXT_BYTES)
+        if is_plain or (file.seekable() and len(data) == _SMALL_BYTES):
             stream.seek(MAX_TEXT_BYTES)  # which unpacks without holding anything
             data = b""
         if stream.read(1):

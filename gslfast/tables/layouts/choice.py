@@ -64,11 +64,8 @@ def _table(grid: Grid, options: ReadOptions) -> Table:
 def _without_skipped_columns(grid: Grid, options: ReadOptions) -> Grid:
     """Columns that a header names go before the layout is judged. Other labels wait until they are known."""
     first = grid.codes[0]
-    if (
-        not options.skip_columns
-        or options.header is False
-        or (grid.width < 4 and grid.words.is_number[first].any())
-    ):
+    may_be_data = options.header is False or (grid.width < 4 and grid.words.is_number[first].any())
+    if may_be_data or not options.skip_columns:
         return grid
     names = grid.words.is_text[first] & ~(grid.codes[1:1000] == first).any(axis=0)
     names[names] = skipped(grid.words.spell(first[names]), "column", options)
@@ -122,25 +119,16 @@ def _is_index(grid: Grid) -> bool:
 def _count_last(grid: Grid, columns: list[int]) -> list[int]:
     """Three columns, with the one that holds counts moved to the end."""
     texts = grid.part(slice(1, None)).text_columns()
-    count = max(
-        columns,
-        key=lambda each: (
-            bool(COUNT_NAME.fullmatch(grid.text(0, each))) > texts[each],
-            not texts[each],
-            each,
-        ),
-    )
+    is_named = {each: bool(COUNT_NAME.fullmatch(grid.text(0, each))) for each in columns}
+    count = max(columns, key=lambda each: (is_named[each] and not texts[each], not texts[each], each))
     return [*(column for column in columns if column != count), count]
 
 
 def _guessed_columns(grid: Grid) -> list[int]:
     """The columns of a long or raw file, or none if it is wide."""
     corner = grid.text(0, 0)
-    if (
-        min(grid.codes.shape) < 2
-        or "\\" in corner
-        or (not corner and grid.words.is_number[grid.codes[0, 1:]].all())
-    ):
+    heads_numbers = not corner and grid.words.is_number[grid.codes[0, 1:]].all()
+    if min(grid.codes.shape) < 2 or "\\" in corner or heads_numbers:
         return []
     texts = grid.part(slice(1, None)).text_columns()
     # The first line counts as data where it cannot be told from it.
@@ -154,11 +142,8 @@ def _guessed_columns(grid: Grid) -> list[int]:
         return _as_long(grid, body, _count_last(grid, columns), texts)
     counted = [column for column in columns[2:10] if COUNT_NAME.fullmatch(grid.text(0, column))]
     labels = columns[:2]
-    if (
-        counted[:1] == columns[2:3]
-        and _are_categories(body, labels)
-        and (texts[labels].any() or body.has_unique(labels))
-    ):
+    is_count_third = counted[:1] == columns[2:3]
+    if is_count_third and _are_categories(body, labels) and (texts[labels].any() or body.has_unique(labels)):
         return columns[:3]
     labels = columns[: 1 + int(np.argmin(texts[columns[1:]]))]
     are_first = 1 < len(labels) < len(columns) - 1 and not texts[labels[-1] + 1 :].any()

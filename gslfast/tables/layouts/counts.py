@@ -46,11 +46,8 @@ def typed_columns(grid: Grid, options: ReadOptions) -> pd.DataFrame:
             columns.append(column.mask(column.isin(["", "NA"])))
         else:
             numbers = pd.Series(read_counts(cells, options, cells.where, -np.inf)[:, 0])
-            columns.append(
-                numbers.astype(np.int64)
-                if (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
-                else numbers
-            )
+            are_whole = (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
+            columns.append(numbers.astype(np.int64) if are_whole else numbers)
     return pd.concat(columns, axis=1, keys=grid.line(0))
 
 

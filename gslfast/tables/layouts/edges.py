@@ -120,11 +120,8 @@ def _are_numeric_labels(grid: Grid, edge: np.ndarray, option: str) -> bool:
     words, texts = grid.words, grid.words.spell(edge[:50])
     if not words.is_number[edge].all() or len(np.unique(edge)) < len(edge):
         return False
-    if (
-        texts in (["0", "1"], ["1", "2"])
-        or _is_run(words, edge, 3)
-        or any(re.match(r"0\d", t) for t in texts)
-    ):
+    has_leading_zero = any(re.match(r"0\d", text) for text in texts)
+    if texts in (["0", "1"], ["1", "2"]) or _is_run(words, edge, 3) or has_leading_zero:
         return True
     if rises(words, edge):
         return _assume(grid, option, True) if len(edge) > 2 else _ask(grid, option)

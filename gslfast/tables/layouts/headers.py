@@ -1,6 +1,7 @@
 """Headers that stand on two lines, lack their corner, or come again further down."""
 
 import operator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
@@ -30,7 +31,8 @@ def with_whole_header(grid: Grid, options: ReadOptions) -> Grid:
     if options.header is False or grid.height < 2:
         return grid
     if has_two_lines := is_upper_header(grid):
-        upper = accumulate(grid.line(0), lambda left, cell: cell or left)  # a merged cell fills its first
+        # A merged cell is empty after its first column.
+        upper: Iterable[str] = accumulate(grid.line(0), lambda left, cell: cell or left)
         names = [joined(dict.fromkeys(parts)) for parts in zip(upper, grid.line(1), strict=True)]
         words, (known, header) = intern([grid.words.texts, pa.array(names)])
         grid = replace(grid.without([0]), words=words, codes=np.vstack([header, known[grid.codes[2:]]]))

@@ -162,7 +162,7 @@ def _warn_of_near_duplicates(labels: pd.Index) -> None:
 def _positions(grid: Grid, axis: int, order: np.ndarray) -> np.ndarray:
     position = np.zeros(len(grid.words.texts), np.int32)
     position[order] = np.arange(len(order))
-    return position[grid.codes[:, axis]]
+    return pc.take(position, grid.codes[:, axis]).to_numpy()  # in memory that Arrow holds from splitting
 
 
 def _report_repeat(grid: Grid, names: list[str], options: ReadOptions) -> None:
@@ -172,11 +172,8 @@ def _report_repeat(grid: Grid, names: list[str], options: ReadOptions) -> None:
         f"duplicate cell ({listed(grid.line(first)[:2])}) in {grid.where(first)} and {grid.where(second)}"
     )
     if options.layout is None:
-        count, variables = (
-            (shown(names[2]), names[:2])
-            if all(names)
-            else ("the third column", grid.column_numbers[:2].tolist())
-        )
+        count = shown(names[2]) if all(names) else "the third column"
+        variables = names[:2] if all(names) else grid.column_numbers[:2].tolist()
         raise InputError(
             f"{message}; give variables={variables} if a line is one observation, or layout='long' if "
             f"{count} holds counts that are to be added up"

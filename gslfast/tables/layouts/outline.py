@@ -22,7 +22,7 @@ def find_table(grid: Grid, options: ReadOptions) -> Grid:
     """The rectangle below any title and above any notes, with its header on one line."""
     if grid.source == "frame":
         return grid
-    used = grid.codes.any(axis=1)
+    used = np.asarray(grid.codes.any(axis=1))
     if options.delimiter == " ":
         used &= ~_comments(grid, options)
     if not used.any():
@@ -98,16 +98,14 @@ def _title_length(grid: Grid, gaps: np.ndarray) -> int:
         caption = bool(_CAPTION.match(grid.words.spell(filled[:1])[0]))
         ahead = gaps[line : line + (_MAX_TITLE_LINES if caption else 10 if width == 2 else 1)]
         has_holes = not grid.codes[line, -len(filled) :].all() and not grid.words.is_number[filled].any()
+        is_merged_down = EMPTY != grid.codes[line, 0] == grid.codes[line + 1, 0]
+        below_gap = line + int(ahead.argmax()) + 1
         if extent != width or len(filled) == 1:
             sure = gap or (length == line and (len(filled) == 1 or caption))
             sure = sure or _is_header(grid, line + 1, numbered=extent != width - 1)
-        elif has_holes and _is_header(
-            grid, line + 1, EMPTY != grid.codes[line, 0] == grid.codes[line + 1, 0]
-        ):
+        elif has_holes and _is_header(grid, line + 1, numbered=is_merged_down):
             sure = True  # such as `Father,Son,,,Total`, the upper half of a header of merged cells
-        elif ahead.any() and (
-            caption or (_is_header(grid, line + ahead.argmax() + 1) and _is_alone(grid, line))
-        ):
+        elif ahead.any() and (caption or (_is_header(grid, below_gap) and _is_alone(grid, line))):
             sure = gap  # such as `Exported,2024`
         else:
             break

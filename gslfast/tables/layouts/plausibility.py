@@ -106,14 +106,14 @@ def _column_signs(side: np.ndarray, labels: pd.Index) -> Signs:
     lowest = side.min(axis=1)
     binary = (lowest <= 1) & (largest == lowest + 1) & ~(side % 1).any(axis=1)
     are_large = binary.sum() <= 2 and min(np.median(side[~binary]), *largest[~binary]) >= 10
-    rising = (np.diff(side, axis=1) > 0).all(axis=1)
-    rising[1:-1] &= rising.sum() > 1  # a table may be sorted by any column, but a code stands at its edge
+    rising = np.diff(side, axis=1).min(axis=1, initial=1) > 0
+    at_edge = rising.sum() == 1 and (rising[0] or rising[-1])  # a table may be sorted by any of its counts
     return {
         "{lines} {has} the name of an id or a measurement": names,
         "{lines} hold{s} most of the total": _dominant(side),
         "{lines} hardly change{s} from row to row": steady & enough,
         "{lines} hold{s} only 0 and 1, or 1 and 2": binary & (enough and are_large),
-        "{lines} rise{s} from row to row": rising & (rising.sum() == 1 and len(side.T) >= 6),
+        "{lines} rise{s} from row to row": rising & (at_edge and len(side.T) >= 6),
     }
 
 
