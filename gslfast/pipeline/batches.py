@@ -9,6 +9,7 @@ from collections import defaultdict
 from gslfast.pipeline.cost import MAX_BATCHES, POINT_SECONDS, fit_seconds, seconds_of
 from gslfast.pipeline.points import FitRange, GridPoint, fingerprint
 from gslfast.pipeline.store import StoredBatch
+from gslfast.solvers.plugins import load_solver
 
 # Long enough to repay three processes, and short enough to lose little to a kill.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 4, 120
@@ -35,7 +36,9 @@ def assigned(
     new = [each for gaps in missing.values() for each in gaps]
     taken, seconds = {batch.name for batch in stored}, _batch_seconds(seconds_of(new), batch_seconds, cores)
     for group in _groups(new, seconds):
-        for fits in packed(group, math.ceil(seconds_of(group) / seconds - 1e-6)):
+        for number, fits in enumerate(packed(group, math.ceil(seconds_of(group) / seconds - 1e-6))):
+            # Each k has its own kernels. In opposite orders, two first jobs compile side by side.
+            fits = fits[::-1] if number % 2 else fits
             name = fingerprint([(each.point.key, each.start, each.stop) for each in fits])
             while name in taken:  # by a batch that has since lost some of these fits
                 name = fingerprint(name)
@@ -81,5 +84,5 @@ def _groups(fits: list[FitRange], batch_seconds: float) -> list[list[FitRange]]:
         else:
             is_slow = fit_seconds(point) > min(batch_seconds, _SHORTEST_SECONDS)
             tables = point.source_key if is_slow else "files"
-        groups[tables, point.solver].append(each)
+        groups[tables, load_solver(point.solver).home].append(each)
     return list(groups.values())

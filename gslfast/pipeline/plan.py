@@ -21,7 +21,7 @@ MOST_SCORE_PANELS = 12
 
 @dataclass(frozen=True)
 class Batch:
-    """Fits that go through the stages together. They have one solver, and tables of one kind."""
+    """Fits that go through the stages together. They depend on the same code, and have tables of one kind."""
 
     name: str
     fits: list[FitRange]  # those that the config asks for; the stored files may hold more

@@ -4,6 +4,7 @@ Snakemake promises no API for its `workflow` object. Only this file uses it, and
 bounds the version.
 """
 
+import gc
 import json
 import os
 import re
@@ -23,7 +24,7 @@ from snakemake.logging import logger
 
 from gslfast.errors import InputError
 from gslfast.files import atomic_path
-from gslfast.importing import import_quickly
+from gslfast.importing import collector_paused, import_quickly
 from gslfast.options import usable_cores
 from gslfast.pipeline import cost
 from gslfast.pipeline.config import checked_config, output_folder
@@ -48,7 +49,7 @@ class WorkflowRun:
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self._workflow, self._is_module = workflow, not workflow.modifier.is_main_snakefile()
         self._config_files, self._has_begun = [], not workflow.is_main_process
-        with self._refusing():
+        with self._refusing(), collector_paused():
             if workflow.storage_settings.default_storage_provider:
                 raise InputError("the pipeline needs a shared file system, and no default storage provider")
             plain = self._plain_config(config)
@@ -61,6 +62,7 @@ class WorkflowRun:
             self.plan, self._stored = planned(checked_config(plain), usable_cores())
             self._folder = OutputFolder(self.plan)
             self._folder.check()
+        gc.freeze()  # Snakemake's and the libraries' objects, which each collection would visit again
         self._files_read = len(workflow.configfiles)
         self.console = Console(self.plan, self._work)
         logger.addHandler(self.console)
@@ -128,6 +130,11 @@ class WorkflowRun:
                 analysis.points, analysis.options["bootstrap"] + analysis.options["folds"]
             )
         return cost.reading_cost(plan.points, {"gather": 0, "summarise": 5, "plot_script": 150}[rule])
+
+    def priority(self, rule: str) -> Callable[[Any], float]:
+        """From 10 to 11. Long batches go first, and a batch that has begun goes on, which frees its files."""
+        step = list(FOLDERS).index(rule) / 1_000
+        return lambda wildcards: 11 - 1 / (1 + self._seconds[wildcards.batch]) + step
 
     def threads(self, rule: str) -> Callable[[Any], int]:
         return lambda wildcards: self.cost(rule, wildcards).threads
@@ -269,6 +276,10 @@ class WorkflowRun:
             return Work(seconds, studies=rule == "study")
         fits = self.plan.batches[job.wildcards.batch].fits
         return Work(seconds, sum(each.size for each in fits), cost.disk_bytes(fits, self.plan.keep))
+
+    @cached_property
+    def _seconds(self) -> dict[str, float]:
+        return {name: cost.seconds_of(batch.fits) for name, batch in self.plan.batches.items()}
 
     @cached_property
     def batches(self) -> list[str]:

@@ -14,7 +14,7 @@ rule diagnose:
         log_of("diagnose/{batch}", "tsv")
     wildcard_constraints:
         batch=RUN.names(RUN.batches),
-    priority: 12
+    priority: RUN.priority("diagnose")
     localrule: RUN.is_tiny("diagnose")
     resources:
         **RUN.resources("diagnose"),

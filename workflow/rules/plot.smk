@@ -14,6 +14,8 @@ rule plot:
         log_of("plot"),
     priority: 15
     localrule: True
+    resources:
+        processors=1,
     params:
         code=stage_code("plot"),
         config=RUN.shown(*(f"figures/{entry.name}.png" for entry in PLAN.plotted)),

@@ -10,7 +10,7 @@ rule sample:
         log_of("sample/{batch}", "tsv")
     wildcard_constraints:
         batch=RUN.names(RUN.batches),
-    priority: 10
+    priority: RUN.priority("sample")
     localrule: RUN.is_tiny("sample")
     resources:
         **RUN.resources("sample"),

@@ -12,7 +12,7 @@ rule solve:
         log_of("solve/{batch}", "tsv")
     wildcard_constraints:
         batch=RUN.names(RUN.batches),
-    priority: 11
+    priority: RUN.priority("solve")
     localrule: RUN.is_tiny("solve")
     threads: RUN.threads("solve")
     resources:

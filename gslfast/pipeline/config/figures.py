@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gslfast.errors import InputError
+from gslfast.options import Options
 from gslfast.pipeline.columns import (
     DERIVED_MEASURES,
     OPTION_COLUMNS,
@@ -43,7 +44,8 @@ _GENERAL = {
     "residuals": (
         "Pythagorean residuals",
         "The size of D(P‖Q) + D(Q‖P_X P_Y) − I over all fits, by status. It is zero at every stationary "
-        "point, so it shows that a fit is stationary, and not that it is the best.",
+        "point, so it shows that a fit is stationary, and not that it is the best. A solver that only "
+        "approximates, such as correspondence, ends stopped.",
     ),
     "first_start": (
         "How often one start is not enough",
@@ -59,8 +61,10 @@ _SCORES = (
     f"At most {MOST_SCORE_PANELS} tables are shown.",
 )
 _LINES = "A line is the median over the replicates of one setting, and its band runs between the quartiles."
-_SWEEP = (
-    f"{_LINES} The divergence from the distribution leaves out unbounded fits, for which it is arbitrary."
+_SWEEP = "See how the divergence of a fit from its table changes with {}. At 0 the fit is exact. " + _LINES
+_TRUTH = (
+    " The divergence from the distribution behind a sample is least at the k that recovers it best. It "
+    "leaves out unbounded fits, for which it is arbitrary."
 )
 _SOLVERS = (
     "How far each solver ends above the best of them on the same table, beside its time on this run's "
@@ -94,13 +98,34 @@ def _standard(points: list[GridPoint]) -> list[FigureEntry]:
         settings = {"experiment": name}
         if sum(point.is_sampled for point in own) > 1:
             entries.append(
-                FigureEntry(f"sweep_{file_name(name)}", "sweep", f"Sweep: {name}", _SWEEP, settings)
+                FigureEntry(
+                    f"sweep_{file_name(name)}", "sweep", f"Sweep: {name}", _sweep_caption(own), settings
+                )
             )
         if len({point.solver for point in own}) > 1:
             entries.append(
                 FigureEntry(f"solvers_{file_name(name)}", "solvers", f"Solvers: {name}", _SOLVERS, settings)
             )
     return entries
+
+
+def _sweep_caption(points: list[GridPoint]) -> str:
+    defaults = vars(Options())
+    settings = [
+        {
+            "k": each.k,
+            "the solver": each.solver,
+            "the family": each.source.get("family"),
+            "the shape": each.size,
+        }
+        | {"samples": each.source.get("samples"), **each.source.get("keys", {}), **each.solver_keys}
+        | (defaults | each.options)
+        for each in points
+    ]
+    names = dict.fromkeys(name for each in settings for name in each)
+    *first, last = [name for name in names if len({str(each[name]) for each in settings if name in each}) > 1]
+    axes = f"{', '.join(first)} and {last}" if first else last
+    return _SWEEP.format(axes) + _TRUTH * any(each["samples"] for each in settings)
 
 
 def _own(name: str, entry: Entry, points: list[GridPoint], metrics: list[str]) -> FigureEntry:

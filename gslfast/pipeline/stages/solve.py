@@ -56,10 +56,11 @@ class _Stopwatch:
     """Adds up the solver's time, without that of compiling or of a process's first imports."""
 
     def __init__(self) -> None:
-        self.seconds, self._is_warm = 0.0, False
+        self.seconds, self._warm = 0.0, set[str]()
 
     def timed(self, point: GridPoint, solve: Callable[[], Solved], warm_up: Callable[[], Solved]) -> Solved:
-        is_first, self._is_warm = not self._is_warm, self._is_warm or point.k > 0
+        is_first = point.solver not in self._warm
+        self._warm |= {point.solver} if point.k else set()
         is_quick = point.size[2] <= _MOST_WARM_UP_CELLS and "certify" not in point.options
         if is_first and is_quick and point.solver in NAMES:
             warm_up()

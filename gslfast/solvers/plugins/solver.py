@@ -41,8 +41,13 @@ class Solver(Configurable):
     call_seconds: list[float] = field(default_factory=list)  # of a user's function, in the last `solve`
 
     @property
+    def home(self) -> str:
+        """Its module or file. Solvers of one home have one digest."""
+        return _BUILT_IN[self.source][0] if self.source in NAMES else self.source
+
+    @property
     def digest(self) -> str:
-        return code_digest(_BUILT_IN[self.source][0]) if self.source in NAMES else file_digest(self.source)
+        return code_digest(self.home) if self.source in NAMES else file_digest(self.home)
 
     def check_options(self, options: Mapping[str, Any]) -> None:
         """Refuse options that change the model, unless the solver has an argument of that name."""
