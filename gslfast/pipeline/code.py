@@ -54,7 +54,8 @@ def report_code(plan: Plan) -> str:
     templates = sorted(
         path for path in (Path(__file__).parents[1] / "report").glob("*.*") if path.suffix != ".py"
     )
-    words = [(each.title, each.caption) for each in (*plan.studies.values(), *plan.figures.values())]
+    words = [(each.title, each.caption) for each in plan.studies.values()]
+    words += [(each.title, each.caption) for each in plan.figures.values()]
     return tagged(stage_code("report"), [path.read_bytes() for path in templates], words)
 
 

@@ -27,7 +27,7 @@ def types_of(blanks: Mapping[str, Any]) -> dict[str, pa.DataType]:
 
 def _option_type(name: str) -> pa.DataType:
     annotation = Options.model_fields[name].annotation
-    kinds = [kind for kind in get_args(annotation) or [annotation] if kind is not NoneType]
+    kinds: list[Any] = [kind for kind in get_args(annotation) or [annotation] if kind is not NoneType]
     return _TYPES.get(kinds[0], TEXT) if len(kinds) == 1 else TEXT
 
 

@@ -70,7 +70,7 @@ class Console(logging.Handler):
                 threading.Thread(target=self._tick, daemon=True).start()
             self._started |= dict.fromkeys(record.jobs, time.time())
         elif event in (LogEvent.JOB_FINISHED, LogEvent.JOB_ERROR):
-            job = getattr(record, "job_id", getattr(record, "jobid", None))
+            job = record.job_id if event == LogEvent.JOB_FINISHED else record.jobid
             self._finished[job] = time.time() - self._started.get(job, time.time())
 
     def succeeded(self) -> None:

@@ -84,8 +84,8 @@ class OutputFolder:
             raise InputError(f"another run is writing to {self._path}; wait for it to end") from None
         except (OSError, NotImplementedError):
             return False
-        for folder in ("", "figures", "figures/studies", "studies", "store", "store/*"):
-            for leftover in self._path.glob(os.path.join(folder, ".partial-*")):
+        for name in ("", "figures", "figures/studies", "studies", "store", "store/*"):
+            for leftover in self._path.glob(os.path.join(name, ".partial-*")):
                 leftover.unlink(missing_ok=True)
         return True
 

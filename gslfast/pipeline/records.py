@@ -137,7 +137,7 @@ def _flat(lists: pa.ChunkedArray) -> np.ndarray:
 def _array(values: pa.ChunkedArray) -> np.ndarray:
     if values.type == TEXT:
         coded = values.combine_chunks().dictionary_encode(null_encoding="encode")
-        return np.array(coded.dictionary.to_pylist(), object)[np.from_dlpack(coded.indices)]
+        return np.array(coded.dictionary.to_pylist(), object)[np.from_dlpack(coded.indices).astype(int)]
     return numbers(values).astype({REAL: float, WHOLE: int}.get(values.type, bool))
 
 

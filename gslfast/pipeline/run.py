@@ -48,7 +48,8 @@ class WorkflowRun:
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self._workflow, self._is_module = workflow, not workflow.modifier.is_main_snakefile()
-        self._config_files, self._has_begun = [], not workflow.is_main_process
+        self._config_files: list[Path] = []
+        self._has_begun = not workflow.is_main_process
         with self._refusing(), collector_paused():
             if workflow.storage_settings.default_storage_provider:
                 raise InputError("the pipeline needs a shared file system, and no default storage provider")

@@ -86,7 +86,7 @@ class Project:
                 if not parameters.exists():
                     stage("solve")(plan, name, tables, parameters)
                     solved += sum(each.size for each in batch.fits)
-                stage("diagnose")(plan, name, tables, parameters, measures, store.folder / "fits" / name)
+                stage("diagnose")(plan, name, measures, store.folder / "fits" / name, parameters, tables)
         stage("gather")(plan, self.results / "fits.parquet", store.folder / "index.parquet")
         names = ("summary", "timings", "scores", "store/histograms")
         stage("summarise")(plan, *(self.results / f"{name}.parquet" for name in names))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gslfast.families import sample
 from gslfast.pipeline.batches import assigned, packed
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import MAX_BATCHES, fit_seconds, seconds_of, stage_cost
@@ -166,3 +167,14 @@ def test_a_grid_grows_and_shrinks_with_nothing_kept_and_no_record_of_snakemakes(
     assert "freed" in project.snakemake("prune")
     assert len(list(project.results.glob("store/measures/*"))) == 1
     assert project.planned("fits")[0] == 0
+
+
+def test_a_new_metric_solves_nothing_though_the_tables_are_not_kept(project, sweep):
+    project.write("m.py", "def corner(fits):\n    return fits.p[:, 0, 0]\n")
+    project.configure(sweep(k=0) | {"keep": "parameters"})
+    project.snakemake("fits")
+    assert "of which 0 are new" in project.snakemake("fits", "--config", "metrics=m.py")
+    assert project.read().corner.tolist() == pytest.approx(
+        sample("dirichlet", (4, 3), 20, seed=1, concentration=4)[:, 0, 0]
+    )
+    assert not list(project.results.glob("store/tables/*"))

@@ -12,6 +12,7 @@ import gslfast
 from gslfast.families import sample
 from gslfast.pipeline import parquet
 from gslfast.pipeline.console import outcome
+from gslfast.pipeline.stages import sample as sample_stage
 
 COUNTS = np.array([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]])
 
@@ -106,17 +107,12 @@ def test_a_sparse_table_stays_sparse_and_is_not_fitted_again(project, monkeypatc
     assert fit.kl == project.read().kl[0] == pytest.approx(np.log(2000), rel=1e-3)
 
 
-def test_a_file_that_changes_during_a_run_is_not_stored_as_the_old_one(project, monkeypatch):
+def test_a_file_that_changes_during_a_run_is_not_stored_as_the_old_one(project):
     write_counts("t.csv")
-    read = gslfast.read_table
-
-    def edit_and_read(path):
-        write_counts("t.csv", COUNTS + 1)
-        return read(path)
-
-    monkeypatch.setattr("gslfast.tables.read.read_table", edit_and_read)
+    plan = project.planned_for({"tables": {"t": {"path": "t.csv"}}})
+    write_counts("t.csv", COUNTS + 1)
     with pytest.raises(SystemExit, match="has changed since"):
-        project.carry_out({"tables": {"t": {"path": "t.csv"}}})
+        sample_stage.run(plan, *plan.batches, project.results / "tables.parquet")
     assert not list(project.results.rglob("*.parquet"))
 
 
@@ -240,3 +236,29 @@ def test_a_sweep_takes_terms(project, sweep):
     )
     assert [fits.kl[2], fits.kl_to_truth[2], fits.top[2]] == pytest.approx([fit.kl, fit.kl, fit.phi[1] + 1])
     assert gslfast.load_fit("results", fits.iloc[2]).kl == pytest.approx(fit.kl)
+
+
+@pytest.mark.filterwarnings("ignore::gslfast.InputWarning")
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((5, 5), {"equal_scores": True, "exclude": "diagonal"}),
+        ((6, 5), {"ridge": "auto"}),
+        ((150, 120), {"ridge": 3, "row_covariates": "batch"}),
+    ],
+    ids=["equal scores", "auto", "large"],
+)
+def test_a_stored_fit_is_the_one_that_fit_gives(project, shape, options):
+    anndata = pytest.importorskip("anndata")
+    counts = sample("planted", shape, 1, samples=10 * shape[0] * shape[1])[0]
+    counts[0] = counts[:, 0] = 0
+    with pd.option_context("future.infer_string", False):  # anndata cannot write Arrow strings
+        data = anndata.AnnData(scipy.sparse.csr_matrix(counts))
+        data.obs["batch"] = pd.Categorical.from_codes(np.arange(shape[0]) % 2, ["a", "b"])
+        data.write_h5ad("t.h5ad")
+    project.carry_out({"tables": {"t": {"path": "t.h5ad"} | options}})
+    stored, direct = gslfast.load_fit("results", project.read().iloc[0]), gslfast.fit(data, 1, **options)
+    assert (stored.kl, stored.status, stored.ridge) == (direct.kl, direct.status, direct.ridge)
+    for name in ("f", "g", "ridge_path", "row_covariate_effects"):
+        assert getattr(direct, name) is None or getattr(direct, name).equals(getattr(stored, name))
+    assert stored.local_optima.kl.tolist() == direct.local_optima.kl.tolist()

@@ -1,7 +1,8 @@
 rule diagnose:
     """Divergences, ranks, residuals, the verdict and the user's metrics, for a batch of fits."""
     input:
-        tables=TABLES,
+        # If `sample` ran again for a new metric, so would `solve`. So this job then makes its own tables.
+        tables=[] if PLAN.keep == ["parameters"] else TABLES,
         parameters=PARAMETERS,
         files=files_for("solve"),
         metrics=own_files(PLAN.metric_files),
@@ -23,7 +24,7 @@ rule diagnose:
         metrics=sorted(PLAN.metric_files.values()),
         run=RUN.command,
     shell:
-        "{params.run:q} diagnose {wildcards.batch} {input.tables:q} {input.parameters:q} {output:q} >{log:q} 2>&1"
+        "{params.run:q} diagnose {wildcards.batch} {output:q} {input.parameters:q} {input.tables:q} >{log:q} 2>&1"
 
 
 rule analyse:

@@ -1,8 +1,7 @@
 rule solve:
     """Find the parameters of a batch's fits."""
     input:
-        # Tables that are not kept are drawn again for a new metric, and are then the same.
-        tables=TABLES if "tables" in PLAN.keep or not PLAN.keep else ancient(TABLES),
+        tables=TABLES,
         files=files_for("solve"),
     output:
         kept(PARAMETERS, "parameters"),

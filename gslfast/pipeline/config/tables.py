@@ -46,7 +46,10 @@ def table_points(name: str, entry: Entry, seed: int, room: int) -> list[GridPoin
             estimate_size(location),
         )
         own_name = name if paths == patterns[:1] == patterns else f"{name}/{path}"
-        points += [GridPoint(name, source, name=own_name, size=tuple(size), **each) for each in settings]
+        points += [
+            GridPoint(name, source, name=own_name, size=(size.rows, size.columns, size.entries), **each)
+            for each in settings
+        ]
     return points
 
 

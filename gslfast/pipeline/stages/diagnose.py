@@ -1,7 +1,9 @@
 """Measure a batch's fits, by one code for every solver, and compute the user's metrics."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -23,13 +25,24 @@ from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Plan
 from gslfast.pipeline.points import FitRange, GridPoint
 from gslfast.pipeline.records import solved_of, stack_of, table_of
+from gslfast.pipeline.stages import sample
 from gslfast.pipeline.stages.catching import catching, joined
 from gslfast.pipeline.store import BatchFile, shared
 from gslfast.pipeline.table_files import check_options_unchanged, options_of
 
 
 def run(
-    plan: Plan, name: str, tables: str, parameters: str, output: str, saved: str, threads: int = 1
+    plan: Plan, name: str, output: str, saved: str, parameters: str, tables: str = "", threads: int = 1
+) -> None:
+    with ExitStack() as scratch:
+        if not tables:
+            tables = f"{scratch.enter_context(TemporaryDirectory())}/tables.parquet"
+            sample.run(plan, name, tables)
+        _write(plan, name, tables, parameters, output, saved, threads)
+
+
+def _write(
+    plan: Plan, name: str, tables: str, parameters: str, output: str, saved: str, threads: int
 ) -> None:
     """Stored fits that the config has dropped are measured too, so that going back to them solves nothing."""
     batch, table_file, parameter_file = plan.batches[name], BatchFile(tables), BatchFile(parameters)

@@ -165,7 +165,7 @@ def _numbers(part: pa.Table, name: str) -> np.ndarray:
 
 def _statuses(part: pa.Table) -> np.ndarray:
     coded = part["status"].combine_chunks().dictionary_encode()
-    return np.array(coded.dictionary.to_pylist())[np.from_dlpack(coded.indices)]
+    return np.array(coded.dictionary.to_pylist())[np.from_dlpack(coded.indices).astype(int)]
 
 
 def _scores(plan: Plan) -> Iterator[pa.Table]:
