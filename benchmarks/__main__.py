@@ -7,6 +7,7 @@ NAMES = (
     "first_release",
     "start_up",
     "small_tables",
+    "models",
     "large_tables",
     "sweeps",
     "bootstrap",

@@ -218,9 +218,9 @@ def warn_of_fractions(stack: np.ndarray, options: Options, stacklevel: int = 3) 
 
 def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
     table = fitted.table
-    empties = {"rows": table.rows.delete(block.rows[0]), "columns": table.columns.delete(block.columns[0])}
-    for side, empty in empties.items():
-        if len(empty):
+    for side, labels, [used] in (("rows", table.rows, block.rows), ("columns", table.columns, block.columns)):
+        if len(used) < len(labels):
+            empty = labels.delete(used)
             yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {listed(empty)}"
     (_, n, m), model = block.problem.shape, block.problem.model
     if not model.is_identified(n, m, block.problem.excluded_cells()):
@@ -233,10 +233,10 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
             f"these coefficients run to infinity ({len(infinite):,}), so their values mean nothing: "
             f"{'; '.join(infinite[:_NAMED_EFFECTS])}{'; …' * (len(infinite) > _NAMED_EFFECTS)}"
         )
-    if fitted.coefficients is not None and fitted.deviance is not None:
-        unknown = fitted.coefficients.index[fitted.coefficients["se"].isna()].difference(infinite, sort=False)
-        if len(unknown) and not model.ridge_weights:
-            yield f"the scores can stand in for {listed(unknown)}, so that coefficient means nothing"
+    if fitted.coefficients is not None and fitted.deviance is not None and not model.ridge_weights:
+        for name, (_, error) in zip(fitted.coefficients.index, fitted.coefficients.to_numpy(), strict=True):
+            if np.isnan(error) and name not in infinite:
+                yield f"the scores can stand in for {name!r}, so its coefficient means nothing"
 
 
 def _per_line(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:

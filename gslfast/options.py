@@ -157,7 +157,8 @@ class Options(BaseModel):
         return options
 
     def with_terms(self, terms: Any, **changes: Any) -> "Options":
-        options = self.changed(**changes)
+        """With values that are already checked."""
+        options = self.model_copy(update=changes)
         options._terms = terms
         return options
 

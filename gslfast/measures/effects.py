@@ -56,6 +56,8 @@ def absent_levels(problem: AnyProblem, rows: Any, columns: Any) -> list[str]:
 
 def infinite_effects(problem: AnyProblem, parameters: Parameters, rows: Any, columns: Any) -> list[str]:
     """The coefficients of one fit that run to infinity. `rows` and `columns` label the problem's lines."""
+    if isinstance(problem, Problems) and not problem.has_zeros[0]:
+        return []
     names, terms = absent_levels(problem, rows, columns), problem.model.terms
     if terms is None or terms.has_only_features or not isinstance(problem, Problems):
         return names

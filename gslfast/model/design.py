@@ -73,20 +73,23 @@ class Design:
         variables, across = self.scores + self.k, (-(-m // LANES), LANES)
         u = np.hstack([np.zeros((n, variables)), rows.vectors])
         length = u.shape[1] + len(self.coefficients)
-        v, by_v, weighted = aligned_zeros((3, length, *across))
+        by_column = aligned_zeros((length * (3 + length) + n, *across))
+        v, by_v, weighted = by_column[: 3 * length].reshape(3, length, *across)
         v.reshape(length, -1)[: self.scores, :m] = columns.vectors.T
-        factor = aligned_zeros((self.size + 1, self.padded // LANES, LANES))
+        by_shared = aligned_zeros((self.size + variables + 1, self.padded // LANES, LANES))
+        factor, coupling, solution = by_shared[: self.size], by_shared[self.size : -1], by_shared[-1]
         system = System(
             np.zeros((n, variables, variables)),
-            factor[:-1].reshape(self.size, -1),
-            factor[:-1],
-            np.zeros((self.padded, variables)),
+            factor.reshape(self.size, -1),
+            factor,
+            coupling.reshape(variables, -1),
+            coupling,
             weighted,
-            aligned_zeros((length, length, *across)),
-            factor[-1].reshape(1, -1),
-            factor[-1],
+            by_column[3 * length : -n].reshape(length, length, *across),
+            solution.reshape(1, -1),
+            solution,
         )
-        return State(u, v, aligned_zeros((n, *across)), np.zeros((n, variables)), by_v), system
+        return State(u, v, by_column[-n:], np.zeros((n, variables)), by_v), system
 
     def counts(self, p: np.ndarray, kept: np.ndarray, ridge: tuple[np.ndarray, ...] | None = None) -> Counts:
         """Tables (tables, n, m) as the kernels take them. `ridge` has the penalty's curvatures."""

@@ -50,6 +50,9 @@ class Basis:
     def regress(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Weighted least squares of (tables, n, k): coefficients (tables, 1 + columns, k), and residuals."""
         weighted = self.vectors.T * weights[:, None, :]
+        if self.rank == 1:
+            mean = weighted @ values / weights.sum(axis=1)[:, None, None]
+            return self.recipe @ mean, values - mean
         solution = np.linalg.solve(weighted @ self.vectors, weighted @ values)
         return self.recipe @ solution, values - self.vectors @ solution
 
@@ -206,6 +209,8 @@ class Terms:
         `p` is (tables, n, m), or one table, which may be sparse.
         """
         B, A, c = self.effects(parameters)
+        if not (self.rows.levels.size or self.columns.levels.size):
+            return replace(parameters, B=B, A=A, c=c)
         by_column, by_row = (
             side.absent(table).mT
             @ (side.levels.T @ side.basis.vectors @ side.basis.recipe.T)
@@ -220,6 +225,8 @@ class Terms:
     ) -> Parameters:
         """The same Q with f and A uncorrelated with Z, g uncorrelated with W, and all four and B centred."""
         B, A, c = self.effects(parameters)
+        if not (B.size or A.size):
+            return replace(parameters, B=B, A=A, c=c)
         f, g, rows, columns = parameters.f, parameters.g, self.rows.basis, self.columns.basis
         by_row, by_column = np.dstack([parameters.a, A]), np.dstack([parameters.b, B])
         if equal_scores:  # they stay equal only if both lose the same part

@@ -126,7 +126,7 @@ def _closed_form(problem: AnyProblem, options: Options) -> Solved:
 
 
 def _unlimited(options: Options) -> Options:
-    return options.changed(starts=None, max_iterations=None, max_seconds=None)
+    return options.model_copy(update=dict.fromkeys(("starts", "max_iterations", "max_seconds")))
 
 
 def _match_row_totals(problems: Problems, solved: Solved) -> None:

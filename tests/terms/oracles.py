@@ -4,6 +4,7 @@ import math
 from types import SimpleNamespace
 
 import numpy as np
+from scipy.optimize import minimize
 
 
 def poisson_fit(counts, kept, formula, shapes, starts=4, penalised=(), ridge=0.0):
@@ -27,7 +28,7 @@ def poisson_fit(counts, kept, formula, shapes, starts=4, penalised=(), ridge=0.0
 
     def descend(x):
         damping = 10.0
-        for _ in range(300):
+        for _ in range(100):
             design, mean = jacobian(x), np.exp(log_mean(x))
             slope = design.T @ (mean - y) + pull * x
             if np.abs(slope).max() < 1e-6:
@@ -42,6 +43,10 @@ def poisson_fit(counts, kept, formula, shapes, starts=4, penalised=(), ridge=0.0
 
     random = np.random.default_rng(0)
     best = min((descend(0.3 * random.normal(size=sum(sizes))) for _ in range(starts)), key=objective)
+    if ridge:  # Fisher scoring crawls along the gauge that a ridge holds
+        best = minimize(
+            objective, best, jac=lambda x: jacobian(x).T @ (np.exp(log_mean(x)) - y) + pull * x, tol=1e-8
+        ).x
     design, mean = jacobian(best), np.exp(log_mean(best))
     return SimpleNamespace(
         deviance=2 * objective(best),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gslfast.kernels.general.objective import Counts, State, Structure, evaluate, second_order
-from gslfast.kernels.general.system import System, eliminate, factorise, solve
+from gslfast.kernels.general.system import System, eliminate, factorise, solve, solve_rows
 from gslfast.kernels.jit import kernel, subroutine
 
 # The columns of a descent's progress, from which a later call goes on. Fisher scoring has a damping and a
@@ -18,6 +18,7 @@ _NEWTON_BELOW = 1e-3  # Fisher scoring, which cannot be indefinite, until a step
 # Fisher scoring is far better in deep valleys, and far worse elsewhere. So slow descents keep trying both.
 _SLOW, _TRY_EVERY = 16, 4  # iterations
 _HALVINGS = 8
+_ROW_STEPS = 3  # to return to the floor of a deep valley, before a step is halved
 
 
 @kernel
@@ -42,7 +43,7 @@ def descend(
         steepness = np.inf
         for iteration in range(iterations + 1):
             earlier, steepness, size = steepness, _steepness(scratch[0], scales[t]), _size(model, state)
-            if steepness < _STATIONARY * size:
+            if steepness < _STATIONARY * (size if steepness > 0.3 * earlier else 1):
                 is_minimum = _factored(
                     model, counts, state, system, point, scales[t], _FLAT * size**2, 0.0, 1
                 )
@@ -137,6 +138,12 @@ def _step(
             _move(point, step, length, trial)
             _move(trial, bend, length * length, trial)
             objective = _corrected(model, counts, state, system, scratch, rounding)
+            for _ in range(_ROW_STEPS):
+                if objective <= before + rounding or not objective < before + 1:
+                    break
+                solve_rows(model, counts, state, system, gradient, scratch[4])
+                _move(trial, scratch[4], 1.0, trial)
+                objective = evaluate(model, counts, state, trial, gradient)
             if objective <= before + rounding:
                 break
             length *= 0.5

@@ -18,7 +18,8 @@ class System(NamedTuple):
     # (n·own + padded, padded): a row for each eliminated parameter, and then the shared ones' upper triangle
     factor: np.ndarray
     factor_vectors: np.ndarray  # the same memory, as (rows, vectors, LANES)
-    coupling: np.ndarray  # (padded, variables): between the shared parameters and one row's variables
+    coupling: np.ndarray  # (variables, padded): between one row's variables and the shared parameters
+    coupling_vectors: np.ndarray
     weighted: np.ndarray  # like v: the weight of one row's cells times each multiplier
     column_blocks: np.ndarray  # (len(v), len(v), vectors, LANES)
     solution: np.ndarray  # (1, padded)
@@ -69,18 +70,12 @@ def eliminate(
         block = system.blocks[x]
         for d in range(model.own):
             block[d, d] += damping * scale[padded + x * model.own + d]
-            for e in range(d + 1):
-                rest = block[d, e]
-                for earlier in range(e):
-                    rest -= block[d, earlier] * block[e, earlier]
-                if e == d and not rest > 0:
-                    return False
-                block[d, e] = 1 / np.sqrt(rest) if e == d else rest * block[e, e]  # the diagonal, inverted
+        if not _factor_block(block, model.own):
+            return False
+        for d in range(model.own):
             row = x * model.own + d
-            for i in range(model.shared):
-                factor[row, i] = system.coupling[i, d]
             for j in range(wide.shape[1]):
-                rests = wide[row, j]
+                rests = vectors(system.coupling_vectors)[d, j]
                 for e in range(d):
                     rests -= block[d, e] * wide[row - d + e, j]
                 wide[row, j] = rests * block[d, d]
@@ -126,17 +121,15 @@ def solve(model: Structure, system: System, gradient: np.ndarray, step: np.ndarr
     factor, wide, blocks, own = system.factor, vectors(system.factor_vectors), system.blocks, model.own
     shared, shared_wide = system.solution[0], vectors(system.solution_vectors)
     padded, top = len(shared), len(blocks) * own
+    for i in range(len(step)):
+        step[i] = gradient[i]
     for i in range(padded):
         shared[i] = gradient[i]
     for x in range(len(blocks)):
-        at = padded + x * own
-        for d in range(own):
-            rest = gradient[at + d]
-            for e in range(d):
-                rest -= blocks[x, d, e] * step[at + e]
-            step[at + d] = rest = rest * blocks[x, d, d]
-            for j in range(len(shared_wide)):
-                shared_wide[j] -= rest * wide[x * own + d, j]
+        _forward(blocks[x], own, step, padded + x * own)
+    for row in range(top):
+        for j in range(len(shared_wide)):
+            shared_wide[j] -= step[padded + row] * wide[row, j]
     for i in range(model.shared):
         step[i] = rest = lane(shared_wide[i // LANES], i % LANES) * factor[top + i, i]
         for j in range(i // LANES, len(shared_wide)):
@@ -145,13 +138,63 @@ def solve(model: Structure, system: System, gradient: np.ndarray, step: np.ndarr
         shared_wide[j] = splat(0.0)
     for i in range(model.shared - 1, -1, -1):
         step[i] = shared[i] = (step[i] - _dot(wide, top + i, shared_wide, i // LANES)) * factor[top + i, i]
+    for row in range(top):
+        step[padded + row] -= _dot(wide, row, shared_wide, 0)
     for x in range(len(blocks)):
-        at = padded + x * own
-        for d in range(own - 1, -1, -1):
-            rest = step[at + d] - _dot(wide, x * own + d, shared_wide, 0)
-            for e in range(d + 1, own):
-                rest -= blocks[x, e, d] * step[at + e]
-            step[at + d] = rest * blocks[x, d, d]
+        _backward(blocks[x], own, step, padded + x * own)
+
+
+@subroutine
+def solve_rows(
+    model: Structure, counts: Counts, state: State, system: System, gradient: np.ndarray, step: np.ndarray
+) -> None:
+    """Each row's Newton step in its own parameters, at the point evaluated last. The factor is left alone."""
+    q, v, block, padded = vectors(state.q), vectors(state.v), system.coupling, system.factor.shape[1]
+    for i in range(padded):
+        step[i] = 0.0
+    for x in range(len(q)):
+        at = padded + x * model.own
+        for d in range(model.own):
+            for e in range(d + 1):
+                total = splat(0.0)
+                for y in range(q.shape[1]):
+                    total += q[x, y] * v[d, y] * v[e, y]
+                block[d, e] = lane_sum(total)
+            block[d, d] += 1e-12 * (block[d, d] + block[0, 0]) + counts.row_ridge[x] * (d >= model.scores)
+            step[at + d] = gradient[at + d]
+        _factor_block(block, model.own)
+        _forward(block, model.own, step, at)
+        _backward(block, model.own, step, at)
+
+
+@subroutine
+def _factor_block(block: np.ndarray, size: int) -> bool:
+    """Cholesky's lower factor in place, with its diagonal inverted, if there is one."""
+    for d in range(size):
+        for e in range(d + 1):
+            rest = block[d, e]
+            for earlier in range(e):
+                rest -= block[d, earlier] * block[e, earlier]
+            if e == d and not rest > 0:
+                return False
+            block[d, e] = 1 / np.sqrt(rest) if e == d else rest * block[e, e]
+    return True
+
+
+@subroutine
+def _forward(block: np.ndarray, size: int, values: np.ndarray, at: int) -> None:
+    for d in range(size):
+        for e in range(d):
+            values[at + d] -= block[d, e] * values[at + e]
+        values[at + d] *= block[d, d]
+
+
+@subroutine
+def _backward(block: np.ndarray, size: int, values: np.ndarray, at: int) -> None:
+    for d in range(size - 1, -1, -1):
+        for e in range(d + 1, size):
+            values[at + d] -= block[e, d] * values[at + e]
+        values[at + d] *= block[d, d]
 
 
 @subroutine
@@ -187,10 +230,11 @@ def _couple_row(
 ) -> None:
     """Fill `coupling` for row x, and add what comes of its linked scores to the shared parameters' square."""
     coupling, factor, rows, columns, v = system.coupling, system.factor, model.rows, model.columns, state.v
-    variables, top = coupling.shape[1], len(state.u) * model.own
-    for i in range(model.shared):
-        for d in range(variables):
-            coupling[i, d] = 0.0
+    wide, across = vectors(system.factor_vectors), vectors(system.coupling_vectors)
+    variables, top = len(coupling), len(state.u) * model.own
+    for d in range(variables):
+        for j in range(across.shape[1]):
+            across[d, j] = splat(0.0)
     for y in range(len(columns.first) - 1):
         vector, place = y // LANES, y % LANES
         residual = exactness * (state.q[x, vector, place] - counts.p[x, vector, place])
@@ -198,18 +242,18 @@ def _couple_row(
             i, e, weight = columns.parameter[link], columns.variable[link], columns.weight[link]
             product = weight * system.weighted[e, vector, place]
             for d in range(variables):
-                coupling[i, d] += product * v[d, vector, place]
+                coupling[d, i] += product * v[d, vector, place]
             if e < variables:
-                coupling[i, e] += weight * residual
+                coupling[e, i] += weight * residual
     for link in range(rows.first[x], rows.first[x + 1]):
         weight = slope(rows, link, point)
         for d in range(variables):
             share = 1.0 if d < model.own else 0.5
-            coupling[rows.parameter[link], d] += share * weight * system.blocks[x, rows.variable[link], d]
+            coupling[d, rows.parameter[link]] += share * weight * system.blocks[x, rows.variable[link], d]
     for link in range(rows.first[x], rows.first[x + 1]):
         row, d, weight = top + rows.parameter[link], rows.variable[link], slope(rows, link, point)
-        for i in range(model.shared):
-            factor[row, i] += weight * coupling[i, d]
+        for j in range(across.shape[1]):
+            wide[row, j] += weight * across[d, j]
         if rows.partner[link] >= 0:
             factor[row, rows.partner[link]] += 0.5 * exactness * rows.weight[link] * state.by_u[x, d]
 

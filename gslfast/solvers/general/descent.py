@@ -22,12 +22,15 @@ _CELLS_AT_ONCE = 2**20
 
 class GeneralDescent(Descent):
     problem: Problems
+    precision = (2e-11, 1e-6)
 
     @property
     def rounds(self) -> list[int]:
         design = self._newton.design
         cost = design.size * design.shared**2
-        return [1] if self._is_convex else [16, 48, 128] if cost < 3e6 else [16, 48] if cost < 1e8 else [6]
+        return (
+            [1] if self._is_convex else [16, 36, 72, 128] if cost < 3e6 else [16, 48] if cost < 1e8 else [6]
+        )
 
     def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
         if not self.problem.model.k:
@@ -45,7 +48,14 @@ class GeneralDescent(Descent):
             own = tables[top : top + height]
             for first in range(0, len(numbers), at_once):
                 batch = numbers[first : first + at_once]
-                points = starts.numbered(self.problem[own], self._null[own], self.seeds[own], batch)
+                points = starts.numbered(
+                    self.problem[own],
+                    self._null.parameters[own]
+                    if self._has_effects
+                    else closed_forms.independence(self.problem[own]),
+                    self.seeds[own],
+                    batch,
+                )
                 parts.append(self._newton.descend(own.repeat(len(batch)), points, limit))
         ends = parts[0].followed_by(*parts[1:]) if parts[1:] else parts[0]
         return ends, np.arange(len(ends.ending)).reshape(len(tables), -1)
@@ -53,6 +63,8 @@ class GeneralDescent(Descent):
     def descend(self, tables: np.ndarray, points: Parameters, max_iterations: int | None) -> Ends:
         model = self.problem.model
         fresh = model.terms is not None and points.B is None and points.A is None and points.c is None
+        if fresh and not model.k and max_iterations is None and len(tables) == len(self.seeds) == 1:
+            return self._null.map(np.copy)
         if fresh:
             points = starts.without_scores(self.problem[tables], points)
         wider = extended(points, model.k, self.seeds[tables])
@@ -86,11 +98,21 @@ class GeneralDescent(Descent):
     def _newton(self) -> Newton:
         return Newton(self.problem, self.clock)
 
+    @property
+    def _has_effects(self) -> bool:
+        return self.problem.with_k(0).model.is_general
+
     @cached_property
-    def _null(self) -> Parameters:
-        null = self.problem.with_k(0)
-        start = closed_forms.independence(null)
-        if null.model.terms is None or null.model.terms.has_only_features:
-            return start
-        start = starts.without_scores(null, start)
-        return Newton(null, self.clock).descend(np.arange(len(self.seeds)), start, 4).parameters
+    def _null(self) -> Ends:
+        """The fit at k = 0. The starts and the measures both need it, so a single table's is kept."""
+        null, terms = self.problem.with_k(0), self.problem.model.terms
+        assert terms is not None
+        key = (null.p.tobytes(), null.kept.tobytes()) if len(self.seeds) == 1 else None
+        if key is not None and (known := terms.cache.get("null", (None,)))[0] == key:
+            return known[1]
+        newton = Newton(null, self.clock) if self.problem.model.k else self._newton
+        start = starts.without_scores(null, closed_forms.independence(null))
+        ends = newton.descend(np.arange(len(self.seeds)), start, None)
+        if key is not None and not self.clock.expired:
+            terms.cache["null"] = key, ends
+        return ends

@@ -1,6 +1,6 @@
 """Newton descents from given starts, and what each one's ending means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _SETTLED = 2e-7  # the gain in a stage, below which a descent to infinity is ove
 _EXACT = 1e-14  # the running objective cannot tell a smaller kl from 0
 _VANISHED = np.log(1e-10)  # a zero cell fitted below this may be on its way to 0
 _RUNAWAY = 60.0  # and an excluded cell with a larger |log Q| on its way to 0 or infinity
+_TOO_DEEP = 1e4  # beyond this |log Q|, a way to infinity is too flat to tell from a minimum
 _ENDINGS = np.array([Ending.CUT_SHORT, Ending.MINIMUM, Ending.SADDLE, Ending.STALLED])
 
 
@@ -77,6 +78,7 @@ class Newton:
         """The gauge is a long, curved valley, above all under a weak ridge. Its lowest point is known."""
         if self.penalty is None:
             least = self.problems[tables].gauged(points)
+            least = least if self.design.layers else _about_medians(least)
         else:
             least = self.penalty[tables].balanced(points)[0]
         unused = ~points.f.any(axis=1, keepdims=True)
@@ -113,9 +115,19 @@ class Newton:
     def _is_pinned(self, table: int, point: Parameters, log_q: np.ndarray) -> bool:
         """Whether every move that changes a vanished cell changes another kept cell too, to first order."""
         design, zeros = self.design, self._open_zeros[table]
+        if np.abs(log_q - self._offset)[zeros | self._open_excluded[table]].max() > _TOO_DEEP:
+            return False
         cells = (self.problems.p[table] > 0) | zeros
         if self.penalty is not None:  # it holds the scores, but not the covariates' effects
             design, point = self.problems.with_k(0).model.design(*cells.shape), point.trimmed(0)
         elif self.model.k:
             point = self.model.gauge(point, np.ones(point.a.shape), np.ones(point.b.shape), "uniform")[0]
         return design.rank(cells & ~(zeros & (log_q < _VANISHED)), point) == design.rank(cells, point)
+
+
+def _about_medians(points: Parameters) -> Parameters:
+    """A line that runs off drags the mean along. About the medians, the others' scores keep their digits."""
+    middle_f, middle_g = (np.median(each, axis=1, keepdims=True) for each in (points.f, points.g))
+    f, g = points.f - middle_f, points.g - middle_g
+    a, b = points.a + (f * middle_g).sum(axis=2), points.b + (points.g * middle_f).sum(axis=2)
+    return replace(points, a=a, b=b, f=f, g=g)

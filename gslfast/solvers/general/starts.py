@@ -13,9 +13,11 @@ from gslfast.model.problems import Problems
 from gslfast.model.terms import Basis, Terms
 from gslfast.solvers.canonical import line_orders
 from gslfast.solvers.noise import noise
+from gslfast.solvers.small.starts import crosses
 
 _DEEPEST_RATIO = 12.0
 _DEPTHS_OF_ZEROS = np.array([0.0, 0.0, 4.0, 12.0])
+_CROSS_EVERY = 3  # starts, in a table with zeros
 _SIZES_OF_EQUAL_SCORES = np.array([0.5, 1.0, 2.0])
 
 
@@ -69,6 +71,13 @@ def numbered(problems: Problems, null: Parameters, seeds: np.ndarray, numbers: r
         odd = (number % 2 == 1)[:, None, None]
         f = np.where(odd, left, _allowed(deep @ right, *sides[0]))
         g = np.where(odd, _allowed(deep.mT @ left, *sides[1]), right)
+        if (due := number % _CROSS_EVERY == _CROSS_EVERY - 1).any() and (
+            sparse := zeros.any(axis=(1, 2))
+        ).any():
+            for scores, cross, side in zip(
+                (f, g), crosses(ratios[sparse], number[due] // _CROSS_EVERY), sides, strict=True
+            ):
+                scores[np.flatnonzero(sparse)[:, None], due.nonzero()[0], :, 0] = _allowed(cross, *side).mT
         sizes = [np.sqrt((each**2).mean(axis=2, keepdims=True)) + 1e-3 for each in (f, g)]
         f, g = f * np.sqrt(sizes[1] / sizes[0]), g * np.sqrt(sizes[0] / sizes[1])
 

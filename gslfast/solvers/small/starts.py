@@ -54,11 +54,11 @@ def numbered_scores(problems: Problems, seed: int, numbers: range) -> tuple[np.n
     g += on_columns
     cross, rest = np.divmod(np.array(numbers) - (1 if n * m <= _CROSS_CELLS else 33), _CROSS_EVERY)
     if (due := (cross >= 0) & (rest == _CROSS_EVERY - 1)).any():
-        f[:, :, 0, due], g[:, :, 0, due] = _crosses(ratios, cross[due])
+        f[:, :, 0, due], g[:, :, 0, due] = crosses(ratios, cross[due])
     return f, g
 
 
-def _crosses(ratios: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def crosses(ratios: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A dimension (tables, lines, starts) that fits a cell's row and column, and puts that cell far down."""
     tables, n, m = ratios.shape
     place, depth = np.divmod(numbers, len(_CROSS_DEPTHS))
