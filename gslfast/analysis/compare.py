@@ -41,7 +41,9 @@ def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
                 "p_value": chi_squared_p(fit.deviance, fit.df, own[0].options),
                 "aic": penalised_deviance(fit.deviance, fit.df, 2),
                 "bic": penalised_deviance(fit.deviance, fit.df, math.log(size)),
-                "dissimilarity": sum(each.dissimilarity * total(each) for each in own) / counts,
+                "dissimilarity": np.array([each.dissimilarity for each in own], float)
+                @ list(map(total, own))
+                / counts,
                 "n": None if fit.deviance is None else size,
             }
         )

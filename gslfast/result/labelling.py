@@ -103,13 +103,13 @@ def reported(
     return arrays | {name: values for name, values in effects.items() if values.size}
 
 
-def _whole_marginals(counts: Any, block: Block) -> tuple[np.ndarray, ...]:
+def _whole_marginals(counts: Any, block: Block) -> tuple[np.ndarray, np.ndarray]:
     """Those of the block's lines with their excluded cells."""
-    totals = (
+    rows, columns = (
         np.atleast_2d(counts.sum(axis=counts.ndim - axis))[block.tables[:, None], lines]
         for axis, lines in ((1, block.rows), (2, block.columns))
     )
-    return tuple(each / each.sum(axis=1, keepdims=True) for each in totals)
+    return rows / rows.sum(axis=1, keepdims=True), columns / columns.sum(axis=1, keepdims=True)
 
 
 def _spread(values: np.ndarray, places: np.ndarray, size: int, blank: float = np.nan) -> np.ndarray:

@@ -222,7 +222,7 @@ def _optima(optima: pd.DataFrame, measure: str) -> pd.DataFrame:
 
 
 def _add_scores(page: Page, fit: FitData, errors: dict[str, pd.DataFrame]) -> None:
-    weights = "no" if fit.options.weights == "none" else fit.options.weights
+    weights: str = "no" if fit.options.weights == "none" else fit.options.weights
     weights = (
         "the whole table's marginal" if (weights, fit.options.margins) == ("marginal", "all") else weights
     )

@@ -30,7 +30,7 @@ def test_the_page_is_true(page, tmp_path, monkeypatch, capsys):
         elif language == "python":
             exec(code, names)
         elif language == "yaml":
-            assert checked_config(yaml.safe_load(code)).analyses.keys() == {"mobility"}
+            assert checked_config(yaml.safe_load(code)).analyses["mobility"].options["bootstrap"] == 1000
         else:
             for session in code.split("$ gslfast ")[1:]:
                 command, *shown = session.splitlines()
