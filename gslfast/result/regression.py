@@ -34,7 +34,7 @@ def regress(p: np.ndarray, offset: np.ndarray, g: np.ndarray, ridge: np.ndarray)
         curvatures, axes = np.linalg.eigh(
             (q[:, :, None] * centred).mT @ centred + ridge[active, None] * np.eye(g.shape[1])
         )
-        slope = axes.mT @ (p[active, None, :] @ centred - (ridge * f)[active, None]).mT
+        slope = axes.mT @ (p[active, None, :] @ centred - (ridge[active] * f[active])[:, None]).mT
         step = (axes @ (slope / np.maximum(curvatures, 1e-100)[:, :, None]))[:, :, 0]
         length = np.abs(step @ g.T).max(axis=1)
         step *= np.minimum(1, reach[active] / np.maximum(length, _SETTLED))[:, None]

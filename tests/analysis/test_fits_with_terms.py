@@ -204,3 +204,23 @@ def test_an_infinite_effect_is_named_in_the_summary():
         fit = fit_with(1, "row_covariates", counts=counts)
     assert fit.diverging_effects == ["site[q] on 'w'"] and "site[q] on 'w'" in repr(fit)
     assert_allclose(fit.score_rows(counts, covariates=GIVEN["row_covariates"]), fit.f, atol=1e-5)
+
+
+def test_a_large_table_follows_its_covariates_too(tmp_path):
+    random = np.random.default_rng(0)
+    batch = random.integers(2, size=(900, 1))
+    scores = np.hstack([batch, 0.5 * random.normal(size=(900, 3))])
+    counts = csr_array(random.poisson(0.3 * np.exp(scores @ random.normal(size=(4, 300)))))
+    fit = gslfast.fit(counts, 3, ridge=3, row_covariates=batch, starts=1)
+    assert fit.trace is not None  # so the large solver made it
+    fit.save(tmp_path / "fit.npz")
+    again, total = gslfast.Fit.load(tmp_path / "fit.npz"), counts.sum()
+    assert_allclose(again.score_rows(counts, covariates=batch), fit.f, atol=1e-5)
+    assert fit.dissimilarity == pytest.approx(abs(again.residuals("raw")).sum(axis=None) / 2 / total)
+    assert fit.log_likelihood == pytest.approx((counts * np.log(again.joint().to_numpy())).sum())
+    errors = gslfast.bootstrap(again, 2)
+    assert_allclose(errors.draws["phi"].mean(axis=0), fit.phi, rtol=0.1)
+    assert (
+        np.corrcoef(errors.draws["row_covariate_effects"][0, :, 0], fit.row_covariate_effects["x1"])[0, 1]
+        > 0.9
+    )

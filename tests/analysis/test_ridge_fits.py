@@ -110,3 +110,9 @@ def test_a_bootstrap_says_when_noise_inflates_every_phi():
     with pytest.warns(gslfast.InputWarning, match="bias outweighs"):
         phi = gslfast.bootstrap(fit, 20, align="rotation").phi
     assert phi["high"][1] < phi["estimate"][1]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_an_empty_new_row_has_no_scores_under_a_ridge_either(chosen):
+    with pytest.warns(gslfast.InputWarning, match="no finite scores"):
+        assert chosen.score_rows([[0] * 10, [1] * 10])[1].isna().tolist() == [True, False]
