@@ -17,7 +17,7 @@ from gslfast.studies.protocol import Check, Count, FamilyCases
 from gslfast.studies.tools import calculus, drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
-TOLERANCE = 1e-8  # the solver's 1e-9, which the mixing may stretch
+TOLERANCE = 1e-9
 SECONDS = 1
 
 

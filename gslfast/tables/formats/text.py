@@ -12,6 +12,7 @@ from gslfast.tables.paths import unpacked
 MAX_TEXT_BYTES = 2_000_000_000  # Arrow's strings have 32-bit offsets
 _SMALL_BYTES = 1 << 26
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 
 
 def read_text(path: Path, encoding: str | None) -> bytes:
@@ -22,10 +23,8 @@ def read_text(path: Path, encoding: str | None) -> bytes:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")  # DOS's end of file
     if (position := data.find(b"\0")) >= 0:
-        raise InputError(
-            f"line {line_at(data, position)} holds a NUL byte: the file is truncated, damaged or no text. "
-            "UTF-16 without a byte-order mark needs encoding='utf-16-le' or encoding='utf-16-be'"
-        )
+        line = line_at(data, position)
+        raise InputError(f"line {line} holds a NUL byte: the file is truncated, damaged or no text")
     if not data or data.isspace():
         raise InputError("the file is empty")
     return data if data.endswith(b"\n") else data + b"\n"
@@ -57,8 +56,11 @@ def _recoded(data: bytes, encoding: str) -> bytes:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    # Scored as prose, short labels are misjudged. With no sample to score, the first that decodes all wins.
-    best = from_bytes(data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    # Scored as prose, short labels are misjudged. So only a byte order is left to the scores of a sample.
+    names, sample = (
+        (_WIDE_ENCODINGS, 512) if 5 * data.count(0, 0, 512) > min(len(data), 512) else (_ENCODINGS, 0)
+    )
+    best = from_bytes(data, 1, sample, threshold=10, cp_isolation=names, preemptive_behaviour=False).best()
     example = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
     if best is None:
         raise InputError(f"the file is truncated, is no text file, or needs `encoding`, {example}")
