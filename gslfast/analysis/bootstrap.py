@@ -123,6 +123,11 @@ def _check(fit: Any) -> None:
     if fit.status != "converged":
         advice = f"; for finite scores, fit with {remedy(fit)} or smoothing" * (fit.status == "unbounded")
         raise InputError(f"a bootstrap needs a converged fit, and this one is {fit.status}{advice}")
+    if fit.df is None and not fit.options.ridge:
+        raise InputError(
+            "this is one layer of a joint fit, and a bootstrap would fit it alone: use layer_coefficients, "
+            "or association='separate'"
+        )
     if fit.deviance is None:
         raise InputError("a bootstrap needs counts, and this table holds probabilities")
     if not any(each.size for each in estimates(fit).values()):

@@ -66,3 +66,23 @@ def test_fits_of_other_tables_are_refused(health, caith):
             gslfast.compare({"health": health, "other": other})
     with pytest.raises(gslfast.InputError, match="dictionary"):
         gslfast.compare([health])
+
+
+def test_layers_are_compared_over_all_their_cells(mobility):
+    counts = np.asarray(mobility.table)
+    layers = np.array([counts, 2 * counts])
+    fits = {
+        "common": gslfast.fit_layers(layers, 1, "common", exclude="diagonal"),
+        "separate": gslfast.fit_layers(layers, 0, "separate"),
+    }
+    table = gslfast.compare(fits)
+    assert table["n"].tolist() == [3 * 3498] * 2 and table["df"].tolist() == [28 + 41, 2 * 49]
+    assert_allclose(
+        table["bic"], 3 * np.array([29.14915, 954.4892]) - [69, 98] * np.log([3 * 3498]), rtol=1e-6
+    )
+    misplaced = np.nansum(abs(mobility.residuals("raw"))) / 2 / 3498
+    assert table["dissimilarity"]["common"] == pytest.approx(misplaced)
+    with pytest.raises(gslfast.InputError, match="shape"):
+        gslfast.compare(fits | {"one": mobility})
+    with pytest.raises(gslfast.InputError, match="one layer of a joint fit"):
+        gslfast.bootstrap(next(iter(fits["common"].fits.values())))
