@@ -12,7 +12,7 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.model import Model
 from gslfast.options import whole_number
 from gslfast.randomness import counts_generator
-from gslfast.result.data import NEGLIGIBLE_PHI, root
+from gslfast.result.data import NEGLIGIBLE_PHI, is_layer, root
 from gslfast.result.fit import Fit
 from gslfast.result.summary import remedy
 from gslfast.result.uncertainty import Bootstrap
@@ -123,7 +123,7 @@ def _check(fit: Any) -> None:
     if fit.status != "converged":
         advice = f"; for finite scores, fit with {remedy(fit)} or smoothing" * (fit.status == "unbounded")
         raise InputError(f"a bootstrap needs a converged fit, and this one is {fit.status}{advice}")
-    if fit.df is None and not fit.options.ridge:
+    if is_layer(fit):
         raise InputError(
             "this is one layer of a joint fit, and a bootstrap would fit it alone: use layer_coefficients, "
             "or association='separate'"

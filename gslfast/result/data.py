@@ -136,6 +136,11 @@ def counted_cells(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return _positive_cells(fit.table, fit.excluded if fit.options.margins == "kept" else fit.excluded[:0])
 
 
+def is_layer(fit: FitData) -> bool:
+    """Whether it is one layer of a joint fit: no other fit without a penalty lacks degrees of freedom."""
+    return fit.df is None and not fit.options.ridge
+
+
 def observations_per_count(fit: FitData) -> float:
     """1, unless the counts are weighted and `effective_n` says what they are worth."""
     return 1.0 if fit.options.effective_n is None else fit.options.effective_n / fit.table.values.sum()

@@ -6,7 +6,7 @@ import pandas as pd
 
 from gslfast.model.distributions import is_probabilities
 from gslfast.result import cells
-from gslfast.result.data import EFFECTS, FitData, heaviest, observations_per_count, total
+from gslfast.result.data import EFFECTS, FitData, heaviest, is_layer, observations_per_count, total
 from gslfast.result.page import Page
 from gslfast.text import elided, shortened, some_of
 
@@ -103,6 +103,7 @@ def _setting(fit: FitData) -> dict[str, str]:
     }
     table += [_counted(count, noun) for noun, count in counts.items() if count]
     model = ["equal row and column scores"] * fit.options.equal_scores
+    model += ["one layer of a joint fit, whose status and evidence these are"] * is_layer(fit)
     model += [f"smoothing {fit.options.smoothing:g}"] * bool(fit.options.smoothing)
     if fit.ridge:
         chosen = ", chosen by held-out counts" * (fit.ridge_path is not None)
