@@ -228,7 +228,9 @@ def _new_table(data: Any, side: str) -> Table:
     elif isinstance(data, list | tuple | np.ndarray) and len(data) and np.ndim(data[0]) == 0:
         data = [list(data)] if side == "row" else [[count] for count in data]
     unknown = pd.DataFrame(data).isna().to_numpy() if _is_grid(data) else None
-    table = as_table(data, unknown if unknown is not None and unknown.any() else None)
+    with warnings.catch_warnings():  # the fit's labels say which columns count, so none is in doubt
+        warnings.filterwarnings("ignore", ".*skip_columns", InputWarning)
+        table = as_table(data, unknown if unknown is not None and unknown.any() else None)
     return table if side == "row" else transposed(table)
 
 

@@ -20,6 +20,7 @@ def test_the_tables_own_rows_and_columns_get_their_scores(example, options):
     assert_allclose(fit.score_columns(csr_array(fit.table.values)), fit.g, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("error")
 @given(st.lists(st.floats(-4, 4), min_size=2, max_size=2))
 def test_a_row_made_from_scores_gives_them_back(caith, scores):
     row = caith.column_marginal * np.exp(caith.g @ np.array(scores) - caith.beta)
