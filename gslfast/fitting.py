@@ -90,9 +90,9 @@ def assess(
     f, g = _per_line("f", f, table.rows, "row"), _per_line("g", g, table.columns, "column")
     if f.shape[1] != g.shape[1]:
         raise InputError(f"f has {f.shape[1]} dimensions, but g has {g.shape[1]}")
-    intercepts = (("a", a, table.rows, "row"), ("b", b, table.columns, "column"))
+    by_row, by_column = _intercepts("a", a, table.rows, "row"), _intercepts("b", b, table.columns, "column")
     settings, excluded, prepared = _prepared(table, checked_k(f.shape[1]), settings)
-    given = Parameters(*(_intercepts(*each)[None] for each in intercepts), f[None], g[None])
+    given = Parameters(by_row[None], by_column[None], f[None], g[None])
     [block] = prepared.blocks
     if not given.restricted(block.rows, block.columns).is_finite[0]:
         raise InputError("f, g, a and b must be finite, apart from those of empty rows and columns")
@@ -363,4 +363,4 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeyw
 
 
 def _effect_names(terms: Terms | None) -> tuple | None:
-    return terms and (terms.rows.covariate_names, terms.columns.covariate_names, terms.cell_names)
+    return (terms.rows.covariate_names, terms.columns.covariate_names, terms.cell_names) if terms else None

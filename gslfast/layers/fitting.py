@@ -80,10 +80,9 @@ def fit_layers(
             _layer_fit(*each, dimensions, number, joint.terms, whole)
             for number, each in enumerate(zip(tables, own, mask, strict=True))
         ]
-        size = sum(
-            sample_size(*each, options.effective_n)
-            for *each, options in zip(counts.sum(axis=(1, 2)), totals, own, strict=True)
-        )
+        size = float(np.sum(sample_size(counts.sum(axis=(1, 2)), totals, None)))
+        if settings.effective_n is not None:
+            size = sample_size(counts.sum(), totals.sum(), settings.effective_n)
         coefficients = _coefficients(block, whole.parameters, names, size)
     fitted = LayeredFit(
         association=association,

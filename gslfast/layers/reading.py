@@ -22,10 +22,14 @@ MAX_CELLS = 5_000_000  # in all layers together
 
 def layer_tables(layers: Any, variables: Sequence[Any] | None, exclude: Any) -> tuple[pd.Index, list[Table]]:
     """The layers' names, and their dense tables."""
-    if isinstance(layers, str | os.PathLike | pd.DataFrame):
-        names, tables = _from_long(
-            layers if isinstance(layers, pd.DataFrame) else read_frame(layers), variables
-        )
+    if isinstance(layers, pd.DataFrame):
+        names, tables = _from_long(layers, variables)
+    elif isinstance(layers, str | os.PathLike):
+        frame = read_frame(layers)
+        try:
+            names, tables = _from_long(frame, variables)
+        except InputError as error:
+            raise InputError(f"{layers}: {str(error).replace('the DataFrame: ', '')}") from None
     elif variables is not None:
         raise InputError(
             "variables names the columns of a long DataFrame or file, and the layers are neither"
@@ -86,9 +90,11 @@ def _from_long(frame: pd.DataFrame, variables: Sequence[Any] | None) -> tuple[pd
     for name in variables:
         if name not in frame.columns:
             raise InputError(f"there is no column {name!r}; {suggestion(name, map(str, frame.columns))}")
+        if len(lines := np.flatnonzero(frame[name].isna() | (frame[name] == "")) + 1):
+            raise InputError(
+                f"{name!r} is missing in {len(lines):,} of the lines of data: {some_of(lines.tolist())}"
+            )
     layer, *others = variables
-    if (unnamed := frame[layer].isna() | (frame[layer] == "")).any():
-        raise InputError(f"{layer!r} is missing in {unnamed.sum():,} of the lines")
     ordered = isinstance(frame[layer].dtype, pd.CategoricalDtype)
     parts = dict(list(frame[others].groupby(frame[layer], sort=ordered, observed=True)))
     spelt = [str(name) for name in others]

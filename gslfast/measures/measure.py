@@ -1,6 +1,7 @@
 """From tables and parameters to measured fits."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -60,10 +61,11 @@ def _measure_block(
     search, problem = solved.columns, block.problem
     search["ridge"] = np.where(np.isnan(search["ridge"]), problem.ridge, search["ridge"])
     problem = replace(problem, ridge=search["ridge"])
-    if isinstance(problem, Problems):
-        storage = dense
-    else:
-        from gslfast.measures import sparse as storage  # type: ignore[no-redef]
+    storage: Any = dense
+    if not isinstance(problem, Problems):
+        from gslfast.measures import sparse
+
+        storage = sparse
 
     parameters = solved.parameters.trimmed(problem.model.k)
     if len(unchecked := np.flatnonzero(search["ending"] == "unchecked")):

@@ -54,7 +54,7 @@ class Design:
         (n, m), k, scores = self.shape, self.k, self.scores
         f, width = scores + np.arange(k), scores + k + self.terms.rows.basis.rank
         columns = [
-            _score_links(f, self._g, self.bases[1], self.layers and self.layers.column),
+            _score_links(f, self._g, self.bases[1], self.layers.column if self.layers else None),
             (np.arange(scores + k, width), self._effects, 1.0, -1),
             (width + np.arange(len(self.coefficients)), self.coefficients, 1.0, -1),
         ]

@@ -46,7 +46,7 @@ class Layers:
 
         def best_factors(mu: np.ndarray) -> np.ndarray:
             sums = (whole * mu[:, None]).sum(axis=2), (present * mu[:, None] ** 2).sum(axis=2)
-            found = _ratio(*map(self.pooled, sums), 1)
+            found = _ratio(self.pooled(sums[0]), self.pooled(sums[1]), 1)
             return np.where(found.any(axis=1, keepdims=True), found, 1) + np.zeros_like(factors)
 
         if self.equal_scores:

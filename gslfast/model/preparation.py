@@ -57,7 +57,7 @@ def prepare_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray 
         prepared.blocks += _dense_blocks(sound, counts[sound], kept[sound], model, options)
     else:
         prepared.blocks += (
-            _block(each, counts[each], np.argwhere(~kept[each]), model, options) for each in sound
+            _block(each, counts[each], np.argwhere(~kept[each]), model, options) for each in sound.tolist()
         )
     return prepared
 
@@ -106,7 +106,8 @@ def _dense_blocks(
     for kind in set(kinds.tolist()):
         group = np.flatnonzero(kinds == kind)
         rows, columns = (
-            np.nonzero(used[group])[1].reshape(len(group), -1) for used in (used_rows, used_columns)
+            np.nonzero(np.asarray(used)[group])[1].reshape(len(group), -1)
+            for used in (used_rows, used_columns)
         )
         whole = (rows.shape[1], columns.shape[1]) == (n, m)
         cells = group if whole else (group[:, None, None], rows[:, :, None], columns[:, None, :])

@@ -85,7 +85,8 @@ class SparseProblem(_Problem):
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return 1, *self.p.shape
+        n, m = self.p.shape
+        return 1, n, m
 
     @cached_property
     def marginals(self) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Given values, from memory or a file, in the order of a table's rows and columns."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.errors import InputError, InputWarning
 from gslfast.options import BUILT_IN_CELL_COVARIATES
 from gslfast.tables.matching import is_unlabelled, label_positions
 from gslfast.tables.table import Table
@@ -153,9 +154,9 @@ def _typed(option: str, name: Any, column: pd.Series) -> Any:
         raise InputError(f"{option} {name!r} must hold real numbers or text, not {column.dtype}")
     text = column.map(str, na_action="ignore").where(lambda each: each != "")
     numbers = pd.to_numeric(text, errors="coerce")
-    if numbers.nunique() > max(len(text) // 2, 2) and (stray := text[numbers.isna() & text.notna()]).size:
-        raise InputError(
-            f"{option} {name!r} holds numbers, but {stray.iloc[0]!r} for {some_of(stray.index)}; "
-            "if it is a factor, make it categorical"
-        )
+    if numbers.nunique() > 1 and (stray := text[numbers.isna() & text.notna()]).size:
+        mixture = f"{option} {name!r} holds numbers, but {stray.iloc[0]!r} for {some_of(stray.index)}"
+        if numbers.nunique() > max(len(text) // 2, 2) or (numbers % 1 > 0).any():
+            raise InputError(f"{mixture}; if it is a factor, make it categorical")
+        warnings.warn(f"{mixture}, so it is taken for a factor", InputWarning, stacklevel=2)
     return pd.Categorical(text)

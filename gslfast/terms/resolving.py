@@ -63,7 +63,8 @@ def design_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
     """A column for each number, and for each level of a factor but its first; and their names."""
     if all(dtype == np.float64 for dtype in frame.dtypes):
         return frame.to_numpy(), list(frame.columns)
-    columns, names = [], []
+    columns: list[np.ndarray] = []
+    names: list[str] = []
     for name, column in frame.items():
         if column.dtype == np.float64:
             columns, names = [*columns, column.to_numpy()[:, None]], [*names, name]
@@ -132,7 +133,8 @@ def _independent_columns(
 
 def _is_new(columns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Whether each column has a part, not negligible beside its length, that the earlier ones lack."""
-    columns = np.linalg.qr(columns, mode="r") if len(columns) > 4 * columns.shape[1] else columns
+    if len(columns) > 4 * columns.shape[1]:
+        columns = np.asarray(np.linalg.qr(columns, mode="r"))
     basis, new = np.zeros((min(columns.shape), len(columns))), np.zeros(columns.shape[1], bool)
     for number, column in enumerate(columns.T):
         earlier = basis[: new.sum()]
@@ -144,7 +146,7 @@ def _is_new(columns: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def _levels(frame: pd.DataFrame, used: np.ndarray) -> dict[str, np.ndarray]:
-    levels = {}
+    levels: dict[str, np.ndarray] = {}
     for name, column in frame.items():
         values = column.to_numpy() if column.dtype == np.float64 else column.cat.codes.to_numpy()
         distinct = np.unique(values[used])

@@ -73,6 +73,13 @@ def test_bad_terms_are_refused_by_name_and_label(options, message):
         gslfast.fit(TABLE, 1, **options)
 
 
+def test_numbers_with_a_stray_word_never_become_a_factor_in_silence():
+    with pytest.raises(gslfast.InputError, match="holds numbers, but '#DIV/0!' for 'c'"):
+        gslfast.fit(TABLE, 0, row_covariates=pd.Series(["0.5", "0", "#DIV/0!", "0", "0.5"], ROWS))
+    with pytest.warns(gslfast.InputWarning, match="but 'X' for 'c', so it is taken for a factor"):
+        assert gslfast.fit(TABLE, 0, row_covariates=pd.Series(list("12X12"), ROWS)).df == 6
+
+
 def test_an_excluded_cell_needs_no_offset():
     exclude = CELLS.loc["b", "y"] == CELLS
     whole, lacking = (

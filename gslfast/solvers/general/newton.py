@@ -31,7 +31,7 @@ class Newton:
         problems, p = self.problems, self.problems.p
         self.model, self.penalty = problems.model, problems.penalty if problems.model.k else None
         self.design = self.model.design(*p.shape[1:])
-        self._counts = self.design.counts(p, problems.kept, self.penalty and self.penalty.curvatures)
+        self._counts = self.design.counts(p, problems.kept, self.penalty.curvatures if self.penalty else None)
         self._masses = self.design.masses(*problems.marginals)
         self._floor = 1 - np.einsum("txy,txy->t", p, np.log(np.maximum(p, 1e-300)))
         self._workspace = *self.design.workspace(), np.zeros((5, self.design.size))
