@@ -185,7 +185,7 @@ def test_missing_cells_are_marked(read):
         (CLEAN + "source,1,,", "line 5, column 3 .* is empty"),
         (CLEAN.splitlines()[0], "no rows"),
         (",a,b\nx,0,0\ny,0,0", "all zero"),
-        (b"\1\0\0\2" * 9, "NUL"),
+        (b"\1\0\0\2" * 9, "no text"),
         ("", "empty"),
         (" \n,,\n", "empty"),
     ],

@@ -60,7 +60,7 @@ def _as_utf8(data: bytes) -> bytes:
     names, sample = (
         (_WIDE_ENCODINGS, 512) if 5 * data.count(0, 0, 512) > min(len(data), 512) else (_ENCODINGS, 0)
     )
-    best = from_bytes(data, 1, sample, threshold=10, cp_isolation=names, preemptive_behaviour=False).best()
+    best = from_bytes(data, 1, sample, threshold=3, cp_isolation=names, preemptive_behaviour=False).best()
     example = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
     if best is None:
         raise InputError(f"the file is truncated, is no text file, or needs `encoding`, {example}")
