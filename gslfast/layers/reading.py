@@ -73,7 +73,7 @@ def _from_tables(layers: Any, exclude: Any) -> tuple[pd.Index, list[Table]]:
             if is_unlabelled(own) or is_unlabelled(first):
                 if len(own) != len(first):
                     raise InputError(f"layer {name!r} has {len(own)} {side}, and the first has {len(first)}")
-            elif len(odd := own.map(str).symmetric_difference(first.map(str))):
+            elif not own.equals(first) and len(odd := own.map(str).symmetric_difference(first.map(str))):
                 raise InputError(
                     f"layer {name!r} and the first must have the same {side}; only one has {some_of(odd)}"
                 )
