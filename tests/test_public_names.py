@@ -10,6 +10,7 @@ import gslfast
 from gslfast import softmax, studies
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import build_parser
+from gslfast.layers.result import LayeredFit
 from gslfast.options import Options
 from gslfast.pipeline import config
 from gslfast.pipeline.columns import RESULTS
@@ -17,14 +18,17 @@ from gslfast.pipeline.config import sweeps
 from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
-OPTIONS = "starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights"
-READING = (
-    "layout variables header row_labels empty_cells totals decimal delimiter encoding sheet cell_range quotes"
-)
+OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights ridge
+    ridge_weights offset row_covariates column_covariates cell_covariates row_features column_features
+    effective_n margins"""
+READING = """layout variables header row_labels label_columns skip_rows skip_columns skip_lines feature_type
+    transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
+EFFECTS = """coefficients row_covariate_effects column_covariate_effects row_feature_weights
+    column_feature_weights"""
 ANALYSIS = "bootstrap level align folds new_rows new_columns"
 COLUMNS = """status error kl unsmoothed_kl mutual_information deviance df zero_cells pythagorean_residual
     stationarity_residual pmi_rank interaction_rank rank_gap starts hits optima ties first_kl miss_chance
-    certified lower_bound"""
+    certified lower_bound iterations ridge penalty objective log_likelihood dissimilarity"""
 
 
 def members(record):
@@ -39,8 +43,8 @@ def flags():
 NAMES = {
     "gslfast": (
         lambda: gslfast.__all__,
-        """Fit InputError InputWarning Table bootstrap choose_k fit fit_many interaction_rank load_fit load_fits
-        pmi_rank read_table snakefile softmax""",
+        """Fit InputError InputWarning Table assess bootstrap choose_k compare fit fit_layers fit_many
+        interaction_rank load_fit load_fits pmi_rank read_table snakefile softmax""",
     ),
     "gslfast.softmax": (lambda: softmax.__all__, "Softmax from_gsl regress train"),
     "gslfast.studies": (lambda: studies.__all__, "Check Count Grid K Positive Samples Shape Sizes Starts"),
@@ -48,10 +52,22 @@ NAMES = {
         lambda: members(gslfast.Fit),
         f"""{COLUMNS} table k options excluded f g alpha beta phi row_marginal column_marginal local_optima
         trace diverging_rows diverging_columns joint conditional fitted residuals excluded_cells score_rows
-        score_columns biplot residual_map save load mu nu p_value aic bic explained""",
+        score_columns biplot residual_map save load mu nu p_value aic bic explained {EFFECTS} annotate
+        predict ridge_path ridge_plot diverging_effects""",
     ),
-    "Table": (lambda: members(gslfast.Table), "values rows columns missing shape is_sparse"),
-    "Bootstrap": (lambda: members(Bootstrap), "fit level align phi f g mu nu status draws cautions"),
+    "LayeredFit": (
+        lambda: set(members(LayeredFit)) - {"of_separate"},
+        """association k options status deviance df p_value aic bic dissimilarity certified starts hits optima
+        fits layer_coefficients plot""",
+    ),
+    "Table": (
+        lambda: members(gslfast.Table),
+        "values rows columns missing shape is_sparse row_annotations column_annotations",
+    ),
+    "Bootstrap": (
+        lambda: members(Bootstrap),
+        f"fit level align phi f g mu nu status draws cautions {EFFECTS}",
+    ),
     "Softmax": (
         lambda: members(softmax.Softmax),
         "table predict features weights bias kl conditional to_gsl",
@@ -76,16 +92,20 @@ NAMES = {
     ),
 }
 ARGUMENTS = {
-    gslfast.fit: "table k resume progress options",
-    gslfast.fit_many: "stack k options",
+    gslfast.fit: f"table k resume progress {OPTIONS}",
+    gslfast.fit_many: f"stack k {OPTIONS}",
+    gslfast.fit_layers: f"layers k association variables {OPTIONS}",
+    gslfast.assess: f"table f g a b {OPTIONS}",
+    gslfast.compare: "fits",
+    gslfast.load_fits: "output rows",
     gslfast.pmi_rank: "table",
     gslfast.interaction_rank: "table",
-    gslfast.read_table: "path options",
+    gslfast.read_table: f"path {READING} unknown",
     gslfast.load_fit: "output table k options",
-    gslfast.choose_k: "table k folds options",
-    gslfast.bootstrap: "fit replicates level align seed",
+    gslfast.choose_k: f"table k folds {OPTIONS}",
+    gslfast.bootstrap: "fit replicates level align seed threads max_seconds",
     softmax.regress: "table k predict starts seed",
-    softmax.train: "table k predict features epochs batch_size learning_rate seed",
+    softmax.train: "table k predict features epochs batch_size learning_rate seed inputs hidden",
     softmax.from_gsl: "fit predict",
 }
 
