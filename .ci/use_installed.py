@@ -1,8 +1,9 @@
-"""Use an installed gslfast from an empty folder: the API, the command line, a project and a module."""
+"""Use an installed gslfast from an empty folder: the tutorials, a project and a module."""
 
-import json
+import re
 import subprocess
 import sys
+from contextlib import chdir, redirect_stdout
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 import gslfast
 
+TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
 GNM_DEVIANCE = 3.570562  # of mental_health at k = 1
 CONFIG = """
 sweeps: {a: {family: dirichlet, rows: 5, columns: 4, samples: 1e4, replicates: 30, k: [0, 1]}}
@@ -31,12 +33,28 @@ def run(*command: str, folder: str = ".") -> str:
     return done.stdout
 
 
+def follow(page: Path) -> None:
+    """Run its commands and its Python. A block whose first line names a file goes to the project's folder."""
+    folder, names = Path(page.stem), {}
+    folder.mkdir()
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if named := re.match(r"# (Snakefile|\S+\.(?:py|yaml))\n", code):
+            with (folder / named[1]).open("a" if named[1] == "Snakefile" else "w", encoding="utf-8") as file:
+                file.write(code)
+        elif language in ("sh", "console"):
+            commands = "\n".join(re.findall(r"^\$ (.*)", code, re.MULTILINE)) or code
+            folder = Path(run("bash", "-ec", f"{commands}\npwd", folder=str(folder)).splitlines()[-1])
+        elif language == "python":
+            with chdir(folder), redirect_stdout(None):
+                exec(code, names)
+
+
 package = Path(gslfast.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
 
-table = str(package / "data" / "mental_health.csv")
-assert abs(gslfast.fit(table, k=1).deviance - GNM_DEVIANCE) < 1e-5
-assert abs(json.loads(run("gslfast", "fit", table, "-k", "1", "--json"))["deviance"] - GNM_DEVIANCE) < 1e-5
+for name in ("experiments", "association-tables", "sparse-counts"):
+    follow(TUTORIALS / f"{name}.md")
+assert "The hardest tables" in Path("experiments/bands/results/report.html").read_text("utf-8")
 
 run("gslfast", "init", "project")
 run("snakemake", "-n", folder="project")
