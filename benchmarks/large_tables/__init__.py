@@ -1,1 +1,1 @@
-"""Large tables at k = 10: `python -m benchmarks.large_tables [peers] [passes] [memory] [--quick]`."""
+"""Large tables: `python -m benchmarks.large_tables [--quick] [PART…]`."""

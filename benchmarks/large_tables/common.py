@@ -1,8 +1,16 @@
-"""The tables, the one function that scores every tool, and printing."""
+"""The tables, the one function that scores every tool, fits in a process of their own, and printing."""
 
 import os
+import pickle
 import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +20,8 @@ import scipy.sparse
 from benchmarks.reporting import markdown, report
 
 K = 10
+HERE = Path(__file__).parents[2]
+_BEST_KNOWN = {"kjv_cooc": 0.2237413, "pbmc": 0.561390}  # kl without a ridge
 
 
 class Model(NamedTuple):
@@ -35,19 +45,52 @@ def load(name: str, quick: bool) -> scipy.sparse.csr_array:
 
 
 class Scorer:
-    def __init__(self, counts: scipy.sparse.csr_array) -> None:
-        self.p = counts / counts.sum()
+    def __init__(self, counts: scipy.sparse.csr_array, ridge: float = 0) -> None:
+        self.p, self._strength = counts / counts.sum(), ridge / counts.sum()
         self.r, self.c = self.p.sum(axis=1), self.p.sum(axis=0)
         self._entropy = -self.p.data @ np.log(self.p.data)
         self.information = -self.r @ np.log(self.r) - self.c @ np.log(self.c) - self._entropy
 
     def __call__(self, model: Model) -> float:
-        """D(P‖Q) in float64, with Q normalised."""
+        """D(P‖Q) in float64, with Q normalised, plus the least penalty of any scores that give that Q."""
         left, right = model
         total = sum(np.exp(left[top : top + 32] @ right.T).sum() for top in range(0, len(left), 32))
-        return float(np.log(total) - np.vdot(left, self.p @ right) - self._entropy)
+        f, g = (np.linalg.qr(each - each.mean(axis=0), mode="r") for each in model)
+        penalty = self._strength and self._strength * np.linalg.norm(f @ g.T, "nuc")
+        return float(np.log(total) - np.vdot(left, self.p @ right) - self._entropy + penalty)
 
 
-def print_table(title: str, header: list[str], rows: list[list[Any]]) -> None:
+def target_of(name: str, other: bool, information: float, reached: Iterable[float]) -> float:
+    """Within 0.1% of the best gain. The best known counts too, unless table or objective is some `other`."""
+    best = min(np.inf if other else _BEST_KNOWN[name], *reached)
+    return best + 0.001 * (information - best)
+
+
+def iterations_to(values: Any, target: float) -> int:
+    """With a margin for the rounding of a trace."""
+    return max(1, int(np.searchsorted(-np.asarray(values), 2e-7 - target)))
+
+
+@contextmanager
+def fitting(tree: str | Path, counts: Any) -> Iterator[Callable[..., Any]]:
+    """A function of k and options that fits the counts, in a process that imports gslfast from `tree`."""
+    command = [sys.executable, "-P", Path(__file__).with_name("worker.py")]
+    environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1"}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as worker,
+    ):
+        scipy.sparse.save_npz(path := f"{folder}/counts.npz", counts, compressed=False)
+
+        def fit(k: int, **options: Any) -> Any:
+            assert worker.stdin and worker.stdout
+            pickle.dump((path, k, options), worker.stdin)
+            worker.stdin.flush()
+            return SimpleNamespace(**pickle.load(worker.stdout))
+
+        yield fit
+
+
+def print_table(title: str, header: list[str], rows: Iterable[list[Any]]) -> None:
     name = re.sub(r"\W+", "_", title.partition(":")[0].lower())
-    report(f"large_tables_{name}", [title, "", *markdown(header, rows)])
+    report(f"large_tables_{name}", chain([title, ""], markdown(header, rows)))

@@ -23,13 +23,13 @@ class Stopwatch:
 
     def __init__(self, seconds: float) -> None:
         self.kept: list[tuple[float, Model]] = []
-        self._limit, self._due, self._began = seconds, seconds / 300, time.perf_counter()
+        self._limit, self._due, self._began = seconds, seconds / 50, time.process_time()
 
     def __call__(self, model: Callable[[], Model]) -> None:
-        now = time.perf_counter() - self._began
+        now = time.process_time() - self._began
         if now >= min(self._due, self._limit):
             self.kept.append((now, model()))
-            self._due, self._began = now * _SPACING, time.perf_counter() - now
+            self._due, self._began = now * _SPACING, time.process_time() - now
         if now >= self._limit:
             raise OutOfTimeError
 
@@ -51,23 +51,27 @@ def _model(rows: np.ndarray, columns: np.ndarray) -> Model:
     return Model.of(rows[:, 0], columns[:, 0], rows[:, 1:], columns[:, 1:])
 
 
-def adam(counts: Any, stopwatch: Stopwatch) -> None:
+def adam(counts: Any, stopwatch: Stopwatch, ridge: float = 0) -> None:
     import torch
 
+    torch.set_num_threads(1)
     p, rows, columns = (torch.tensor(each, dtype=torch.float32) for each in start(counts))
+    strength = float(ridge / counts.sum())
     optimiser = torch.optim.Adam([rows.requires_grad_(), columns.requires_grad_()], lr=0.1, eps=1e-12)
     while True:
         optimiser.zero_grad()
         left = torch.cat([rows, torch.ones(len(rows), 1)], dim=1)
         right = torch.cat([torch.ones(len(columns), 1), columns[:, 1:], columns[:, :1]], dim=1)
-        ((left @ right.T).exp_().sum() - (left * (p @ right)).sum()).backward()
+        penalty = strength / 2 * (rows[:, 1:].square().sum() + columns[:, 1:].square().sum())
+        ((left @ right.T).exp_().sum() - (left * (p @ right)).sum() + penalty).backward()
         optimiser.step()
         stopwatch(lambda: _model(rows.detach().numpy(), columns.detach().numpy()))
 
 
-def scaled_lbfgsb(counts: Any, stopwatch: Stopwatch) -> None:
+def scaled_lbfgsb(counts: Any, stopwatch: Stopwatch, ridge: float = 0) -> None:
     p, rows, columns = start(counts)
-    n, scale = len(rows), np.sqrt(np.r_[p.sum(axis=1), p.sum(axis=0)])[:, None]
+    strengths = np.r_[0, [ridge / counts.sum()] * K]
+    n, scale = len(rows), np.sqrt(np.r_[p.sum(axis=1), p.sum(axis=0)][:, None] + strengths)
     cells = np.empty_like(p)
 
     def model(x: np.ndarray) -> Model:
@@ -79,7 +83,9 @@ def scaled_lbfgsb(counts: Any, stopwatch: Stopwatch) -> None:
         np.subtract(np.exp(cells, out=cells), p, out=cells)
         by_row, by_column = cells @ right, (left.T @ cells).T
         gradient = np.r_[by_row[:, [K, *range(K)]], by_column[:, [K + 1, *range(K)]]]
-        return by_row[:, K].sum() - linear, (gradient / scale).ravel()
+        x = x.reshape(scale.shape) / scale
+        value = by_row[:, K].sum() - linear + np.sum(strengths * x**2) / 2
+        return value, ((gradient + strengths * x) / scale).ravel()
 
     scipy.optimize.minimize(
         objective,

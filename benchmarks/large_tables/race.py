@@ -1,7 +1,6 @@
-"""kl against time for every tool, on the same threads and by the same scorer."""
+"""The objective against time for every tool, on one thread and by the same scorer."""
 
 import importlib
-import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -11,69 +10,69 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import gslfast
-from benchmarks.large_tables.common import K, Model, Scorer, load, print_table
+from benchmarks.large_tables.common import K, Model, Scorer, iterations_to, load, print_table, target_of
 from benchmarks.large_tables.peers import PEERS, OutOfTimeError, Stopwatch
 from benchmarks.reporting import RESULTS
 
-BEST_KNOWN = {"kjv_cooc": 0.2237413, "pbmc": 0.561390}  # lowered by any tool that does better
-Curve = list[tuple[float, float]]  # seconds and kl
+_PATIENCE = 20  # times gslfast's seconds to the target, after which a peer is stopped
+Curve = list[tuple[float, float]]  # seconds and objective
 
 
-def report(threads: int, quick: bool) -> None:
-    frames, seconds = [], 1 if quick else 60
-    for name, known in BEST_KNOWN.items():
-        counts = load(name, quick)
-        score = Scorer(counts)
-        curves = {peer: curve for peer in PEERS if (curve := _peer(peer, counts, score, seconds, threads))}
-        gslfast.fit(counts, K, threads=threads, max_iterations=1)  # loads the kernels
-        fit, last = _timed_fit(counts, score, threads=threads)
-        best = min(np.inf if quick else known, last[1], *(kl for curve in curves.values() for _, kl in curve))
-        target = best + 0.001 * (score.information - best)
-        curves = {"gslfast": [*_cut_short(counts, score, fit, target, threads), last], **curves}
-        title = (
-            f"{name}: {threads} threads, target {target:.7f}; gslfast ends {fit.status} in {last[0]:.2f} s"
-        )
-        _print(title, curves, target, seconds)
-        for tool, curve in curves.items():
-            frame = pd.DataFrame(curve, columns=["seconds", "kl"])
-            frames.append(
-                frame.assign(table=name, tool=tool, gap=(frame.kl - best) / (score.information - best))
-            )
-    RESULTS.mkdir(exist_ok=True)
-    results = pd.concat(frames)
+def peers(quick: bool) -> None:
+    results = pd.concat(_race(name, quick, list(PEERS)) for name in ("kjv_cooc", "pbmc"))
     results.to_csv(RESULTS / "large_tables.csv", index=False)
     plot(results)
 
 
-def _peer(name: str, counts: Any, score: Scorer, seconds: float, threads: int) -> Curve:
+def ridge_peers(quick: bool) -> None:
+    _race("pbmc", quick, list(PEERS)[:2], ridge=3)
+
+
+def _race(name: str, quick: bool, tools: list[str], **ridge: float) -> pd.DataFrame:
+    counts = load(name, quick)
+    score = Scorer(counts, **ridge)
+    gslfast.fit(counts, K, threads=1, max_iterations=1, **ridge)  # loads the kernels
+    fit, last = _timed_fit(counts, score, **ridge)
+    other = quick or bool(ridge)
+    # Whole calls of `fit` with a limit on iterations, so that checking table and result counts too.
+    enough = iterations_to(fit.trace["objective"], target_of(name, other, score.information, [last[1]]))
+    limits = sorted({enough, *(4**power for power in range(4) if 4**power < enough)})
+    own = [_timed_fit(counts, score, max_iterations=each, starts=1, **ridge)[1] for each in limits]
+    seconds = _PATIENCE * own[-1][0]
+    curves = {tool: curve for tool in tools if (curve := _peer(tool, counts, score, seconds, ridge))}
+    curves = {"gslfast": [*own, last], **curves}
+    target = target_of(
+        name, other, score.information, [min(np.array(each)[:, 1]) for each in curves.values()]
+    )
+    title = f"{'Ridge peers' if ridge else 'Peers'} on {name}: target {target:.7f}"
+    _print(f"{title}; gslfast ends {fit.status} in {last[0]:.2f} s", curves, target, seconds)
+    frame = pd.DataFrame(
+        [(tool, *each) for tool in curves for each in curves[tool]], columns=["tool", "seconds", "kl"]
+    )
+    best = (target - 0.001 * score.information) / 0.999
+    return frame.assign(table=name, gap=(frame.kl - best) / (score.information - best))
+
+
+def _peer(name: str, counts: Any, score: Scorer, seconds: float, ridge: dict[str, float]) -> Curve:
     run, module = PEERS[name]
     try:
         importlib.import_module(module)
     except ImportError as error:
         print(f"Skipped {name}: {error}.")
         return []
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(threads)
-    with threadpool_limits(threads), np.errstate(all="ignore"):
+    with threadpool_limits(1), np.errstate(all="ignore"):
         stopwatch = Stopwatch(seconds)
         with suppress(OutOfTimeError):
-            run(counts, stopwatch)
+            run(counts, stopwatch, **ridge)
         return [(at, score(model)) for at, model in stopwatch.kept]
 
 
 def _timed_fit(counts: Any, score: Scorer, **options: Any) -> tuple[Any, tuple[float, float]]:
-    began = time.perf_counter()
-    fit = gslfast.fit(counts, K, **options)
-    seconds = time.perf_counter() - began
+    began = time.process_time()
+    fit = gslfast.fit(counts, K, threads=1, **options)
+    seconds = time.process_time() - began
     a, b = np.log(fit.row_marginal) - fit.alpha, np.log(fit.column_marginal) - fit.beta
     return fit, (seconds, score(Model.of(a, b, fit.f, fit.g)))
-
-
-def _cut_short(counts: Any, score: Scorer, fit: Any, target: float, threads: int) -> Curve:
-    """Whole calls of `fit` with a limit on iterations, so that checking table and result counts too."""
-    enough = max(1, int(np.searchsorted(-fit.trace["kl"].to_numpy(), -target)))
-    limits = {enough, *(2**power for power in range(len(fit.trace).bit_length() - 1))}
-    return [_timed_fit(counts, score, threads=threads, max_iterations=each)[1] for each in sorted(limits)]
 
 
 def _print(title: str, curves: dict[str, Curve], target: float, limit: float) -> None:
@@ -85,7 +84,7 @@ def _print(title: str, curves: dict[str, Curve], target: float, limit: float) ->
         rows.append(
             [tool, f"{over}{seconds or limit:.2f}", ratio, f"{min(kl for _, kl in curves[tool]):.7f}"]
         )
-    print_table(title, ["tool", "seconds to the target", "beside gslfast", "lowest kl"], rows)
+    print_table(title, ["tool", "seconds to the target", "beside gslfast", "lowest objective"], rows)
 
 
 def plot(results: pd.DataFrame) -> None:
