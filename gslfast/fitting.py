@@ -207,7 +207,8 @@ def warn_of_fractions(stack: np.ndarray, options: Options, stacklevel: int = 3) 
         cells = stack.reshape(len(stack), -1)
         with np.errstate(over="ignore", invalid="ignore"):
             cells = cells if (counts := ~is_probabilities(cells.sum(axis=1))).all() else cells[counts]
-            fractional = (np.abs(cells - np.rint(cells)) > 1e-9 * np.abs(cells)).any()
+            parts = np.array_split(cells.ravel(), 1 + cells.size // 2**16)  # which stay in the cache
+            fractional = any((np.abs(part - np.rint(part)) > 1e-9 * np.abs(part)).any() for part in parts)
         if fractional:
             message = (
                 "the counts have fractions, and tests and standard errors take their total for the number of "

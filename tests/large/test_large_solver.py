@@ -260,7 +260,7 @@ def test_a_fit_continues_from_an_earlier_one(dense, planted, earlier_k):
     table = dense(planted(90, 80, 3, 5))
     earlier = table.fit(earlier_k, max_iterations=3, starts=1)
     resumed = table.fit(3, resume=earlier, starts=None if earlier_k == 3 else 1)
-    assert resumed.starts == 1
+    assert resumed.starts == 1 and resumed.iterations < 100
     assert earlier.kl - 0.01 < resumed.trace["kl"][0] <= earlier.kl + 1e-12
     table.assert_converged(resumed)
     assert resumed.kl == pytest.approx(table.fit(3, starts=1).kl, abs=1e-12)
@@ -296,3 +296,14 @@ def test_kjv_cooc_reaches_its_best_known_optimum(data_folder):
     fit = gslfast.fit(scipy.io.mmread(data_folder / "large" / "kjv_cooc.mtx.gz"), 10)
     assert fit.status == "converged" and fit.kl <= 0.2237415
     assert fit.mutual_information == pytest.approx(0.354856, abs=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"smoothing": 0.01}, {"ridge": 3}])
+def test_a_long_table_starts_from_a_sample_near_its_optimum(dense, planted, options):
+    counts = planted(13_000, 24, 2, 4)
+    counts[:, 0] = 3 * (np.arange(13_000) < 2)  # a column that the sample is likely to lack
+    table = dense(counts, **options)
+    table.assert_converged(fit := table.fit(2))
+    gaps = fit.trace["objective"] - fit.objective
+    assert gaps[0] < 0.02 * (fit.mutual_information - fit.objective)
+    assert fit.objective == pytest.approx(table.fit(2, starts=2).objective, abs=1e-6)

@@ -13,10 +13,11 @@ from gslfast.model.solved import Ending
 from gslfast.solvers.certificate import TOLERANCE, certify
 from gslfast.solvers.descent import Descent, Ends
 from gslfast.solvers.large.certificate import ridge_bound
+from gslfast.solvers.large.first_start import first_start
 from gslfast.solvers.large.merging import Merger, merge
 from gslfast.solvers.large.monitor import Monitor
 from gslfast.solvers.large.objective import Objective, Objectives, working
-from gslfast.solvers.large.starts import Null, null_start, random_start, spectral_start, widened
+from gslfast.solvers.large.starts import Null, null_start, random_start, widened
 from gslfast.solvers.large.target import Target
 from gslfast.solvers.large.trajectory import EXACT, Trajectory
 
@@ -52,7 +53,7 @@ class LargeDescent(Descent):
                 elif number:
                     x = random_start(objectives.target, null.x, k, rng)
                 else:
-                    x = spectral_start(objectives.coarse, null.x, k, rng, monitor.stopped)
+                    x = first_start(objectives.coarse, null.x, k, rng, monitor.stopped)
                 trajectory = Trajectory(objectives, null, x, monitor, self.options.max_iterations)
                 del x
                 ends.append(self._follow(trajectory, objectives, null, rng))
@@ -78,17 +79,14 @@ class LargeDescent(Descent):
             kept = np.ones((1, n, m), bool) if problem.excluded is None else ~problem.excluded.toarray()[None]
             dense = Problems(smoothed(problem.p.toarray()[None], kept, problem.model.smoothing), kept)
             return certify(dense, problem.gauged(points), thorough=True, clock=self.clock)
-        # Only for a descent's own end is the objective known.
         best = self._best
-        own = (
-            best is not None
-            and np.array_equal(best.parameters.f, points.f)
-            and best.ending[0] == Ending.MINIMUM
-        )
-        objective = (
-            best.objective[0] if best is not None and own else self._objective_of(points) if bound else np.inf
-        )
-        return np.array([objective - bound <= (TOLERANCE if bound else EXACT)]), np.array([bound])
+        if best is not None and np.array_equal(best.parameters.f, points.f):
+            objective = best.objective[0]
+        elif bound or best is None or best.objective[0] <= TOLERANCE:
+            objective = self._objective_of(points)
+        else:
+            objective = np.inf
+        return np.array([objective - bound <= TOLERANCE]), np.array([bound])
 
     def trace(self) -> dict[str, np.ndarray] | None:
         seconds, kl, objective = np.array(self._trace).T
@@ -138,7 +136,7 @@ class LargeDescent(Descent):
             np.array([_signature(objectives.fine, point.x) if several else 0.0]),
             np.array([trajectory.iterations]),
         )
-        if not point.value >= least:
+        if self._best is None or ends.objective[0] < self._best.objective[0]:
             self._best = ends
             self._trace = [
                 *trajectory.trace[:-1],
@@ -152,9 +150,9 @@ class LargeDescent(Descent):
         x, given = target.point(points)
         with working(target, self.options.thread_count) as objectives:
             point, ridge = objectives.fine(x), self.problem.penalty
-        assert ridge is not None
         gaps = given - point.intercepts
-        return point.kl + target.rows.mass @ (np.expm1(gaps) - gaps) + ridge.balanced(points)[1][0]
+        penalty = 0 if ridge is None else ridge.balanced(points)[1][0]
+        return point.kl + target.rows.mass @ (np.expm1(gaps) - gaps) + penalty
 
 
 def _signature(objective: Objective, x: np.ndarray) -> float:

@@ -42,8 +42,12 @@ class Lbfgs:
 
     def step(self) -> bool:
         """Move to a lower point. False if this precision can tell none."""
-        if self.steps >= self._refresh_at:
+        if self.preconditioner is None or (
+            self.steps >= self._refresh_at and self.preconditioner.is_stale(self.point.x)
+        ):
             self._refresh()
+        elif self.steps >= self._refresh_at:
+            self._refresh_at += 3
         if not self._search(self._direction()):
             self._inverse[:], self._remembered = 0, 0
             self._refresh()

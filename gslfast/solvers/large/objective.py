@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -45,17 +46,12 @@ class Objective:
     def __init__(self, target: Target, dtype: Any, run: Callable[..., Iterator[Any]] = map) -> None:
         self.target, self.dtype, self._run = target, dtype, run
         self.noise = 2e-7 if dtype is np.float32 else 1e-13  # the most that rounding changes kl
-        (n, m), cells = target.shape, target.cells
+        n, m = target.shape
         most = max(1, min(n // _CHUNK_ROWS, n * m // _CHUNK_CELLS, _MAX_CHUNKS))
         count = 1 << most.bit_length() - 1
         self._chunks = list(pairwise([*(n * each // count // _STRIP * _STRIP for each in range(count)), n]))
         # Rows that lie a power of two apart would evict each other from the cache.
         self._width = _rounded(m, COLUMN_BLOCK) + COLUMN_BLOCK * (_rounded(m, COLUMN_BLOCK) % 256 == 0)
-        self._cells = (
-            cells.indptr.astype(np.uint64),
-            _unsigned(cells.indices),
-            cells.data.astype(dtype, copy=False),
-        )
         rows, columns = target.excluded
         order = np.argsort(rows, kind="stable")
         self._excluded = (
@@ -63,6 +59,10 @@ class Objective:
             _unsigned(columns[order]),
         )
         self._row_entropy = entropy(target.rows.mass)
+
+    def on(self, target: Target) -> "Objective":
+        """The same passes over another target."""
+        return Objective(target, self.dtype, self._run)
 
     def __call__(self, x: np.ndarray) -> Evaluation:
         target, (free, _) = self.target, self.target.free_slots(x)
@@ -149,6 +149,15 @@ class Objective:
         logs = np.log(total)
         intercepts = np.log(mass) - _BIT * peak - logs
         return Sums(row_sums, column_sums.T, intercepts, float(mass @ (logs - _BIT * weighted / total)))
+
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, ...]:
+        cells = self.target.cells
+        return (
+            cells.indptr.astype(np.uint64),
+            _unsigned(cells.indices),
+            cells.data.astype(self.dtype, copy=False),
+        )
 
     def _along_lanes(self, values: np.ndarray, multiple: int) -> np.ndarray:
         padded = aligned_zeros((_rounded(values.shape[1], multiple), self._width), self.dtype)

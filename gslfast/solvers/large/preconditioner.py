@@ -15,6 +15,7 @@ _WHOLE = 10  # up to here there is always one group
 _BUDGET = 1e8  # numbers, for groups above the least
 _FLAT = 1e-7  # a pivot this small, beside the variance under the marginal, is zero
 _STEP_LIMIT, _STEP_GROWTH = 0.5, 0.3
+_STALE = 0.4  # the root mean square of the change in a line's logits
 _BUNDLES_AT_ONCE = 256
 _OBSERVED = 0.1  # the weight of P beside Q, which keeps a cell far below its count from leaping past it
 
@@ -37,7 +38,7 @@ class Preconditioner:
     ) -> None:
         target, x, self.dtype = objective.target, point.x, objective.dtype
         self._sides = rows, columns = [_Blocks(target, side, x, rough) for side in target.sides]
-        values = x[target.columns.lines].astype(self.dtype)
+        self._x, values = x, x[target.columns.lines].astype(self.dtype)
         values[:, 0] = 1
         values, share = values.T[rows.pairs[:, 0]] * values.T[rows.pairs[:, 1]], _OBSERVED * bool(damping)
         sums = objective.sums(x, x, columns.pairs, values.T, -share, (1 - share) * target.rows.mass)
@@ -58,6 +59,11 @@ class Preconditioner:
         lengths = [np.square(step[each.side.lines]) @ each.variances / each.reach for each in self._sides]
         return step / np.sqrt(np.maximum(np.concatenate(lengths), 1))[:, None]
 
+    def is_stale(self, x: np.ndarray) -> bool:
+        """Whether some line has moved so far that its block, or those across it, may have changed."""
+        squares = np.square(x - self._x)
+        return any(each.is_stale(squares[each.side.lines]) for each in self._sides)
+
     def has_flat_line(self) -> bool:
         """Whether some line can move freely, because the cells that would hold it have vanished."""
         return any(side.has_flat_line() for side in self._sides)
@@ -77,7 +83,7 @@ class _Blocks:
         self._group = 1 if rough else group_size(target, len(self._slots) - 1)
         own = self._slots[blocks.pairs(len(self._slots) - 1, self._group)]
         self.pairs = np.vstack([own, np.column_stack([0 * shared, shared])])
-        self._is_separated = False
+        self._is_separated, self._sizes = False, side.mass @ np.square(x[side.lines, self._scores])
         self._squares = np.flatnonzero(own[:, 0] == own[:, 1])
         # A dimension that an exact fit leaves unused would otherwise have no curvature at all.
         self.variances = np.r_[1, (other.mass @ np.square(x[other.lines]))[1:] + 1e-12]
@@ -119,6 +125,12 @@ class _Blocks:
         blocks.solve(self._factors, self._group, self._unsigned, own, self._work)
         if self.side.features is not None:
             own[:, self._scores] = own[:, self._scores] @ self._inverse / self.side.mass[:, None]
+
+    def is_stale(self, squares: np.ndarray) -> bool:
+        """Given the squares of the changes of its lines. A weak dimension may change much in little."""
+        by_slot = self.side.mass @ squares[:, self._scores]
+        grown = (by_slot > _STALE**2 / 4 * self._sizes).any()
+        return bool(grown or self.side.features is not None or (squares @ self.variances).max() > _STALE**2)
 
     def has_flat_line(self) -> bool:
         inverses = self._factors[:, self._squares[1:]]

@@ -68,7 +68,11 @@ class Trajectory:
         self._record()
         if not is_fine and (not moved or path.gain < _COARSE_GAIN):
             path.refine(fine)
-        elif is_fine and (not moved or path.gain < EXACT) and self._is_stationary():
+        elif (
+            is_fine
+            and (not moved or path.gain < min(EXACT, abs(self.point.value) / 1000))
+            and self._is_stationary()
+        ):
             return Ending.MINIMUM
         elif not moved and path.steps == 0:
             return Ending.UNBOUNDED if has_vanished_cells(self._target, self.point) else Ending.STALLED
