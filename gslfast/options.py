@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import (
@@ -50,14 +50,18 @@ _IN_OTHER_TOOLS = {
 }
 
 
-def _whole(least: int, most: int) -> Any:
+def between(least: int, most: int) -> Any:
+    """A field's check: a whole number in this range, or None."""
+
     def check(value: Any, info: ValidationInfo) -> int | None:
         return value if value is None else whole_number(str(info.field_name), value, least, most)
 
     return BeforeValidator(check)
 
 
-def _must_be(wanted: str, is_right: Any) -> Any:
+def must_be(wanted: str, is_right: Any) -> Any:
+    """A field's check, whose message says what is `wanted`."""
+
     def check(value: Any, info: ValidationInfo) -> Any:
         if not is_right(value):
             raise InputError(f"{info.field_name} must be {wanted}, not {value!r}")
@@ -66,53 +70,72 @@ def _must_be(wanted: str, is_right: Any) -> Any:
     return BeforeValidator(check)
 
 
-def _one_of(*choices: str) -> Any:
-    return _must_be(f"one of {', '.join(choices)}", lambda value: isinstance(value, str) and value in choices)
+def one_of(*choices: str) -> Any:
+    return must_be(f"one of {', '.join(choices)}", lambda value: isinstance(value, str) and value in choices)
 
 
 def _is_ridge(value: Any) -> bool:
-    return value == "auto" if isinstance(value, str) else _is_number(value) and 0 <= value <= 1e308
+    return value == "auto" if isinstance(value, str) else is_number(value) and 0 <= value <= 1e308
 
 
-class Options(BaseModel):
-    """Everything but the table and k. None leaves the choice to the solver."""
+class CheckedOptions(BaseModel):
+    """A frozen set of options. A wrong name or value raises an `InputError`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    _noun: ClassVar[str] = "option"
 
-    starts: Annotated[int | None, _whole(1, MAX_STARTS)] = Field(
+    def __init__(self, **keywords: Any) -> None:
+        known = type(self).model_fields
+        for name in sorted(keywords.keys() - known.keys()):
+            meant = _IN_OTHER_TOOLS[name] if _IN_OTHER_TOOLS.get(name) in known else name
+            raise InputError(f"unknown {self._noun} {name!r}; {suggestion(meant, known)}")
+        try:
+            super().__init__(**keywords)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+            wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
+            raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None
+
+
+class Options(CheckedOptions):
+    """Everything but the table and k. None leaves the choice to the solver."""
+
+    starts: Annotated[int | None, between(1, MAX_STARTS)] = Field(
         None, description="run exactly this many starts; by default it is decided for each table"
     )
-    seed: Annotated[int, _whole(0, 2**63 - 1)] = Field(
+    seed: Annotated[int, between(0, 2**63 - 1)] = Field(
         0, description="with the table's content, decides the starts"
     )
-    threads: Annotated[int | None, _whole(1, MAX_THREADS)] = Field(
+    threads: Annotated[int | None, between(1, MAX_THREADS)] = Field(
         None, description="by default the cores that the process may use; never changes a result"
     )
-    smoothing: Annotated[
-        float, _must_be("at least 0 and below 1", lambda x: _is_number(x) and 0 <= x < 1)
-    ] = Field(0.0, description="the share of the independent table that is mixed in, below 1")
+    smoothing: Annotated[float, must_be("at least 0 and below 1", lambda x: is_number(x) and 0 <= x < 1)] = (
+        Field(0.0, description="the share of the independent table that is mixed in, below 1")
+    )
     exclude: Annotated[
-        Any, _must_be("a boolean mask or 'diagonal'", lambda x: not isinstance(x, str) or x == "diagonal")
+        Any, must_be("a boolean mask or 'diagonal'", lambda x: not isinstance(x, str) or x == "diagonal")
     ] = Field(None, description="'diagonal', or a mask that is true in the cells to leave out")
-    max_iterations: Annotated[int | None, _whole(1, 2**62)] = Field(None, description="for each start")
+    max_iterations: Annotated[int | None, between(1, 2**62)] = Field(None, description="for each start")
     max_seconds: Annotated[
-        float | None, _must_be("a positive number", lambda x: x is None or (_is_number(x) and x > 0))
+        float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and x > 0))
     ] = Field(None, description="stop after this long, compiling aside, with the best fit so far")
-    certify: Annotated[Literal["quick", "thorough"], _one_of("quick", "thorough")] = Field(
+    certify: Annotated[Literal["quick", "thorough"], one_of("quick", "thorough")] = Field(
         "quick", description="how hard to try to prove the fit best"
     )
-    equal_scores: Annotated[bool, _must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = (
-        Field(False, description="give rows and columns the same scores, in a square table")
+    equal_scores: Annotated[bool, must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = Field(
+        False, description="give rows and columns the same scores, in a square table"
     )
-    weights: Annotated[Literal["marginal", "uniform", "none"], _one_of("marginal", "uniform", "none")] = (
-        Field("marginal", description="the weights under which the scores are centred and scaled")
+    weights: Annotated[Literal["marginal", "uniform", "none"], one_of("marginal", "uniform", "none")] = Field(
+        "marginal", description="the weights under which the scores are centred and scaled"
     )
-    ridge: Annotated[float | Literal["auto"], _must_be("'auto' or a finite number from 0 up", _is_ridge)] = (
+    ridge: Annotated[float | Literal["auto"], must_be("'auto' or a finite number from 0 up", _is_ridge)] = (
         Field(
             0.0, description="the penalty on the scores' squares, or 'auto' to choose it by held-out counts"
         )
     )
-    ridge_weights: Annotated[Literal["unit", "counts"], _one_of("unit", "counts")] = Field(
+    ridge_weights: Annotated[Literal["unit", "counts"], one_of("unit", "counts")] = Field(
         "unit", description="penalise all rows and columns alike, or each by its total"
     )
     offset: Any = Field(
@@ -128,25 +151,13 @@ class Options(BaseModel):
         None, description="variables of the columns, in which their scores are linear"
     )
     effective_n: Annotated[
-        float | None, _must_be("a positive number", lambda x: x is None or (_is_number(x) and 0 < x <= 1e308))
+        float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and 0 < x <= 1e308))
     ] = Field(None, description="for weighted counts, the size of the whole table in tests and errors")
-    margins: Annotated[Literal["kept", "all"], _one_of("kept", "all")] = Field(
+    margins: Annotated[Literal["kept", "all"], one_of("kept", "all")] = Field(
         "kept",
         description="the cells behind phi's weights and BIC's N; 'all' counts excluded ones, as logmult does",
     )
     _terms: Any = PrivateAttr(None)
-
-    def __init__(self, **keywords: Any) -> None:
-        known = type(self).model_fields
-        for name in keywords.keys() - known:
-            raise InputError(f"unknown option {name!r}; {suggestion(_IN_OTHER_TOOLS.get(name, name), known)}")
-        try:
-            super().__init__(**keywords)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise first.get("ctx", {}).get("error") or InputError(
-                f"{first['loc'][0]}: {first['msg']}"
-            ) from None
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mask has no one truth value
 
@@ -205,7 +216,7 @@ def checked_k(k: Any) -> int:
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
     """`value` as an int, if it is a whole number from `least` to `most`."""
-    if not (_is_number(value) and (isinstance(value, Integral) or (math.isfinite(value) and value % 1 == 0))):
+    if not (is_number(value) and (isinstance(value, Integral) or (math.isfinite(value) and value % 1 == 0))):
         raise InputError(f"{name} must be a whole number, not {value!r}")
     if value < least:
         raise InputError(f"{name} must be at least {least}, but is {'negative: ' * bool(value < 0)}{value}")
@@ -214,5 +225,5 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,18 +1,22 @@
-"""Users' words in messages and summaries."""
+"""Users' words: in messages and summaries, and as numbers."""
 
 import difflib
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 LONGEST_LABEL = 40
 
 
-def nearest(word: object, known: Iterable[str]) -> str:
-    """The known name that a mistyped one is most like."""
-    return difflib.get_close_matches(str(word).lower(), list(known), n=1, cutoff=0)[0]
+def as_number(value: Any) -> Any:
+    """Text such as `08` or `1e5` as the number that it spells. Anything else stays as it is."""
+    for kind in (int, float) if isinstance(value, str) else ():
+        with suppress(ValueError):
+            return kind(value)
+    return value
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:

@@ -40,7 +40,8 @@ def bootstrap(
     small table together, and each one of a large table.
     """
     _check(fit)
-    count = AnalysisOptions(whole_number("replicates", replicates, 2, MAX_REPLICATES), level, align).bootstrap
+    count = whole_number("replicates", replicates, 2, MAX_REPLICATES)
+    level = AnalysisOptions(level=level, align=align).level
     given = {"seed": seed, "threads": threads, "max_seconds": max_seconds}
     options = fit.options.changed(
         ridge=fit.ridge, certify="quick", **{name: each for name, each in given.items() if each is not None}

@@ -3,7 +3,6 @@
 import argparse
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origin
@@ -11,26 +10,15 @@ from typing import Annotated, Any, Literal, NoReturn, Union, get_args, get_origi
 from pydantic import BaseModel
 
 from gslfast import __version__
-from gslfast.analysis.options import ALIGNMENTS, checked_ks
+from gslfast.analysis.options import AnalysisOptions, checked_ks
 from gslfast.errors import InputError
 from gslfast.options import Options, checked_k
 from gslfast.tables.options import ReadOptions, split_names
+from gslfast.text import as_number
 
 _RUN_FLAGS: dict[str, dict[str, Any]] = {
     "resume": {"metavar": "FIT.npz", "help": "continue from a saved fit of the same or a lower k"},
     "progress": {"action": argparse.BooleanOptionalAction, "help": "show progress (default: on a terminal)"},
-}
-_ANALYSIS_FLAGS: dict[str, dict[str, Any]] = {
-    "bootstrap": {"type": int, "metavar": "N", "help": "standard errors and intervals from N replicates"},
-    "level": {"type": float, "help": "of intervals and ellipses (default 0.95)"},
-    "align": {"choices": ALIGNMENTS, "help": "how replicates are matched to the fit (default axes)"},
-    "folds": {
-        "type": int,
-        "metavar": "N",
-        "help": "of the held-out KL for several k (default 5; 0 for none)",
-    },
-    "new_rows": {"metavar": "FILE", "help": "score this table's rows against the fit"},
-    "new_columns": {"metavar": "FILE", "help": "score this table's columns against the fit"},
 }
 
 
@@ -52,7 +40,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
     fit.add_argument("-k", default="2", help="dimensions: one (default 2), a range (0-3) or a list (1,2,4)")
     _add_flags(
-        fit, fitting=_flags(Options) | _RUN_FLAGS, analysis=_ANALYSIS_FLAGS, reading=_flags(ReadOptions)
+        fit,
+        fitting=_flags(Options) | _RUN_FLAGS,
+        analysis=_flags(AnalysisOptions),
+        reading=_flags(ReadOptions),
     )
 
     layers = _add_fit_command(
@@ -64,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="TABLE",
         help="a file for each layer, or one long file with --variables LAYER,ROW,COLUMN,COUNT",
     )
-    layers.add_argument("-k", type=_number, help="dimensions; by default the association is unrestricted")
+    layers.add_argument("-k", type=as_number, help="dimensions; by default the association is unrestricted")
     layers.add_argument(
         "--association",
         choices=("common", "unidiff", "scores", "separate"),
@@ -80,9 +71,9 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def given(arguments: dict[str, Any], options: Any) -> dict[str, Any]:
+def given(arguments: dict[str, Any], options: type[BaseModel]) -> dict[str, Any]:
     """The flags that were given, among those of a class of options."""
-    return {name: arguments[name] for name in vars(options()) if name in arguments}
+    return {name: arguments[name] for name in options.model_fields if name in arguments}
 
 
 def parse_ks(text: str) -> list[int]:
@@ -129,13 +120,13 @@ def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
             flag["action"] = argparse.BooleanOptionalAction
         elif all(isinstance(kind, str) for kind in kinds):
             flag["choices"] = kinds
-        elif int in kinds or float in kinds:
-            flag |= {"type": _number, "metavar": "|".join(["N", *(k for k in kinds if isinstance(k, str))])}
+        elif int in kinds or float in kinds:  # other text is left for the option to take or refuse
+            flag |= {"type": as_number, "metavar": "|".join(["N", *(k for k in kinds if isinstance(k, str))])}
         elif tuple in kinds:
             flag |= {"action": _Join, "metavar": "NAMES"}
         elif name.endswith(("_covariates", "_features")):
             flag |= {"action": "extend", "type": _file_or_names, "metavar": "FILE|NAMES"}
-        elif kinds != [str]:
+        elif kinds != [str] or name.startswith("new_"):
             flag["metavar"] = "FILE"
         flags[name] = flag
     return flags
@@ -147,14 +138,6 @@ def _kinds(annotation: Any) -> list[Any]:
     if origin in (Union, UnionType, Annotated):
         return [kind for part in parts[: 1 if origin is Annotated else None] for kind in _kinds(part)]
     return list(parts) if origin is Literal else [origin or annotation] * (annotation is not NoneType)
-
-
-def _number(text: str) -> int | float | str:
-    """Other text is left for the option to take, as "auto", or to refuse in its own words."""
-    for kind in (int, float):
-        with suppress(ValueError):
-            return kind(text)
-    return text
 
 
 def _file_or_names(text: str) -> list[str]:

@@ -12,7 +12,6 @@ from gslfast.tables.table import Table
 
 NEGLIGIBLE_PHI = 1e-10  # a dimension that the fit does not use has 0, or rounding noise
 STATISTICS = ("p_value", "aic", "bic", "explained")
-SCORES = ("f", "mu", "g", "nu")
 EFFECTS = (
     "row_covariate_effects",
     "column_covariate_effects",

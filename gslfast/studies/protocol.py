@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 from pydantic import (
@@ -17,6 +16,7 @@ from pydantic import (
 )
 
 from gslfast.families import load_family, parse_shape
+from gslfast.text import as_number
 
 MAX_SIDE = 200
 MAX_CELLS = 20_000_000  # in the replicates of one shape
@@ -27,10 +27,7 @@ def _number(value: Any) -> Any:
     """YAML reads 1e5 as text and `yes` as true, which Pydantic would take for 1."""
     if isinstance(value, bool):
         raise ValueError("must be a number")
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return float(value)
-    return value
+    return as_number(value)
 
 
 def _shape(value: Any) -> tuple[int, int]:
@@ -134,10 +131,7 @@ class FamilyCases(Cases):
         given, sources = vars(self) | self.keys, []
         for family in self.family:
             names = [key for key in load_family(family).keys if key in given]
-            axes = [
-                [_number(value) if isinstance(value, str) else value for value in _listed(given[key])]
-                for key in names
-            ]
+            axes = [list(map(as_number, _listed(given[key]))) for key in names]
             sources += [(family, dict(zip(names, each, strict=True))) for each in itertools.product(*axes)]
         return sources
 

@@ -4,20 +4,18 @@ import codecs
 import csv
 import re
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     StrictBool,
-    ValidationError,
     model_validator,
 )
 
 from gslfast.errors import InputError
-from gslfast.text import suggestion
+from gslfast.options import CheckedOptions
 
 
 def split_names(value: Any) -> tuple[str, ...]:
@@ -34,10 +32,11 @@ def _option(description: str, **bounds: Any) -> Any:
     return Field(None, description=description, **bounds)
 
 
-class ReadOptions(BaseModel):
+class ReadOptions(CheckedOptions):
     """None leaves a matter to the file itself."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    _noun: ClassVar[str] = "reading option"
 
     layout: Literal["wide", "long", "pairs"] | None = _option("a line per row, per cell or per observation")
     variables: Names | None = _option("the file's columns that hold the row, the column and any count")
@@ -82,19 +81,6 @@ class ReadOptions(BaseModel):
         except (LookupError, TypeError, ValueError, AttributeError):
             raise InputError(f"encoding {self.encoding!r} is not a known text encoding") from None
         return self
-
-    def __init__(self, **keywords: Any) -> None:
-        known = type(self).model_fields
-        for name in sorted(keywords.keys() - known.keys()):
-            raise InputError(f"unknown reading option {name!r}; {suggestion(name, known)}")
-        try:
-            super().__init__(**keywords)
-        except ValidationError as errors:
-            error = errors.errors()[0]
-            if not error["loc"]:
-                raise error["ctx"]["error"] from None
-            wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
-            raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None
 
     def changed(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
