@@ -35,7 +35,10 @@ def labelled_fit(
     best, optima = fits.parameters.restricted(rows, columns), history.optima
     arrays = {name: each[0] for name, each in reported(best, block, table.values, k, options).items()}
     dimensions = pd.RangeIndex(1, k + 1)
-    far_rows, far_columns = _diverging(best, problem) if scalars["status"] == "unbounded" else (rows[:0],) * 2
+    far_rows, far_columns = [], []
+    if scalars["status"] == "unbounded":
+        x, y = _diverging(best, problem)
+        far_rows, far_columns = table.rows[rows[x]].tolist(), table.columns[columns[y]].tolist()
     row_marginal, column_marginal = problem.marginals
     return Fit(
         table=table,
@@ -57,8 +60,8 @@ def labelled_fit(
         ),
         trace=None if history.trace is None else pd.DataFrame(history.trace),
         ridge_path=None if history.ridge_path is None else pd.DataFrame(history.ridge_path),
-        diverging_rows=table.rows[rows[far_rows]].tolist(),
-        diverging_columns=table.columns[columns[far_columns]].tolist(),
+        diverging_rows=far_rows,
+        diverging_columns=far_columns,
         **(
             {}
             if options.terms is None
@@ -86,7 +89,7 @@ def reported(
         "g": _spread(gauged.g, block.columns, m),
         "alpha": _spread(alpha, block.rows, n),
         "beta": _spread(beta, block.columns, m),
-        "phi": np.pad(phi, ((0, 0), (0, k - model.k))),
+        "phi": np.hstack([phi, np.zeros((len(phi), k - model.k))]),
     }
     if (terms := model.terms) is None:
         return arrays
