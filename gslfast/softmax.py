@@ -18,6 +18,8 @@ from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
 from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
+from gslfast.solvers.softmax.regression import MAX_PARAMETERS
+from gslfast.solvers.softmax.training import MAX_PAIRS, MAX_STEPS
 from gslfast.tables.convert import as_table
 from gslfast.tables.table import Table
 from gslfast.text import some_of
@@ -26,9 +28,6 @@ __all__ = ["Softmax", "from_gsl", "regress", "train"]
 
 Predict = Literal["columns", "rows"]
 
-_MAX_PARAMETERS = 1_000
-_MAX_PAIRS = 50_000_000
-_MAX_STEPS = 50_000_000
 _MAX_WIDTH, _MAX_LAYERS = 4_096, 16
 _MAX_WORK = 10**11  # inputs × weights × steps: about ten minutes
 _INSTEAD = "use softmax.from_gsl(gslfast.fit(table, k)), which reaches the same optimum"
@@ -93,14 +92,12 @@ def regress(table: Any, k: int, *, predict: Predict = "columns", starts: int = 3
     """
     data, k = _Data.checked(table, predict), checked_k(k)
     _, n, m = data.counts.shape
-    if (size := n * k + m * (k + 1)) > _MAX_PARAMETERS:
+    if (size := n * k + m * (k + 1)) > MAX_PARAMETERS:
         raise InputError(
-            f"the model has {size:,} parameters, and regress takes {_MAX_PARAMETERS:,}; {_INSTEAD}"
+            f"the model has {size:,} parameters, and regress takes {MAX_PARAMETERS:,}; {_INSTEAD}"
         )
-    starts, rng = (
-        whole_number("starts", starts, 1, MAX_STARTS),
-        np.random.default_rng(Options(seed=seed).seed),
-    )
+    starts = whole_number("starts", starts, 1, MAX_STARTS)
+    rng = np.random.default_rng(Options(seed=seed).seed)
     best = regression.regress(data.p, k, starts, rng)
     if not regression.gradient_size(data.p, best)[0] <= 1e-9:
         warnings.warn("the best start stopped short of a stationary point", InputWarning, stacklevel=2)
@@ -136,16 +133,16 @@ def train(
     if isinstance(learning_rate, bool) or not (isinstance(learning_rate, Real) and 0 < learning_rate <= 1e3):
         raise InputError(f"learning_rate must be above 0 and at most 1000, not {learning_rate!r}")
     schedule = training.Training(
-        None if epochs is None else whole_number("epochs", epochs, 1, _MAX_STEPS),
-        whole_number("batch_size", batch_size, 1, _MAX_PAIRS),
+        None if epochs is None else whole_number("epochs", epochs, 1, MAX_STEPS),
+        whole_number("batch_size", batch_size, 1, MAX_PAIRS),
         float(learning_rate),
         fixed_features=features is not None,
     )
     pairs = data.counts.sum()
     if (data.counts % 1).any():
         raise InputError(f"a network trains on pairs, so the table must hold whole counts; or {instead}")
-    if pairs > _MAX_PAIRS or (steps := schedule.steps(int(pairs))) > _MAX_STEPS:
-        raise InputError(f"train takes at most {_MAX_PAIRS:,} pairs and {_MAX_STEPS:,} steps; {instead}")
+    if pairs > MAX_PAIRS or (steps := schedule.steps(int(pairs))) > MAX_STEPS:
+        raise InputError(f"train takes at most {MAX_PAIRS:,} pairs and {MAX_STEPS:,} steps; {instead}")
     rng = np.random.default_rng(Options(seed=seed).seed)
     start, layers = Models.random(rng, data.counts.shape, k, training.START_SCALE), None
     if features is not None:

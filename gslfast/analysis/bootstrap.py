@@ -12,7 +12,7 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.model import Model
 from gslfast.options import whole_number
 from gslfast.randomness import counts_generator
-from gslfast.result.data import NEGLIGIBLE_PHI, is_layer, root
+from gslfast.result.data import NEGLIGIBLE_PHI, is_layer, root_of_phi
 from gslfast.result.fit import Fit
 from gslfast.result.summary import remedy
 from gslfast.result.uncertainty import Bootstrap
@@ -47,10 +47,8 @@ def bootstrap(
         ridge=fit.ridge, certify="quick", **{name: each for name, each in given.items() if each is not None}
     )
     found = fit_replicates(fit, count, counts_generator(options.seed), options)
-    converged, limited = (
-        found.status == "converged",
-        options.max_seconds is not None and "stopped" in found.status,
-    )
+    converged = found.status == "converged"
+    limited = options.max_seconds is not None and "stopped" in found.status
     advice = "a larger max_seconds" if limited else f"{remedy(fit)}, smoothing or a lower k"
     if converged.sum() < 2:
         raise InputError(
@@ -74,7 +72,7 @@ def bootstrap(
 
 def aligned(fit: Fit, draws: dict[str, np.ndarray], align: str) -> tuple[dict[str, np.ndarray], float]:
     """The replicates, turned to face the fit, and the share whose dimensions changed order."""
-    size, marginal = root(draws["phi"])[:, None], fit.options.weights == "marginal"
+    size, marginal = root_of_phi(draws["phi"])[:, None], fit.options.weights == "marginal"
     draws = draws | {"mu": draws["f"] / size, "nu": draws["g"] / size}
     overlap = np.zeros((len(size), fit.k, fit.k))  # of a replicate's dimensions with the fit's
     for name, mass in zip(

@@ -102,7 +102,7 @@ def _predicted(
 
 
 def split(counts: np.ndarray, folds: int, random: np.random.RandomState) -> Iterable[np.ndarray]:
-    """Deal each observation to a fold at random. What a weighted count has beyond a whole number is one."""
+    """Deal each observation to a fold at random. The fraction of a weighted count goes whole to one fold."""
     left = np.floor(counts).astype(np.int64)
     fraction, fold_of_fraction = counts - left, random.randint(folds, size=len(counts))
     for fold in range(folds):

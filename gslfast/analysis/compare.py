@@ -62,11 +62,11 @@ def _layers(name: Any, fit: Any) -> list[FitData]:
 
 def _shared_total(layers: dict[Any, list[FitData]]) -> float:
     """Of the cells that any fit counts, in all layers."""
-    (first, model), *others = layers.items()
+    (first, reference), *others = layers.items()
     for name, own in others:
-        if [each.table.shape for each in own] != [each.table.shape for each in model]:
+        if [each.table.shape for each in own] != [each.table.shape for each in reference]:
             raise InputError(f"compare needs fits of one table, but {first!r} and {name!r} differ in shape")
-        if not math.isclose(observations_per_count(own[0]), observations_per_count(model[0])):
+        if not math.isclose(observations_per_count(own[0]), observations_per_count(reference[0])):
             raise InputError(f"compare needs one effective_n, but {first!r} and {name!r} differ in it")
     return sum(
         _union_total(dict(zip(layers, fits, strict=True))) for fits in zip(*layers.values(), strict=True)

@@ -117,7 +117,7 @@ def plain(value: Any) -> Any:
 
 
 def _column_name(name: Any) -> Any:
-    """A bootstrap's two levels as one, in which an estimate has the name that it has without a bootstrap."""
+    """("x", "se") as x_se, and ("x", "estimate") as x, which is its name without a bootstrap."""
     return f"{name[0]}_{name[1]}".removesuffix("_estimate") if isinstance(name, tuple) else name
 
 

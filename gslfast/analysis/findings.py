@@ -23,7 +23,7 @@ from gslfast.tables.table import Table
 
 @dataclass
 class FitFindings:
-    """One k."""
+    """What is worked out for the fit at one k."""
 
     fit: Fit
     bootstrap: Bootstrap | None = None
@@ -49,7 +49,7 @@ class FitFindings:
 
 @dataclass
 class Findings:
-    """Each k, and the table of `choose_k` where there are several."""
+    """The findings for each k, and the table of `choose_k` if there are several."""
 
     each_k: list[FitFindings]
     choice: pd.DataFrame | None
@@ -100,8 +100,7 @@ def _analyse_fit(fit: Fit, options: AnalysisOptions, new_tables: dict[str, Table
         except InputError as error:
             found.notes.append(f"No scores of the {name.replace('_', ' ')}: {error}.")
     if options.bootstrap and any(each.size for each in estimates(fit).values()):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)  # the summary has its cautions
+        with warnings.catch_warnings(action="ignore", category=InputWarning):  # the summary has its cautions
             try:
                 found.bootstrap = bootstrap(fit, options.bootstrap, level=options.level, align=options.align)
             except InputError as error:

@@ -23,7 +23,7 @@ from gslfast.solvers.clock import Clock, running_clock
 from gslfast.solvers.solve import solve
 
 MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers
-MAX_SCORES = 100_000_000  # replicates × the scores and effects of each, all of which are kept
+_MAX_DRAWS = 100_000_000  # replicates × the scores and effects of each, all of which are kept
 _BATCH_CELLS = 100_000
 _PILOT = 48  # replicates that get a full search, to learn whether the others need one
 
@@ -53,7 +53,7 @@ def estimates(fit: FitData) -> dict[str, Any]:
 
 
 def table_like(fit: FitData, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> Any:
-    """These cells alone, sparse if the fit's table is."""
+    """A table of the fit's shape with counts in these cells alone. It is sparse if the fit's is."""
     if fit.table.is_sparse:
         values = type(fit.table.values)((counts.astype(float), (rows, columns)), shape=fit.table.shape)
         values.eliminate_zeros()
@@ -74,7 +74,7 @@ def fit_replicates(
     (n, m), total = fit.table.shape, counts.sum() * scale
     if not 2 <= total <= MAX_TOTAL:
         raise InputError(f"a bootstrap needs from 2 to {MAX_TOTAL:.1e} observations, not {total:g}")
-    if count > (most := MAX_SCORES // sum(each.size for each in estimates(fit).values())):
+    if count > (most := _MAX_DRAWS // sum(each.size for each in estimates(fit).values())):
         raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
     found, near = ReplicateFits.unfitted(count, fit), options.changed(starts=1)
     is_small = Model.of((n, m), fit.k, options).is_dense(n, m)
@@ -94,9 +94,8 @@ def fit_replicates(
             if stop_requested.is_set():
                 raise InputError("it was interrupted")
             if clock.expired:
-                for (
-                    values
-                ) in part.draws.values():  # they are still near the fit, and would narrow the intervals
+                # Stopped replicates are still near the fit, and would narrow the intervals.
+                for values in part.draws.values():
                     values[part.status == "stopped"] = np.nan
                 break
     return found

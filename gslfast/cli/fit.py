@@ -12,7 +12,7 @@ from gslfast.fitting import fit
 from gslfast.interrupt import run_stoppable, stop_requested
 from gslfast.options import Options
 from gslfast.result.fit import Fit
-from gslfast.tables.matching import read_mask
+from gslfast.tables.matching import with_mask_read
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_and_describe
 from gslfast.text import printable
@@ -26,8 +26,7 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
     if output is not None:
         check_folder(output, ks)
     table, account = read_and_describe(arguments["table"], **reading)
-    if options.get("exclude", "diagonal") != "diagonal":
-        options["exclude"] = read_mask(options["exclude"], table)
+    options = with_mask_read(options, table)
     new_tables = read_new_tables(table, analysis, reading)
     resume = Fit.load(arguments["resume"]) if "resume" in arguments else None
 

@@ -16,34 +16,14 @@ from gslfast.layers.fitting import fit_layers
 from gslfast.layers.reading import layer_tables
 from gslfast.layers.result import LayeredFit
 from gslfast.options import Options
-from gslfast.tables.matching import read_mask
+from gslfast.tables.matching import with_mask_read
 from gslfast.tables.options import ReadOptions, split_names
 from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table
 from gslfast.text import printable, some_of
 
-_OF_A_LONG_FILE = {
-    "variables",
-    "skip_lines",
-    "decimal",
-    "delimiter",
-    "quotes",
-    "encoding",
-    "sheet",
-    "cell_range",
-}
-_SCALARS = (
-    "association",
-    "k",
-    "status",
-    "certified",
-    "deviance",
-    "df",
-    "p_value",
-    "aic",
-    "bic",
-    "dissimilarity",
-)
+_LONG_FILE_OPTIONS = "variables skip_lines decimal delimiter quotes encoding sheet cell_range"
+_SCALARS = "association k status certified deviance df p_value aic bic dissimilarity"
 _COEFFICIENT_FILES = [f"layer_coefficients.{ending}" for ending in ("csv", "png", "pdf")]
 
 
@@ -56,8 +36,7 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
     entries = ["summary.txt", "fit.json", *_COEFFICIENT_FILES, *folders]
     if output is not None:
         check_replaceable(output, entries)
-    if options.get("exclude", "diagonal") != "diagonal":
-        options["exclude"] = read_mask(options["exclude"], next(iter(tables.values())))
+    options = with_mask_read(options, next(iter(tables.values())))
     fitted = run_stoppable(
         lambda: fit_layers(tables, arguments.get("k"), arguments["association"], **options)
     )
@@ -80,22 +59,20 @@ def _read_each(paths: list[str], reading: dict[str, Any]) -> tuple[dict[Any, Tab
 
 
 def _read_long(path: str, reading: dict[str, Any]) -> tuple[dict[Any, Table], list[str]]:
-    if unsuited := sorted(reading.keys() - _OF_A_LONG_FILE):
+    if unsuited := sorted(reading.keys() - set(_LONG_FILE_OPTIONS.split())):
         raise InputError(f"{unsuited[0]} applies only where each layer has a file of its own")
     variables = split_names(reading.pop("variables", ()))
     frame = read_frame(path, **reading)
     names, tables = layer_tables(frame, variables, None)
     size = "{} layers of {:,} rows x {:,} columns".format(len(tables), *tables[0].shape)
-    total, others = (
-        sum(table.values.sum() for table in tables),
-        frame.columns.difference(variables, sort=False),
-    )
+    total = sum(table.values.sum() for table in tables)
+    others = frame.columns.difference(variables, sort=False)
     rest = f"left out: {some_of(others)}" if len(others) else "no column left out"
     return dict(zip(names, tables, strict=True)), [f"read {path} as {size}, total {total:,.12g}; {rest}"]
 
 
 def _record(fitted: LayeredFit, warned: list[str]) -> dict[str, Any]:
-    record = {name: getattr(fitted, name) for name in _SCALARS}
+    record = {name: getattr(fitted, name) for name in _SCALARS.split()}
     record["layers"] = [{"layer": name, "deviance": fit.deviance} for name, fit in fitted.fits.items()]
     if (coefficients := fitted.layer_coefficients) is not None:
         coefficients = coefficients.rename_axis(["dimension", "layer"][-coefficients.index.nlevels :])

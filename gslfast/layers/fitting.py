@@ -104,9 +104,8 @@ def _check_model(k: int | None, association: str, options: Options) -> None:
     if k is None and (association == "scores" or options.equal_scores):
         option = "equal_scores" if options.equal_scores else "association='scores'"
         raise InputError(f"{option} needs a number of dimensions, not k=None")
-    unsuited = [name for name in FILE_OPTIONS if getattr(options, name) is not None] + ["ridge"] * bool(
-        options.ridge
-    )
+    unsuited = [name for name in FILE_OPTIONS if getattr(options, name) is not None]
+    unsuited += ["ridge"] * bool(options.ridge)
     if unsuited and association != "separate":
         raise InputError(f"fit_layers takes {unsuited[0]} only with association='separate'")
 
@@ -126,18 +125,11 @@ def _joint_fit(
             "equal_scores needs each category to be empty both as a row and as a column, or as neither"
         )
     if options.smoothing:
-        counts = smoothed(normalised(counts), ~mask, options.smoothing) * counts.sum(
-            axis=(1, 2), keepdims=True
-        )
+        totals = counts.sum(axis=(1, 2), keepdims=True)
+        counts = smoothed(normalised(counts), ~mask, options.smoothing) * totals
     layer, shape = np.arange(count).repeat(n), (count, int(rows.sum()), int(columns.sum()))
-    tie = Layers(
-        association,
-        shape,
-        layer,
-        np.tile(rows.cumsum() - 1, count),
-        columns.cumsum() - 1,
-        options.equal_scores,
-    )
+    row, column = np.tile(rows.cumsum() - 1, count), columns.cumsum() - 1
+    tie = Layers(association, shape, layer, row, column, options.equal_scores)
     levels = layer[:, None] == np.arange(count)
     terms = Terms(Side(levels[:, 1:] * 1.0, None, levels), Side.plain(m), layers=tie)
     joint = options.with_terms(terms, exclude=None, smoothing=0.0, equal_scores=False)

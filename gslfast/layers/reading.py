@@ -77,7 +77,7 @@ def _from_tables(layers: Any, exclude: Any) -> tuple[pd.Index, list[Table]]:
                 raise InputError(
                     f"layer {name!r} and the first must have the same {side}; only one has {some_of(odd)}"
                 )
-    return names, [_like(table, tables[0]) for table in tables]
+    return names, [_aligned(table, tables[0]) for table in tables]
 
 
 def _from_long(frame: pd.DataFrame, variables: Sequence[Any] | None) -> tuple[pd.Index, list[Table]]:
@@ -100,27 +100,28 @@ def _from_long(frame: pd.DataFrame, variables: Sequence[Any] | None) -> tuple[pd
     spelt = [str(name) for name in others]
     whole = read_table(frame[others], variables=spelt)
     _check_size(len(parts) * whole.shape[0] * whole.shape[1])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", InputWarning)  # the whole has given them
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # the whole has given them
         tables = [
             _named(name, read_table, part, variables=spelt, totals="keep") for name, part in parts.items()
         ]
-    return pd.Index(list(parts), name=layer, tupleize_cols=False), [_like(table, whole) for table in tables]
+    return pd.Index(list(parts), name=layer, tupleize_cols=False), [
+        _aligned(table, whole) for table in tables
+    ]
 
 
-def _like(table: Table, model: Table) -> Table:
-    """With the model's labels, and 0 in the lines that it lacks."""
+def _aligned(table: Table, template: Table) -> Table:
+    """The table with the template's rows and columns. Those that it lacks hold 0."""
     places = [
         np.arange(len(own))
         if is_unlabelled(own) or is_unlabelled(wanted) or own.equals(wanted)
         else own.map(str).get_indexer(wanted.map(str))
-        for own, wanted in ((table.rows, model.rows), (table.columns, model.columns))
+        for own, wanted in ((table.rows, template.rows), (table.columns, template.columns))
     ]
     values, missing = (
         each if each is None else np.pad(each, (0, 1))[np.ix_(*places)]
         for each in (np.asarray(table), table.missing)
     )
-    return replace(model, values=values, missing=missing)
+    return replace(template, values=values, missing=missing)
 
 
 def _named(name: Any, read: Any, *arguments: Any, **keywords: Any) -> Table:

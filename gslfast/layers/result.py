@@ -8,16 +8,10 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.options import Options
-from gslfast.result.data import (
-    chi_squared_p,
-    counted_cells,
-    observations_per_count,
-    penalised_deviance,
-    total,
-)
+from gslfast.result.data import bic_sample_size, chi_squared_p, penalised_deviance, total
 from gslfast.result.fit import Fit
 from gslfast.result.page import Page
-from gslfast.result.summary import add_labelled, formatted
+from gslfast.result.summary import add_labelled, deviance_with_tests, formatted
 from gslfast.text import shortened
 
 if TYPE_CHECKING:
@@ -84,7 +78,7 @@ class LayeredFit:
 
     @property
     def bic(self) -> float | None:
-        size = sum(counted_cells(fit)[2].sum() * observations_per_count(fit) for fit in self.fits.values())
+        size = sum(map(bic_sample_size, self.fits.values()))
         return penalised_deviance(self.deviance, self.df, math.log(size))
 
     @property
@@ -102,9 +96,8 @@ class LayeredFit:
             panels = {"": coefficients}
         else:
             panels = {f"dimension {each}": coefficients.loc[each] for each in coefficients.index.unique(0)}
-        title = "Strength of association, with 95% intervals" + f" ({self.status})" * (
-            self.status != "converged"
-        )
+        title = "Strength of association, with 95% intervals"
+        title += f" ({self.status})" * (self.status != "converged")
         return draw_layer_coefficients(panels, shortened(list(self.fits), 40), title)
 
     def __repr__(self) -> str:
@@ -115,27 +108,20 @@ class LayeredFit:
 
     def _page(self) -> Page:
         page, fits, (n, m) = Page(), self.fits.values(), next(iter(self.fits.values())).table.shape
-        form = (
-            "unrestricted"
-            if self.k is None
-            else f"k = {self.k}" + ", equal scores" * self.options.equal_scores
-        )
+        form = "unrestricted" if self.k is None else f"k = {self.k}"
+        form += ", equal scores" * self.options.equal_scores
+        proof = "yes: proved to be the global optimum." if self.certified else "no: there is no proof."
         facts = {
             "association": f"{self.association} ({form}): {_ASSOCIATIONS[self.association]}",
             "status": f"{self.status}: {_STATUSES[self.status]}",
-            "certified": "yes: proved to be the global optimum."
-            if self.certified
-            else "no: there is no proof.",
+            "certified": proof,
         }
         if self.starts and not self.certified:
             facts["evidence"] = (
                 f"{self.hits} of {self.starts} starts reached this fit; optima seen: {self.optima}."
             )
         if self.aic is not None:
-            p_value = "" if self.p_value is None else f", p = {self.p_value:.3g}"
-            facts["deviance"] = (
-                f"{self.deviance:z.5f} on {self.df} df{p_value}; AIC {self.aic:z.2f}, BIC {self.bic:z.2f}"
-            )
+            facts["deviance"] = deviance_with_tests(self)
         facts["misplaced"] = f"{self.dissimilarity:.2%} of the counts (the dissimilarity)"
         page.add(f"Fit of {len(fits):,} layers of {n:,} rows by {m:,} columns", facts)
 

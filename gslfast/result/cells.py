@@ -59,11 +59,9 @@ def residuals(fit: FitData, kind: str, rows: Any = _ALL, columns: Any = _ALL) ->
     """Residuals in the block of these row and column numbers."""
     if kind not in ("pearson", "deviance", "raw"):
         raise InputError(f"kind must be 'pearson', 'deviance' or 'raw', not {kind!r}")
-    log_q, counts, log_total = (
-        _log_q(fit, rows, columns, np.nan),
-        fit.table.values[rows][:, columns],
-        np.log(total(fit)),
-    )
+    log_q = _log_q(fit, rows, columns, np.nan)
+    counts = fit.table.values[rows][:, columns]
+    log_total = np.log(total(fit))
     found, height = np.empty(log_q.shape), max(1, _CHUNK // log_q.shape[1])
     for top in range(0, len(found), height):
         part = slice(top, top + height)

@@ -85,12 +85,12 @@ class FitData:
     @property
     def mu(self) -> pd.DataFrame:
         """f over the root of phi: row scores of variance 1."""
-        return self.f / root(self.phi.to_numpy())
+        return self.f / root_of_phi(self.phi.to_numpy())
 
     @property
     def nu(self) -> pd.DataFrame:
         """g over the root of phi."""
-        return self.g / root(self.phi.to_numpy())
+        return self.g / root_of_phi(self.phi.to_numpy())
 
     @property
     def p_value(self) -> float | None:
@@ -102,8 +102,7 @@ class FitData:
 
     @property
     def bic(self) -> float | None:
-        counts = total(self) if self.options.margins == "kept" else self.table.values.sum()
-        return penalised_deviance(self.deviance, self.df, math.log(counts * observations_per_count(self)))
+        return penalised_deviance(self.deviance, self.df, math.log(bic_sample_size(self)))
 
     @property
     def explained(self) -> float | None:
@@ -131,8 +130,14 @@ def kept_counts(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def counted_cells(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Those, and with margins="all" the excluded ones too."""
+    """Like `kept_counts`, but with margins="all" it has the excluded cells too."""
     return _positive_cells(fit.table, fit.excluded if fit.options.margins == "kept" else fit.excluded[:0])
+
+
+def bic_sample_size(fit: FitData) -> float:
+    """The observations in the kept cells, or with margins="all" in all cells."""
+    counts = total(fit) if fit.options.margins == "kept" else fit.table.values.sum()
+    return counts * observations_per_count(fit)
 
 
 def is_layer(fit: FitData) -> bool:
@@ -150,7 +155,7 @@ def total(fit: FitData) -> float:
     return float(kept_counts(fit)[2].sum() if len(fit.excluded) else fit.table.values.sum())
 
 
-def root(phi: np.ndarray) -> np.ndarray:
+def root_of_phi(phi: np.ndarray) -> np.ndarray:
     """What the scores are divided by to give Goodman's mu and nu: NaN where phi is 0."""
     return np.sqrt(np.where(phi > NEGLIGIBLE_PHI, phi, np.nan))
 

@@ -11,10 +11,10 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.masks import sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.model.terms import Side, Terms
+from gslfast.model.terms import Terms
 from gslfast.result.cells import parameters_of
 from gslfast.result.data import NEGLIGIBLE_PHI, FitData
-from gslfast.result.regression import regress
+from gslfast.solvers.softmax.fixed_weights import best_features
 from gslfast.tables.convert import as_table
 from gslfast.tables.matching import is_unlabelled, label_positions
 from gslfast.tables.table import Table, transposed
@@ -27,7 +27,7 @@ _CHUNK_NUMBERS = 4_000_000
 
 @dataclass
 class _Fixed:
-    """What new rows share with a fit's own: everything here leaves out its empty lines."""
+    """The parts of a fit that stay fixed while new rows are scored, without its empty rows and columns."""
 
     used: np.ndarray  # a mask of the columns
     column_marginal: np.ndarray  # with the empty ones
@@ -41,7 +41,7 @@ class _Fixed:
         marginals = fit.row_marginal.to_numpy(), fit.column_marginal.to_numpy()
         rows, columns = map(np.flatnonzero, marginals)
         model = Model.of(fit.table.shape, fit.k, fit.options).restricted(rows, columns)
-        terms = model.terms or Terms(Side.plain(len(rows)), Side.plain(len(columns)))
+        terms = model.terms or Terms.none(len(rows), len(columns))
         reported = penalised = parameters_of(fit).restricted(rows, columns)
         phi = fit.phi.to_numpy()[None]
         if fit.ridge:
@@ -51,14 +51,8 @@ class _Fixed:
             )
         if side == "row":
             return cls(marginals[1] > 0, marginals[1], terms, reported, penalised, phi[0])
-        return cls(
-            marginals[0] > 0,
-            marginals[0],
-            terms.transposed,
-            reported.transposed(),
-            penalised.transposed(),
-            phi[0],
-        )
+        transposed = terms.transposed, reported.transposed(), penalised.transposed()
+        return cls(marginals[0] > 0, marginals[0], *transposed, phi[0])
 
 
 def score(fit: FitData, side: str, counts: Any, features: Any, covariates: Any, offset: Any) -> pd.DataFrame:
@@ -158,12 +152,10 @@ def _from_counts(
     fit: FitData, fixed: _Fixed, side: str, new: Table, covariates: Any, offset: Any
 ) -> np.ndarray:
     """Each row is a softmax regression on g, and on any column covariates, whose effects are its own too."""
-    terms, q, used, labels = (
-        fixed.terms,
-        fixed.penalised,
-        fixed.used,
-        (fit.g if side == "row" else fit.f).index,
-    )
+    terms = fixed.terms
+    q = fixed.penalised
+    used = fixed.used
+    labels = (fit.g if side == "row" else fit.f).index
     positions = label_positions(new.columns, labels, _other(side), f"the new {side}s", partial=True)[used]
     z = _design(
         fit, side, "covariates", covariates, new.rows, terms.rows.covariate_names, new.row_annotations
@@ -186,15 +178,13 @@ def _from_counts(
         logits = q.b[0] + z[part] @ terms.effects(q)[0][0].T + offsets[part][:, used]
         if not np.isfinite(logits[known]).all():
             raise InputError(f"offset must be finite in every known cell of the new {side}s")
-        prior, smoothing, totals = (
-            known * fixed.column_marginal[used],
-            fit.options.smoothing,
-            counts.sum(1, keepdims=True),
-        )
+        prior = known * fixed.column_marginal[used]
+        smoothing = fit.options.smoothing
+        totals = counts.sum(1, keepdims=True)
         with np.errstate(invalid="ignore", divide="ignore"):
             p = (1 - smoothing) * counts / totals + smoothing * prior / prior.sum(1, keepdims=True)
             ridge = precision / (totals if fit.options.ridge_weights == "unit" else np.ones_like(totals))
-        found[part] = regress(p, np.where(known, logits, -np.inf), g, ridge)[:, : len(size)]
+        found[part] = best_features(p, np.where(known, logits, -np.inf), g, ridge)[:, : len(size)]
     if not fit.ridge:
         scores = np.zeros((len(z), fit.k))
         scores[:, dimensions] = found / size

@@ -59,7 +59,7 @@ def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields that it lacks. Its fits had no penalty, and did not count their iterations."""
+    """Add the fields that format 1 lacks. Its fits had no penalty, and did not count their iterations."""
     fit = FitData(**fields | {"objective": fields["kl"]})
     rows, columns, counts = kept_counts(fit)
     log_q, optima = log_q_at(fit, rows, columns), fit.local_optima

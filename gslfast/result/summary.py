@@ -192,17 +192,12 @@ def _measures(fit: FitData) -> dict[str, str]:
     if fit.options.smoothing:
         facts["unsmoothed kl"] = f"{fit.unsmoothed_kl:.6g}"
     if fit.deviance is not None:
-        facts["deviance"] = f"{fit.deviance:z.5f}" + "; a penalised fit has no df, p, AIC or BIC" * bool(
-            fit.ridge
-        )
+        facts["deviance"] = f"{fit.deviance:z.5f}"
+        facts["deviance"] += "; a penalised fit has no df, p, AIC or BIC" * bool(fit.ridge)
     if fit.aic is not None:
-        facts["deviance"] += f" on {fit.df} df"
-        if fit.p_value is not None:
-            facts["deviance"] += f", p = {fit.p_value:.3g}"
-        facts["deviance"] += f"; AIC {fit.aic:z.2f}, BIC {fit.bic:z.2f}"
-        if total(fit) * observations_per_count(fit) < _COUNTS_PER_CELL * (
-            len(fit.f) * len(fit.g) - len(fit.excluded)
-        ):
+        facts["deviance"] = deviance_with_tests(fit)
+        kept_cells = len(fit.f) * len(fit.g) - len(fit.excluded)
+        if total(fit) * observations_per_count(fit) < _COUNTS_PER_CELL * kept_cells:
             facts["caution"] = (
                 "with so few counts a cell, p, AIC and BIC are unreliable; choose k by the held-out kl."
             )
@@ -212,6 +207,12 @@ def _measures(fit: FitData) -> dict[str, str]:
         f"Pythagorean {fit.pythagorean_residual:.1e}, stationarity {fit.stationarity_residual:.1e}"
     )
     return facts
+
+
+def deviance_with_tests(fit: Any) -> str:
+    """Of a `Fit` or a `LayeredFit` that has degrees of freedom."""
+    p_value = "" if fit.p_value is None else f", p = {fit.p_value:.3g}"
+    return f"{fit.deviance:z.5f} on {fit.df} df{p_value}; AIC {fit.aic:z.2f}, BIC {fit.bic:z.2f}"
 
 
 def _optima(optima: pd.DataFrame, measure: str) -> pd.DataFrame:

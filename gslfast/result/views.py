@@ -34,10 +34,8 @@ def biplot(fit: FitData, bootstrap: Bootstrap | None, dimensions: Any, only: str
         shown = np.flatnonzero(marginal > 0)
         title = noun if scores.index.name is None else shortened([scores.index.name], _LONGEST_LABEL)[0]
         if len(chosen) == 1 and len(shown) > _MOST_LINES:
-            title, shown = (
-                f"{title}: the {_MOST_LINES} heaviest of {len(shown):,}",
-                heaviest(marginal, _MOST_LINES),
-            )
+            title = f"{title}: the {_MOST_LINES} heaviest of {len(shown):,}"
+            shown = heaviest(marginal, _MOST_LINES)
         points = LabelledScores(
             title="rows and columns" if fit.options.equal_scores else title,
             labels=np.array(shortened(scores.index, longest), dtype=object)[shown],

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,13 @@ def label_positions(
             f"left out of {source}, as not {side}s of the table: {some_of(unknown)}", InputWarning, 4
         )
     return positions
+
+
+def with_mask_read(options: dict[str, Any], table: Table) -> dict[str, Any]:
+    """The flags of a fit, with the mask itself where `exclude` names a file."""
+    if options.get("exclude", "diagonal") == "diagonal":
+        return options
+    return options | {"exclude": read_mask(options["exclude"], table)}
 
 
 def read_mask(path: str | os.PathLike[str], table: Table) -> np.ndarray:

@@ -14,7 +14,7 @@ from gslfast.errors import InputError, InputWarning
 
 @dataclass
 class Account:
-    """What one reading did."""
+    """How a table was read: its layout, what was left out, and the warnings."""
 
     layout: str = "matrix"
     left_out: list[str] = field(default_factory=list)

@@ -5,6 +5,7 @@ import numpy as np
 from gslfast.solvers.softmax.models import Models
 
 MAX_ITERATIONS = 2_000
+MAX_PARAMETERS = 1_000  # each step solves a dense system of this size
 
 
 def regress(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> Models:

@@ -10,6 +10,7 @@ from gslfast.records import PerTable
 from gslfast.solvers.softmax.models import Models
 
 MAX_CELLS = 2**16  # a pair is stored in 16 bits
+MAX_PAIRS = MAX_STEPS = 50_000_000
 _PAIRS_AT_ONCE = 30_000_000
 _ENOUGH_STEPS = 20_000
 _STEEPNESS = 4

@@ -41,10 +41,8 @@ def members(case: Case, p: np.ndarray) -> dict[str, Parameters]:
     reach = _reach(p, optimum, ray)
 
     # Lower the smallest cell of P that the fit at k − 1 overestimates.
-    base, push = (
-        case.lab.fit(p, case.k - 1, starts=4).parameters.padded(case.k),
-        geometry.independent(p, case.k),
-    )
+    base = case.lab.fit(p, case.k - 1, starts=4).parameters.padded(case.k)
+    push = geometry.independent(p, case.k)
     overestimated = np.where(np.log(p) < base.log_q(), p, 1).reshape(len(p), -1)
     x, y = np.unravel_index(overestimated.argmin(1), case.shape)
     push.a[:], push.b[:] = 0, 0

@@ -40,11 +40,9 @@ def derivatives(p: np.ndarray, points: np.ndarray, k: int) -> tuple[np.ndarray, 
     """The gradient and the Hessian at each packed point."""
     tables, n, m = p.shape
     q = unpack(points, n, k)
-    cells, by_row, by_column = (
-        joint(q),
-        np.dstack([q.g, np.ones_like(q.b)]),
-        np.dstack([q.f, np.ones_like(q.a)]),
-    )
+    cells = joint(q)
+    by_row = np.dstack([q.g, np.ones_like(q.b)])
+    by_column = np.dstack([q.f, np.ones_like(q.a)])
     hessian = np.zeros((tables, n + m, k + 1, n + m, k + 1))
     rows, columns = np.arange(n), np.arange(n, n + m)
     for lines, weights, by in ((rows, cells, by_row), (columns, cells.mT, by_column)):

@@ -90,10 +90,8 @@ def with_marginals(q: Parameters, p: np.ndarray, rounds: int = 300) -> Parameter
 def regauged(q: Parameters, rng: np.random.Generator) -> Parameters:
     """The same Q, with its scores turned, stretched and shifted at random."""
     tables, _, k = q.f.shape
-    turn, stretch = (
-        np.linalg.qr(rng.standard_normal((tables, k, k)))[0],
-        rng.uniform(0.7, 1.4, (tables, 1, k)),
-    )
+    turn = np.linalg.qr(rng.standard_normal((tables, k, k)))[0]
+    stretch = rng.uniform(0.7, 1.4, (tables, 1, k))
     f, g = q.f @ turn * stretch, q.g @ turn / stretch
     u, v = rng.normal(0, 0.5, (2, tables, 1, k))
     return Parameters(q.a - ((f + u) * v).sum(2), q.b - (g * u).sum(2), f + u, g + v)

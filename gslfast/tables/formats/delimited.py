@@ -82,7 +82,7 @@ def _split(data: bytes, delimiter: str, quotes: bool) -> tuple[pa.Table, dict[in
 
 
 def _check_room(data: bytes, width: int) -> None:
-    """Arrow ends the process if memory runs out. NumPy raises an error, and takes none until it is used."""
+    """Raise MemoryError now, since Arrow would end the process. NumPy's trial array is never touched."""
     step = 101 if len(data) > 1 << 23 else 1
     lines = max(1, step * data[::step].count(b"\n"))
     check_size((1, width), lines * width)
@@ -118,7 +118,7 @@ def _grid(data: bytes, delimiter: str, quotes: bool) -> Grid:
 
 
 def _with_standard_quotes(data: bytes, delimiter: str) -> bytes:
-    """Arrow takes a quote that never closes, or has spaces before it, without a word."""
+    """Mend or refuse quotes that Arrow would misread in silence: unclosed ones, or those after spaces."""
     edge = re.escape(delimiter) + r"\n"
     for spelling in dict.fromkeys([data, data.replace(b'\\"', b'""')]):  # the second is R's write.table
         if pc.match_substring_regex(spelling, rf'^(?:(?:{_QUOTED}|[^"{edge}]*)[{edge}])*$').as_py():
@@ -139,7 +139,7 @@ def _with_standard_quotes(data: bytes, delimiter: str) -> bytes:
 
 
 def _check_no_data_is_quoted(data: bytes, grid: Grid, delimiter: str) -> None:
-    """Where `"` is a word, two of them would join all that lies between into one label."""
+    """In a word list `"` may be a label, and two of them would join the lines between into one cell."""
     joining = grid.line_numbers[np.diff(grid.line_numbers, append=data.count(b"\n") + 1) > 1]
     lines, width = data.split(b"\n") if len(joining) else [], grid.width
     for number in joining:

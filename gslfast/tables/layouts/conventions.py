@@ -35,14 +35,14 @@ def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]
     for program, (mark, columns, rows) in CONVENTIONS.items():
         names = grid.words.texts.take(grid.codes[0])
         warning = f"left out as no counts, in a table of {program}: {{}}"
-        if mark and not options.variables and options.skip_columns != () and _fit(names, mark).any():
-            extra = _fit(names, columns) & ~np.isin(grid.line(0), options.label_columns or ())
+        if mark and not options.variables and options.skip_columns != () and _matches(names, mark).any():
+            extra = _matches(names, columns) & ~np.isin(grid.line(0), options.label_columns or ())
             if extra.any():
                 leave_out(named("column", names.filter(extra).to_pylist()), warning)
                 grid = grid.part(columns=~extra)
             if options.layout is None and not grid.text_columns()[1:].any() and not grid.repeats(0):
                 options = options.changed(layout="wide")
-        extra = np.flatnonzero(_fit(grid.words.texts, rows)) if rows else np.arange(0)
+        extra = np.flatnonzero(_matches(grid.words.texts, rows)) if rows else np.arange(0)
         extra = extra[grid.present(0)[extra]] if len(extra) else extra
         labels = grid.words.spell(extra)
         if "_" in "".join(labels) and len(extra) < grid.distinct(0) and options.skip_rows != ():
@@ -54,5 +54,5 @@ def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]
     return grid, options
 
 
-def _fit(labels: pa.Array, pattern: str) -> np.ndarray:
+def _matches(labels: pa.Array, pattern: str) -> np.ndarray:
     return flags(pc.match_substring_regex(labels, f"(?i)^({pattern})$"))

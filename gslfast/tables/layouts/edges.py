@@ -18,8 +18,8 @@ LABEL_NAME = re.compile(
 _CLASS = re.compile(r"All|\d+\+|[<>≤≥]=? ?\d+|\d+ ?[-–] ?\d+")
 
 
-def label_positions(grid: Grid) -> tuple[Grid, list[int]]:
-    """The grid without a data frame's index, and its columns of text unless that is just the first."""
+def find_label_columns(grid: Grid) -> tuple[Grid, list[int]]:
+    """The grid without a data frame's index, and the columns that name the rows, if not just the first."""
     if grid.height < 3 or grid.width < 3:
         return grid, []
     body = grid.part(slice(1, None))
@@ -30,7 +30,7 @@ def label_positions(grid: Grid) -> tuple[Grid, list[int]]:
     is_numbering = not corner or (body.text(0, 0) in ("0", "1") and not body.repeats(1))
     if texts[0] == 1 and is_numbering and _is_run(grid.words, body.codes[:, 0], 2):
         leave_out(named("column", [corner or 1]), corner and "left out as a numbering: {}")
-        return label_positions(grid.part(columns=slice(1, None)))
+        return find_label_columns(grid.part(columns=slice(1, None)))
     if len({0, *texts}) == texts[-1] + 1 < grid.width - 1:  # the first may be a year or a code
         texts = list(range(texts[-1] + 1))
         names = [grid.text(0, column) for column in texts]

@@ -71,7 +71,7 @@ def _without_skipped_labels(grid: Grid, options: ReadOptions) -> Grid:
 
 
 def _has_header(grid: Grid) -> bool:
-    """A header is a line whose cells never come again."""
+    """Whether the first line names the variables. The cells of such a line never come again."""
     words, first, names = grid.words, grid.codes[0], grid.line(0)
     if grid.width == 3 and COUNT_NAME.fullmatch(names[2]):
         return True

@@ -25,7 +25,7 @@ _MEASUREMENT = (
 
 
 def doubts(table: Table, columns: pd.Index, options: ReadOptions) -> Iterator[str]:
-    """`columns` has the labels as the file has them, and so as the options take them."""
+    """The warnings, some of them empty. `columns` has the file's own labels, which the options take."""
     values, rows = table.values, table.rows
     is_small = max(table.shape) <= _MOST_ROWS and options.totals is None
     if is_small and (percentages := _percentages(table)):
@@ -80,7 +80,7 @@ def _advice(noun: str, signs: Signs, labels: pd.Index, options: ReadOptions, unl
 
 
 def _signs(side: np.ndarray, own: pd.Index, across: pd.Index) -> Signs:
-    """Of the rows of `side`, which are the table's rows or its columns."""
+    """Signs that rows of `side` hold no counts. `side` is the table or its transpose."""
     if len(side) < 3:
         return {}
     fractions, counting = (side % 1 > 0).mean(axis=1), (np.diff(side, axis=1) == 1).all(axis=1)

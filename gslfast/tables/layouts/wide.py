@@ -11,7 +11,7 @@ from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.labels import axis_names, joined
 from gslfast.tables.layouts.counts import read_counts, settle_blanks
-from gslfast.tables.layouts.edges import has_header, has_row_labels, label_positions
+from gslfast.tables.layouts.edges import find_label_columns, has_header, has_row_labels
 from gslfast.tables.layouts.plausibility import doubts, level_advice, unusable_columns
 from gslfast.tables.layouts.skipping import skipped
 from gslfast.tables.layouts.totals import find_totals, refuse
@@ -48,7 +48,7 @@ def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Ta
 
 def _cells_and_labels(grid: Grid, places: list[int], options: ReadOptions) -> tuple[Grid, pd.Index, pd.Index]:
     if not places and options.row_labels is None:
-        grid, places = label_positions(grid)
+        grid, places = find_label_columns(grid)
     levels = grid.part(columns=places or [0])
     if places:
         grid = grid.part(columns=[places[0], *sorted(set(range(grid.width)) - set(places))])

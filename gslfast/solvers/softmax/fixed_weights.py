@@ -1,4 +1,4 @@
-"""Many small softmax regressions on one design, by Newton's method. Each is convex."""
+"""The f of each row when g is fixed: many small convex regressions on one design, by Newton's method."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ _LONGEST_STEP = 5.0  # in log Q, at first; a step that is accepted at full lengt
 _SETTLED = 1e-7
 
 
-def regress(p: np.ndarray, offset: np.ndarray, g: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+def best_features(p: np.ndarray, offset: np.ndarray, g: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """For each row, the f with the least D(p ‖ softmax(offset + g f)) + Σ ridge f²/2, or else NaN."""
     f, found = np.zeros(ridge.shape), np.full(ridge.shape, np.nan)
     if not g.size:
