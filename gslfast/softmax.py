@@ -169,6 +169,8 @@ def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
     _check_direction(predict)
     if len(fit.excluded) or fit.status == "failed":
         raise InputError("a fit that failed or has excluded cells is no softmax model")
+    if (terms := fit.options.terms) is not None and not terms.has_only_features:
+        raise InputError("a softmax model has no offset or covariates; this fit's conditional() has them")
     q = parameters_of(fit)
     features, weights, bias = (fit.f, fit.g, q.b) if predict == "columns" else (fit.g, fit.f, q.a)
     return Softmax(fit.table, predict, features, weights, pd.Series(bias[0], weights.index))

@@ -122,6 +122,8 @@ def test_an_empty_row_and_column_keep_their_place(solve):
         (lambda: softmax.train(TABLE, 1, inputs=list("abcd")), "inputs must be numbers"),
         (lambda: softmax.train(TABLE, 1, features=pd.Series([1.0], ["a"])), "a row for each input"),
         (lambda: softmax.from_gsl(gslfast.fit(TABLE, 1, exclude="diagonal")), "excluded"),
+        (lambda: softmax.from_gsl(gslfast.fit(TABLE, 0, row_covariates=range(4))), "covariates"),
+        (lambda: softmax.from_gsl(gslfast.fit(TABLE, 0, cell_covariates="uniform")), "covariates"),
     ],
 )
 def test_bad_input_is_refused(call, message):
