@@ -13,9 +13,10 @@ import numpy as np
 
 import gslfast
 from benchmarks.reporting import markdown, report
-from gslfast.result.data import SCORES, total
+from gslfast.result.data import total
 from gslfast.result.views import confidence_ellipses
 
+SCORES = ("f", "mu", "g", "nu")
 EXAMPLES = Path(gslfast.__file__).parent / "data"
 CASES = [
     ("mental_health", 1, {}),
