@@ -28,6 +28,7 @@ _STYLE: Any = {
     "legend.frameon": False,
     "mathtext.default": "regular",  # each further font adds a fifth of a second to a PDF
     "pdf.fonttype": 42,
+    "ps.fonttype": 42,  # which PDFs read too, and else embed the font once more for symbols
     "savefig.dpi": 160,
 }
 

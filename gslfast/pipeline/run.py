@@ -140,6 +140,15 @@ class WorkflowRun:
     def threads(self, rule: str) -> Callable[[Any], int]:
         return lambda wildcards: self.cost(rule, wildcards).threads
 
+    def spare_threads(self, most: int) -> Callable[[Any], int]:
+        """As many as `-j` has free at any time. A job that asked for more would wait for all the studies."""
+
+        def count(wildcards: Any) -> int:
+            given = self._workflow.cores if self._runs_jobs and self._workflow.local_exec else 1
+            return max(1, min(most, usable_cores(), given - usable_cores() + 1))
+
+        return count
+
     def resources(self, rule: str) -> dict[str, Any]:
         """`processors` keeps `-j 16` from crowding two cores, so that the jobs of high priority end first."""
         memory, minutes = self._default("mem", "mem_mb"), self._default("runtime")
@@ -208,7 +217,7 @@ class WorkflowRun:
         self._folder.remove_stale(keep_changed=workflow.touch)
         if not (self.plan.keep_old_results or workflow.touch):
             self._remove_unrecorded()
-        workflow.iocache.clear()
+        workflow.iocache.deactivate()  # it may have seen the files that have just gone
         self.plan.save(self._plan_file)
         if not self._is_module:
             self._freeze_config()

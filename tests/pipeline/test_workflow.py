@@ -92,7 +92,7 @@ def test_any_row_loads_as_a_fit(finished):
 
 
 def test_an_unchanged_config_runs_no_job(finished):
-    assert "Nothing to be done" in finished.snakemake()
+    assert "Nothing to be done" in finished.snakemake("figures", "all")
 
 
 def test_the_rule_graph_has_the_stages(finished):

@@ -12,15 +12,19 @@ rule plot:
         [pdf for _, pdf in PLOTTED],
     log:
         log_of("plot"),
+    benchmark:
+        log_of("plot", "tsv")
     priority: 15
     localrule: True
+    threads: RUN.spare_threads(len(PLOTTED) // 2)
     resources:
         processors=1,
     params:
         code=stage_code("plot"),
         config=RUN.shown(*(f"figures/{entry.name}.png" for entry in PLAN.plotted)),
-    run:
-        RUN.call("plot", log[0])
+        run=RUN.command,
+    shell:
+        "{params.run:q} plot >{log:q} 2>&1"
 
 
 rule plot_script:

@@ -1,5 +1,6 @@
 """Draw the summary figures, and the entries of `figures:` that name columns."""
 
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -13,9 +14,18 @@ from gslfast.pipeline.parquet import read_parquet
 from gslfast.pipeline.plan import MOST_SCORE_PANELS, FigureEntry, Plan
 
 
-def run(plan: Plan) -> None:
+def run(plan: Plan, threads: int = 1) -> None:
+    """Matplotlib draws on one core, so each further thread is a process."""
+    with ProcessPoolExecutor(max(threads - 1, 1)) as pool:
+        others = [pool.submit(_save, plan, plan.plotted[first::threads]) for first in range(1, threads)]
+        _save(plan, plan.plotted[::threads])
+        for each in others:
+            each.result()
+
+
+def _save(plan: Plan, entries: list[FigureEntry]) -> None:
     summary = grid_points(plan)
-    for entry in plan.plotted:
+    for entry in entries:
         with labelled_style():
             figure = drawn(plan, entry, summary)
         save_figure(figure, *plan.figure_files(entry.name))

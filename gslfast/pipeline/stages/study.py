@@ -1,5 +1,6 @@
 """Run one study."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def run(plan: Plan, name: str, output: str, threads: int = 1) -> None:
+    os.nice(5)  # the sweeps' results and figures come first
     entry = plan.studies[name]
     tables = tuple(_TableFromConfig(point, threads) for point in entry.tables)
     frame = Lab(plan.seed, threads, tables).run(study(entry.source, entry.settings))
