@@ -13,9 +13,8 @@ import gslfast
 COLUMNS = "status", "kl", "objective", "mutual_information", "trace"
 
 # Load or compile the kernels of both precisions.
-gslfast.fit(
-    np.random.default_rng(0).poisson(np.arange(800) % 7 + 1, (900, 800)), 3, max_iterations=3, threads=1
-)
+for mean in (0.05, 1):
+    gslfast.fit(np.random.default_rng(0).poisson(mean, (900, 800)), 3, max_iterations=3, threads=1)
 while sys.stdin.buffer.peek():
     path, k, options = pickle.load(sys.stdin.buffer)
     counts, began = scipy.sparse.load_npz(path), time.process_time()

@@ -36,7 +36,7 @@ def information_weights(problems: Problems, parameters: Parameters) -> np.ndarra
 
 def absent_levels(problem: AnyProblem, rows: Any, columns: Any) -> list[str]:
     """As "batch[b] on 'gene'": each level of a factor, with a line in whose kept cells it has no count."""
-    if (terms := problem.model.terms) is None:
+    if (terms := problem.model.terms) is None or problem.model.smoothing:
         return []
     p, names = problem.p[0] if isinstance(problem, Problems) else problem.p, []
     excluded = problem.excluded_cells()

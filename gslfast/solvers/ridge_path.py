@@ -61,8 +61,8 @@ def solve_with_chosen_ridge(
     seeds = scramble(arrangement.content + np.uint64(options.seed))
     descent = descent_for(counted)(counted, seeds, options.changed(starts=1), clock)
     # A table that is cheap enough for many starts is cheap enough to hold out each fifth in turn.
-    folds = list(_folds(counted, arrangement.content, options.seed, min(_FOLDS, descent.rounds[-1])))
-    path = _Path(folds, descent, ridge)
+    folds = _folds(counted, arrangement.content, options.seed, min(_FOLDS, descent.rounds[-1]))
+    path = _Path(list(folds), descent, ridge)
     solved = Solved.failed(tables, n, m, problem.model.k)
     if path.held.any():
         path.walk()
@@ -122,6 +122,7 @@ class _Path:
                 tables, starts = tables[due], [each[due] for each in fits]
                 fits, improved, is_null = self._try(tables, self._first[tables] * factor**step, starts)
                 misses = np.where(improved | is_null, 0, misses[due] + 1)
+        self._folds.clear()  # they are as large as the table
 
     def of_first_table(self) -> dict[str, np.ndarray]:
         rows = sorted(self._rows, key=lambda row: -row["ridge"][0])

@@ -105,7 +105,7 @@ def fault(value: float) -> str:
 
 
 def _sparse_floats(matrix: Any) -> Any:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array, safely_cast_index_arrays
 
     # Built from the parts: SciPy's own `astype` sums the caller's duplicates in place, in their narrow type.
     if matrix.format in ("csr", "csc"):
@@ -118,6 +118,7 @@ def _sparse_floats(matrix: Any) -> Any:
         values = values.copy()
         values.sum_duplicates()
         values.eliminate_zeros()
+    values.indices, values.indptr = safely_cast_index_arrays(values)  # int32 saves a quarter of the memory
     return values
 
 

@@ -87,3 +87,10 @@ def test_a_dimension_that_a_ridge_switched_off_comes_back(dense, planted):
 def test_small_classes_collapse_first_and_unused_dimensions_leave_no_residual(ridge, rank):
     fit = gslfast.fit(np.eye(10)[np.arange(10).repeat([50] * 5 + [10] * 5)], 9, ridge=ridge, starts=1)
     assert fit.status == "converged" and fit.certified and (fit.phi > 1e-6).sum() == rank
+
+
+@pytest.mark.parametrize("ridge", [1e-12, 1e-300])
+def test_a_tiny_ridge_stops_where_none_would_be_unbounded(dense, planted, ridge):
+    none, tiny = (dense(planted(60, 50, 2, 0.1), ridge=each).fit(3, starts=1) for each in (0, ridge))
+    assert (none.status, tiny.status) == ("unbounded", "stopped")
+    assert tiny.iterations < 5_000 and not tiny.certified and tiny.lower_bound <= none.kl

@@ -78,6 +78,13 @@ def test_a_gene_absent_from_a_batch_counts_as_left_out_there(planted, ridge, sid
     assert np.abs(np.corrcoef(fit.f.T, present.f.T)[[0, 1], [2, 3]]).min() > 0.98
 
 
+def test_smoothing_leaves_no_gene_absent(planted):
+    counts, batch = planted(40, 30, 1, 8), np.repeat(["a", "b"], 20)
+    counts[:20, 0] = 0
+    fit = gslfast.fit(counts, 1, row_covariates=batch, smoothing=0.1, starts=1)
+    assert fit.status == "converged" and not fit.diverging_effects
+
+
 @pytest.fixture(scope="module")
 def samples():
     rng = np.random.default_rng(0)

@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -106,3 +108,11 @@ def test_the_folds_hold_out_every_count_once(shape):
         np.testing.assert_allclose(training * fold.training.total + own, counts)
     np.testing.assert_allclose(held.sum(axis=0), counts)
     np.testing.assert_allclose(held.sum(axis=(1, 2)) / counts.sum(), 0.2, atol=2 / counts.sum() ** 0.5)
+
+
+def test_ctrl_c_on_the_path_gives_the_best_fit_so_far(monkeypatch):
+    monkeypatch.setattr(ridge_path._Fold, "losses", lambda *_: signal.raise_signal(signal.SIGINT) or np.ones(1))
+    with pytest.raises(KeyboardInterrupt) as interrupted:
+        gslfast.fit(draw((600, 500), 0.5, 1)[0], 2, ridge="auto")
+    fit = interrupted.value.fit
+    assert fit.status == "stopped" and len(fit.ridge_path) == 1 and fit.kl < 0.8 * fit.mutual_information

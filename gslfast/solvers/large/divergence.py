@@ -17,7 +17,7 @@ _HOLD = 20  # steps
 
 def has_vanished_cells(target: Target, point: Evaluation) -> bool:
     """Whether the fit could be diverging. A finite optimum can have such cells too."""
-    if not target.may_diverge:
+    if not target.has_zeros:
         return False
     problem, parameters, bound = target.problem, target.parameters(point.x, point.intercepts), _VANISHED
     if (terms := problem.model.terms) is not None:  # the cells of absent levels are meant to vanish
@@ -37,7 +37,7 @@ def can_move_outwards(
     The scores are pushed outwards. A finite optimum pulls them back within `steps`, and holds them there.
     """
     target = objective.target
-    if not has_vanished_cells(target, point):
+    if target.has_ridge or not has_vanished_cells(target, point):
         return False
     # With no scores, only intercepts and effects that run off can empty a cell.
     if not target.k(point.x) or Preconditioner(objective, point, damping=0).has_flat_line():

@@ -22,6 +22,7 @@ _CHUNK_ROWS, _CHUNK_CELLS, _MAX_CHUNKS = 256, 400_000, 64
 _BIT = math.log(2)
 _STRIP = 32  # rows in a tile
 _FLOAT32_CELLS = 500_000  # with fewer, passes take less time than compiling for a second precision
+_FILLED = 0.1  # with a lower share of non-zeros, a float32 copy of them is not worth its memory
 _FLOAT32_MASS = 1e-22  # float32's exp ends at 1e-35
 
 
@@ -153,11 +154,8 @@ class Objective:
     @cached_property
     def _cells(self) -> tuple[np.ndarray, ...]:
         cells = self.target.cells
-        return (
-            cells.indptr.astype(np.uint64),
-            _unsigned(cells.indices),
-            cells.data.astype(self.dtype, copy=False),
-        )
+        dtype = self.dtype if cells.nnz > _FILLED * math.prod(cells.shape) else np.float64
+        return cells.indptr.astype(np.uint64), _unsigned(cells.indices), cells.data.astype(dtype, copy=False)
 
     def _along_lanes(self, values: np.ndarray, multiple: int) -> np.ndarray:
         padded = aligned_zeros((_rounded(values.shape[1], multiple), self._width), self.dtype)

@@ -87,12 +87,9 @@ class Target:
         self._before, self._after = self.rows.covariates.shape[1], self.columns.covariates.shape[1] - 1
 
     @property
-    def may_diverge(self) -> bool:
-        """Whether Theorem 1 leaves room for an optimum at infinity."""
-        n, m = self.shape
-        return not self.has_ridge and (
-            len(self.excluded[0]) > 0 or (self.smoothing == 0 and self.p.nnz < n * m)
-        )
+    def has_zeros(self) -> bool:
+        """Zero or excluded cells. Without them Theorem 1 leaves no room for an optimum at infinity."""
+        return len(self.excluded[0]) > 0 or (self.smoothing == 0 and self.p.nnz < math.prod(self.shape))
 
     @property
     def has_covariates(self) -> bool:

@@ -17,6 +17,7 @@ EXACT = 1e-13  # an objective, or a change of it, that rounding cannot tell from
 _COARSE_GAIN = 1e-13  # steps that gain less need float64
 _FIRST_RESTART = 200  # where blocks keep only groups, the axes are turned anew here and at each doubling
 _LAP = 10
+_NO_PENALTY = 1e-7
 _SETTLED = 1e-4  # of the gain over the null fit, in a window of iterations
 _ENORMOUS = 100.0  # a standard deviation of f·g along a line
 _PRODUCTS = 6, 200  # the least and the most passes of a search for negative curvature
@@ -35,6 +36,8 @@ class Trajectory:
         self.point: Evaluation = self._path.point
         self.ending: Ending | None = None
         self.trace: list[tuple[float, float, float]] = []  # seconds, kl and objective
+        # Under any ridge the optimum is finite, but under a tiny one it is out of reach.
+        self._far_out = Ending.STALLED if self._target.has_ridge else Ending.UNBOUNDED
         self._sizes: list[float] = []  # the largest spread of a line, at each lap
         self._record()
 
@@ -75,14 +78,14 @@ class Trajectory:
         ):
             return Ending.MINIMUM
         elif not moved and path.steps == 0:
-            return Ending.UNBOUNDED if has_vanished_cells(self._target, self.point) else Ending.STALLED
+            return self._far_out if has_vanished_cells(self._target, self.point) else Ending.STALLED
         elif not moved or self._is_due_to_turn():
             del path
             self._restart(x, is_fine)
-        if self._target.may_diverge and self.iterations % _LAP == 0:
+        if self._target.has_zeros and self.iterations % _LAP == 0:
             self._sizes.append(self._target.spreads(x).max())
-            if self._has_run_off(window // _LAP):
-                return Ending.UNBOUNDED
+            if self.point.value - self.point.kl < _NO_PENALTY and self._has_run_off(window // _LAP):
+                return self._far_out
         return None
 
     def _examine(self, rng: np.random.Generator, care_below: float) -> Ending | None:
