@@ -244,8 +244,6 @@ def test_a_limit_or_ctrl_c_gives_the_best_so_far(dense, planted, limit, monkeypa
         monkeypatch.setattr(Monitor, "show", lambda *_: stop_requested.set())
     try:
         fit = table.fit(3, **limit)
-    except KeyboardInterrupt as interrupted:
-        fit = interrupted.fit
     finally:
         stop_requested.clear()
     assert fit.status == "stopped" and (len(fit.trace) <= 3 or "max_seconds" in limit)

@@ -1,10 +1,9 @@
-import signal
-
 import numpy as np
 import pytest
 import scipy.sparse
 
 import gslfast
+from gslfast.interrupt import stop_requested
 from gslfast.model.preparation import prepare_table
 from gslfast.options import Options
 from gslfast.solvers import ridge_path
@@ -111,8 +110,9 @@ def test_the_folds_hold_out_every_count_once(shape):
 
 
 def test_ctrl_c_on_the_path_gives_the_best_fit_so_far(monkeypatch):
-    monkeypatch.setattr(ridge_path._Fold, "losses", lambda *_: signal.raise_signal(signal.SIGINT) or np.ones(1))
-    with pytest.raises(KeyboardInterrupt) as interrupted:
-        gslfast.fit(draw((600, 500), 0.5, 1)[0], 2, ridge="auto")
-    fit = interrupted.value.fit
+    monkeypatch.setattr(ridge_path._Fold, "losses", lambda *_: stop_requested.set() or np.ones(1))
+    try:
+        fit = gslfast.fit(draw((600, 500), 0.5, 1)[0], 2, ridge="auto")
+    finally:
+        stop_requested.clear()
     assert fit.status == "stopped" and len(fit.ridge_path) == 1 and fit.kl < 0.8 * fit.mutual_information
