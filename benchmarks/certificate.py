@@ -13,9 +13,9 @@ import gslfast
 from benchmarks.reporting import report
 from gslfast.families import sample
 from gslfast.fitting import fit_stack
-from gslfast.model.problems import Problems
+from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
 from gslfast.options import Options
-from gslfast.solvers.certificate import TOLERANCE, certify
+from gslfast.solvers.certificate import certify
 
 SEED = 7
 REFERENCE_STARTS = 500
@@ -109,7 +109,7 @@ def misses(scale: float) -> Iterator[str]:
             "dirichlet", shape, int(2_000 * scale), seed=SEED, samples=samples, concentration=concentration
         )
         best = gslfast.fit_many(stack, k, starts=REFERENCE_STARTS, seed=1)
-        reached = best.kl + (best.status == "unbounded") * UNBOUNDED_SLACK + TOLERANCE
+        reached = best.kl + (best.status == "unbounded") * UNBOUNDED_SLACK + OPTIMALITY_TOLERANCE
         for starts in (None, 1, 4, 16):
             frame = gslfast.fit_many(stack, k, starts=starts)
             name = f"Dirichlet({concentration}) {shape[0]}×{shape[1]}, N={samples or '∞'}, k={k}"

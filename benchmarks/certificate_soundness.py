@@ -13,9 +13,9 @@ from benchmarks.reporting import report
 from gslfast.families import sample
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems
+from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
 from gslfast.options import Options
-from gslfast.solvers.certificate import TOLERANCE, certify
+from gslfast.solvers.certificate import certify
 from gslfast.solvers.certificate import thorough as thorough_proof
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.small.descent import SmallDescent
@@ -108,7 +108,7 @@ def trial(problems: Problems, k: int, thorough: bool) -> Counter:
     flat = candidates.map(lambda part: part.reshape(tables * each, *part.shape[2:]))
     kl = objective_of(problems[table], flat)
     best = kl.reshape(tables, each).min(axis=1)[table]
-    worse = kl > best + TOLERANCE + _ROUNDING
+    worse = kl > best + OPTIMALITY_TOLERANCE + _ROUNDING
     if thorough:
         picks = [
             np.where(wanted, kl, np.inf).reshape(tables, each).argmin(axis=1) for wanted in (True, worse)

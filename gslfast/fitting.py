@@ -81,8 +81,8 @@ def assess(
     Labelled parameters are matched to the table by label.
     """
     settings = Options(**options)
-    for name in set(FILE_OPTIONS) - {"offset"}:
-        if getattr(settings, name) is not None:
+    for name in FILE_OPTIONS:
+        if name != "offset" and getattr(settings, name) is not None:
             raise InputError(f"assess takes free scores and intercepts, and no {name}")
     if settings.ridge == "auto":
         raise InputError("assess fits nothing, so it cannot choose a ridge: give a number")
@@ -135,11 +135,9 @@ def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFr
         settings = with_terms(settings, _shared_labels(stack, values.shape[1:]), excluded)
     warn_of_fractions(values, settings)
     fits = fit_stack(values, k, settings, kept)
-    return (
-        fits.frame()
-        if settings.cell_covariates is None
-        else fits.frame().join(_coefficients(values, k, settings, ~unknown, fits))
-    )
+    if settings.cell_covariates is None:
+        return fits.frame()
+    return fits.frame().join(_coefficients(values, k, settings, ~unknown, fits))
 
 
 def pmi_rank(table: Any) -> int | None:
@@ -171,7 +169,7 @@ def _refuse_misplaced(options: OptionKeywords) -> None:
 
 
 def _prepared(table: Table, k: int, options: Options) -> tuple[Options, np.ndarray, Prepared]:
-    """The options with their terms, the cells (cells, 2) that are left out, and the rest."""
+    """The options with their terms, the excluded cells (cells, 2), and the table made ready."""
     Model.check(table.shape, k, options)
     check_labels(table.rows, table.columns, options)
     excluded = excluded_cells(options.exclude, table.shape)
@@ -202,7 +200,7 @@ def _measured(
 
 
 def warn_of_fractions(stack: np.ndarray, options: Options, stacklevel: int = 3) -> None:
-    """Weighted counts are worth fewer observations than their total, or more. Probabilities have no tests."""
+    """Warn of counts that look weighted, whose total is no sample size. Probabilities have no tests."""
     if options.effective_n is None and stack.dtype.kind == "f" and stack.size:
         cells = stack.reshape(len(stack), -1)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -297,18 +295,13 @@ def _shared_labels(stack: Any, shape: tuple[int, int]) -> Any:
 
 
 def _coefficients(stack: np.ndarray, k: int, options: Options, known: np.ndarray, fits: Fits) -> pd.DataFrame:
-    names, prepared = (
-        options.terms.cell_names,
-        prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known),
-    )
+    names = options.terms.cell_names
+    prepared = prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known)
     values = np.full((len(stack), len(names), 2), np.nan)
-    for whole in prepared.blocks:
-        if len(names) and (sound := fits.columns["status"][whole.tables] != "failed").any():
-            block = whole[sound]
-            fitted = fits.parameters[block.tables].restricted(block.rows, block.columns)
-            size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
-            errors = coefficient_errors(block.problem, fitted) / np.sqrt(size)[:, None]
-            values[block.tables] = np.dstack([options.terms.effects(fitted)[2], errors])
+    for block, fitted in fits.fitted_blocks(prepared) if names else ():
+        size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
+        errors = coefficient_errors(block.problem, fitted) / np.sqrt(size)[:, None]
+        values[block.tables] = np.dstack([options.terms.effects(fitted)[2], errors])
     columns = [f"{kind}[{name}]" for name in names for kind in ("coefficient", "se")]
     return pd.DataFrame(values.reshape(len(stack), len(columns)), columns=columns)
 

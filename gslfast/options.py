@@ -167,8 +167,8 @@ class Options(CheckedOptions):
             options._terms = self._terms
         return options
 
-    def with_terms(self, terms: Any, **changes: Any) -> "Options":
-        """With values that are already checked."""
+    def resolved(self, terms: Any, **changes: Any) -> "Options":
+        """A copy that holds these `Terms`. The changes are not checked."""
         options = self.model_copy(update=changes)
         options._terms = terms
         return options

@@ -11,6 +11,7 @@ from gslfast.errors import InputError
 from gslfast.interrupt import stop_requested
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
+from gslfast.model.masks import kept_mask
 from gslfast.model.model import Model
 from gslfast.model.preparation import Prepared, prepare_table
 from gslfast.options import Options
@@ -114,8 +115,7 @@ def _fit_stack(fit: FitData, stack: np.ndarray, options: Options, clock: Clock, 
     def work(prepared: Prepared, chunk: slice, own: Options) -> Fits:
         return _descend(fit, stack[chunk], prepared, own, clock, found.view(chunk))
 
-    kept = np.ones(stack.shape, bool)
-    kept[:, *fit.excluded.T] = False
+    kept = kept_mask(fit.excluded, stack.shape)
     in_chunks(work, Fits.failed(*stack.shape, fit.k), stack, fit.k, options, kept)  # type: ignore[call-arg]
 
 
@@ -132,11 +132,8 @@ def _descend(
     start = parameters_of(fit).map(np.nan_to_num)[np.zeros(prepared.shape[0], int)]
     fits = measure(prepared, solve(prepared, options, clock, start), options)
     found.status[:] = fits.columns["status"]
-    for whole in prepared.blocks:
-        if (sound := found.status[whole.tables] != "failed").any():
-            block = whole if sound.all() else whole[sound]
-            parameters = fits.parameters[block.tables].restricted(block.rows, block.columns)
-            arrays = reported(parameters, block, counts, fit.k, options)
-            for name, values in found.draws.items():
-                values[block.tables] = arrays[name]
+    for block, parameters in fits.fitted_blocks(prepared):
+        arrays = reported(parameters, block, counts, fit.k, options)
+        for name, values in found.draws.items():
+            values[block.tables] = arrays[name]
     return fits

@@ -15,7 +15,7 @@ from gslfast.layers.result import LayeredFit
 from gslfast.measures.effects import information_weights
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
-from gslfast.model.distributions import normalised, sample_size, smoothed
+from gslfast.model.distributions import UNEQUAL_EMPTIES, normalised, sample_size, smoothed
 from gslfast.model.layers import Layers
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
@@ -121,9 +121,7 @@ def _joint_fit(
     count, n, m = counts.shape
     rows, columns = counts.any(axis=(0, 2)), counts.any(axis=(0, 1))
     if options.equal_scores and not np.array_equal(rows, columns):
-        raise InputError(
-            "equal_scores needs each category to be empty both as a row and as a column, or as neither"
-        )
+        raise InputError(UNEQUAL_EMPTIES)
     if options.smoothing:
         totals = counts.sum(axis=(1, 2), keepdims=True)
         counts = smoothed(normalised(counts), ~mask, options.smoothing) * totals
@@ -132,7 +130,7 @@ def _joint_fit(
     tie = Layers(association, shape, layer, row, column, options.equal_scores)
     levels = layer[:, None] == np.arange(count)
     terms = Terms(Side(levels[:, 1:] * 1.0, None, levels), Side.plain(m), layers=tie)
-    joint = options.with_terms(terms, exclude=None, smoothing=0.0, equal_scores=False)
+    joint = options.resolved(terms, exclude=None, smoothing=0.0, equal_scores=False)
     # A column that is empty in a layer is left out of it, as it is in any fit, and counts for nothing in df.
     excluded = np.argwhere((mask | ~counts.any(axis=1, keepdims=True)).reshape(-1, m))
     prepared = prepare_table(counts.reshape(-1, m), excluded, min(k, min(shape[1:]) - 1), joint)

@@ -47,7 +47,7 @@ def measures(
 def _gradients(
     model: Model, parameters: Parameters, residual: np.ndarray, by_f: np.ndarray, by_g: np.ndarray
 ) -> list[np.ndarray]:
-    """By the free parameters. Covariates and features count as standardised, so their units do not matter."""
+    """The gradients by the free parameters, with standardised covariates and features."""
     if (terms := model.terms) is None:
         by_intercepts = [np.einsum("txy->tx", residual), np.einsum("txy->ty", residual)]
         return by_intercepts + ([by_f + by_g] if model.equal_scores else [by_f, by_g])

@@ -1,5 +1,6 @@
 """The errors of the cell covariates' coefficients, and the effects of covariates that are infinite."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -63,27 +64,29 @@ def infinite_effects(problem: AnyProblem, parameters: Parameters, rows: Any, col
         return names
     parameters, null = parameters.trimmed(problem.model.k), problem.with_k(0).model
     q = information_weights(problem, parameters)[0]
-    if not ((q == 0) & problem.kept[0] & ~terms.absent_cells(problem.p)[0]).any():
-        return names
-    # What the cells that are left do not determine, though all kept cells would, is what carries them off.
     left, kept = q > 0, problem.kept[0] & ~terms.absent_cells(problem.p)[0]
-    names += _loosened(terms.rows, left, kept, columns) + _loosened(terms.columns, left.T, kept.T, rows)
+    if not ((q == 0) & kept).any():
+        return names
+    # An effect is infinite if the kept cells determine it, but those in which Q has not vanished do not.
+    names += _undetermined_effects(terms.rows, left, kept, columns)
+    names += _undetermined_effects(terms.columns, left.T, kept.T, rows)
     design = null.design(*q.shape)
     gradients = np.equal.outer(design.coefficients, np.arange(design.shared)) * 1.0
-    loose = np.isnan(design.errors(left * 1.0, np.zeros(design.size), gradients))
-    return names + [name for name, is_loose in zip(terms.cell_names, loose, strict=True) if is_loose]
+    undetermined = np.isnan(design.errors(left * 1.0, np.zeros(design.size), gradients))
+    return names + list(compress(terms.cell_names, undetermined))
 
 
-def _loosened(side: Side, left: np.ndarray, kept: np.ndarray, labels: Any) -> list[str]:
+def _undetermined_effects(side: Side, left: np.ndarray, kept: np.ndarray, labels: Any) -> list[str]:
     """The effects on each column that its `kept` cells determine, and those that are `left` do not."""
     names, vectors, recipe = [], side.basis.vectors, side.basis.recipe[1:]
     directions = recipe / np.maximum(np.linalg.norm(recipe, axis=1, keepdims=True), 1e-300)
 
-    def is_loose(cells: np.ndarray) -> np.ndarray:
+    def is_undetermined(cells: np.ndarray) -> np.ndarray:
         values, axes = np.linalg.eigh(vectors[cells].T @ vectors[cells] / len(vectors))
         return np.linalg.norm(directions @ axes[:, values < 1e-13], axis=1) > _MOVING
 
     for line in np.flatnonzero((left != kept).any(axis=0)):
-        [label], moving = labels[[line]].tolist(), is_loose(left[:, line]) & ~is_loose(kept[:, line])
+        [label] = labels[[line]].tolist()
+        moving = is_undetermined(left[:, line]) & ~is_undetermined(kept[:, line])
         names += [f"{side.covariate_names[number]} on {label!r}" for number in np.flatnonzero(moving)]
     return names

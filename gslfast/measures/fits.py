@@ -1,13 +1,17 @@
 """Finished fits as columns: what `fit_many` returns, a `Fit` holds and the pipeline stores."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Solved
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gslfast.model.preparation import Block, Prepared
 
 NULLABLE_INTEGERS = ("df", "zero_cells", "pmi_rank", "interaction_rank")  # held as floats, with NaN
 
@@ -44,6 +48,13 @@ class Fits(Solved):
         "log_likelihood": np.nan,
         "dissimilarity": np.nan,
     }
+
+    def fitted_blocks(self, prepared: "Prepared") -> Iterator[tuple["Block", Parameters]]:
+        """Each block without its failed tables, and the parameters of its rows and columns."""
+        for whole in prepared.blocks:
+            if (sound := self.columns["status"][whole.tables] != "failed").any():
+                block = whole if sound.all() else whole[sound]
+                yield block, self.parameters[block.tables].restricted(block.rows, block.columns)
 
     def row(self, table: int) -> dict[str, Any]:
         """One table's columns as plain Python values, with None for null."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from gslfast.measures import dense
 from gslfast.measures.fits import Fits
-from gslfast.measures.ranks import fits_in_memory, ranks
+from gslfast.measures.ranks import can_be_ranked, ranks
 from gslfast.measures.verdict import is_stationary, verdict
 from gslfast.model.distributions import sample_size, smoothed
 from gslfast.model.parameters import Parameters
@@ -69,9 +69,8 @@ def _measure_block(
 
     parameters = solved.parameters.trimmed(problem.model.k)
     if len(unchecked := np.flatnonzero(search["ending"] == "unchecked")):
-        parameters.a[unchecked] -= storage.log_total(problem[unchecked], parameters[unchecked], options)[
-            :, None
-        ]
+        log_total = storage.log_total(problem[unchecked], parameters[unchecked], options)
+        parameters.a[unchecked] -= log_total[:, None]
     parameters = problem.gauged(parameters)
     measures = storage.measures(problem, parameters, null_fit(problem, options), options)
     if len(unchecked):
@@ -95,6 +94,6 @@ def _ranks(problem: AnyProblem, k: int) -> dict[str, np.ndarray]:
     if isinstance(problem, Problems):
         return vars(ranks(problem.p, k))
     (_, n, m), smoothing = problem.shape, problem.model.smoothing
-    if problem.excluded is None and (smoothing or problem.p.nnz == n * m) and fits_in_memory(n, m):
+    if problem.excluded is None and (smoothing or problem.p.nnz == n * m) and can_be_ranked(n, m):
         return vars(ranks(smoothed(problem.p.toarray()[None], True, smoothing), k))
     return {}

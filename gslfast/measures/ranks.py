@@ -21,7 +21,7 @@ class Ranks(PerTable):
     rank_gap: np.ndarray  # singular value k + 1 of the centred log P
 
 
-def fits_in_memory(n: int, m: int) -> bool:
+def can_be_ranked(n: int, m: int) -> bool:
     """Whether a fit reports ranks. They need the dense table and its singular values."""
     return n * m <= MAX_CELLS and n * m * min(n, m) <= MAX_WORK
 

@@ -1,4 +1,4 @@
-"""The status of a fit. A descent's ending can only deny it `converged`: the residuals must grant it."""
+"""The status of a fit. It is `converged` if its descent ended at a minimum and its residuals are small."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def is_stationary(measures: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def status_of(ending: np.ndarray, stationary: Any = True) -> np.ndarray:
-    """From the names of endings."""
+    """The status that goes with the name of each ending."""
     status = np.full(len(ending), "stopped", object)
     status[(ending == "minimum") & stationary] = "converged"
     status[ending == "unbounded"] = "unbounded"

@@ -32,8 +32,7 @@ def determined_cells(n: int, m: int, k: int, excluded: np.ndarray) -> int:
         return len(excluded)
     rng, projector = np.random.default_rng(0), np.ones((len(excluded), len(excluded)))
     for size, lines in zip((n, m), excluded.T, strict=True):
-        basis = np.linalg.qr(np.column_stack([np.ones(size), rng.normal(size=(size, min(k, size - 1)))]))[0][
-            lines
-        ]
+        scores = rng.normal(size=(size, min(k, size - 1)))
+        basis = np.linalg.qr(np.column_stack([np.ones(size), scores]))[0][lines]
         projector *= np.equal.outer(lines, lines) - basis @ basis.T
     return int((np.linalg.eigvalsh(projector) > 1e-12).sum())

@@ -22,7 +22,10 @@ _NULL = 1e-10  # an eigenvalue of the information, relative to the mass behind t
 
 
 class Design:
-    """The rows' own parameters are eliminated. If the columns have more, the table is `flipped`."""
+    """Where each free parameter stands in the vector: the `shared` ones first, then each row's `own`.
+
+    Newton's method eliminates the rows' own. If the columns have more, the table is `flipped`.
+    """
 
     def __init__(self, terms: Terms, k: int, equal_scores: bool) -> None:
         self.k, self.layers = k, terms.layers if k else None
@@ -147,10 +150,8 @@ class Design:
         if len(self.coefficients):
             by_row = by_row - np.einsum("xdj,tj->txd", self._by_row, c)
             by_column = by_column - np.einsum("ydj,tj->tyd", self._by_column, c)
-        by_row, by_column = (
-            by_row @ self.terms.columns.basis.recipe.T,
-            by_column @ self.terms.rows.basis.recipe.T,
-        )
+        by_row = by_row @ self.terms.columns.basis.recipe.T
+        by_column = by_column @ self.terms.rows.basis.recipe.T
         f, g = points[:, self._f], points[:, self._g]
         if self.layers is not None:
             f, g = f[:, self.layers.row], g[:, self.layers.column]
@@ -166,7 +167,7 @@ class Design:
         return found.transposed() if self.flipped else found
 
     def rank(self, cells: np.ndarray, parameters: Parameters | None = None) -> int:
-        """Of the derivatives of log Q in these cells (n, m): at given parameters, or else at almost all."""
+        """The rank of the Jacobian of log Q in these cells (n, m), at given or else random parameters."""
         if parameters is not None:
             return self._rank(cells, self.points(parameters)[0])
         if (key := (self, cells.tobytes())) not in self.terms.cache:
@@ -205,14 +206,12 @@ class Design:
             return matrix, scale, system.blocks[:, own, own].ravel() ** -2 / masses[self.padded :]
 
     def _shapes(self, terms: Terms) -> list[tuple[int, ...]]:
-        """Of the shared parameters behind g, f and the layers' factors, of b with B, and of c."""
+        """The shapes of the shared parameters: of g, f, the layers' factors, b with B, and c."""
         m, k, layers = terms.shape[1], self.k, self.layers
         rows, columns = terms.score_bases(self.equal_scores)
-        f, g, factors = (
-            0 if rows is None or self.equal_scores else rows.rank,
-            columns.rank if columns else m,
-            (0, 0),
-        )
+        f = 0 if rows is None or self.equal_scores else rows.rank
+        g = columns.rank if columns else m
+        factors = (0, 0)
         if layers is not None:
             f, g = 0 if layers.equal_scores else layers.shape[1], layers.shape[2]
             factors = layers.shape[0], {"common": 0, "unidiff": 1, "scores": k}[layers.association]

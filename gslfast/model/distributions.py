@@ -6,7 +6,7 @@ import numpy as np
 
 _ALL_ZERO = "the table is all zero, apart from any excluded cells"
 _TOO_WIDE = "the largest cell is over 1e305 times the least positive one, a ratio that float64 cannot fit"
-_UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
+UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
 _PROBABILITY_SLACK = 1e-6  # a total this near 1 marks probabilities, also in float32
 
 
@@ -15,7 +15,7 @@ def faults(counts: np.ndarray, equal_scores: bool = False) -> np.ndarray:
     errors, filled = np.full(len(counts), None, object), counts > 0
     largest = counts.max(axis=(1, 2), initial=0)
     if equal_scores:
-        errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = _UNEQUAL_EMPTIES
+        errors[(filled.any(axis=1) != filled.any(axis=2)).any(axis=1)] = UNEQUAL_EMPTIES
     errors[(filled & (counts < 1e-305 * largest[:, None, None])).any(axis=(1, 2))] = _TOO_WIDE
     errors[largest == 0] = _ALL_ZERO
     for table in np.flatnonzero(~(largest < np.inf) | (counts.min(axis=(1, 2), initial=0) < 0)):
@@ -27,9 +27,9 @@ def faults(counts: np.ndarray, equal_scores: bool = False) -> np.ndarray:
 
 
 def sparse_fault(counts: Any, equal_scores: bool) -> str | None:
-    """The same for one sparse table, whose cells are known to be finite and not negative."""
+    """Like `faults`, for one sparse table, whose cells are known to be finite and not negative."""
     if equal_scores and not np.array_equal(counts.sum(axis=0) > 0, counts.sum(axis=1) > 0):
-        return _UNEQUAL_EMPTIES
+        return UNEQUAL_EMPTIES
     return faults(counts.data[None, None])[0]
 
 
@@ -51,6 +51,11 @@ def normalised(counts: np.ndarray) -> np.ndarray:
     # Scaling by a power of two first is exact, and keeps the sum from overflowing.
     scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
     return np.divide(scaled, scaled.sum(axis=(1, 2), keepdims=True), out=scaled)
+
+
+def entropy(p: np.ndarray) -> np.ndarray:
+    """−Σ p log p of each distribution along the first axis."""
+    return -(p * np.log(np.where(p > 0, p, 1.0))).sum(axis=tuple(range(1, p.ndim)))
 
 
 def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:

@@ -42,7 +42,7 @@ def lowest_log_ratio(p: Any, parameters: Parameters, excluded: Any = None) -> fl
 
 
 def _log_ratios(p: Any, parameters: Parameters, excluded: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    """Those values a few rows at a time, with 0 in positive cells."""
+    """The values of `lowest_log_ratio` in every cell, a few rows at a time. Positive cells have 0."""
     n, m = p.shape
     f = np.column_stack([parameters.f[0], parameters.a[0] - np.log(p.sum(axis=1)), np.ones(n)])
     g = np.vstack([parameters.g[0].T, np.ones(m), parameters.b[0] - np.log(p.sum(axis=0))])

@@ -63,7 +63,7 @@ class Layers:
         return factors, best_mu(factors)
 
     def gradients(self, by_f: np.ndarray, by_g: np.ndarray, f: np.ndarray, g: np.ndarray) -> list[np.ndarray]:
-        """By the free parameters, from those by f and by g."""
+        """The gradients by the free parameters, from those by f and by g."""
         (factors, mu), by_f = self.factorised(f, g), self.unstacked(by_f)
         by_mu = (by_f * factors[:, :, None]).sum(axis=1)
         found = [by_mu[:, self.column] + by_g] if self.equal_scores else [by_mu, by_g]

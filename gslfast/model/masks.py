@@ -30,6 +30,13 @@ def excluded_cells(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
     return np.argwhere(exclusion_mask(exclude, shape))
 
 
+def kept_mask(excluded: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """False in the `excluded` cells (cells, 2) of a table, or of each table of a stack."""
+    kept = np.ones(shape, bool)
+    kept[..., excluded[:, 0], excluded[:, 1]] = False
+    return kept
+
+
 def sparse_mask(cells: np.ndarray, shape: tuple[int, int]) -> Any:
     """A CSR array that is true in these cells (cells, 2), or None if there are none."""
     if not len(cells):

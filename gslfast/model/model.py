@@ -8,6 +8,7 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.model import degrees_of_freedom as counting
 from gslfast.model.gauge import gauge, score_weights
+from gslfast.model.masks import kept_mask
 from gslfast.model.parameters import Parameters
 from gslfast.model.sizing import MAX_SCORES, suits_newton
 from gslfast.model.terms import Terms
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What the tables of a stack share. Kept cells and the size of the ridge are each table's own."""
+    """The model that a stack's tables share. Each has its own kept cells and size of the ridge."""
 
     k: int = 0
     smoothing: float = 0.0
@@ -109,9 +110,8 @@ class Model:
         if self.terms is None:
             return gauge(parameters, rows, columns)
         if self.terms.layers is not None:  # turning the scores would part them from their layers' factors
-            return parameters, (rows[:, None] @ parameters.f**2 + columns[:, None] @ parameters.g**2)[
-                :, 0
-            ] / 2
+            squares = rows[:, None] @ parameters.f**2 + columns[:, None] @ parameters.g**2
+            return parameters, squares[:, 0] / 2
         return gauge(self.terms.separated(parameters, rows, columns, self.equal_scores), rows, columns)
 
     def degrees_of_freedom(self, n: int, m: int, excluded: np.ndarray) -> float:
@@ -123,7 +123,7 @@ class Model:
         terms = self.terms or Terms.none(n, m)
         tied = self.has_equal_scores or terms.layers is not None or terms.cells is not None
         if self.is_dense(n, m) and (tied or len(excluded)):
-            return n * m - len(excluded) - self.design(n, m).rank(_without(excluded, n, m))
+            return n * m - len(excluded) - self.design(n, m).rank(kept_mask(excluded, (n, m)))
         return counting.degrees_of_freedom_with_terms(terms, self.k, len(excluded))
 
     def is_identified(self, n: int, m: int, excluded: np.ndarray) -> bool:
@@ -132,10 +132,4 @@ class Model:
         if not (model.is_general and self.is_dense(n, m) and len(excluded)):
             return counting.determined_cells(n, m, model.k, excluded) == len(excluded)
         design = model.design(n, m)
-        return design.rank(_without(excluded, n, m)) == design.rank(np.ones((n, m), bool))
-
-
-def _without(excluded: np.ndarray, n: int, m: int) -> np.ndarray:
-    kept = np.ones((n, m), bool)
-    kept[tuple(excluded.T)] = False
-    return kept
+        return design.rank(kept_mask(excluded, (n, m))) == design.rank(np.ones((n, m), bool))

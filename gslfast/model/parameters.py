@@ -49,7 +49,7 @@ class Parameters(PerTable):
         return Parameters(self.b, self.a, self.g, self.f, self.A, self.B, self.c)
 
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "Parameters":
-        """Those of these rows and columns: the same ones for all tables, or a row of them for each."""
+        """The parameters of these rows and columns, given once for all tables or as (tables, lines)."""
         table = np.arange(len(self.a))[:, None]
         B, A = (
             each if each is None else each[table, lines]
@@ -66,7 +66,7 @@ class Parameters(PerTable):
         )
 
     def place(self, tables: np.ndarray, rows: np.ndarray, columns: np.ndarray, part: "Parameters") -> None:
-        """Store those of these rows and columns of these tables: the reverse of `restricted`."""
+        """Store `part` at these rows and columns of these tables: the reverse of `restricted`."""
         table, part = tables[:, None], part.padded(self.k)
         self.a[table, rows], self.f[table, rows] = part.a, part.f
         self.b[table, columns], self.g[table, columns] = part.b, part.g
@@ -96,7 +96,7 @@ class Parameters(PerTable):
         return self.a[:, :, None] + self.b[:, None, :] + self.f @ self.g.mT
 
     def _make_room_for(self, other: "Parameters") -> None:
-        """Blank effects of the kinds that the other has. Threads store their chunks in one record."""
+        """Add, as NaN, the effects that only `other` has. Locked, since threads fill one record."""
         for name, shape in (("B", self.b.shape), ("A", self.a.shape), ("c", self.a.shape[:1])):
             if (values := getattr(other, name)) is not None:
                 with _making_room:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.model.distributions import faults, is_probabilities, normalised, smoothed, sparse_fault
-from gslfast.model.masks import exclusion_mask, sparse_mask
+from gslfast.model.masks import exclusion_mask, kept_mask, sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.problems import AnyProblem, Problems, SparseProblem
 from gslfast.options import Options
@@ -100,9 +100,8 @@ def _dense_blocks(
     used_rows, used_columns = filled.any(axis=2), filled.any(axis=1)
     kinds = (used_rows.sum(axis=1) * (m + 1) + used_columns.sum(axis=1)) * 2 + kept.all(axis=(1, 2))
     if model.terms is not None and not (used_rows.all() and used_columns.all()):  # a block shares its terms
-        kinds += np.unique(np.hstack([used_rows, used_columns]), axis=0, return_inverse=True)[1] * (
-            kinds.max() + 1
-        )
+        patterns = np.unique(np.hstack([used_rows, used_columns]), axis=0, return_inverse=True)[1]
+        kinds += patterns * (kinds.max() + 1)
     for kind in set(kinds.tolist()):
         group = np.flatnonzero(kinds == kind)
         rows, columns = (
@@ -128,10 +127,8 @@ def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options:
     if model.is_dense(n, m):
         if model.equal_scores and n * m > _MAX_EQUAL_SCORES_CELLS:
             raise InputError(f"equal_scores is for small tables, not {n} x {m}")
-        kept = np.ones((n, m), bool)
-        kept[tuple(excluded.T)] = False
         counts = np.ascontiguousarray(counts if isinstance(counts, np.ndarray) else counts.toarray())
-        problem = _dense_problems(counts[None], kept[None], model, options)
+        problem = _dense_problems(counts[None], kept_mask(excluded, (1, n, m)), model, options)
     else:
         from scipy.sparse import csr_array
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import scipy.sparse
 
 RESIDUAL_TOLERANCE = 1e-9  # within which a problem counts as solved
+OPTIMALITY_TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
 _CELLS_AT_ONCE = 2**20
 
 

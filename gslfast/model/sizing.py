@@ -1,6 +1,5 @@
 """What a table's size costs. Light to import."""
 
-TYPICAL_STARTS = 32
 MAX_SCORES = 500_000_000  # (n + m)·k: 4 GB for one copy of f and g
 _NEWTON_LIMIT = 5e6
 

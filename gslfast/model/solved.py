@@ -18,7 +18,7 @@ class Ending(IntEnum):
     SADDLE = 3
     STALLED = 4  # no progress that float64 can resolve
     FAILED = 5
-    UNCHECKED = 6  # parameters from another solver, whose word is not taken
+    UNCHECKED = 6  # parameters from another solver, which `measure` has yet to examine
 
 
 ENDING_NAMES = np.array([ending.name.lower() for ending in Ending], dtype=object)

@@ -80,17 +80,17 @@ class Side:
 
     @cached_property
     def basis(self) -> Basis:
-        """Of the constant and the covariates."""
+        """The basis of the constant and the covariates."""
         return Basis.of(self.covariates)
 
     @cached_property
     def score_basis(self) -> Basis | None:
-        """Of those and the features: where the scores lie in any gauge. None if they are free."""
+        """The basis of the covariates and features, which holds the scores. None if those are free."""
         return None if self.features is None else Basis.of(np.hstack([self.covariates, self.features]))
 
     @property
     def dimensions(self) -> int:
-        """How many the scores can use."""
+        """The most dimensions that the scores can use."""
         return (len(self.covariates) if self.score_basis is None else self.score_basis.rank) - self.basis.rank
 
     def absent(self, p: Any) -> np.ndarray:
@@ -100,7 +100,10 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """For a single table, no covariate or feature is redundant on the lines that are not empty."""
+    """The offset, covariates, features and layers of a model.
+
+    For a single table, no covariate or feature is redundant on the lines that are not empty.
+    """
 
     rows: Side
     columns: Side
@@ -129,7 +132,7 @@ class Terms:
         return not (self.is_per_cell or self.rows.covariates.size or self.columns.covariates.size)
 
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "Terms":
-        """Those of these rows and columns, which are in rising order."""
+        """The terms of these rows and columns, which are in rising order."""
         if (len(rows), len(columns)) == self.shape:
             return self
         offset, cells = (
@@ -231,10 +234,8 @@ class Terms:
         by_row, by_column = np.dstack([parameters.a, A]), np.dstack([parameters.b, B])
         if equal_scores:  # they stay equal only if both lose the same part
             shared = self.shared_basis.regress(f, row_weights)[1]
-            lost_f, lost_g = (
-                rows.regress(f - shared, row_weights)[0],
-                columns.regress(g - shared, row_weights)[0],
-            )
+            lost_f = rows.regress(f - shared, row_weights)[0]
+            lost_g = columns.regress(g - shared, row_weights)[0]
             f, own_g = shared, shared
         else:
             (lost_f, f), (lost_g, own_g) = rows.regress(f, row_weights), columns.regress(g, column_weights)
@@ -247,7 +248,7 @@ class Terms:
 
     @cached_property
     def shared_basis(self) -> Basis:
-        """Of the functions of a square table's categories that are both row and column covariates."""
+        """The basis of what a square table's row covariates and column covariates both span."""
         rows, columns = self.rows.basis.vectors[:, 1:], self.columns.basis.vectors[:, 1:]
         left, cosines, _ = np.linalg.svd(rows.T @ columns / len(rows), full_matrices=False)
         return Basis.of(rows @ left[:, cosines > 1 - 1e-12])

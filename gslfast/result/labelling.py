@@ -40,6 +40,12 @@ def labelled_fit(
         x, y = _diverging(best, problem)
         far_rows, far_columns = table.rows[rows[x]].tolist(), table.columns[columns[y]].tolist()
     row_marginal, column_marginal = problem.marginals
+    local_optima, effects = None, {}
+    if optima is not None:
+        each_optimum = reported(optima.parameters, block, table.values, k, options)
+        local_optima = _local_optima(optima, each_optimum, problem, scalars)
+    if options.terms is not None:
+        effects = _effects(arrays, best, replace(block, problem=problem), table, options)
     return Fit(
         table=table,
         k=k,
@@ -54,19 +60,12 @@ def labelled_fit(
             _spread(column_marginal, block.columns, len(table.columns), 0)[0], table.columns
         ),
         excluded=excluded,
-        local_optima=optima
-        and _local_optima(
-            optima, reported(optima.parameters, block, table.values, k, options), problem, scalars
-        ),
+        local_optima=local_optima,
         trace=None if history.trace is None else pd.DataFrame(history.trace),
         ridge_path=None if history.ridge_path is None else pd.DataFrame(history.ridge_path),
         diverging_rows=far_rows,
         diverging_columns=far_columns,
-        **(
-            {}
-            if options.terms is None
-            else _effects(arrays, best, replace(block, problem=problem), table, options)
-        ),
+        **effects,
         **scalars,
     )
 
@@ -107,7 +106,7 @@ def reported(
 
 
 def _whole_marginals(counts: Any, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the block's lines with their excluded cells."""
+    """The marginals of the block's rows and columns, counting their excluded cells."""
     rows, columns = (
         np.atleast_2d(counts.sum(axis=counts.ndim - axis))[block.tables[:, None], lines]
         for axis, lines in ((1, block.rows), (2, block.columns))
@@ -149,7 +148,7 @@ def _effects(
 def _local_optima(
     optima: LocalOptima, arrays: dict[str, np.ndarray], problem: AnyProblem, scalars: dict[str, Any]
 ) -> pd.DataFrame:
-    """The first is the fit itself, so it has the measured values."""
+    """The table `Fit.local_optima`. Its first row is the fit itself, so it takes the measured values."""
     ridge = problem.penalty
     kl = optima.objective - (0 if ridge is None else ridge.balanced(optima.parameters)[1])
     return pd.DataFrame(

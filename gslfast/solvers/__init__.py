@@ -1,1 +1,1 @@
-"""Solvers: plain Python that drives the kernels, behind the one contract in `contract.py`."""
+"""From a model and a table to parameters: plain Python that drives the kernels. `solve.py` is the way in."""

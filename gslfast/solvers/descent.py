@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,8 +35,8 @@ class Descent(ABC):
 
     # How far apart two descents to one finite optimum can end, in objective and in signature.
     precision: ClassVar[tuple[float, float]] = (1e-12, 1e-6)
-    # When a further start continues from the best fit at k − 1, so that the objective cannot rise with k.
-    continues: ClassVar[Literal["always", "in doubt", "never"]] = "in doubt"
+    # Whether a doubtful fit gets a start from the best fit at k − 1, lest the objective rise with k.
+    continues_from_below: ClassVar[bool] = True
     # Whether the default search runs further starts after one that resumes a fit of the same k.
     starts_after_resume: ClassVar[bool] = True
     # The starts that must have reached an optimum for `miss_chance` to say anything.
@@ -61,10 +61,6 @@ class Descent(ABC):
     def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
         """Whether each point is proved best, and a lower bound on its table's objective."""
         return np.zeros(len(tables), bool), np.zeros(len(tables))
-
-    def roughness(self, tables: np.ndarray) -> np.ndarray:
-        """How much more often than on a smooth table the best optimum of each has a tiny basin."""
-        return np.ones(len(tables))
 
     def trace(self) -> dict[str, np.ndarray] | None:
         """The course of the best descent, if it was recorded."""

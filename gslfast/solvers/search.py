@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from gslfast.model.parameters import Parameters
+from gslfast.model.problems import Problems
 from gslfast.model.solved import ENDING_NAMES, Ending, Solved
 from gslfast.solvers.descent import Descent, Ends
 from gslfast.solvers.noise import nudged
@@ -14,6 +15,7 @@ from gslfast.solvers.optima import Optima, best_end, miss_chance
 _ENOUGH_HITS = 12
 _STARTS_PER_OPTIMUM = 12
 _SADDLE_ESCAPES = 3
+_ROUGHNESS_OF_ZEROS = 10.0  # how much more often a small table with zeros has its optimum in a tiny basin
 
 
 def search(descent: Descent, resume: Parameters | None = None) -> Solved:
@@ -102,7 +104,8 @@ class _Search:
         first_kl = ends.objective[reached[:, 0]]
         if descent.problem.model.ridge_weights:
             first_kl -= descent.problem[tables].penalty.balanced(ends.parameters[reached[:, 0]])[1]
-        chance = miss_chance(optima.objective, optima.arrived, descent.roughness(tables))
+        has_zeros = isinstance(descent.problem, Problems) and descent.problem.has_zeros[tables]
+        chance = miss_chance(optima.objective, optima.arrived, np.where(has_zeros, _ROUGHNESS_OF_ZEROS, 1.0))
         evidence = {
             "ending": ENDING_NAMES[ending],
             "iterations": ends.iterations[optima.best],
@@ -139,10 +142,9 @@ class _Search:
     def _continue_from_below(self, tables: np.ndarray, reached: np.ndarray) -> None:
         """Give a last start, from the best fit at k − 1, to the tables whose best end might not beat that."""
         descent, columns = self.descent, self.solved.columns
-        due = ~columns["certified"][tables]
-        if descent.continues == "in doubt":
-            due &= (columns["ending"][tables] != "minimum") | (columns["hits"][tables] == 1)
-        if descent.continues != "never" and self.k > 1 and due.any() and not descent.clock.expired:
+        in_doubt = (columns["ending"][tables] != "minimum") | (columns["hits"][tables] == 1)
+        due = in_doubt & ~columns["certified"][tables]
+        if descent.continues_from_below and self.k > 1 and due.any() and not descent.clock.expired:
             tables, quick = tables[due], self.options.changed(certify="quick")
             problem = descent.problem[tables].with_k(self.k - 1)
             lower = search(replace(descent, problem=problem, seeds=descent.seeds[tables], options=quick))

@@ -6,7 +6,7 @@ import numpy as np
 
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
-from gslfast.model.problems import AnyProblem, Problems, row_intercepts
+from gslfast.model.problems import OPTIMALITY_TOLERANCE, AnyProblem, Problems, row_intercepts
 from gslfast.model.solved import ENDING_NAMES, Ending, Solved
 from gslfast.options import Options
 from gslfast.solvers import closed_forms
@@ -17,8 +17,6 @@ from gslfast.solvers.descent import Descent
 from gslfast.solvers.noise import scramble
 from gslfast.solvers.optima import DISTANT_OBJECTIVE
 from gslfast.solvers.search import search
-
-_SAME_OBJECTIVE = 1e-10
 
 
 def solve_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Solved:
@@ -91,7 +89,7 @@ def examine(
 ) -> dict[str, Any]:
     """The ending and the proof of parameters from elsewhere. A descent from a minimum goes nowhere."""
     tables = np.arange(len(objective))
-    descent = _descent_for(problem)(problem, tables.astype(np.uint64) * 0, _unlimited(options), Clock())
+    descent = _descent_for(problem)(problem, np.zeros(len(tables), np.uint64), _unlimited(options), Clock())
     ending = np.full(len(tables), "cut_short", object)
     if len(still := tables[stationary]):
         if closed_forms.applies(problem):
@@ -100,7 +98,7 @@ def examine(
         else:
             ends = descent.descend(still, points[still], None)
             found, least = ENDING_NAMES[ends.ending], ends.objective
-        slack = np.where(found == "unbounded", DISTANT_OBJECTIVE, _SAME_OBJECTIVE)
+        slack = np.where(found == "unbounded", DISTANT_OBJECTIVE, OPTIMALITY_TOLERANCE)
         ending[still] = np.where(objective[still] <= least + slack, found, ENDING_NAMES[Ending.SADDLE])
     certified, bound = descent.prove(tables, points, options.certify == "thorough")
     return {"ending": ending, "certified": certified, "lower_bound": bound}
@@ -130,6 +128,6 @@ def _unlimited(options: Options) -> Options:
 
 
 def _match_row_totals(problems: Problems, solved: Solved) -> None:
-    """Give each fit that is not stationary its best a, so that its Q sums to 1 too."""
+    """Where a fit is not at a minimum, set the row intercepts so that Q has P's row totals."""
     if len(tables := np.flatnonzero(solved.columns["ending"] != "minimum")):
         solved.parameters.a[tables] = row_intercepts(problems[tables], solved.parameters[tables])

@@ -56,7 +56,7 @@ def with_terms(options: Options, table: Table | tuple[Any, Any], excluded: Any =
             for name, each in named.items()
         }
         terms = _with_cell_covariates(terms, finite, kept)
-    return options.with_terms(terms, **values)
+    return options.resolved(terms, **values)
 
 
 def design_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:

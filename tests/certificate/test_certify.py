@@ -8,8 +8,8 @@ from scipy.stats import entropy
 
 from gslfast.interrupt import stop_requested
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems
-from gslfast.solvers.certificate import TOLERANCE, certify
+from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
+from gslfast.solvers.certificate import certify
 from gslfast.solvers.certificate.confinement import confined_bound
 from gslfast.solvers.certificate.goal import Goal
 from gslfast.solvers.clock import Clock
@@ -40,7 +40,7 @@ def test_a_strong_fit_is_certified_in_any_gauge(shape, k):
     for parameters in (best, shifted):
         certified, bound = certify(problems, parameters)
         assert certified.all()
-        assert ((kl - TOLERANCE <= bound) & (bound <= kl)).all()
+        assert ((kl - OPTIMALITY_TOLERANCE <= bound) & (bound <= kl)).all()
 
 
 @BOTH
@@ -48,7 +48,7 @@ def test_a_strong_fit_is_certified_in_any_gauge(shape, k):
 def test_the_tolerance_is_the_one_promised(is_thorough, excess, expected):
     problems, parameters = stationary_points(np.random.default_rng(1), 6, (6, 4), 1, noise=0.02)
     optimum = kl_of(problems, parameters)
-    parameters.a += np.sqrt(2 * excess * TOLERANCE)  # costs e^t − 1 − t
+    parameters.a += np.sqrt(2 * excess * OPTIMALITY_TOLERANCE)  # costs e^t − 1 − t
     certified, bound = certify(problems, parameters, thorough=is_thorough)
     assert (certified == expected).all()
     assert (bound <= optimum).all()
@@ -148,9 +148,11 @@ def test_confinement_proves_what_the_quick_bound_cannot():
     problems, parameters = stationary_points(np.random.default_rng(9), 30, (20, 15), 1, noise=0.9)
     quick, _ = certify(problems, parameters)
     cases = zip(problems.p, problems.kept, kl_of(problems, parameters), parameters.log_q(), strict=True)
-    gaps = [kl - confined_bound(Goal(p, kept, 1, kl, TOLERANCE), theta) for p, kept, kl, theta in cases]
+    gaps = [
+        kl - confined_bound(Goal(p, kept, 1, kl, OPTIMALITY_TOLERANCE), theta) for p, kept, kl, theta in cases
+    ]
     assert min(gaps) >= 0
-    assert (np.array(gaps)[~quick] <= TOLERANCE).any()
+    assert (np.array(gaps)[~quick] <= OPTIMALITY_TOLERANCE).any()
 
 
 def hard_case():

@@ -9,7 +9,7 @@ import pytest
 
 import gslfast
 from gslfast.families import sample
-from gslfast.solvers.certificate import TOLERANCE
+from gslfast.model.problems import OPTIMALITY_TOLERANCE
 
 # The correspondence-analysis start misses the best optimum of both.
 DECEPTIVE = {
@@ -30,7 +30,7 @@ def test_the_best_optimum_is_certified_and_a_poorer_one_is_not(optimum):
     assert best.certified
     assert best.lower_bound == pytest.approx(optimum, abs=5e-7)
     first = gslfast.fit(DECEPTIVE[optimum], 1, certify="thorough", starts=1)
-    assert first.certified == (first.kl <= best.kl + TOLERANCE)
+    assert first.certified == (first.kl <= best.kl + OPTIMALITY_TOLERANCE)
     assert 0.99 * optimum < first.lower_bound <= best.kl
 
 
@@ -57,7 +57,7 @@ def test_the_share_of_dirichlet_tables(concentration, how, tables, floor):
     frame = gslfast.fit_many(sample("dirichlet", (8, 6), tables, concentration=concentration), 1, certify=how)
     assert frame.certified.mean() >= floor
     assert frame.lower_bound.between(0, frame.kl).all()
-    assert (frame.kl - frame.lower_bound)[frame.certified].max() <= TOLERANCE
+    assert (frame.kl - frame.lower_bound)[frame.certified].max() <= OPTIMALITY_TOLERANCE
 
 
 def test_every_positive_reference_table_is_certified_at_the_deviance_of_gnm(data_folder):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 
@@ -18,13 +19,13 @@ def ridge_bounds(problems: Problems, parameters: Parameters) -> tuple[np.ndarray
         parameters = parameters.map(np.nan_to_num)
         log_q = parameters.log_q()
         q = np.where(problems.kept, np.exp(log_q), 0)
-        objective = (q - p - p * log_q).sum(axis=(1, 2)) - _entropy(p) + ridge.balanced(parameters)[1]
+        objective = (q - p - p * log_q).sum(axis=(1, 2)) - entropy(p) + ridge.balanced(parameters)[1]
         q, mismatch = _with_marginals(q, *problems.marginals)
         usable = finite & (mismatch <= 100 * _MATCHED)
         residual = np.where(usable[:, None, None], q - p, 0)
         scale = np.sqrt(ridge.rows[:, :, None] * ridge.columns[:, None, :])
         norm = np.linalg.svd(residual / scale, compute_uv=False)[:, 0] * (1 + 1e-13) / ridge.strength
-        bound = _entropy(p + residual / np.fmax(norm, 1)[:, None, None]) - _entropy(p)
+        bound = entropy(p + residual / np.fmax(norm, 1)[:, None, None]) - entropy(p)
     # What is left of the marginals' mismatch meets the optimum's intercepts, which are of the size of log Q.
     return np.where(finite, objective, np.inf), np.fmax(bound - 1e-13 - 50 * np.where(usable, mismatch, 0), 0)
 
@@ -39,7 +40,3 @@ def _with_marginals(q: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> tup
         if not len(due := due[mismatch[due] > _MATCHED]):
             break
     return q, mismatch
-
-
-def _entropy(p: np.ndarray) -> np.ndarray:
-    return -(p * np.log(np.where(p > 0, p, 1))).sum(axis=(1, 2))

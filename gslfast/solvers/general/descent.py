@@ -1,4 +1,4 @@
-"""What the search asks for, for dense tables with terms or equal scores."""
+"""The descent for dense tables with terms or equal scores."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems
+from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
 from gslfast.model.solved import Ending
 from gslfast.solvers import closed_forms
 from gslfast.solvers.descent import Descent, Ends
@@ -14,7 +14,6 @@ from gslfast.solvers.general import starts
 from gslfast.solvers.general.newton import Newton
 from gslfast.solvers.noise import extended
 
-_TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
 # For every start; only the best one is then followed further. Equal scores have longer valleys, and get more.
 _TRIAL_ITERATIONS = 160
 _CELLS_AT_ONCE = 2**20
@@ -39,9 +38,8 @@ class GeneralDescent(Descent):
             )
             return ends, np.arange(len(tables))[:, None].repeat(len(numbers), axis=1)
         _, n, m = self.problem.shape
-        limit = self.options.max_iterations or _TRIAL_ITERATIONS * (
-            4 if self.problem.model.has_equal_scores else 1
-        )
+        trial_iterations = _TRIAL_ITERATIONS * (4 if self.problem.model.has_equal_scores else 1)
+        limit = self.options.max_iterations or trial_iterations
         at_once = max(1, _CELLS_AT_ONCE // (n * m))
         height, parts = max(1, at_once // len(numbers)), []
         for top in range(0, len(tables), height):
@@ -79,14 +77,11 @@ class GeneralDescent(Descent):
         if self._is_convex and not self.clock.expired:
             ends = self._newton.descend(tables, points.padded(self.problem.model.k), 3, near=True)
             bound = np.where(ends.ending == Ending.MINIMUM, np.maximum(ends.objective - 1e-12, 0), 0)
-        return objective - bound <= _TOLERANCE, bound
-
-    def roughness(self, tables: np.ndarray) -> np.ndarray:
-        return np.where(self.problem.has_zeros[tables], 10.0, 1.0)
+        return objective - bound <= OPTIMALITY_TOLERANCE, bound
 
     @property
     def _is_convex(self) -> bool:
-        """It is in log Q, if k sets no limit. Then scores without a direction of descent are the best."""
+        """Whether k sets no limit on log Q. The problem is then convex in it, so any minimum is the best."""
         model, terms = self.problem.model, self.problem.model.terms
         if model.k == 0 or terms is None or model.has_equal_scores:
             return model.k == 0

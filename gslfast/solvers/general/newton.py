@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gslfast.kernels.general import descent as kernel
+from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.model.solved import Ending
@@ -33,7 +34,7 @@ class Newton:
         self.design = self.model.design(*p.shape[1:])
         self._counts = self.design.counts(p, problems.kept, self.penalty.curvatures if self.penalty else None)
         self._masses = self.design.masses(*problems.marginals)
-        self._floor = 1 - np.einsum("txy,txy->t", p, np.log(np.maximum(p, 1e-300)))
+        self._floor = 1 + entropy(p)
         self._workspace = *self.design.workspace(), np.zeros((5, self.design.size))
         terms = self.model.terms or Terms.none(*p.shape[1:])
         # The limit of a level without counts is known, and does the scores no harm.

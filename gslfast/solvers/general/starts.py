@@ -71,9 +71,8 @@ def numbered(problems: Problems, null: Parameters, seeds: np.ndarray, numbers: r
         odd = (number % 2 == 1)[:, None, None]
         f = np.where(odd, left, _allowed(deep @ right, *sides[0]))
         g = np.where(odd, _allowed(deep.mT @ left, *sides[1]), right)
-        if (due := number % _CROSS_EVERY == _CROSS_EVERY - 1).any() and (
-            sparse := zeros.any(axis=(1, 2))
-        ).any():
+        due, sparse = number % _CROSS_EVERY == _CROSS_EVERY - 1, zeros.any(axis=(1, 2))
+        if due.any() and sparse.any():
             for scores, cross, side in zip(
                 (f, g), crosses(ratios[sparse], number[due] // _CROSS_EVERY), sides, strict=True
             ):

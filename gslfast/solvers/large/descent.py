@@ -8,9 +8,9 @@ import numpy as np
 
 from gslfast.model.distributions import smoothed
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems, SparseProblem
+from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems, SparseProblem
 from gslfast.model.solved import Ending
-from gslfast.solvers.certificate import TOLERANCE, certify
+from gslfast.solvers.certificate import certify
 from gslfast.solvers.descent import Descent, Ends
 from gslfast.solvers.large.certificate import ridge_bound
 from gslfast.solvers.large.first_start import first_start
@@ -30,7 +30,7 @@ _MAX_PROOF_CELLS = 10**5
 class LargeDescent(Descent):
     problem: SparseProblem
     precision = (1e-10, 1e-3)
-    continues = "never"
+    continues_from_below = False
     least_finished = 2
     starts_after_resume = False
     _null: Null | None = None
@@ -82,11 +82,11 @@ class LargeDescent(Descent):
         best = self._best
         if best is not None and np.array_equal(best.parameters.f, points.f):
             objective = best.objective[0]
-        elif bound or best is None or best.objective[0] <= TOLERANCE:
+        elif bound or best is None or best.objective[0] <= OPTIMALITY_TOLERANCE:
             objective = self._objective_of(points)
         else:
             objective = np.inf
-        return np.array([objective - bound <= TOLERANCE]), np.array([bound])
+        return np.array([objective - bound <= OPTIMALITY_TOLERANCE]), np.array([bound])
 
     def trace(self) -> dict[str, np.ndarray] | None:
         seconds, kl, objective = np.array(self._trace).T

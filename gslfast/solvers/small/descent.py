@@ -56,6 +56,3 @@ class SmallDescent(Descent):
 
     def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
         return certify(self.problem[tables], points, thorough=thorough, clock=self.clock)
-
-    def roughness(self, tables: np.ndarray) -> np.ndarray:
-        return np.where(self.problem.has_zeros[tables], 10.0, 1.0)

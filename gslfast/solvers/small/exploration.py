@@ -5,6 +5,7 @@ import numpy as np
 from gslfast.kernels.lanes import aligned_zeros
 from gslfast.kernels.small.basins import find_leaders
 from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Lines, Scratch, sweep
+from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.solvers.clock import Clock
@@ -21,12 +22,10 @@ def explore(
     (tables, n, m), k = problems.shape, problems.model.k
     count = -(-len(numbers) // STARTS_PER_VECTOR)
     f, g = numbered_scores(problems, seed, range(numbers.start, numbers.start + count * STARTS_PER_VECTOR))
-    (row_mass, column_mass), p, kept, penalty = (
-        problems.marginals,
-        problems.p,
-        problems.kept,
-        problems.penalty,
-    )
+    row_mass, column_mass = problems.marginals
+    p = problems.p
+    kept = problems.kept
+    penalty = problems.penalty
     ridges = (0 * row_mass, 0 * column_mass) if penalty is None else penalty.curvatures
     rows = _lines(p, kept, row_mass, column_mass, ridges[0], f)
     columns = _lines(p.mT, kept.mT, column_mass, row_mass, ridges[1], g)
@@ -65,8 +64,3 @@ def _lines(
     points[:, :, :, 1:] = scores.reshape(tables, lines, k, -1, STARTS_PER_VECTOR).transpose(0, 3, 1, 2, 4)
     arrays = p / mass[:, :, None], kept * other[:, None, :], np.minimum(ridge / mass, 1e12)
     return Lines(*(np.ascontiguousarray(each, np.float32) for each in arrays), points)
-
-
-def entropy(p: np.ndarray) -> np.ndarray:
-    p = p.reshape(len(p), -1)
-    return -np.einsum("tc,tc->t", p, np.log(np.maximum(p, 1e-300)))

@@ -6,12 +6,12 @@ import numpy as np
 
 from gslfast.kernels.small import descent
 from gslfast.kernels.small import workspace as ws
+from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.model.solved import Ending
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.descent import Ends
-from gslfast.solvers.small.exploration import entropy
 
 DEFAULT_ITERATIONS = 2_000
 SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
@@ -77,14 +77,14 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & problems.has_excluded[table])
     escaping &= not (problems.model.ridge_weights and ends.k)  # a ridge holds them
     crawling = cut_short & (outcomes[ws.ITERATIONS] == DEFAULT_ITERATIONS)
-    loose = (
+    unpinned = (
         (ending == descent.STALLED)
         | crawling
         | (~cut_short & exact)
         | (flat & (outcomes[ws.LEAST_PIVOT] < _SINGULAR_PIVOT))
     )
-    for start in np.flatnonzero(escaping & stationary & ~loose):
-        loose[start] = not _is_pinned(
+    for start in np.flatnonzero(escaping & stationary & ~unpinned):
+        unpinned[start] = not _is_pinned(
             problems.p[table[start]], problems.kept[table[start]], ends[start : start + 1]
         )
 
@@ -93,7 +93,7 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     )
     # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
     named[stationary | (~cut_short & exact)] = Ending.MINIMUM
-    named[escaping & loose] = Ending.UNBOUNDED
+    named[escaping & unpinned] = Ending.UNBOUNDED
     named[~np.isfinite(kl)] = Ending.FAILED
     iterations = outcomes[ws.ITERATIONS].astype(np.int64)
     return Ends(ends, np.where(np.isfinite(kl), kl, np.inf), named, outcomes[ws.SIGNATURE].copy(), iterations)

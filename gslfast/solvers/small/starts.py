@@ -84,9 +84,8 @@ def _directions(n: int, m: int, k: int, seed: int, numbers: range) -> tuple[np.n
         np.linalg.qr(each - each.mean(axis=1, keepdims=True))[0].transpose(1, 2, 0)
         for each in (draws, draws[:, :m] ** 3)
     )
-    return np.ascontiguousarray(on_rows * odd, np.float32), np.ascontiguousarray(
-        on_columns * (1 - odd), np.float32
-    )
+    on_rows, on_columns = on_rows * odd, on_columns * (1 - odd)
+    return np.ascontiguousarray(on_rows, np.float32), np.ascontiguousarray(on_columns, np.float32)
 
 
 def _log_ratios(problems: Problems) -> np.ndarray:
