@@ -50,6 +50,11 @@ _IN_OTHER_TOOLS = {
 }
 
 
+def option(default: Any, description: str, **bounds: Any) -> Any:
+    """A field. Its description is the help of its keyword, its flag and its key."""
+    return Field(default, description=description, **bounds)
+
+
 def between(least: int, most: int) -> Any:
     """A field's check: a whole number in this range, or None."""
 
@@ -102,60 +107,51 @@ class CheckedOptions(BaseModel):
 class Options(CheckedOptions):
     """Everything but the table and k. None leaves the choice to the solver."""
 
-    starts: Annotated[int | None, between(1, MAX_STARTS)] = Field(
-        None, description="run exactly this many starts; by default it is decided for each table"
+    starts: Annotated[int | None, between(1, MAX_STARTS)] = option(
+        None, "run exactly this many starts; by default it is decided for each table"
     )
-    seed: Annotated[int, between(0, 2**63 - 1)] = Field(
-        0, description="with the table's content, decides the starts"
-    )
-    threads: Annotated[int | None, between(1, MAX_THREADS)] = Field(
-        None, description="by default the cores that the process may use; never changes a result"
+    seed: Annotated[int, between(0, 2**63 - 1)] = option(0, "with the table's content, decides the starts")
+    threads: Annotated[int | None, between(1, MAX_THREADS)] = option(
+        None, "by default the cores that the process may use; never changes a result"
     )
     smoothing: Annotated[float, must_be("at least 0 and below 1", lambda x: is_number(x) and 0 <= x < 1)] = (
-        Field(0.0, description="the share of the independent table that is mixed in, below 1")
+        option(0.0, "the share of the independent table that is mixed in, below 1")
     )
     exclude: Annotated[
         Any, must_be("a boolean mask or 'diagonal'", lambda x: not isinstance(x, str) or x == "diagonal")
-    ] = Field(None, description="'diagonal', or a mask that is true in the cells to leave out")
-    max_iterations: Annotated[int | None, between(1, 2**62)] = Field(None, description="for each start")
+    ] = option(None, "'diagonal', or a mask that is true in the cells to leave out")
+    max_iterations: Annotated[int | None, between(1, 2**62)] = option(None, "for each start")
     max_seconds: Annotated[
         float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and x > 0))
-    ] = Field(None, description="stop after this long, compiling aside, with the best fit so far")
-    certify: Annotated[Literal["quick", "thorough"], one_of("quick", "thorough")] = Field(
-        "quick", description="how hard to try to prove the fit best"
+    ] = option(None, "stop after this long, compiling aside, with the best fit so far")
+    certify: Annotated[Literal["quick", "thorough"], one_of("quick", "thorough")] = option(
+        "quick", "how hard to try to prove the fit best"
     )
-    equal_scores: Annotated[bool, must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = Field(
-        False, description="give rows and columns the same scores, in a square table"
+    equal_scores: Annotated[bool, must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = (
+        option(False, "give rows and columns the same scores, in a square table")
     )
-    weights: Annotated[Literal["marginal", "uniform", "none"], one_of("marginal", "uniform", "none")] = Field(
-        "marginal", description="the weights under which the scores are centred and scaled"
+    weights: Annotated[Literal["marginal", "uniform", "none"], one_of("marginal", "uniform", "none")] = (
+        option("marginal", "the weights under which the scores are centred and scaled")
     )
     ridge: Annotated[float | Literal["auto"], must_be("'auto' or a finite number from 0 up", _is_ridge)] = (
-        Field(
-            0.0, description="the penalty on the scores' squares, or 'auto' to choose it by held-out counts"
-        )
+        option(0.0, "the penalty on the scores' squares, or 'auto' to choose it by held-out counts")
     )
-    ridge_weights: Annotated[Literal["unit", "counts"], one_of("unit", "counts")] = Field(
-        "unit", description="penalise all rows and columns alike, or each by its total"
+    ridge_weights: Annotated[Literal["unit", "counts"], one_of("unit", "counts")] = option(
+        "unit", "penalise all rows and columns alike, or each by its total"
     )
-    offset: Any = Field(
-        None, description="a number for each cell that is added to log Q, such as log exposure"
+    offset: Any = option(None, "a number for each cell that is added to log Q, such as log exposure")
+    row_covariates: Any = option(None, "variables of the rows, with an effect on each column")
+    column_covariates: Any = option(None, "variables of the columns, with an effect on each row")
+    cell_covariates: Any = option(
+        None, "variables of the cells with one coefficient each, or uniform, distance or diagonal"
     )
-    row_covariates: Any = Field(None, description="variables of the rows, with an effect on each column")
-    column_covariates: Any = Field(None, description="variables of the columns, with an effect on each row")
-    cell_covariates: Any = Field(
-        None, description="variables of the cells with one coefficient each, or uniform, distance or diagonal"
-    )
-    row_features: Any = Field(None, description="variables of the rows, in which their scores are linear")
-    column_features: Any = Field(
-        None, description="variables of the columns, in which their scores are linear"
-    )
+    row_features: Any = option(None, "variables of the rows, in which their scores are linear")
+    column_features: Any = option(None, "variables of the columns, in which their scores are linear")
     effective_n: Annotated[
         float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and 0 < x <= 1e308))
-    ] = Field(None, description="for weighted counts, the size of the whole table in tests and errors")
-    margins: Annotated[Literal["kept", "all"], one_of("kept", "all")] = Field(
-        "kept",
-        description="the cells behind phi's weights and BIC's N; 'all' counts excluded ones, as logmult does",
+    ] = option(None, "for weighted counts, the size of the whole table in tests and errors")
+    margins: Annotated[Literal["kept", "all"], one_of("kept", "all")] = option(
+        "kept", "the cells behind phi's weights and BIC's N; 'all' counts excluded ones, as logmult does"
     )
     _terms: Any = PrivateAttr(None)
 

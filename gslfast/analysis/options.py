@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo
+from pydantic import BeforeValidator, ValidationInfo
 
 from gslfast.errors import InputError
-from gslfast.options import CheckedOptions, checked_k, is_number, must_be, one_of, whole_number
+from gslfast.options import CheckedOptions, checked_k, is_number, must_be, one_of, option, whole_number
 
 MAX_REPLICATES = 1_000_000
 MAX_FOLDS = 100
@@ -28,18 +28,18 @@ _TablePath = Annotated[str | None, must_be("the path of a table", lambda x: isin
 class AnalysisOptions(CheckedOptions):
     """What to work out beyond the fits themselves."""
 
-    bootstrap: Annotated[int, _none_or_several(MAX_REPLICATES)] = Field(
-        0, description="standard errors and intervals from this many replicates"
+    bootstrap: Annotated[int, _none_or_several(MAX_REPLICATES)] = option(
+        0, "standard errors and intervals from this many replicates"
     )
-    level: _Level = Field(0.95, description="of intervals and ellipses")
-    align: Annotated[Literal["axes", "rotation"], one_of("axes", "rotation")] = Field(
-        "axes", description="how replicates are matched to the fit"
+    level: _Level = option(0.95, "of intervals and ellipses")
+    align: Annotated[Literal["axes", "rotation"], one_of("axes", "rotation")] = option(
+        "axes", "how replicates are matched to the fit"
     )
-    folds: Annotated[int, _none_or_several(MAX_FOLDS)] = Field(
-        5, description="of the held-out KL, when there are several k; 0 for none"
+    folds: Annotated[int, _none_or_several(MAX_FOLDS)] = option(
+        5, "of the held-out KL, when there are several k; 0 for none"
     )
-    new_rows: _TablePath = Field(None, description="score this table's rows against the fit")
-    new_columns: _TablePath = Field(None, description="score this table's columns against the fit")
+    new_rows: _TablePath = option(None, "score this table's rows against the fit")
+    new_columns: _TablePath = option(None, "score this table's columns against the fit")
 
 
 def checked_ks(values: Iterable[Any]) -> list[int]:

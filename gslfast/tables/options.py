@@ -9,13 +9,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import (
     BeforeValidator,
     ConfigDict,
-    Field,
     StrictBool,
     model_validator,
 )
 
 from gslfast.errors import InputError
-from gslfast.options import CheckedOptions
+from gslfast.options import CheckedOptions, option
 
 
 def split_names(value: Any) -> tuple[str, ...]:
@@ -29,7 +28,7 @@ Names = Annotated[tuple[str, ...], BeforeValidator(split_names)]
 
 
 def _option(description: str, **bounds: Any) -> Any:
-    return Field(None, description=description, **bounds)
+    return option(None, description, **bounds)
 
 
 class ReadOptions(CheckedOptions):

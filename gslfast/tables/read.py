@@ -103,7 +103,7 @@ def read_if_long(frame: pd.DataFrame) -> Table | None:
 
 def read_frame(path: str | os.PathLike[str], **keywords: Any) -> pd.DataFrame:
     """A file of named columns of any kind, such as covariates. Its first line holds the names."""
-    options = ReadOptions(**keywords | {"header": True})
+    options = ReadOptions(**keywords).changed(header=True)
     with reading(path):
         if not isinstance(grid := _cells(path, options), Grid):
             raise InputError("this is a matrix, not a file of named columns")

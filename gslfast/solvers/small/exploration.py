@@ -63,4 +63,5 @@ def _lines(
     points = aligned_zeros((tables, starts // STARTS_PER_VECTOR, lines, 1 + k, STARTS_PER_VECTOR), np.float32)
     points[:, :, :, 1:] = scores.reshape(tables, lines, k, -1, STARTS_PER_VECTOR).transpose(0, 3, 1, 2, 4)
     arrays = p / mass[:, :, None], kept * other[:, None, :], np.minimum(ridge / mass, 1e12)
-    return Lines(*(np.ascontiguousarray(each, np.float32) for each in arrays), points)
+    target, exposure, ridge = (np.ascontiguousarray(each, np.float32) for each in arrays)
+    return Lines(target, exposure, ridge, points)
