@@ -144,6 +144,22 @@ def test_only_convex_and_exact_fits_are_certified():
     assert (stopped.status, stopped.certified) == ("stopped", False)
 
 
+@pytest.mark.parametrize("equal_scores", [False, True])
+@pytest.mark.parametrize("names", [(), TERMS[:4], ("offset", "row_features")])
+def test_a_ridge_bounds_every_k_and_proves_the_fit_at_its_rank(names, equal_scores):
+    counts, terms = planted(3, 6, 6)
+    terms = {name: terms[name] for name in names}
+    best = oracle(counts, 3, terms, ridge=25.0, equal_scores=equal_scores).deviance / (2 * counts.sum())
+    fits = [
+        gslfast.fit(counts, k, ridge=25, equal_scores=equal_scores, max_iterations=limit, **terms)
+        for k, limit in ((1, 1), (1, 3), (2, 2), (1, None), (3, None))
+    ]
+    assert all(each.lower_bound <= best + 1e-12 for each in fits)
+    assert all(each.objective <= best + 1e-9 for each in fits if each.certified)
+    assert fits[-2].lower_bound > 0 and fits[-1].certified
+    assert fits[-1].lower_bound == pytest.approx(best, abs=1e-9)
+
+
 def test_fit_many_gives_what_fit_gives():
     _, terms = planted(7)
     stack = np.stack([planted(seed)[0] for seed in range(4)])

@@ -9,6 +9,7 @@ from gslfast.model.parameters import Parameters
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
 from gslfast.model.solved import Ending
 from gslfast.solvers import closed_forms
+from gslfast.solvers.certificate.ridge import ridge_bounds
 from gslfast.solvers.descent import Descent, Ends
 from gslfast.solvers.general import starts
 from gslfast.solvers.general.newton import Newton
@@ -72,11 +73,13 @@ class GeneralDescent(Descent):
         return self._newton.descend(tables, wider, max_iterations, near)
 
     def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
-        """A minimum of a convex problem is the best fit, and so is an exact fit. No other has a proof."""
+        """A minimum of a convex problem is the best fit, and so is an exact fit. A ridge has its bound."""
         objective, bound = self._newton.objective(tables, points), np.zeros(len(tables))
         if self._is_convex and not self.clock.expired:
             ends = self._newton.descend(tables, points.padded(self.problem.model.k), 3, near=True)
             bound = np.where(ends.ending == Ending.MINIMUM, np.maximum(ends.objective - 1e-12, 0), 0)
+        if self.problem.model.ridge_weights and self.problem.model.k:
+            bound = np.maximum(bound, ridge_bounds(self.problem[tables], points)[1])
         return objective - bound <= OPTIMALITY_TOLERANCE, bound
 
     @property
