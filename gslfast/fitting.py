@@ -24,7 +24,7 @@ from gslfast.model.preparation import Block, Prepared, kept_cells, prepare_stack
 from gslfast.model.problems import row_intercepts
 from gslfast.model.solved import Solved
 from gslfast.model.terms import Terms
-from gslfast.options import FILE_OPTIONS, Options, checked_k
+from gslfast.options import TERM_OPTIONS, Options, checked_k
 from gslfast.result.cells import parameters_of
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
@@ -81,7 +81,7 @@ def assess(
     Labelled parameters are matched to the table by label.
     """
     settings = Options(**options)
-    for name in FILE_OPTIONS:
+    for name in TERM_OPTIONS:
         if name != "offset" and getattr(settings, name) is not None:
             raise InputError(f"assess takes free scores and intercepts, and no {name}")
     if settings.ridge == "auto":
@@ -337,7 +337,7 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeyw
         "exclude": earlier.options.exclude is not None,
         "equal_scores": earlier.options.equal_scores,
         "ridge": earlier.ridge > 0,
-        **{name: getattr(earlier.options, name) is not None for name in FILE_OPTIONS},
+        **{name: getattr(earlier.options, name) is not None for name in TERM_OPTIONS},
     }
     if dropped := [name for name in used if used[name] and name not in given]:
         message = (

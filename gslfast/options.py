@@ -25,8 +25,8 @@ from gslfast.text import suggestion
 MAX_K = 10_000
 MAX_STARTS = 100_000
 MAX_THREADS = 4_096
-# The terms, which a flag or a config gives as paths, as it does `exclude`.
-FILE_OPTIONS = (
+# The options that add a term to the model. A flag or a config may give each as a path.
+TERM_OPTIONS = (
     "offset",
     "row_covariates",
     "column_covariates",
@@ -159,7 +159,7 @@ class Options(CheckedOptions):
 
     def changed(self, **changes: Any) -> "Options":
         options = Options(**vars(self) | changes)
-        if changes.keys().isdisjoint(FILE_OPTIONS):
+        if changes.keys().isdisjoint(TERM_OPTIONS):
             options._terms = self._terms
         return options
 
@@ -171,7 +171,7 @@ class Options(CheckedOptions):
 
     @property
     def asks_for_terms(self) -> bool:
-        return any(getattr(self, name) is not None for name in FILE_OPTIONS)
+        return any(getattr(self, name) is not None for name in TERM_OPTIONS)
 
     @property
     def has_terms(self) -> bool:

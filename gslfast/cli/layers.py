@@ -22,7 +22,7 @@ from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table
 from gslfast.text import printable, some_of
 
-_LONG_FILE_OPTIONS = "variables skip_lines decimal delimiter quotes encoding sheet cell_range"
+_LONG_TERM_OPTIONS = "variables skip_lines decimal delimiter quotes encoding sheet cell_range"
 _SCALARS = "association k status certified deviance df p_value aic bic dissimilarity"
 _COEFFICIENT_FILES = [f"layer_coefficients.{ending}" for ending in ("csv", "png", "pdf")]
 
@@ -59,7 +59,7 @@ def _read_each(paths: list[str], reading: dict[str, Any]) -> tuple[dict[Any, Tab
 
 
 def _read_long(path: str, reading: dict[str, Any]) -> tuple[dict[Any, Table], list[str]]:
-    if unsuited := sorted(reading.keys() - set(_LONG_FILE_OPTIONS.split())):
+    if unsuited := sorted(reading.keys() - set(_LONG_TERM_OPTIONS.split())):
         raise InputError(f"{unsuited[0]} applies only where each layer has a file of its own")
     variables = split_names(reading.pop("variables", ()))
     frame = read_frame(path, **reading)

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gslfast.figures.labels import place_labels
+from gslfast.figures.panels import Row, grouped, panels, short_text
 from gslfast.figures.style import COLOURS
-from gslfast.figures.sweeps import Row, grouped, panels, short_text
 from gslfast.text import elided
 
 _MOST_LABELS = 30  # in a panel: those farthest from the origin

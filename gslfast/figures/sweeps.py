@@ -5,8 +5,7 @@ Within a figure's legend a colour has one meaning, and every line is told apart 
 
 import math
 import textwrap
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +16,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from gslfast.figures.panels import Row, grouped, panels, short_text
 from gslfast.figures.style import COLOURS, literal
-from gslfast.text import elided
-
-Row = dict[str, Any]
 
 _LABELS = {
     "kl": "D(P‖Q), nats",
@@ -29,8 +26,7 @@ _LABELS = {
     "first_start_missed": "first start missed the best",
     "seconds_per_fit": "seconds per fit",
 }
-_SHARES = ("first_start_missed", "certified")
-_FEWEST_FOR_A_SHARE = 20
+SHARES = ("first_start_missed", "certified")
 _ZERO = 1e-12  # a smaller divergence is rounding
 _MOST_LINES, _MOST_PANELS = 16, 16
 _SHAPE = ("shapes", "rows", "columns")
@@ -71,24 +67,6 @@ def solvers(rows: list[Row]) -> Figure:
 
 def lines(rows: list[Row], x: str, y: str, colour: str | None, panel: str | None) -> Figure:
     return _grid(rows, [y], x, colour, panel)
-
-
-def panels(count: int, height: float, most_across: int = 4) -> tuple[Figure, list[Axes]]:
-    down = math.ceil(count / most_across)
-    across = math.ceil(count / down)
-    figure = Figure(figsize=(max(2.8 * across, 4.2), height * down))
-    return figure, [figure.add_subplot(down, across, number + 1) for number in range(count)]
-
-
-def short_text(text: Any, most: int) -> str:
-    return literal(elided(text, most))
-
-
-def grouped(rows: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
 
 
 def _experiments(rows: list[Row]) -> dict[str, list[Row]]:
@@ -194,18 +172,12 @@ def _draw(axes: Axes, settings: dict[str, list[Row]], styles: dict[str, Row], x:
 
 def _values(row: Row, measure: str) -> list[float]:
     """The low end of the band, the line, and the high end."""
-    if measure in _SHARES:
-        has_share = _fitted(row) >= _FEWEST_FOR_A_SHARE and (row["solver"] == "gsl" or measure == "certified")
-        return _wilson(row[measure], _fitted(row)) if has_share else [np.nan] * 3
+    if measure in SHARES:
+        return row["shares"][measure]
     ends = ("q05", "median", "q95") if measure == "excess_kl" else ("q25", "median", "q75")
     values = [row[measure]] * 3 if measure == "seconds_per_fit" else [row[f"{measure}_{end}"] for end in ends]
     zero = _ZERO if _is_divergence(measure) else 0
     return [np.nan if value is None else 0.0 if abs(value) < zero else value for value in values]
-
-
-def _wilson(count: int, total: int, z: float = 1.96) -> list[float]:
-    centre, half = count + z**2 / 2, z * math.sqrt(count * (total - count) / total + z**2 / 4)
-    return [(centre - half) / (total + z**2), count / total, (centre + half) / (total + z**2)]
 
 
 def _numeric_x(axes: Axes, values: list[Any]) -> dict[Any, float]:
@@ -252,7 +224,7 @@ def _y_scale(same: Sequence[Axes], measure: str, rows: list[Row]) -> None:
         )
     )
     for axes in same:
-        if measure in _SHARES:
+        if measure in SHARES:
             axes.set_ylim(0, min(max(1.05 * high, 0.05), 1))
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -372,7 +344,7 @@ def _number(value: float) -> str:
 
 
 def _is_axis(row: Row, name: str) -> bool:
-    return name in row["setting"] or not (f"{name}_median" in row or name in (*_SHARES, "seconds_per_fit"))
+    return name in row["setting"] or not (f"{name}_median" in row or name in (*SHARES, "seconds_per_fit"))
 
 
 def _is_divergence(measure: str) -> bool:

@@ -23,7 +23,7 @@ from gslfast.model.preparation import Block, Prepared, prepare_table
 from gslfast.model.problems import Problems
 from gslfast.model.solved import Solved
 from gslfast.model.terms import Side, Terms
-from gslfast.options import FILE_OPTIONS, Options, checked_k
+from gslfast.options import TERM_OPTIONS, Options, checked_k
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
 from gslfast.solvers.blas import one_blas_thread
@@ -104,7 +104,7 @@ def _check_model(k: int | None, association: str, options: Options) -> None:
     if k is None and (association == "scores" or options.equal_scores):
         option = "equal_scores" if options.equal_scores else "association='scores'"
         raise InputError(f"{option} needs a number of dimensions, not k=None")
-    unsuited = [name for name in FILE_OPTIONS if getattr(options, name) is not None]
+    unsuited = [name for name in TERM_OPTIONS if getattr(options, name) is not None]
     unsuited += ["ridge"] * bool(options.ridge)
     if unsuited and association != "separate":
         raise InputError(f"fit_layers takes {unsuited[0]} only with association='separate'")

@@ -97,7 +97,7 @@ def labels(point: GridPoint, types: Mapping[str, pa.DataType]) -> dict[str, Any]
     source = {name: point.source.get(name) for name in ("path", "family", "samples")}
     keys = {
         key: str(value) if types[key] == TEXT and value is not None else value
-        for key, value in (point.source.get("keys", {}) | point.solver_keys).items()
+        for key, value in point.own_keys.items()
     }
     where = {"experiment": point.experiment, "table": point.name, "k": point.k, "grid_point": point.key}
     return where | source | keys | options | {"solver": Path(point.solver).stem}

@@ -120,10 +120,8 @@ class Console(logging.Handler):
 
 def forecast(plan: Plan, work: list[Work]) -> str:
     total, new = sum(point.replicates for point in plan.points), sum(each.fits for each in work)
-    line, studies = (
-        f"gslfast: the config has {total:,} fits, of which {new:,} are new",
-        sum(each.studies for each in work),
-    )
+    line = f"gslfast: the config has {total:,} fits, of which {new:,} are new"
+    studies = sum(each.studies for each in work)
     if studies:
         line += f", and {studies} {'study' if studies == 1 else 'studies'} to run"
     if not work:
@@ -161,10 +159,8 @@ def failures(output: str, since: float) -> str:
 
 def _fits_outcome(plan: Plan) -> list[str]:
     """The count of each status, and the reason for each failure."""
-    path, wanted = (
-        Path(plan.output, "summary.parquet"),
-        ["experiment", "path", "error", "warnings", *STATUSES],
-    )
+    path = Path(plan.output, "summary.parquet")
+    wanted = ["experiment", "path", "error", "warnings", *STATUSES]
     rows = read_parquet(path).select(wanted).to_pylist() if path.exists() else []
     if not rows:
         return []

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gslfast.model.masks import kept_mask
 from gslfast.options import Options
 
 if TYPE_CHECKING:
@@ -66,13 +67,9 @@ class FitArrays:
         def compute(name: str) -> np.ndarray:
             if name == "p":
                 return _fitted_table(stack, kept_cells(stack.shape, options), options)
-            return (
-                truth
-                if name == "truth"
-                else np.exp(fitted_log_q(options, fits))
-                if name == "q"
-                else scores()[name]
-            )
+            if name == "q":
+                return np.exp(fitted_log_q(options, fits))
+            return truth if name == "truth" else scores()[name]
 
         return cls(len(stack), k, compute)
 
@@ -83,8 +80,7 @@ class FitArrays:
                 return np.broadcast_to(np.nan, (1, *fit.table.shape))
             if name != "p":
                 return (fit.joint() if name == "q" else getattr(fit, name)).to_numpy()[None]
-            kept = np.ones((1, *fit.table.shape), bool)
-            kept[0][tuple(fit.excluded.T)] = False
+            kept = kept_mask(fit.excluded, (1, *fit.table.shape))
             return _fitted_table(np.asarray(fit.table)[None], kept, fit.options)
 
         return cls(1, fit.k, compute)
@@ -110,19 +106,15 @@ def _fitted_table(stack: np.ndarray, kept: np.ndarray, options: Options) -> np.n
 
 
 def _scores(stack: np.ndarray, k: int, options: Options, fits: "Fits") -> dict[str, np.ndarray]:
-    """As on a `Fit`."""
+    """f, g, alpha, beta and phi of each table, as a `Fit` has them."""
     from gslfast.model.preparation import prepare_stack
     from gslfast.result.labelling import reported
 
     tables, n, m = stack.shape
     shapes = {"f": (n, k), "g": (m, k), "alpha": (n,), "beta": (m,), "phi": (k,)}
     scores = {name: np.full((tables, *shape), np.nan) for name, shape in shapes.items()}
-    for whole in prepare_stack(stack, k, options).blocks:
-        if (is_fitted := fits.columns["status"][whole.tables] != "failed").any():
-            block = whole if is_fitted.all() else whole[is_fitted]
-            arrays = reported(
-                fits.parameters[block.tables].restricted(block.rows, block.columns), block, stack, k, options
-            )
-            for name, values in scores.items():
-                values[block.tables] = arrays[name]
+    for block, parameters in fits.fitted_blocks(prepare_stack(stack, k, options)):
+        arrays = reported(parameters, block, stack, k, options)
+        for name, values in scores.items():
+            values[block.tables] = arrays[name]
     return scores

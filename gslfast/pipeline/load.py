@@ -20,13 +20,13 @@ from gslfast.families import NAMES, Source, load_family
 from gslfast.fitting import measured_fit, solve_table
 from gslfast.measures.measure import measure_stack
 from gslfast.model.solved import Solved
-from gslfast.options import FILE_OPTIONS, Options, checked_k
+from gslfast.options import TERM_OPTIONS, Options, checked_k
 from gslfast.pipeline.columns import OPTION_COLUMNS, option_value
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.fit_arrays import FitArrays
 from gslfast.pipeline.parquet import read_notes, read_parquet
 from gslfast.pipeline.points import DEFAULT_SOLVER, GridPoint
-from gslfast.pipeline.records import solved_of, stack_of
+from gslfast.pipeline.rows import solved_of, stack_of, truth_of
 from gslfast.pipeline.stages.solve import solved_stack
 from gslfast.pipeline.store import BatchFile, Store, is_format_1
 from gslfast.pipeline.table_files import options_of
@@ -152,7 +152,7 @@ class _Results:
         point, key = self.point(row), row.get("grid_point")
         if tables := self._stored("sample", key, row["table"].rpartition("-")[0], replicates):
             stack = stack_of(tables)
-            truth = stack if tables["truth"].null_count else stack_of(tables, "truth")
+            truth = truth_of(tables, stack)
         else:
             runs = np.split(ordered := np.unique(replicates), np.flatnonzero(np.diff(ordered) > 1_000) + 1)
             drawn = (
@@ -168,10 +168,8 @@ class _Results:
     def _stored(self, stage: str, grid_point: Any, key: Any, replicates: np.ndarray) -> pa.Table | None:
         parts, ordered = [], np.unique(replicates)
         for place in self._places[grid_point] if grid_point else ():
-            path, own = (
-                self._store.path(stage, place["batch"]),
-                ordered[(place["start"] <= ordered) & (ordered < place["stop"])],
-            )
+            path = self._store.path(stage, place["batch"])
+            own = ordered[(place["start"] <= ordered) & (ordered < place["stop"])]
             if len(own) and not is_format_1(place["batch"]) and path.exists():
                 first = int(own[0])
                 for part in BatchFile(path).parts(key, first, int(own[-1]) + 1):
@@ -234,7 +232,7 @@ def _refuse_failed(row: Row) -> None:
 
 def _chosen(rows: list[Row], k: int, options: dict[str, Any], solver_keys: list[str]) -> Row:
     own = {name: options.pop(name) for name in ("solver", *solver_keys) if name in options}
-    Options(**{name: value for name, value in options.items() if name not in ("exclude", *FILE_OPTIONS)})
+    Options(**{name: value for name, value in options.items() if name not in ("exclude", *TERM_OPTIONS)})
     wanted = {
         OPTION_COLUMNS[name]: option_value(name, value)
         for name, value in options.items()

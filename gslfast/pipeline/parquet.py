@@ -108,8 +108,8 @@ def column(value: Any, kind: pa.DataType, count: int) -> Any:
         return pa.Array.from_buffers(
             pa.from_numpy_dtype(values.dtype), count, [known, pa.py_buffer(values)]
         ).cast(kind, safe=False)
-    texts = value.tolist()
-    codes = {each: number for number, each in enumerate(dict.fromkeys(texts))}
+    cells = value.tolist()
+    codes = {each: number for number, each in enumerate(dict.fromkeys(cells))}
     encoded = [each.encode("utf-8", "replace") if isinstance(each, str) else each or b"" for each in codes]
     known = np.packbits(np.array([each is not None for each in codes], bool), bitorder="little")
     buffers = map(
@@ -117,7 +117,7 @@ def column(value: Any, kind: pa.DataType, count: int) -> Any:
     )
     distinct = pa.Array.from_buffers(pa.large_binary(), len(codes), list(buffers)).cast(kind)
     return distinct.take(
-        column(np.fromiter(map(codes.__getitem__, texts), np.int64, count), pa.int64(), count)
+        column(np.fromiter(map(codes.__getitem__, cells), np.int64, count), pa.int64(), count)
     )
 
 
@@ -130,6 +130,12 @@ def numbers(values: pa.ChunkedArray) -> np.ndarray:
         if reals.null_count
         else array
     )
+
+
+def texts(values: pa.ChunkedArray, dtype: type = object) -> np.ndarray:
+    """With None for null."""
+    coded = values.combine_chunks().dictionary_encode(null_encoding="encode")
+    return np.array(coded.dictionary.to_pylist(), dtype)[np.from_dlpack(coded.indices).astype(int)]
 
 
 def _is_counter(schema: pa.Schema, name: str) -> bool:

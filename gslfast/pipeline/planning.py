@@ -90,11 +90,9 @@ def _batch(name: str, fits: list[FitRange], stored: StoredBatch | None) -> Batch
 
 
 def _study(study: Any, config: Config) -> StudyEntry:
-    module, settings, tables = (
-        study.module,
-        study.settings.model_dump(mode="json"),
-        _study_tables(study, config),
-    )
+    module = study.module
+    settings = study.settings.model_dump(mode="json")
+    tables = _study_tables(study, config)
     title, _, caption = (inspect.getdoc(module) or study.name).partition("\n")
     seconds = getattr(module, "SECONDS", _STUDY_SECONDS) * _growth(study.settings)
     digest = fingerprint(study.source, settings, config.seed, [(each.name, each.key) for each in tables])

@@ -42,6 +42,11 @@ class GridPoint:
     def is_sampled(self) -> bool:
         return self.name is None
 
+    @property
+    def own_keys(self) -> dict[str, Any]:
+        """The values of its family's keys and its solver's."""
+        return self.source.get("keys", {}) | self.solver_keys
+
     @cached_property
     def key(self) -> str:
         """What its fits are stored under. Names, sizes and code are no part of it.

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gslfast.options import BUILT_IN_CELL_COVARIATES, FILE_OPTIONS, Options
+from gslfast.options import BUILT_IN_CELL_COVARIATES, TERM_OPTIONS, Options
 from gslfast.pipeline.points import GridPoint
 from gslfast.tables.paths import source_files, suffix
 
@@ -40,7 +40,7 @@ def locate(path: str, is_example: bool = False) -> Path:
 
 def option_paths(options: dict[str, Any]) -> list[str]:
     """The files that these options name."""
-    values = [options[name] for name in ("exclude", *FILE_OPTIONS) if name in options]
+    values = [options[name] for name in ("exclude", *TERM_OPTIONS) if name in options]
     texts = [each for value in values for each in members(value) if isinstance(each, str)]
     return [each for each in texts if each not in BUILT_IN_CELL_COVARIATES and os.path.isfile(locate(each))]
 

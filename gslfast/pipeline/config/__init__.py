@@ -101,7 +101,7 @@ def _studies(entries: Any) -> list[Any]:
 
 def _metrics(files: list[str], points: list[GridPoint]) -> list[str]:
     metrics = load_metrics(tuple(files))
-    keys = {key for point in points for key in (*point.source.get("keys", ()), *point.solver_keys)}
+    keys = {key for point in points for key in point.own_keys}
     for metric in metrics:
         if metric.name in RESERVED | keys or [each.name for each in metrics].count(metric.name) > 1:
             raise InputError(f"{metric.place}: another column is called {metric.name}; rename the function")

@@ -118,7 +118,7 @@ def _sweep_caption(points: list[GridPoint]) -> str:
             "the family": each.source.get("family"),
             "the shape": each.size,
         }
-        | {"samples": each.source.get("samples"), **each.source.get("keys", {}), **each.solver_keys}
+        | {"samples": each.source.get("samples"), **each.own_keys}
         | (defaults | each.options)
         for each in points
     ]
@@ -158,7 +158,7 @@ def _own(name: str, entry: Entry, points: list[GridPoint], metrics: list[str]) -
 
 def _mapping(entry: Entry, points: list[GridPoint], metrics: list[str]) -> dict[str, Any]:
     """Which column goes where."""
-    keys = {key for point in points for key in (*point.source.get("keys", ()), *point.solver_keys)}
+    keys = {key for point in points for key in point.own_keys}
     axes = ["experiment", "table", "family", "shapes", "rows", "columns", "samples", "k", "solver"]
     axes += [*sorted(keys), *OPTION_COLUMNS]
     measures = [name for name, kind in RESULTS.items() if kind != TEXT and name not in ("rows", "columns")]
@@ -191,10 +191,8 @@ def _try_out(path: str, points: list[GridPoint], types: dict[str, Any], metrics:
         for point in points
         for replicate in range(min(point.replicates, 1 + 2000 // len(points)))
     ]
-    fits, rng = (
-        pd.DataFrame(rows, columns=[*types, "replicate", *RESULTS, *metrics]),
-        np.random.default_rng(0),
-    )
+    fits = pd.DataFrame(rows, columns=[*types, "replicate", *RESULTS, *metrics])
+    rng = np.random.default_rng(0)
     for name, kind in (RESULTS | dict.fromkeys(metrics, REAL)).items():
         if kind != TEXT and name not in rows[0]:
             values = rng.uniform(0.1, 1, len(fits))

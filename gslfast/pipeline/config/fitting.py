@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.errors import InputError
-from gslfast.options import BUILT_IN_CELL_COVARIATES, FILE_OPTIONS, Options, checked_k
+from gslfast.options import BUILT_IN_CELL_COVARIATES, TERM_OPTIONS, Options, checked_k
 from gslfast.pipeline.columns import RESERVED
 from gslfast.pipeline.config.values import Entry, grid, grid_size, parsed, text
 from gslfast.pipeline.points import DEFAULT_SOLVER
@@ -74,7 +74,7 @@ def _solver(value: Any) -> str:
 def _option(name: str, value: Any) -> Any:
     if name == "exclude" and value != "diagonal":
         return _mask(value)
-    if name in FILE_OPTIONS:
+    if name in TERM_OPTIONS:
         return _term(name, value)
     checked = getattr(Options(**{name: parsed(value)}), name)
     if name == "max_seconds":
@@ -110,9 +110,9 @@ def _mask(value: Any) -> Any:
 
 def _is_one_value(name: str, values: list[Any]) -> bool:
     """A mask is a list of rows, and a term a list of names or numbers. A list of those is an axis."""
-    if name in FILE_OPTIONS and values and all(isinstance(each, str | int | float) for each in values):
+    if name in TERM_OPTIONS and values and all(isinstance(each, str | int | float) for each in values):
         return name != "offset"
-    return (name == "exclude" or name in FILE_OPTIONS) and _is_rows(values)
+    return (name == "exclude" or name in TERM_OPTIONS) and _is_rows(values)
 
 
 def _is_rows(value: Any) -> bool:

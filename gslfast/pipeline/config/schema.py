@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from gslfast import families
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.options import FILE_OPTIONS, Options
+from gslfast.options import TERM_OPTIONS, Options
 from gslfast.pipeline.config import KEEPABLE, figures
 from gslfast.pipeline.config.tables import EXAMPLE_NAMES
 from gslfast.solvers import plugins
@@ -36,7 +36,7 @@ def schema_text() -> str:
 
 def config_schema() -> Schema:
     options = {
-        name: own if name in ("exclude", "threads", *FILE_OPTIONS) else _axis(own)
+        name: own if name in ("exclude", "threads", *TERM_OPTIONS) else _axis(own)
         for name, own in _fields(Options).items()
     }
     fitting = {

@@ -41,10 +41,8 @@ def table_points(name: str, entry: Entry, seed: int, room: int) -> list[GridPoin
     points = []
     for path in paths:
         location = locate(path, is_example)
-        source, size = (
-            vars(TableFile(path, is_example, read, content_digest(location))),
-            estimate_size(location),
-        )
+        source = vars(TableFile(path, is_example, read, content_digest(location)))
+        size = estimate_size(location)
         own_name = name if paths == patterns[:1] == patterns else f"{name}/{path}"
         points += [
             GridPoint(name, source, name=own_name, size=(size.rows, size.columns, size.entries), **each)

@@ -3,12 +3,12 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from gslfast.errors import InputError
 from gslfast.options import whole_number
-from gslfast.text import suggestion
+from gslfast.text import as_number, suggestion
 from gslfast.user_code import Configurable
 
 MAX_POINTS = 50_000
@@ -124,10 +124,7 @@ def parsed(value: Any) -> Any:
     """Text such as `1e5`, `08` or `true` as what it means. `--config` and other workflows pass on text."""
     if isinstance(value, str) and value.lower() in ("true", "false"):
         return value.lower() == "true"
-    for kind in (int, float) if isinstance(value, str) else ():
-        with suppress(ValueError):
-            return kind(value)
-    return value
+    return as_number(value)
 
 
 def text(value: Any) -> str:

@@ -24,7 +24,7 @@ from gslfast.pipeline.metrics import Metric, load_metrics, metric_columns
 from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Plan
 from gslfast.pipeline.points import FitRange, GridPoint
-from gslfast.pipeline.records import solved_of, stack_of, table_of
+from gslfast.pipeline.rows import solved_of, stack_of, table_of, truth_of
 from gslfast.pipeline.stages import sample
 from gslfast.pipeline.stages.catching import catching, joined
 from gslfast.pipeline.store import BatchFile, shared
@@ -83,7 +83,7 @@ def _measure_sampled(
     point: GridPoint, rows: pa.Table, solved: Solved, metrics: list[Metric], threads: int
 ) -> dict[str, Any]:
     stack = stack_of(rows)
-    truth = stack if rows["truth"].null_count else stack_of(rows, "truth")
+    truth = truth_of(rows, stack)
     try:
         options = options_of(point, threads)
         fits = measure_stack(stack, point.k, options, solved)

@@ -10,7 +10,7 @@ from gslfast.pipeline.columns import REAL, RESULTS, TEXT, WHOLE, label_types, la
 from gslfast.pipeline.parquet import rows_of, table_from, write_parquet, write_stream
 from gslfast.pipeline.plan import Plan
 from gslfast.pipeline.points import FitRange
-from gslfast.pipeline.records import table_ids
+from gslfast.pipeline.rows import table_ids
 
 
 def run(plan: Plan, output: str, index: str, threads: int = 1) -> None:

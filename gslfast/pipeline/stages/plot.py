@@ -1,5 +1,6 @@
 """Draw the summary figures, and the entries of `figures:` that name columns."""
 
+import math
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any
@@ -12,6 +13,9 @@ from gslfast.figures.style import save_figure
 from gslfast.pipeline.columns import OPTION_COLUMNS, label_types
 from gslfast.pipeline.parquet import read_parquet
 from gslfast.pipeline.plan import MOST_SCORE_PANELS, FigureEntry, Plan
+from gslfast.pipeline.points import DEFAULT_SOLVER
+
+_FEWEST_FOR_A_SHARE = 20
 
 
 def run(plan: Plan, threads: int = 1) -> None:
@@ -45,25 +49,34 @@ def drawn(plan: Plan, entry: FigureEntry, summary: list[dict[str, Any]]) -> Figu
 
 
 def grid_points(plan: Plan) -> list[dict[str, Any]]:
-    """The rows of summary.parquet with their times. `setting` has the axes, by their keys in the config."""
+    """The rows of summary.parquet with their times and `shares`. `setting` has the axes, by config key."""
     rows, timings = (
         read_parquet(f"{plan.output}/{name}.parquet").to_pylist() for name in ("summary", "timings")
     )
     keys = {column: name for name, column in OPTION_COLUMNS.items()}
     axes = [name for name in label_types(plan.points) if name not in ("path", "grid_point")]
     for row, timing, point in zip(rows, timings, plan.points, strict=True):
-        own = point.source.get("keys", {}) | point.solver_keys
-        foreign = {key for key in axes if key not in keys and key not in own and row[key] is None} - {
-            "samples"
+        applicable = {*keys, *point.own_keys, "samples"}
+        row["setting"] = {
+            keys.get(name, name): row[name] for name in axes if name in applicable or row[name] is not None
         }
-        row["setting"] = {keys.get(name, name): row[name] for name in axes if name not in foreign}
         if point.is_sampled:
             n, m, _ = point.size
             row["setting"] |= {"rows": n, "columns": m, "shapes": f"{n}x{m}"}
         with suppress(ValueError):
             row["setting"]["ridge"] = float(row["setting"]["ridge"])
         row["seconds_per_fit"] = timing["seconds_per_fit"]
+        row["shares"] = {name: _share(row, name) for name in sweeps.SHARES}
     return rows
+
+
+def _share(row: dict[str, Any], name: str, z: float = 1.96) -> list[float]:
+    """A count as a share of the fits, between the ends of its Wilson interval. NaN if it would say little."""
+    count, total = row[name], row["replicates"] - row["failed"]
+    if total < _FEWEST_FOR_A_SHARE or (name == "first_start_missed" and row["solver"] != DEFAULT_SOLVER):
+        return [math.nan] * 3
+    centre, half = count + z**2 / 2, z * math.sqrt(count * (total - count) / total + z**2 / 4)
+    return [(centre - half) / (total + z**2), count / total, (centre + half) / (total + z**2)]
 
 
 def _scores_to_show(summary: list[dict[str, Any]], plan: Plan) -> list[dict[str, Any]]:

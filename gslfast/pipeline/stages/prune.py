@@ -8,6 +8,8 @@ from gslfast.pipeline.parquet import write_stream
 from gslfast.pipeline.plan import Batch, Plan
 from gslfast.pipeline.store import FOLDERS, BatchFile, is_format_1
 
+_FORMAT_1_FOLDERS = ("batches", "orders", "compiled")
+
 
 def run(plan: Plan) -> float:
     """Gives the megabytes that it freed."""
@@ -21,17 +23,7 @@ def run(plan: Plan) -> float:
             kept.add(path := store.path(stage, name))
             if path.exists() and not is_format_1(name):
                 _trim(BatchFile(path), batch)
-    folders = (
-        *FOLDERS.values(),
-        "fits/*",
-        "fits",
-        "studies",
-        "analyses",
-        "dropped",
-        "batches",
-        "orders",
-        "compiled",
-    )
+    folders = (*FOLDERS.values(), "fits/*", "fits", "studies", "analyses", "dropped", *_FORMAT_1_FOLDERS)
     for path in [path for folder in folders for path in store.folder.glob(f"{folder}/*") if path not in kept]:
         if path.name != ".snakemake_timestamp":
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)

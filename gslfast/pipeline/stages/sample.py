@@ -8,7 +8,7 @@ from gslfast.families import Source
 from gslfast.pipeline.parquet import rows_of, write_stream
 from gslfast.pipeline.plan import Batch, Plan
 from gslfast.pipeline.points import FitRange, GridPoint
-from gslfast.pipeline.records import TABLES, stack_rows, table_values
+from gslfast.pipeline.rows import TABLES, stack_rows, table_values
 from gslfast.pipeline.stages.catching import catching
 from gslfast.pipeline.table_files import TableFile, check_unchanged
 from gslfast.text import printable

@@ -14,7 +14,7 @@ from gslfast.model.solved import Solved
 from gslfast.pipeline.parquet import write_stream
 from gslfast.pipeline.plan import Plan
 from gslfast.pipeline.points import DEFAULT_SOLVER, FitRange, GridPoint
-from gslfast.pipeline.records import PARAMETERS, solved_rows, stack_of, table_of
+from gslfast.pipeline.rows import PARAMETERS, solved_rows, stack_of, table_of
 from gslfast.pipeline.stages.catching import catching
 from gslfast.pipeline.store import BatchFile
 from gslfast.pipeline.table_files import check_options_unchanged, options_of

@@ -10,7 +10,15 @@ import pyarrow as pa
 
 from gslfast.pipeline import columns
 from gslfast.pipeline.columns import COUNTS, REAL, TEXT, WHOLE, label_types, labels
-from gslfast.pipeline.parquet import GROUP_ROWS, numbers, rows_of, table_from, write_parquet, write_stream
+from gslfast.pipeline.parquet import (
+    GROUP_ROWS,
+    numbers,
+    rows_of,
+    table_from,
+    texts,
+    write_parquet,
+    write_stream,
+)
 from gslfast.pipeline.plan import Plan
 from gslfast.pipeline.points import GridPoint, fingerprint
 
@@ -87,7 +95,10 @@ class _Columns:
         """`without` is a status whose fits are left out."""
         parts = self.parts("status" if without else "rows", name)
         return np.concatenate(
-            [_numbers(part, name)[_statuses(part) != without if without else ...] for part in parts]
+            [
+                _numbers(part, name)[texts(part["status"], str) != without if without else ...]
+                for part in parts
+            ]
         )
 
     def objective(self) -> np.ndarray:
@@ -116,7 +127,7 @@ def _quantiles(name: str, values: np.ndarray) -> dict[str, float]:
 def _tallies(parts: Iterable[pa.Table]) -> tuple[dict[str, int], Counter]:
     counts, bins = Counter(dict.fromkeys(COUNTS, 0)), Counter[tuple[str, float, float]]()
     for part in parts:
-        status = _statuses(part)
+        status = texts(part["status"], str)
         certified, kl, first_kl, residual, pmi, interaction = (_numbers(part, name) for name in _COUNTED[1:])
         half_decade = np.floor(2 * np.log10(np.maximum(np.abs(residual), _SMALLEST_RESIDUAL))) / 2
         for name in columns.STATUSES:
@@ -161,11 +172,6 @@ def _seconds_per_fit(plan: Plan, point: GridPoint) -> float:
 def _numbers(part: pa.Table, name: str) -> np.ndarray:
     """Format 1 lacks the later columns."""
     return numbers(part[name]) if part.schema.get_field_index(name) >= 0 else np.full(len(part), np.nan)
-
-
-def _statuses(part: pa.Table) -> np.ndarray:
-    coded = part["status"].combine_chunks().dictionary_encode()
-    return np.array(coded.dictionary.to_pylist())[np.from_dlpack(coded.indices).astype(int)]
 
 
 def _scores(plan: Plan) -> Iterator[pa.Table]:

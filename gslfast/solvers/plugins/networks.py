@@ -1,26 +1,24 @@
 """Softmax regression as a solver: by Newton's method, or as the paper's network."""
 
-import math
-
 import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.plugins.solver import generator_for
+from gslfast.solvers.softmax import regression, training
+from gslfast.solvers.softmax.models import Models
+from gslfast.solvers.softmax.regression import MAX_PARAMETERS
+from gslfast.solvers.softmax.training import MAX_PAIRS, MAX_STEPS, Training
 
-LIMITS = {"epochs": (1, 5e7), "batch_size": (1, 5e7), "learning_rate": (1e-300, 1e3)}
+LIMITS = {"epochs": (1, MAX_STEPS), "batch_size": (1, MAX_PAIRS), "learning_rate": (1e-300, 1e3)}
 PAIRS = 100_000  # as in the paper's demo, for a table that has no counts of its own
-_MAX_PARAMETERS = 1_000
-_MAX_PAIRS = _MAX_STEPS = 50_000_000
 
 
 def softmax(p: np.ndarray, k: int, counts: np.ndarray, seed: int, starts: int = 32) -> Parameters:
     """The best of this many random starts."""
-    from gslfast.solvers.softmax import regression
-
     tables, n, m = p.shape
-    if (size := n * k + m * (k + 1)) > _MAX_PARAMETERS:
-        raise InputError(f"the model has {size:,} parameters, and softmax takes {_MAX_PARAMETERS:,}")
+    if (size := n * k + m * (k + 1)) > MAX_PARAMETERS:
+        raise InputError(f"the model has {size:,} parameters, and softmax takes {MAX_PARAMETERS:,}")
     best = Parameters.filled(np.nan, tables, n, m, k)
     for table in range(tables):
         copies = np.repeat(p[table, None], starts, axis=0)
@@ -37,22 +35,19 @@ def adam(
     counts: np.ndarray,
     seed: int,
     epochs: int | None = None,
-    batch_size: int = 128,
-    learning_rate: float = 0.01,
+    batch_size: int = Training.batch_size,
+    learning_rate: float = Training.learning_rate,
 ) -> Parameters:
     """One network for each table, trained on its pairs. The tables have one total."""
-    from gslfast.solvers.softmax import training
-    from gslfast.solvers.softmax.models import Models
-
     _, n, m = p.shape
     pairs = total if (total := round(counts[0].sum())) > 1 else PAIRS
     if n * m > training.MAX_CELLS:
         raise InputError(f"adam takes tables of at most {training.MAX_CELLS:,} cells")
-    if pairs > _MAX_PAIRS or (epochs or 30) * math.ceil(pairs / batch_size) > _MAX_STEPS:
-        raise InputError(f"adam takes at most {_MAX_PAIRS:,} pairs and {_MAX_STEPS:,} steps")
+    schedule = Training(epochs, batch_size, learning_rate)
+    if pairs > MAX_PAIRS or schedule.steps(pairs) > MAX_STEPS:
+        raise InputError(f"adam takes at most {MAX_PAIRS:,} pairs and {MAX_STEPS:,} steps")
     own = [Models.random(generator_for(table, seed), (1, n, m), k, training.START_SCALE) for table in counts]
     starts = own[0].map(lambda *parts: np.concatenate(parts), *own[1:])
-    schedule = training.Training(epochs, batch_size, learning_rate)
     return training.train(_rounded(p, pairs), starts, schedule, np.random.default_rng(seed)).to_gsl(p)
 
 

@@ -19,13 +19,13 @@ from gslfast.sources import code_digest, file_digest
 from gslfast.text import suggestion
 from gslfast.user_code import USER_ERRORS, Configurable, further_arguments, load_file, located
 
-# The module and the function of each. Such a function takes a stack of tables without empty lines.
+# The module of each. But for "gsl", its function of that name takes a stack of tables without empty lines.
 _BUILT_IN = {
-    "gsl": ("gslfast.solvers.solve", "solve_stack"),
-    "softmax": ("gslfast.solvers.plugins.networks", "softmax"),
-    "adam": ("gslfast.solvers.plugins.networks", "adam"),
-    "correspondence": ("gslfast.solvers.plugins.spectral", "correspondence"),
-    "pmi_svd": ("gslfast.solvers.plugins.spectral", "pmi_svd"),
+    "gsl": "gslfast.solvers.solve",
+    "softmax": "gslfast.solvers.plugins.networks",
+    "adam": "gslfast.solvers.plugins.networks",
+    "correspondence": "gslfast.solvers.plugins.spectral",
+    "pmi_svd": "gslfast.solvers.plugins.spectral",
 }
 NAMES = tuple(_BUILT_IN)
 # Options that a solver may ignore and still give a member of the model.
@@ -43,7 +43,7 @@ class Solver(Configurable):
     @property
     def home(self) -> str:
         """Its module or file. Solvers of one home have one digest."""
-        return _BUILT_IN[self.source][0] if self.source in NAMES else self.source
+        return _BUILT_IN[self.source] if self.source in NAMES else self.source
 
     @property
     def digest(self) -> str:
@@ -111,12 +111,10 @@ class Solver(Configurable):
 def load_solver(name: str) -> Solver:
     """A built-in solver by its name, or the user's own by the path of its `.py` file."""
     if name == "gsl":  # which is imported on first use, since checking a config needs no Numba
-        return Solver(
-            name, lambda *given: import_module(_BUILT_IN[name][0]).solve_stack(*given), {}, {}, name
-        )
+        return Solver(name, lambda *given: import_module(_BUILT_IN[name]).solve_stack(*given), {}, {}, name)
     if name not in NAMES and not name.endswith(".py"):
         raise InputError(f"unknown solver {name!r}; {suggestion(name, [*NAMES, 'the path of a .py file'])}")
-    module = import_module(_BUILT_IN[name][0]) if name in NAMES else load_file(name)
+    module = import_module(_BUILT_IN[name]) if name in NAMES else load_file(name)
     if not callable(function := getattr(module, name if name in NAMES else "solve", None)):
         raise InputError(f"the solver {name} has no function solve(p, k, rng, ...)")
     keys = further_arguments(function, 4 if name in NAMES else 3)

@@ -13,7 +13,7 @@ from gslfast.model import solved as solved_module
 from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Solved
 from gslfast.pipeline.columns import REAL, TEXT, WHOLE, types_of
-from gslfast.pipeline.parquet import column, numbers, rows_of
+from gslfast.pipeline.parquet import column, numbers, rows_of, texts
 from gslfast.pipeline.points import FitRange
 
 if TYPE_CHECKING:
@@ -52,6 +52,11 @@ def stack_rows(fits: FitRange, stack: np.ndarray, truth: np.ndarray | None) -> p
 
 def stack_of(rows: pa.Table, name: str = "cells") -> np.ndarray:
     return _flat(rows[name]).reshape(len(rows), rows["rows"][0].as_py(), rows["columns"][0].as_py())
+
+
+def truth_of(rows: pa.Table, stack: np.ndarray) -> np.ndarray:
+    """The distributions behind a stack. Without `samples` they are the stack itself."""
+    return stack if rows["truth"].null_count else stack_of(rows, "truth")
 
 
 def table_values(table: "Table") -> dict[str, Any]:
@@ -136,8 +141,7 @@ def _flat(lists: pa.ChunkedArray) -> np.ndarray:
 
 def _array(values: pa.ChunkedArray) -> np.ndarray:
     if values.type == TEXT:
-        coded = values.combine_chunks().dictionary_encode(null_encoding="encode")
-        return np.array(coded.dictionary.to_pylist(), object)[np.from_dlpack(coded.indices).astype(int)]
+        return texts(values)
     return numbers(values).astype({REAL: float, WHOLE: int}.get(values.type, bool))
 
 
