@@ -9,6 +9,7 @@ from gslfast.figures.labels import LABEL_SIZE, NotebookFigure, label_width, labe
 from gslfast.figures.style import literal
 
 _MOST_NUMBERED = 16  # rows or columns, for each cell to show its value
+_HUGE = 1e100  # a colour bar that reached the largest float would overflow
 
 
 @labelled_style()
@@ -25,7 +26,7 @@ def draw_residuals(residuals: pd.DataFrame, title: str, axis_titles: list[str], 
 
     finite = np.abs(values[np.isfinite(values)])
     # One wild cell must not bleach the rest.
-    limit = max(least_limit, np.quantile(finite, 0.98, method="higher") if finite.size else 0)
+    limit = np.clip(np.quantile(finite, 0.98, method="higher") if finite.size else 0, least_limit, _HUGE)
     colours = mpl.colormaps["RdBu_r"].with_extremes(bad="0.6")
     shown = np.clip(values, -limit, limit)
     mesh = axes.pcolormesh(shown, cmap=colours, vmin=-limit, vmax=limit, edgecolors="white", linewidth=0.3)

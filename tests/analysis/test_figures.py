@@ -69,3 +69,11 @@ def test_the_map_of_scores_has_one_scale_on_both_axes(caith):
     figure.draw_without_rendering()
     width, height = np.diff(figure.axes[0].transData.transform([(0, 0), (1, 1)]), axis=0)[0]
     assert width == pytest.approx(height, rel=0.01)
+
+
+def test_residuals_past_the_largest_float_are_drawn(tmp_path):
+    fit = gslfast.assess([[5, 3], [2, 4]], [40, -40], [40, -40])
+    assert fit.residuals().to_numpy().max() > 1e308
+    figure = fit.residual_map()
+    figure.savefig(tmp_path / "residuals.png")
+    assert figure.axes[0].collections[0].get_clim() == (-1e100, 1e100)
