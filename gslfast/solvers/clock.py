@@ -27,10 +27,10 @@ class Clock:
 @contextmanager
 def running_clock(seconds: float | None) -> Iterator[Clock]:
     """A clock that expires after `seconds` of work, compiling aside, and in any case when the block ends."""
-    clock, ended, began = Clock(), threading.Event(), _working_time()
+    clock, ended, began = Clock(), threading.Event(), working_time()
 
     def watch(deadline: float) -> None:
-        while (left := deadline - _working_time()) > 0 and not ended.wait(min(max(left, 0.001), 3600)):
+        while (left := deadline - working_time()) > 0 and not ended.wait(min(max(left, 0.001), 3600)):
             pass
         clock.expire()
 
@@ -44,5 +44,5 @@ def running_clock(seconds: float | None) -> Iterator[Clock]:
         clock.expire()
 
 
-def _working_time() -> float:
+def working_time() -> float:
     return time.monotonic() - seconds_compiling()

@@ -93,7 +93,7 @@ def _product(add: bool) -> Any:
             integer, data = out.rows.type, context.make_array(soon)(context, builder, values[3]).data
             work = builder.mul(builder.mul(out.rows, out.columns), left.columns)
             steps = builder.udiv(work, integer(LEFT_BLOCK * RIGHT_BLOCK * out.register.count))
-            fetch = _prefetcher(builder, *(builder.gep(data, [each]) for each in values[4:]), steps)
+            fetch = _prefetcher(builder, builder.gep(data, values[4:5]), builder.gep(data, values[5:]), steps)
             start = out.load if add else lambda *_: out.register(None)
             access = start, left.broadcast, lambda j, t: right.load(t, j), out.store, fetch
             _emit_blocks(

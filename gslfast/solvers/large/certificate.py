@@ -149,7 +149,11 @@ class _Residual:
         values = np.ones((len(left), 1 + left.shape[1]))
         np.divide(left, self._roots[0], out=values[:, 1:])
         sums = objective.residual_sums(self.x, values, right / self._roots[1])
-        return sums.rows / self._roots[0], sums.columns[:, 1:] / self._roots[1], sums._replace(rows=None)
+        return (
+            sums.rows / self._roots[0],
+            sums.columns[:, 1:] / self._roots[1],
+            sums._replace(rows=np.empty(0)),
+        )
 
 
 def _can_be_filled(target: Target, columns: np.ndarray) -> bool:

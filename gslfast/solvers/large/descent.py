@@ -42,7 +42,7 @@ class LargeDescent(Descent):
         return sorted({1, min(max(self._affordable, 1), _MAX_DEFAULT_STARTS)})
 
     def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
-        k, ends = self.problem.model.k, []
+        k, ends = self.problem.model.k, list[Ends]()
         with self._working() as (objectives, null, monitor):
             for number in numbers:
                 if ends and monitor.stopped():

@@ -7,11 +7,12 @@ from gslfast.solvers.large.preconditioner import Preconditioner
 
 _MEMORY = 4, 8  # the least and the most steps to remember
 _BUDGET = 4e7  # numbers, for those above the least
-_REFRESH = 8  # the most steps that a preconditioner serves, for each pass that it costs
+_LEAST_STEPS = 3  # that a preconditioner serves
+_STEPS_PER_PASS = 8  # the most that a stale one serves, for each pass that a new one costs
 _SUFFICIENT = 1e-4  # Armijo's constant
 _TRIALS = 10
 # Refused trials come from lines that meet the wall of a cell that was near 0, which their blocks do not see.
-# So each raises the damping, which then falls back over 20 steps.
+# So each brings the next blocks nearer and raises their damping, which then falls back over 20 steps.
 _DAMPING = 0.3, 100.0
 _DAMPING_RISE = 1.25
 
@@ -42,12 +43,10 @@ class Lbfgs:
 
     def step(self) -> bool:
         """Move to a lower point. False if this precision can tell none."""
-        if self.preconditioner is None or (
-            self.steps >= self._refresh_at and self.preconditioner.is_stale(self.point.x)
-        ):
-            self._refresh()
-        elif self.steps >= self._refresh_at:
-            self._refresh_at += 3
+        if self.steps >= self._refresh_at:
+            self._refresh_at += _LEAST_STEPS
+            if self.preconditioner is None or self.preconditioner.is_stale(self.point.x):
+                self._refresh()
         if not self._search(self._direction()):
             self._inverse[:], self._remembered = 0, 0
             self._refresh()
@@ -61,15 +60,12 @@ class Lbfgs:
         self.preconditioner = None  # so that two are never held at once
         self.preconditioner = Preconditioner(self._coarse, self.point, self._damping, self._rough)
         cost = max(self.preconditioner.cost, 2)
-        self._refresh_at = self.steps + int(np.clip(self.steps // 2, 2 + cost / 2, _REFRESH * cost))
+        least, most = _LEAST_STEPS + cost / 2 - 1, _STEPS_PER_PASS * cost
+        self._refresh_at = self.steps + int(np.clip(self.steps // 2, least, most))
 
     def _direction(self) -> np.ndarray:
         """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
-        blocks, shape, count = (
-            self.preconditioner,
-            self.point.x.shape,
-            min(self._remembered, len(self._steps)),
-        )
+        blocks, count = self.preconditioner, min(self._remembered, len(self._steps))
         assert blocks is not None
         direction = np.negative(self.point.gradient, dtype=blocks.dtype)
         if not count:
@@ -78,7 +74,7 @@ class Lbfgs:
         else:
             flat, steps, changes = direction.ravel(), self._steps[:count], self._changes[:count]
             inverse, newest = self._inverse[:count, :count], (self._remembered - 1) % count
-            solved = blocks.solve(changes[newest].reshape(shape).copy()).ravel()
+            solved = blocks.solve(changes[newest].reshape(direction.shape).copy()).ravel()
             scale = 1 / float(inverse[newest, newest] * (solved @ changes[newest]))
             weights = inverse @ (steps @ flat)
             flat -= weights.astype(blocks.dtype) @ changes
@@ -91,11 +87,8 @@ class Lbfgs:
     def _search(self, step: np.ndarray) -> bool:
         old, target = self.point, self.objective.target
         # Under a ridge the gauge matters. Otherwise it only drifts, and must be right at the end.
-        balances = (
-            not target.problem.model.is_plain
-            or self.steps + 1 >= self._refresh_at
-            or self.objective.dtype is np.float64
-        )
+        plain = target.problem.model.is_plain and not target.has_ridge
+        balances = not plain or self.steps + 1 >= self._refresh_at or self.objective.dtype is np.float64
         for trial in range(_TRIALS):
             slope = float(np.vdot(step, old.gradient))
             if not slope < 0:
@@ -106,9 +99,7 @@ class Lbfgs:
             if abs(change - (slope + new_slope) / 2) < self.objective.noise > change:
                 change = (slope + new_slope) / 2
             if change <= _SUFFICIENT * slope:
-                self._remember(
-                    step if target.problem.model.is_plain else new.x - old.x, new.gradient - old.gradient
-                )
+                self._remember(step if plain else new.x - old.x, new.gradient - old.gradient)
                 self.point, self.gain = new, -change
                 return True
             del new

@@ -51,7 +51,7 @@ def merge(problem: SparseProblem) -> tuple[Target, Merger]:
             merged = replace(problem, p=scipy.sparse.csr_array((cells.data, lines), shape=shape))
             sides = zip(groups, masses, strict=True)
             shares = tuple(np.log(mass / np.bincount(each, mass)[each]) for each, mass in sides)
-            curvatures = ridge and tuple(map(np.bincount, groups, (each[0] for each in ridge.curvatures)))
+            curvatures: Any = ridge and tuple(map(np.bincount, groups, (own[0] for own in ridge.curvatures)))
             return Target(merged, curvatures), Merger(groups, shares)
     return Target(problem), Merger()
 

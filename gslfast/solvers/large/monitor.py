@@ -1,16 +1,15 @@
 """Watching a long fit: its seconds, whether it must stop, and what to show meanwhile."""
 
-import time
 from typing import Any, Self
 
-from gslfast.solvers.clock import Clock
+from gslfast.solvers.clock import Clock, working_time
 
 _DELAY = 0.5  # seconds: a shorter fit shows no progress
 
 
 class Monitor:
     def __init__(self, clock: Clock, progress: bool) -> None:
-        self._began, self._clock, self._progress = time.monotonic(), clock, progress
+        self._began, self._clock, self._progress = working_time(), clock, progress
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -21,7 +20,7 @@ class Monitor:
         return self
 
     def seconds(self) -> float:
-        return time.monotonic() - self._began
+        return working_time() - self._began
 
     def stopped(self) -> bool:
         return self._clock.expired

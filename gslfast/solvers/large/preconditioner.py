@@ -107,8 +107,8 @@ class _Blocks:
 
         # Lines go into lanes, in the same memory if they fill them.
         lanes, count = VECTOR_BYTES // dtype.itemsize, len(moments)
-        self._factors = aligned_zeros((-(-count // lanes), moments.shape[1], lanes), dtype)
-        self._work = aligned_zeros((len(slots), lanes), dtype)
+        self._factors = aligned_zeros((-(-count // lanes), moments.shape[1], lanes), dtype.type)
+        self._work = aligned_zeros((len(slots), lanes), dtype.type)
         for first in range(0, len(self._factors), _BUNDLES_AT_ONCE):
             part = self._factors[first : first + _BUNDLES_AT_ONCE]
             lines = np.minimum(np.arange(first * lanes, (first + len(part)) * lanes), count - 1).reshape(
