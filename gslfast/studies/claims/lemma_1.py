@@ -15,7 +15,7 @@ import pandas as pd
 
 from gslfast.model.parameters import Parameters
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases, Grid, Positive
+from gslfast.studies.protocol import Check, FamilyCases, Grid, Positive
 from gslfast.studies.tools import drawing, geometry
 from gslfast.studies.tools.geometry import displaced, divergence, largest
 from gslfast.studies.verdicts import where_judged
@@ -24,7 +24,6 @@ SECONDS = 1
 
 
 class Settings(FamilyCases):
-    replicates: Count = 500
     concentration: Grid[Positive] = [1, 30]
 
 

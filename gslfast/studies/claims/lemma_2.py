@@ -24,7 +24,7 @@ SECONDS = 1
 
 
 class Settings(Cases):
-    replicates: Count = 300
+    replicates: Count = 500
     k: Grid[K] = [1, 2, 3]
 
     @model_validator(mode="after")

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.protocol import Check, FamilyCases
 from gslfast.studies.tools import calculus, drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
@@ -21,8 +21,7 @@ TOLERANCE = 1e-9
 SECONDS = 1
 
 
-class Settings(FamilyCases):
-    replicates: Count = 300
+Settings = FamilyCases
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:

@@ -14,7 +14,7 @@ import pandas as pd
 
 from gslfast.model.parameters import Parameters
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.protocol import Check, FamilyCases
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
@@ -23,8 +23,7 @@ STEP = 0.15  # the deviation of the noise that moves a point
 SECONDS = 2
 
 
-class Settings(FamilyCases):
-    replicates: Count = 400
+Settings = FamilyCases
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:

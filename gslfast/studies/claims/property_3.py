@@ -23,7 +23,7 @@ SECONDS = 2
 
 
 class Settings(Cases):
-    replicates: Count = 200
+    replicates: Count = 500
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:

@@ -25,7 +25,7 @@ SECONDS = 3
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 128
+    replicates: Count = 500
     family: Grid[str] = ["uniform"]
 
 

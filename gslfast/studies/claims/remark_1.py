@@ -14,7 +14,7 @@ from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax import regression
 from gslfast.solvers.softmax.models import Models
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.protocol import Check, FamilyCases
 from gslfast.studies.tools import calculus, drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
@@ -22,8 +22,7 @@ TOLERANCE = 1e-9
 SECONDS = 1
 
 
-class Settings(FamilyCases):
-    replicates: Count = 300
+Settings = FamilyCases
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:

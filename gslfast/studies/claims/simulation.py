@@ -21,7 +21,7 @@ SECONDS = 3
 
 
 class Settings(TrainingCases, FamilyCases):
-    replicates: Count = 48
+    replicates: Count = 250
     shapes: Grid[Shape] = [(8, 6), (10, 14)]
     family: Grid[str] = ["uniform"]
 

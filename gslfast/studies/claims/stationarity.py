@@ -14,7 +14,7 @@ import pandas as pd
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax.regression import regress
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases
+from gslfast.studies.protocol import Check, FamilyCases
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.tools.geometry import joint, largest
 from gslfast.studies.verdicts import where_judged
@@ -24,8 +24,7 @@ CONDITIONS = ["row_marginal", "column_marginal", "mean_of_f", "mean_of_g"]
 SECONDS = 2
 
 
-class Settings(FamilyCases):
-    replicates: Count = 500
+Settings = FamilyCases
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from gslfast.solvers.softmax.regression import regress
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases, Starts
+from gslfast.studies.protocol import Check, FamilyCases, Starts
 from gslfast.studies.tools import drawing, geometry, search
 from gslfast.studies.verdicts import where_judged
 
@@ -21,7 +21,6 @@ SECONDS = 2
 
 
 class Settings(FamilyCases):
-    replicates: Count = 500
     most_starts: Starts = 1_000
 
 

@@ -23,9 +23,9 @@ SECONDS = 1
 
 
 class Settings(FamilyCases):
-    replicates: Count = 50
+    replicates: Count = 100
     shapes: Grid[Shape] = [(12, 10)]
-    k: Grid[K] = [1, 2, 3, 4, 5]
+    k: Grid[K] = [1, 2, 3, 4, 5, 6]
     family: Grid[str] = ["planted", "dirichlet", "zipf"]
     rank: Grid[K] = Field([3], validation_alias=AliasChoices("rank", "planted_rank"))
     starts: Starts = 8

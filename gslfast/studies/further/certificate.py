@@ -23,7 +23,7 @@ SECONDS = 1
 
 
 class Settings(Cases):
-    replicates: Count = 50
+    replicates: Count = 100
     shapes: Grid[Shape] = [(5, 4), (8, 6), (12, 10)]
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [3, 10, 30, 300]
     samples: Grid[Samples] = [1_000, 10_000, 1_000_000]

@@ -23,7 +23,7 @@ SECONDS = 2
 
 
 class Settings(TrainingCases):
-    replicates: Count = 64
+    replicates: Count = 150
     shapes: Grid[Shape] = [(8, 6), (16, 12)]
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.3, 1, 3, 10]
     starts: Starts = 32
