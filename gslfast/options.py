@@ -10,17 +10,13 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
-    Field,
     PrivateAttr,
-    ValidationError,
     ValidationInfo,
 )
 
+from gslfast.checking import CheckedOptions, option
 from gslfast.errors import InputError
-from gslfast.text import suggestion
 
 MAX_K = 10_000
 MAX_STARTS = 100_000
@@ -48,11 +44,6 @@ _IN_OTHER_TOOLS = {
     "n_init": "starts",
     "max_time": "max_seconds",
 }
-
-
-def option(default: Any, description: str, **bounds: Any) -> Any:
-    """A field. Its description is the help of its keyword, its flag and its key."""
-    return Field(default, description=description, **bounds)
 
 
 def between(least: int, most: int) -> Any:
@@ -83,29 +74,10 @@ def _is_ridge(value: Any) -> bool:
     return value == "auto" if isinstance(value, str) else is_number(value) and 0 <= value <= 1e308
 
 
-class CheckedOptions(BaseModel):
-    """A frozen set of options. A wrong name or value raises an `InputError`."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-    _noun: ClassVar[str] = "option"
-
-    def __init__(self, **keywords: Any) -> None:
-        known = type(self).model_fields
-        for name in sorted(keywords.keys() - known.keys()):
-            meant = _IN_OTHER_TOOLS[name] if _IN_OTHER_TOOLS.get(name) in known else name
-            raise InputError(f"unknown {self._noun} {name!r}; {suggestion(meant, known)}")
-        try:
-            super().__init__(**keywords)
-        except ValidationError as errors:
-            error = errors.errors()[0]
-            if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
-                raise cause from None
-            wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
-            raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None
-
-
 class Options(CheckedOptions):
     """Everything but the table and k. None leaves the choice to the solver."""
+
+    _synonyms: ClassVar[dict[str, str]] = _IN_OTHER_TOOLS
 
     starts: Annotated[int | None, between(1, MAX_STARTS)] = option(
         None, "run exactly this many starts; by default it is decided for each table"

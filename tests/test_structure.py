@@ -13,9 +13,10 @@ FILES = sorted(ROOT.rglob("*.py"))
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__") for path in FILES
 } - {"gslfast"}
-FOUNDATIONS = set(
-    "errors files importing interrupt keywords options randomness records sources text user_code".split()  # noqa: SIM905
-)
+FOUNDATIONS = {
+    *("checking", "errors", "files", "importing", "interrupt", "keywords"),
+    *("options", "randomness", "records", "sources", "text", "user_code"),
+}
 CORE = {"model", "solvers", "measures"}
 # What each part of the package may import, beside itself and the foundations.
 MAY_IMPORT = {

@@ -13,8 +13,8 @@ from pydantic import (
     model_validator,
 )
 
+from gslfast.checking import CheckedOptions, option
 from gslfast.errors import InputError
-from gslfast.options import CheckedOptions, option
 
 
 def split_names(value: Any) -> tuple[str, ...]:

@@ -1,0 +1,35 @@
+"""What the options of fitting, reading and analysis share. Light to import."""
+
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from gslfast.errors import InputError
+from gslfast.text import suggestion
+
+
+def option(default: Any, description: str, **bounds: Any) -> Any:
+    """A field. Its description is the help of its keyword, its flag and its key."""
+    return Field(default, description=description, **bounds)
+
+
+class CheckedOptions(BaseModel):
+    """A frozen set of options. A wrong name or value raises an `InputError`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    _noun: ClassVar[str] = "option"
+    _synonyms: ClassVar[dict[str, str]] = {}  # from a name in other tools to ours
+
+    def __init__(self, **keywords: Any) -> None:
+        known = type(self).model_fields
+        for name in sorted(keywords.keys() - known.keys()):
+            meant = self._synonyms.get(name, name)
+            raise InputError(f"unknown {self._noun} {name!r}; {suggestion(meant, known)}")
+        try:
+            super().__init__(**keywords)
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+                raise cause from None
+            wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
+            raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None
