@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,7 @@ def line_values(
     option: str, given: Any, labels: pd.Index, side: str, annotations: pd.DataFrame | None = None
 ) -> pd.DataFrame:
     """Covariates or features, as columns of floats and of categories."""
-    frame = _as_frame(option, given, labels, annotations)
-    frame = _in_order(option, frame, labels, side)
+    frame = _in_order(option, _as_frame(option, given, labels, side, annotations), labels, side)
     if not frame.columns.is_unique:
         raise InputError(
             f"{option} has two columns named {some_of(frame.columns[frame.columns.duplicated()])}"
@@ -34,7 +34,7 @@ def line_values(
 def cell_values(option: str, given: Any, rows: pd.Index, columns: pd.Index) -> np.ndarray:
     """An n × m array of floats."""
     if isinstance(given, str | os.PathLike):
-        given = _read(option, given, rows)
+        given = _read(option, given, rows, "row")
     elif isinstance(given, Table):
         given = pd.DataFrame(np.asarray(given), given.rows, given.columns)
     if isinstance(given, pd.DataFrame):
@@ -47,7 +47,7 @@ def cell_values(option: str, given: Any, rows: pd.Index, columns: pd.Index) -> n
         raise InputError(f"{option} must hold numbers: {error}") from None
     if values.shape != (len(rows), len(columns)):
         raise InputError(f"{option} has shape {values.shape}, but the table has {len(rows), len(columns)}")
-    return values
+    return np.where(given.mask, np.nan, values) if isinstance(given, np.ma.MaskedArray) else values
 
 
 def cell_covariates(given: Any, rows: pd.Index, columns: pd.Index) -> dict[str, np.ndarray]:
@@ -94,7 +94,9 @@ def _built_in(name: str, rows: pd.Index, columns: pd.Index) -> np.ndarray:
     return np.abs(i - j) if name == "distance" else i == j
 
 
-def _as_frame(option: str, given: Any, labels: pd.Index, annotations: pd.DataFrame | None) -> pd.DataFrame:
+def _as_frame(
+    option: str, given: Any, labels: pd.Index, side: str, annotations: pd.DataFrame | None
+) -> pd.DataFrame:
     names = [given] if isinstance(given, str) else given
     if annotations is not None and isinstance(names, list | tuple) and isinstance(next(iter(names), 0), str):
         if all(name in annotations.columns for name in names):
@@ -105,20 +107,29 @@ def _as_frame(option: str, given: Any, labels: pd.Index, annotations: pd.DataFra
                 f"{option}: {some_of(unknown)} is neither a file nor one of the table's annotations, "
                 f"which are {some_of(annotations.columns) or 'none'}"
             )
-    if isinstance(given, list | tuple) and len(given) == 1 < len(labels):
-        given = given[0]
+    several = isinstance(given, list | tuple) and 0 < len(given) != len(labels)
+    if several and (len(given) == 1 or all(map(_is_source, given))):
+        return pd.concat([line_values(option, each, labels, side) for each in given], axis=1)
     if isinstance(given, str | os.PathLike):
-        return _read(option, given, labels)
+        return _read(option, given, labels, side)
     if isinstance(given, pd.DataFrame):
         return given
     try:
         frame = pd.DataFrame(given.toarray() if hasattr(given, "toarray") else given)
     except (TypeError, ValueError) as error:
         raise InputError(f"{option} must be a Series, a DataFrame or an array: {error}") from None
+    if len(frame) == len(labels) and not isinstance(given, pd.Series | Mapping):
+        frame = frame.set_axis(labels)
     return frame.rename(columns=lambda number: f"x{number + 1}") if is_unlabelled(frame.columns) else frame
 
 
-def _read(option: str, path: Any, labels: pd.Index) -> pd.DataFrame:
+def _is_source(given: Any) -> bool:
+    if isinstance(given, str):  # or else the level of a factor
+        return os.path.isfile(os.path.expanduser(given))
+    return isinstance(given, pd.Series | pd.DataFrame | os.PathLike)
+
+
+def _read(option: str, path: Any, labels: pd.Index, side: str) -> pd.DataFrame:
     """The first of several columns holds the labels."""
     from gslfast.tables.read import read_frame
 
@@ -126,12 +137,23 @@ def _read(option: str, path: Any, labels: pd.Index) -> pd.DataFrame:
         raise InputError(f"{option}: there is no file {os.fspath(path)!r}")
     frame = read_frame(path)
     if frame.shape[1] == 1:
-        return frame.reset_index(drop=True)
+        return frame.set_axis(labels if len(frame) == len(labels) else pd.RangeIndex(len(frame)))
     given = pd.Index(frame.iloc[:, 0])
     if given.dtype.kind in "fiu" and not is_unlabelled(labels):  # the table may spell 1.0 as "01"
         spelling = dict(zip(pd.to_numeric(labels.map(str), errors="coerce"), labels, strict=True))
         given = pd.Index([spelling.get(number, f"{number:.15g}") for number in given])
-    return frame.iloc[:, 1:].set_axis(given)
+    elif given.dtype.kind in "fiu" and (np.diff(given) != 1).any():
+        message = (
+            f"the first column of {path}, {frame.columns[0]!r}, is taken for labels; the table has none, so "
+            f"{option} is matched by position"
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
+    try:
+        return _in_order(option, frame.iloc[:, 1:].set_axis(given), labels, side).set_axis(labels)
+    except InputError as error:
+        raise InputError(
+            f"{error}. In {path} the first line must hold names, and the first column labels"
+        ) from None
 
 
 def _in_order(option: str, frame: pd.DataFrame, labels: pd.Index, side: str) -> pd.DataFrame:
@@ -139,7 +161,24 @@ def _in_order(option: str, frame: pd.DataFrame, labels: pd.Index, side: str) -> 
         return frame
     if not (is_unlabelled(labels) or frame.index.is_unique):
         raise InputError(f"{option} has a {side} twice: {some_of(frame.index[frame.index.duplicated()])}")
-    return frame.iloc[label_positions(frame.index, labels, side, option)]
+    positions = label_positions(frame.index, labels, side, option)
+    # Pandas would align these by label, but its default index cannot be told from no labels at all.
+    if any(
+        is_unlabelled(one) and _is_shuffled_range(other) for one, other in permutations([frame.index, labels])
+    ):
+        message = (
+            f"{option} and the table number their {side}s in different orders, and are matched by position; "
+            "put both in one order, or give an array if position is meant"
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
+    return frame.iloc[positions]
+
+
+def _is_shuffled_range(labels: pd.Index) -> bool:
+    if not str(labels[0]).isdigit():
+        return False
+    spelt, numbers = list(map(str, labels)), list(map(str, range(len(labels))))
+    return spelt != numbers and set(spelt) == set(numbers)
 
 
 def _typed(option: str, name: Any, column: pd.Series) -> Any:

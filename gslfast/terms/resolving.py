@@ -186,7 +186,10 @@ def _with_cell_covariates(terms: Terms, named: dict[str, np.ndarray], kept: np.n
     if not named:
         return terms
     cells = np.dstack(list(named.values()))
-    own = _is_new(_interactions(terms, cells, kept)[kept], np.linalg.norm(cells[kept], axis=0))
+    fitted = (
+        cells * kept[:, :, None]
+    )  # so that no rounding error of the other cells counts as a part of its own
+    own = _is_new(_interactions(terms, fitted, kept)[kept], np.linalg.norm(cells[kept], axis=0))
     names = np.array(list(named), object)
     _warn_of_redundant("cell_covariates", names[~own].tolist())
     return replace(terms, cells=cells[:, :, own], cell_names=tuple(names[own])) if own.any() else terms

@@ -137,3 +137,41 @@ def test_assess_takes_an_offset_and_no_other_term():
     assert (assessed.status, assessed.kl) == ("converged", pytest.approx(fit.kl))
     with pytest.raises(gslfast.InputError, match="no row_covariates"):
         gslfast.assess(TABLE, fit.f, fit.g, row_covariates=AGE)
+
+
+def test_numbers_in_another_order_are_not_matched_by_position_in_silence(tmp_path):
+    numbered, age = TABLE.reset_index(drop=True), AGE.reset_index(drop=True)
+    for table, covariate in (numbered[::-1], age), (numbered, age[::-1]):
+        with pytest.warns(gslfast.InputWarning, match="number their rows in different orders"):
+            gslfast.fit(table, 0, row_covariates=covariate)
+    with pytest.warns(gslfast.InputWarning, match="offset and the table number their rows"):
+        gslfast.fit(numbered[::-1], 0, offset=CELLS.reset_index(drop=True))
+    pd.DataFrame({"age": age, "rank": range(5)}).to_csv(tmp_path / "bare.csv", index=False)
+    with pytest.warns(gslfast.InputWarning, match="'age', is taken for labels"):
+        gslfast.fit(numbered, 0, row_covariates=tmp_path / "bare.csv")
+    with pytest.raises(gslfast.InputError, match="csv the first line must hold names"):
+        gslfast.fit(TABLE, 0, row_covariates=tmp_path / "bare.csv")
+    with warnings.catch_warnings(action="error"):
+        by_position = gslfast.fit(numbered[::-1], 0, row_covariates=age.to_numpy()[::-1])
+    assert by_position.kl == pytest.approx(gslfast.fit(TABLE, 0, row_covariates=AGE).kl)
+
+
+def test_covariates_may_come_from_several_places(tmp_path):
+    square = (AGE**2).rename("square")
+    square[::-1].to_csv(tmp_path / "square.csv", index_label="row")
+    fit = gslfast.fit(TABLE, 0, row_covariates=[AGE, str(tmp_path / "square.csv")])
+    whole = gslfast.fit(TABLE, 0, row_covariates=pd.concat([AGE, square], axis=1))
+    pd.testing.assert_frame_equal(fit.row_covariate_effects, whole.row_covariate_effects)
+
+
+def test_a_masked_offset_is_missing():
+    with pytest.raises(gslfast.InputError, match="offset is nan in row 'a', column 'w'"):
+        gslfast.fit(TABLE, 0, offset=np.ma.array(CELLS, mask=np.eye(5, 4)))
+
+
+def test_a_cell_covariate_that_lies_wholly_in_excluded_cells_is_left_out(example):
+    table = example("occupational_status")
+    with pytest.warns(gslfast.InputWarning, match="left out of cell_covariates.*'diagonal'"):
+        fit = gslfast.fit(table, 0, cell_covariates=["uniform", "diagonal"], exclude="diagonal")
+    plain = gslfast.fit(table, 0, cell_covariates="uniform", exclude="diagonal")
+    pd.testing.assert_frame_equal(fit.coefficients, plain.coefficients)
