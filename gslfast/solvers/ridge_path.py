@@ -37,19 +37,21 @@ _CELLS_AT_ONCE = 2**16
 
 def solve_with_chosen_ridge(
     problem: AnyProblem,
+    size: np.ndarray,
     options: Options,
     clock: Clock,
     resume: Parameters | None,
     solve: Callable[[AnyProblem, Parameters | None], Solved],
     descent_for: Callable[[AnyProblem], type[Descent]],
 ) -> Solved:
-    """What `solve` gives at each table's chosen value, with the path of a single table."""
+    """What `solve` gives at each table's chosen value, with the path of a single table.
+
+    `size` has the number of observations that each table is worth.
+    """
     tables, n, m = problem.shape
-    ridge = np.full(tables, _TYPICAL)
+    ridge = _TYPICAL * 2 ** np.round(np.log2(np.fmin(problem.total, 1e300) / np.fmin(size, 1e300)))
     if problem.model.ridge_weights == "counts":
-        ridge = 2 ** np.clip(
-            np.round(np.log2(_TYPICAL * (n + m) / 2 / np.fmin(problem.total, 1e300))), -60, -2
-        )
+        ridge = 2 ** np.clip(np.round(np.log2(_TYPICAL * (n + m) / 2 / np.fmin(size, 1e300))), -60, -2)
     if not problem.model.k:  # there are no scores to penalise
         return solve(replace(problem, ridge=ridge), resume)
 
@@ -61,7 +63,7 @@ def solve_with_chosen_ridge(
     seeds = scramble(arrangement.content + np.uint64(options.seed))
     descent = descent_for(counted)(counted, seeds, options.changed(starts=1), clock)
     # A table that is cheap enough for many starts is cheap enough to hold out each fifth in turn.
-    folds = _folds(counted, arrangement.content, options.seed, min(_FOLDS, descent.rounds[-1]))
+    folds = _folds(counted, size, arrangement.content, options.seed, min(_FOLDS, descent.rounds[-1]))
     path = _Path(list(folds), descent, ridge)
     solved = Solved.failed(tables, n, m, problem.model.k)
     if path.held.any():
@@ -165,7 +167,9 @@ class _Path:
         return fits, (least - loss) * held > _WORTHWHILE, used == 0
 
 
-def _folds(problem: AnyProblem, contents: np.ndarray, seed: int, count: int) -> Iterator[_Fold]:
+def _folds(
+    problem: AnyProblem, size: np.ndarray, contents: np.ndarray, seed: int, count: int
+) -> Iterator[_Fold]:
     """Each count goes to one of five parts at random. So does, whole, the fraction of a cell."""
     tables, n, _ = problem.shape
     if isinstance(problem, Problems):
@@ -175,7 +179,7 @@ def _folds(problem: AnyProblem, contents: np.ndarray, seed: int, count: int) -> 
         indptr, columns = problem.p.indptr, problem.p.indices
         rows = np.repeat(np.arange(n, dtype=columns.dtype), np.diff(indptr))
         cells, shares = (np.zeros(len(rows), np.int8), rows, columns), problem.p.data
-    total = np.fmin(problem.total, _MOST_COUNTS)
+    total = np.fmin(size, _MOST_COUNTS)
     counts = shares * total[cells[0]]
     rest = (counts * (1 + 1e-12)).astype(np.int64)
     fractions = np.where(counts - rest > 1e-9 * counts, counts - rest, 0)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.model.distributions import sample_size
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, AnyProblem, Problems, row_intercepts
@@ -34,11 +35,23 @@ def solve(
     progress: bool = False,
 ) -> Solved:
     """`resume` has a first start for each table, of the same or a lower k."""
+
+    def at_own_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
+        return solve_problem(problem, options, clock, start, progress)
+
     solved = Solved.failed(*prepared.shape, prepared.k)
     solved.columns["error"] = prepared.errors.copy()
     for block in prepared.blocks:
         start = resume and resume[block.tables].restricted(block.rows, block.columns)
-        part = solve_problem(block.problem, options, clock, start, progress)
+        if np.isnan(block.problem.ridge).any():
+            from gslfast.solvers.ridge_path import solve_with_chosen_ridge
+
+            size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
+            part = solve_with_chosen_ridge(
+                block.problem, size, options, clock, start, at_own_ridge, _descent_for
+            )
+        else:
+            part = at_own_ridge(block.problem, start)
         solved.set_columns(block.tables, part.columns)
         solved.parameters.place(block.tables, block.rows, block.columns, part.parameters)
         solved.history = part.history
@@ -52,13 +65,6 @@ def solve_problem(
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solved:
-    if np.isnan(problem.ridge).any():
-        from gslfast.solvers.ridge_path import solve_with_chosen_ridge
-
-        def at_given_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
-            return solve_problem(problem, options, clock, start, progress)
-
-        return solve_with_chosen_ridge(problem, options, clock, resume, at_given_ridge, _descent_for)
     if closed_forms.applies(problem):
         solved = _closed_form(problem, options)
     else:

@@ -101,7 +101,9 @@ def test_the_folds_hold_out_every_count_once(shape):
     counts = 1.5 * (draw(shape, 0.5, 3)[0] + 1)
     problem = prepare_table(counts, np.zeros((0, 2), int), 2, Options(ridge=1)).blocks[0].problem
     held = np.zeros((5, *shape))
-    for own, fold in zip(held, ridge_path._folds(problem, np.zeros(1, np.uint64), 0, 5), strict=True):
+    for own, fold in zip(
+        held, ridge_path._folds(problem, problem.total, np.zeros(1, np.uint64), 0, 5), strict=True
+    ):
         own[fold.cells[1:]] = fold.counts
         training = fold.training.p[0] if fold.training.p.ndim == 3 else fold.training.p.toarray()
         np.testing.assert_allclose(training * fold.training.total + own, counts)
@@ -116,3 +118,12 @@ def test_ctrl_c_on_the_path_gives_the_best_fit_so_far(monkeypatch):
     finally:
         stop_requested.clear()
     assert fit.status == "stopped" and len(fit.ridge_path) == 1 and fit.kl < 0.8 * fit.mutual_information
+
+
+@pytest.mark.parametrize(("weights", "factor"), [("unit", 1024), ("counts", 1)])
+def test_weighted_counts_get_the_ridge_of_the_sample_that_they_are_worth(weights, factor):
+    counts, options = draw((12, 8), 0.3, 5)[0], {"ridge": "auto", "ridge_weights": weights}
+    options["exclude"] = np.eye(12, 8, dtype=bool)
+    sample = gslfast.fit(counts, 2, **options)
+    weighted = gslfast.fit(1024 * counts, 2, effective_n=counts.sum(), **options)
+    assert (weighted.ridge, weighted.kl) == (factor * sample.ridge, pytest.approx(sample.kl))
