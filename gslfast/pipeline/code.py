@@ -50,7 +50,7 @@ def study_code(own_digest: str, uses_tables: bool) -> str:
 
 
 def report_code(plan: Plan) -> str:
-    """With the page's templates, and the captions, which are docstrings."""
+    """The digest of the report's code, its templates, and the captions, which are docstrings."""
     templates = sorted(
         path for path in (Path(__file__).parents[1] / "report").glob("*.*") if path.suffix != ".py"
     )
@@ -60,5 +60,5 @@ def report_code(plan: Plan) -> str:
 
 
 def tagged(*parts: object) -> str:
-    """Marked, so that it can be found among the parameters that Snakemake has recorded."""
+    """A digest with a prefix, by which it is found among the parameters that Snakemake has recorded."""
     return f"code {fingerprint(*parts)}"

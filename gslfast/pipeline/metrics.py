@@ -27,7 +27,7 @@ class Metric:
         return f"{self.path}, line {inspect.unwrap(self.function).__code__.co_firstlineno}"
 
     def values(self, fits: FitArrays) -> np.ndarray:
-        """Or an `InputError` with the file and line."""
+        """The metric of each fit, or an `InputError` with the file and line."""
         try:
             with np.errstate(all="ignore"):
                 given = self.function(fits)
@@ -61,7 +61,7 @@ def load_metrics(files: tuple[str, ...]) -> list[Metric]:
 
 
 def metric_columns(metrics: list[Metric], fits: FitArrays, is_fitted: np.ndarray) -> dict[str, np.ndarray]:
-    """With `warnings`. Where a metric raises it is null, and costs neither the fit nor the other tables."""
+    """A column for each metric, and `warnings`. A metric that raises is null for that table alone."""
     columns = {"warnings": np.full(len(fits), None)}
     tables = np.flatnonzero(is_fitted)
     fitted = fits if is_fitted.all() else fits[tables]

@@ -90,7 +90,7 @@ class OutputFolder:
         return True
 
     def remove_stale(self, keep_changed: bool = False) -> None:
-        """So that a run that is cut short leaves no result of another config.
+        """Delete the results of another config first, so that a run that is cut short leaves none.
 
         A result that the config no longer names is moved to store/dropped/, in case the user has edited it.
         """

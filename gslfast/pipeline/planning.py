@@ -26,7 +26,7 @@ _STUDY_SECONDS = 8  # at its default sizes, unless it says otherwise
 
 
 def planned(config: Config, cores: int) -> tuple[Plan, dict[str, StoredBatch]]:
-    """With what the store holds already."""
+    """The plan, and the batches that the store holds already."""
     store = Store(config.output)
     stored = {
         each.name: each
@@ -64,7 +64,7 @@ def planned(config: Config, cores: int) -> tuple[Plan, dict[str, StoredBatch]]:
 
 
 def declarable(paths: list[str]) -> list[str]:
-    """Those that can be a rule's inputs: Snakemake reads braces as wildcards. All digests still count."""
+    """The paths that can be a rule's inputs. Braces would be read as wildcards; digests cover those."""
     found = {os.path.normpath(locate(path)) for path in paths}
     return sorted(path for path in found if os.path.isfile(path) and not re.search(r"[{}<>\n]|^\s|\s$", path))
 

@@ -44,7 +44,10 @@ _drawing = threading.Lock()  # Matplotlib's settings belong to the whole process
 
 
 class WorkflowRun:
-    """Only the main process reads the config and the store. Its jobs, perhaps hours later, read its plan."""
+    """The plan of a run, and the answers to what the rules ask.
+
+    Only the main process reads the config and the store. Its jobs, perhaps hours later, read its plan.
+    """
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self._workflow, self._is_module = workflow, not workflow.modifier.is_main_snakefile()
@@ -115,7 +118,7 @@ class WorkflowRun:
         return next((each.strip("'") for each in recorded or () if each.startswith("'code ")), present)
 
     def names(self, names: Any) -> str:
-        """A wildcard's constraint."""
+        """A pattern that matches exactly these names, to constrain a wildcard."""
         return "|".join(map(re.escape, names)) or "(?!)"
 
     def cost(self, rule: str, wildcards: Any) -> cost.Cost:
@@ -192,7 +195,7 @@ class WorkflowRun:
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
-        """One line, and no traceback."""
+        """End the run on bad input, with one line and no traceback."""
         try:
             yield
         except InputError as error:
@@ -228,7 +231,7 @@ class WorkflowRun:
             workflow.register_resource("processors", usable_cores())
 
     def _remove_unrecorded(self) -> None:
-        """Snakemake cannot see that code has changed where it has no record, as of a copied folder."""
+        """Delete stale files of which Snakemake has no record, as in a copied folder: it would keep them."""
         plan, stale = self.plan, []
         for name in self._stored.keys() & plan.batches.keys():
             for stage, notes in self._stored[name].notes.items():
@@ -252,7 +255,7 @@ class WorkflowRun:
         )
 
     def _freeze_config(self) -> None:
-        """Snakemake hands its jobs the config's path, and the user may rename that file while they wait."""
+        """Hand the jobs a copy of the config, since the user may rename its file while they wait."""
         with atomic_path(frozen := self._plan_file.with_suffix(".json")) as scratch:
             scratch.write_text(json.dumps(self.plan.config, default=str))
         self._workflow.config_settings.configfiles = [frozen.absolute()]
@@ -293,5 +296,5 @@ class WorkflowRun:
 
     @cached_property
     def batches(self) -> list[str]:
-        """Those that the rules can make. The others are of format 1."""
+        """The batches that the rules can make. The others are of format 1."""
         return [name for name in self.plan.batches if not is_format_1(name)]

@@ -26,7 +26,7 @@ Ranges = list[tuple[str, int, int]]  # a key, its first replicate, and the one a
 
 
 class BatchFile:
-    """One of those files. A batch of format 1 reads as a file of measures."""
+    """A batch's tables, parameters or measures. A batch of format 1 reads as a file of measures."""
 
     def __init__(self, path: Location) -> None:
         self.path = Path(path)

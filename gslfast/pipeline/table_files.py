@@ -46,7 +46,7 @@ def option_paths(options: dict[str, Any]) -> list[str]:
 
 
 def options_of(point: GridPoint, threads: int | None, table: "Table | None" = None) -> Options:
-    """With the mask's file read. Without a table they are for a sweep's stack, and have their terms too."""
+    """The point's options, with a mask's file read. For a sweep, which has no `table`, with terms too."""
     values, shape = dict(point.options), point.size[:2]
     if str(values.get("exclude")) in point.option_files:
         import numpy as np
@@ -69,7 +69,7 @@ def check_options_unchanged(point: GridPoint) -> None:
 
 
 def check_unchanged(path: Path, digest: str) -> None:
-    """After reading a file. Else the fit of a new table would be stored under the digest of the old."""
+    """Call it after reading a file, lest the fit of a new table be stored under the old digest."""
     if content_digest(path) != digest:
         raise SystemExit(f"{path} has changed since this run began. Run Snakemake again.")
 

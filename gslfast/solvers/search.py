@@ -121,7 +121,7 @@ class _Search:
         self._prove(improved)
 
     def _prove(self, tables: np.ndarray, thorough: bool = False) -> None:
-        """A bound holds whichever fit gave it, so the best is kept."""
+        """Try to certify these tables. A bound holds whichever fit gave it, so the highest is kept."""
         if len(tables):
             columns = self.solved.columns
             columns["certified"][tables], bound = self.descent.prove(

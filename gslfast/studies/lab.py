@@ -35,6 +35,8 @@ class OwnTable(Protocol):
 
 @dataclass(frozen=True)
 class Lab:
+    """The second argument of a study's `run`: the run's seed and threads, and what is made with them."""
+
     seed: int = 0
     threads: int = 1
     tables: tuple[OwnTable, ...] = ()  # filled for a study that sets USES_TABLES = True

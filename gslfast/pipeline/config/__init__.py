@@ -110,7 +110,7 @@ def _metrics(files: list[str], points: list[GridPoint]) -> list[str]:
 
 
 def _check_names(points: list[GridPoint]) -> None:
-    """The column `solver` has only a file's stem."""
+    """Refuse two solvers of one name, since the column `solver` has only a file's stem."""
     stems: dict[str, str] = {}
     for solver in sorted({point.solver for point in points}):
         if stems.setdefault(Path(solver).stem, solver) != solver:
@@ -118,7 +118,7 @@ def _check_names(points: list[GridPoint]) -> None:
 
 
 def _output(value: Any) -> str:
-    """Snakemake reads braces as wildcards, and its executors put paths on command lines."""
+    """A safe path: Snakemake reads braces as wildcards, and executors put paths on command lines."""
     if type(value) not in (str, int) or not str(value).strip():
         raise InputError(f"must be the path of a folder, not {value!r}")
     path = os.path.normpath(os.path.expanduser(str(value)))

@@ -31,7 +31,7 @@ def run(plan: Plan) -> float:
 
 
 def _trim(file: BatchFile, batch: Batch) -> None:
-    """The file keeps its name and its date, so that Snakemake sees nothing to do."""
+    """Drop the rows that are not asked for. The file keeps its date, so Snakemake sees nothing to do."""
     if file.notes["fits"] == list(map(list, batch.fit_ranges)):
         return
     keys, notes, status = {each.point.key for each in batch.fits}, dict(file.notes), file.path.stat()

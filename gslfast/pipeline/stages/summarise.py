@@ -102,7 +102,7 @@ class _Columns:
         )
 
     def objective(self) -> np.ndarray:
-        """Which is `kl` but for a ridge, and is not stored in format 1."""
+        """The objective. Format 1 stores only `kl`, which is the same without a ridge."""
         return np.fmax(self.values("objective"), self.values("kl"))
 
 

@@ -76,7 +76,7 @@ class Newton:
         return total - self._floor[tables] + (self.penalty[tables].balanced(points)[1] if self.penalty else 0)
 
     def _balanced(self, tables: np.ndarray, points: Parameters) -> Parameters:
-        """The gauge is a long, curved valley, above all under a weak ridge. Its lowest point is known."""
+        """The same Q in the gauge of least scores, which a descent would reach only by a long valley."""
         if self.penalty is None:
             least = self.problems[tables].gauged(points)
             least = least if self.design.layers else _about_medians(least)

@@ -49,6 +49,7 @@ class TrainingCases(Cases):
 
 
 def landing(counts: np.ndarray, models: Models) -> Trained:
+    """The networks, with the local optimum that each was heading for."""
     p = distribution(counts)
     polished = regression.descend(p, models)
     return Trained(models, polished, polished.kl(p))
