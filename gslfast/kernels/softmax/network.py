@@ -1,6 +1,6 @@
 """Minibatch Adam on a network with a softmax output.
 
-Each vector lane holds its own network and its own pairs. The scores are a row (f(x), 0) for each input and then
+Each vector lane holds its own network and pairs. The scores are a row (f(x), 0) for each input and then
 a row (g(y), b(y)) for each output. Either f is itself trained, as the layer after a one-hot input, or it is
 the output of dense layers with tanh between them. Pairs with the same input share one forward pass, so a
 batch is first counted into a table; its gradient is exactly that of the pairs taken one by one.
