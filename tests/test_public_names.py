@@ -18,8 +18,8 @@ from gslfast.pipeline.config import sweeps
 from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
-OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights ridge
-    ridge_weights offset row_covariates column_covariates cell_covariates row_features column_features
+OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights
+    ridge ridge_weights offset row_covariates column_covariates cell_covariates row_features column_features
     effective_n margins"""
 READING = """layout variables header row_labels label_columns skip_rows skip_columns skip_lines feature_type
     transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
