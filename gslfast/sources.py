@@ -30,7 +30,7 @@ def code_digest(*modules: str, without: tuple[str, ...] = ()) -> str:
 
 
 def file_digest(path: str | Path) -> str:
-    """The `code_digest` of a user's file and of the files beside it that it imports."""
+    """The `code_digest` of a user's file and of their other files that it imports."""
     files = [Path(path)]
     for file in files:
         for node in ast.walk(ast.parse(file.read_bytes())):
@@ -40,9 +40,15 @@ def file_digest(path: str | Path) -> str:
                     package or "",
                     *(".".join(filter(None, (package, each.name))) for each in node.names),
                 ]
-                found = (_module_file(files[0].parent, name) for name in names if name)
+                found = (own_file(name, file.parent, files[0].parent) for name in names if name)
                 files += [each for each in found if each and each not in files]
     return _hash(_code(file.read_bytes()) for file in files)
+
+
+def own_file(module: str, *folders: Path) -> Path | None:
+    """The user's file that an import of this name would find."""
+    found = (_module_file(folder, module) for folder in (*folders, Path()))
+    return None if module.partition(".")[0] == "gslfast" else next(filter(None, found), None)
 
 
 def imported_modules(*modules: str, without: tuple[str, ...] = ()) -> set[str]:

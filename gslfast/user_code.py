@@ -17,22 +17,34 @@ from gslfast.options import whole_number
 
 # A user's code may also end in `sys.exit`.
 USER_ERRORS = (Exception, SystemExit)
+_folders: list[str] = []  # those added to sys.path
 
 
 def load_file(path: str | os.PathLike[str]) -> ModuleType:
-    """Run a file as a module. It may import the files beside it."""
+    """Run a file as a module. It may import the files beside it, and those of the working folder."""
     file = Path(path).resolve()
     if not file.is_file():
         raise InputError(f"there is no file {os.fspath(path)!r}")
     module = ModuleType(f"gslfast_user_{file.stem}")
     module.__file__, sys.modules[module.__name__] = str(file), module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
+    _import_from(file.parent, Path.cwd())
     try:
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except USER_ERRORS as error:
         raise InputError(located(error, path)) from error
     return module
+
+
+def _import_from(*folders: Path) -> None:
+    """They come after the libraries, and before the folders of files that were loaded earlier."""
+    names = list(dict.fromkeys(map(str, folders)))
+    for path in folders[0].glob("*.py"):  # two folders may each have a utils.py
+        other = os.path.dirname(getattr(sys.modules.get(path.stem), "__file__", None) or "")
+        if other in _folders and other != names[0]:
+            del sys.modules[path.stem]
+    libraries = [each for each in sys.path if each not in _folders]
+    _folders[:] = [each for each in dict.fromkeys(names + _folders) if each not in libraries]
+    sys.path[:] = libraries + _folders
 
 
 def located(error: BaseException, path: str | os.PathLike[str]) -> str:
@@ -85,6 +97,11 @@ class Configurable:
 
 
 def further_arguments(function: Callable[..., Any], first: int) -> dict[str, inspect.Parameter]:
-    """The named arguments after the first few."""
+    """The named arguments after the first few. One whose default no config could give keeps that default."""
     arguments = list(inspect.signature(function).parameters.values())[first:]
-    return {each.name: each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
+    return {
+        each.name: each
+        for each in arguments
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        and (each.default is each.empty or isinstance(each.default, Real | str | None))
+    }

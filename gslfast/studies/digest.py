@@ -13,7 +13,7 @@ from pathlib import Path
 
 import gslfast
 from gslfast.families import NAMES
-from gslfast.sources import code_digest
+from gslfast.sources import code_digest, own_file
 
 
 def reachable_digest(path: Path, names: set[str], settings: dict | None = None) -> str:
@@ -66,8 +66,8 @@ def _dependencies(statements: list[ast.stmt], folder: Path, seen: set[Path]) -> 
                 module = gslfast._HOMES.get(name.removeprefix("gslfast."), name)
                 yield code_digest(module, without=() if "figures" in module else ("gslfast.figures",))
             continue
-        file = Path(name) if name.endswith(".py") else folder.joinpath(*name.split(".")).with_suffix(".py")
-        if os.path.isfile(file) and file.resolve() not in seen:
+        file = Path(name) if name.endswith(".py") else own_file(name, folder)
+        if file and os.path.isfile(file) and file.resolve() not in seen:
             seen.add(file.resolve())
             yield from map(ast.unparse, _statements(file))
             yield from _dependencies(_statements(file), file.parent, seen)

@@ -91,3 +91,20 @@ def test_a_metric_is_a_column_and_its_failure_costs_only_its_value(project, swee
     assert "m.py, line 5: IndexError" in fits.warnings[0]
     assert fits.top.iloc[-1] == pytest.approx(0.1664874, abs=1e-6)
     assert project.read("summary").top_median[1] == pytest.approx(fits.top[20:40].median())
+
+
+def test_each_file_imports_the_helper_beside_it(project, sweep):
+    for number in (1, 2):
+        project.write(f"in{number}/own_helper.py", f"VALUE = {number}")
+        project.write(
+            f"in{number}/m.py", f"from own_helper import VALUE\ndef m{number}(f): return [VALUE] * len(f)"
+        )
+    project.carry_out(sweep(k=0) | {"metrics": ["in1/m.py", "in2/m.py"]})
+    assert project.read()[["m1", "m2"]].mean().tolist() == [1, 2]
+
+
+def test_an_argument_that_no_config_could_give_keeps_its_default(project, sweep):
+    source = INDEPENDENCE.replace("shift=0.0", "shift=0.0, sizes=(3, 4)").format("assert sizes == (3, 4)")
+    project.write("own.py", source)
+    project.carry_out(sweep(k=0, solver="own.py"))
+    assert set(project.read().status) == {"converged"}
