@@ -56,6 +56,7 @@ def first_start(rows: list[Row]) -> Figure:
 
 
 def sweep(rows: list[Row]) -> Figure:
+    rows = [row for row in rows if row["family"]]  # a table may have the sweep's name
     measures = ["kl"] + ["bounded_kl_to_truth"] * any(row["samples"] for row in rows)
     measures += ["first_start_missed"] * _has_shares(rows)
     return _grid(rows, measures, colour="solver" if _count(rows, "solver") > 1 else None)
@@ -76,21 +77,22 @@ def _experiments(rows: list[Row]) -> dict[str, list[Row]]:
 def _by_experiment(experiments: dict[str, list[Row]], measure: str, notes: list[str]) -> Figure:
     """A panel against k for each, with its own legend."""
     shown = _thinned(experiments, _MOST_PANELS, "experiments", notes)
-    figure, grid = panels(len(shown), height=3.1, most_across=3) if shown else (Figure((5.6, 0.9)), [])
+    figure, grid = panels(len(shown), height=2.6, most_across=3) if shown else (Figure((5.6, 0.9)), [])
+    heights = [0.0]
     for axes, (name, rows) in zip(grid, shown.items(), strict=True):
-        settings = _by_label(rows, [each for each in _varied(rows) if each != "k"])
+        settings = {}
+        for table, own in grouped(rows, lambda row: row["table"]).items():
+            settings |= _by_label(
+                own, ["table"] * bool(table) + [each for each in _varied(own) if each != "k"]
+            )
         settings = _thinned(settings, len(COLOURS), f"settings of {name}", notes)
         styles = _styles(settings)
         _draw(axes, settings, styles, "k", measure)
         _y_scale([axes], measure, rows)
         axes.set(title=short_text(name, 30), xlabel="k", ylabel=_LABELS[measure])
-        _legend(
-            axes,
-            styles,
-            1 if max(map(len, styles)) > 20 else 2,
-            loc="upper center",
-            bbox_to_anchor=(0.5, -0.27),
-        )
+        columns = 1 if max(map(len, styles)) > 20 else 2
+        heights.append(_legend(axes, styles, columns, loc="upper center", bbox_to_anchor=(0.5, -0.27)))
+    figure.set_figheight(figure.get_figheight() + max(heights) * math.ceil(len(shown) / 3))
     return _with_notes(figure, notes if notes or shown else ["No fit has a search to show."])
 
 
@@ -137,9 +139,20 @@ def _grid(
             axes.set_title("" if level else textwrap.fill(title, 34))
         _y_scale(same, measure, rows)
     columns = max(1, min(int(figure.get_figwidth() / (0.6 + 0.06 * max(map(len, styles)))), 6))
-    figure.set_figheight(figure.get_figheight() + 0.17 * (len(styles) // columns))
-    _legend(figure, styles, columns, loc="outside upper center")
-    return _with_notes(figure, notes)
+    figure.set_figheight(
+        figure.get_figheight() + _legend(figure, styles, columns, loc="outside upper center")
+    )
+    return _with_notes(figure, notes + _left_out(rows, measures))
+
+
+def _left_out(rows: list[Row], measures: list[str]) -> list[str]:
+    counts = {"failed fits left out": sum(row["failed"] for row in rows)}
+    if "bounded_kl_to_truth" in measures:
+        counts["unbounded fits left out of D(distribution‖Q)"] = sum(row["unbounded"] for row in rows)
+    counts["infinite medians left out"] = sum(
+        np.isinf(_values(row, each)[1]) for row in rows for each in measures
+    )
+    return [f"{what}: {count:,}" for what, count in counts.items() if count]
 
 
 def _draw(axes: Axes, settings: dict[str, list[Row]], styles: dict[str, Row], x: str, measure: str) -> None:
@@ -172,6 +185,8 @@ def _draw(axes: Axes, settings: dict[str, list[Row]], styles: dict[str, Row], x:
 
 def _values(row: Row, measure: str) -> list[float]:
     """The low end of the band, the line, and the high end."""
+    if row["failed"] == row["replicates"]:
+        return [np.nan] * 3
     if measure in SHARES:
         return row["shares"][measure]
     ends = ("q05", "median", "q95") if measure == "excess_kl" else ("q25", "median", "q75")
@@ -255,11 +270,15 @@ def _styles(labels: Iterable[str]) -> dict[str, Row]:
     }
 
 
-def _legend(owner: Axes | Figure, styles: dict[str, Row], columns: int, **place: Any) -> None:
-    if any(styles):
-        handles = [Line2D([], [], markersize=3.5, **style) for style in styles.values()]
-        texts = [textwrap.fill(f" {label}", 44) for label in styles]  # the space keeps a leading _
-        owner.legend(handles, texts, ncols=columns, fontsize=7.5, columnspacing=1, handletextpad=0.3, **place)
+def _legend(owner: Axes | Figure, styles: dict[str, Row], columns: int, **place: Any) -> float:
+    """Gives its height in inches, roughly."""
+    if not any(styles):
+        return 0
+    handles = [Line2D([], [], markersize=3.5, **style) for style in styles.values()]
+    width = 36 if isinstance(owner, Axes) else 44
+    texts = [textwrap.fill(f" {label}", width) for label in styles]  # the space keeps a leading _
+    owner.legend(handles, texts, ncols=columns, fontsize=7.5, columnspacing=1, handletextpad=0.3, **place)
+    return 0.17 * math.ceil(sum(1 + text.count("\n") for text in texts) / columns)
 
 
 def _with_notes(figure: Figure, notes: list[str]) -> Figure:

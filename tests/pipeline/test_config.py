@@ -214,12 +214,19 @@ def test_a_message_gets_its_line(project):
         ("metrics: [own.py]", "def kl(fits): ...", "own.py, line 1: another column is called kl"),
         ("metrics: [own.py]", "\ndef top(:", "own.py, line 2: SyntaxError"),
         ("figures: {a: own.py}", "def draw(fits, figure):\n    fits['kll']", "own.py, line 2: KeyError"),
+        ("figures: {a: own.py}", "def draw(fits, figure): ...", "left its figure empty"),
+        ("figures: {a: own.py}", "def draw(_, figure): figure.suptitle('$^$')", "own.py: ValueError"),
     ],
 )
 def test_a_broken_metric_or_figure_is_met_before_any_job(parse, project, key, source, message):
     project.write("own.py", source)
     with pytest.raises(InputError, match=message):
         parse(f"{key}\nsweeps: {{a: {{{SHAPE}}}}}")
+
+
+def test_a_figure_may_look_for_fits_that_did_not_converge(parse, project):
+    project.write("own.py", "def draw(d, f): f.suptitle(d.query('status == \"stopped\"').table.iloc[0])")
+    assert "a" in parse(f"figures: {{a: own.py}}\nsweeps: {{a: {{{SHAPE}, replicates: 5}}}}").figures
 
 
 def test_the_published_schema_is_that_of_the_options():

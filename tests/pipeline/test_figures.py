@@ -77,3 +77,18 @@ def test_a_run_in_which_every_fit_failed_still_has_its_figures(project):
     project.write("t.csv", ",x,y\na,1,two\nb,3,4\n")
     project.carry_out({"tables": {"t": {"path": "t.csv"}}}, ["plot"])
     assert len(list(project.results.glob("figures/*.png"))) == 5
+
+
+def test_a_sweep_says_what_it_leaves_out_and_has_no_table_of_its_name(project, sweep):
+    config = sweep(samples=3, k=0, solver=["gsl", "pmi_svd"]) | {"tables": {"a": {"example": "caith"}}}
+    figure = figure_of(project, config, "sweep_a")
+    failed = (project.read().status == "failed").sum()
+    assert figure.get_supxlabel() == f"failed fits left out: {failed}; infinite medians left out: 2"
+    assert len(figure.axes) == 2
+
+
+def test_the_scores_shown_are_those_of_gsl(project):
+    project.carry_out({"tables": {"t": {"example": "caith", "solver": ["correspondence", "gsl"]}}})
+    summary = plot.grid_points(project.plan)
+    shown = plot._scores_to_show(summary, project.plan)
+    assert {summary[each["summary_row"]]["solver"] for each in shown} == {"gsl"}

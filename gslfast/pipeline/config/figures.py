@@ -15,6 +15,7 @@ from gslfast.pipeline.columns import (
     OPTION_COLUMNS,
     REAL,
     RESULTS,
+    STATUSES,
     TEXT,
     WHOLE,
     label_types,
@@ -96,10 +97,10 @@ def _standard(points: list[GridPoint]) -> list[FigureEntry]:
         experiments[point.experiment].append(point)
     for name, own in experiments.items():
         settings = {"experiment": name}
-        if sum(point.is_sampled for point in own) > 1:
+        if len(sampled := [point for point in own if point.is_sampled]) > 1:
             entries.append(
                 FigureEntry(
-                    f"sweep_{file_name(name)}", "sweep", f"Sweep: {name}", _sweep_caption(own), settings
+                    f"sweep_{file_name(name)}", "sweep", f"Sweep: {name}", _sweep_caption(sampled), settings
                 )
             )
         if len({point.solver for point in own}) > 1:
@@ -187,7 +188,7 @@ def _try_out(path: str, points: list[GridPoint], types: dict[str, Any], metrics:
     rows = [
         labels(point, types)
         | {"table": point.name or f"{point.source_key}-{replicate}", "replicate": replicate}
-        | {"rows": point.size[0], "columns": point.size[1], "status": "converged"}
+        | {"rows": point.size[0], "columns": point.size[1]}
         for point in points
         for replicate in range(min(point.replicates, 1 + 2000 // len(points)))
     ]
@@ -199,7 +200,17 @@ def _try_out(path: str, points: list[GridPoint], types: dict[str, Any], metrics:
             fits[name] = (
                 values if kind == REAL else (10 * values).astype(int) if kind == WHOLE else values > 0.5
             )
-    try:
-        draw(fits, Figure())
-    except USER_ERRORS as error:
-        raise InputError(located(error, path)) from None
+    for statuses in (STATUSES[:1], STATUSES):  # it may need every fit converged, or some that are not
+        status = np.resize(statuses, len(fits))
+        try:
+            draw(
+                fits.assign(status=status, error=np.where(status == "failed", "why", "")), figure := Figure()
+            )
+            figure.draw_without_rendering()
+        except USER_ERRORS as error:
+            message = f"{located(error, path)} (on made-up fits)"
+        else:
+            if len(figure.get_children()) > 1:  # one is its background
+                return
+            message = f"{path}: draw left its figure empty; use figure.subplots(), and not pyplot"
+    raise InputError(message)

@@ -80,13 +80,14 @@ def _share(row: dict[str, Any], name: str, z: float = 1.96) -> list[float]:
 
 
 def _scores_to_show(summary: list[dict[str, Any]], plan: Plan) -> list[dict[str, Any]]:
-    """Of each table's fit at the least k that fills a plane, or else at k = 1."""
+    """Of each table's fit at the least k that fills a plane, or else at k = 1, by gsl if it has one."""
+
+    def merit(number: int) -> tuple[bool, int]:
+        return summary[number]["solver"] == DEFAULT_SOLVER, min(summary[number]["k"], 2)
+
     chosen: dict[str, int] = {}
     for number, row in enumerate(summary):
-        is_drawable = row["table"] is not None and row["k"] > 0 and not row["failed"]
-        if is_drawable and (
-            row["table"] not in chosen or summary[chosen[row["table"]]]["k"] < min(row["k"], 2)
-        ):
-            chosen[row["table"]] = number
+        if row["table"] is not None and row["k"] > 0 and not row["failed"]:
+            chosen[row["table"]] = max(chosen.get(row["table"], number), number, key=merit)
     wanted = [("summary_row", "in", [-1, *chosen.values()][: MOST_SCORE_PANELS + 1]), ("dimension", "<=", 2)]
     return read_parquet(f"{plan.output}/scores.parquet", filters=wanted).to_pylist()

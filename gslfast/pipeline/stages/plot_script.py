@@ -16,6 +16,7 @@ def run(plan: Plan, name: str, fits: str, *outputs: str, threads: int = 1) -> No
     with labelled_style():
         try:
             load_file(script).draw(frame, figure := Figure(figsize=(5.6, 3.6)))
+            figure.draw_without_rendering()
         except USER_ERRORS as error:
             raise InputError(located(error, script)) from None
     save_figure(figure, *outputs)
