@@ -12,20 +12,30 @@ import filelock
 from gslfast.analysis.written_files import remove_written
 from gslfast.errors import InputError
 from gslfast.files import atomic_path
+from gslfast.pipeline import format_1
 from gslfast.pipeline.parquet import DAMAGE, read_notes
 from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import fingerprint
+from gslfast.pipeline.points import GridPoint, fingerprint
+from gslfast.pipeline.store import DIGEST
 
-_LEDGER = "store/outputs.json"  # the last run's results, each with a digest of the config that it shows
+_LEDGER = "store/outputs.json"  # the last run's results, each with `results_of` without and with code
 _ENDINGS = {".png": b"IEND", ".pdf": b"%%EOF", ".html": b"</html>"}
 
 
-def results_of(plan: Plan) -> dict[str, str]:
+def results_of(plan: Plan, with_code: bool = False) -> dict[str, str]:
     """Each result, from the output folder, with a digest of all in the config that it depends on."""
+
+    def code(points: list[GridPoint]) -> list[str]:
+        batches = plan.batches_of(points) if with_code else []
+        return sorted({plan.batches[name].code.get("diagnose", "") for name in batches})
+
+    studies = {name: each.stem + each.code["run"] * with_code for name, each in plan.studies.items()}
     fits = fingerprint(
         [(each.experiment, each.name, each.key, each.replicates) for each in plan.points],
         plan.seed,
         plan.metrics,
+        sorted(plan.metric_files.values()),
+        code(plan.points),
     )
     results = {"fits.parquet": fits}
     summary = fingerprint(fits, plan.summarised)
@@ -36,20 +46,22 @@ def results_of(plan: Plan) -> dict[str, str]:
             results |= {
                 f"figures/{entry.name}.{end}": fingerprint(shown, entry.settings) for end in ("png", "pdf")
             }
-    for name, study in plan.studies.items():
+    for name, digest in studies.items():
         paths = f"studies/{name}.parquet", f"figures/studies/{name}.png", f"figures/studies/{name}.pdf"
-        results |= dict.fromkeys(paths, study.stem)
+        results |= dict.fromkeys(paths, digest)
     for name, analysis in plan.analyses.items():
         keys = [(point.name, point.key) for point in analysis.points]
-        results[f"store/analyses/{name}.json"] = fingerprint(keys, analysis.options, analysis.files)
-    claims = fingerprint([study.stem for study in plan.studies.values() if study.is_claim], plan.seed)
+        results[f"store/analyses/{name}.json"] = fingerprint(
+            keys, analysis.options, analysis.files, code(analysis.points)
+        )
+    claims = fingerprint([studies[name] for name, study in plan.studies.items() if study.is_claim], plan.seed)
     results |= {"claims.parquet": claims, "checks.parquet": claims}
     return results | {"report.html": fingerprint(plan.config, results)}
 
 
 class OutputFolder:
     def __init__(self, plan: Plan) -> None:
-        self._path, self.results = Path(plan.output), results_of(plan)
+        self._plan, self._path, self.results = plan, Path(plan.output), results_of(plan)
         self._lock = filelock.FileLock(self._path / "store" / "lock", timeout=0, fallback_to_soft=False)
 
     def check(self) -> None:
@@ -65,8 +77,8 @@ class OutputFolder:
                 )
             if _is_damaged(path):
                 path.unlink()
-        for path in (*self._path.glob("store/*.parquet"), *self._path.glob("store/studies/[!.]*.parquet")):
-            if _is_damaged(path):
+        for name in ("index", "histograms", f"studies/*-{DIGEST}"):
+            for path in filter(_is_damaged, self._path.glob(f"store/{name}.parquet")):
                 path.unlink()
 
     def take(self) -> bool:
@@ -90,13 +102,16 @@ class OutputFolder:
         return True
 
     def remove_stale(self, keep_changed: bool = False) -> None:
-        """Delete the results of another config first, so that a run that is cut short leaves none.
+        """Delete the results of another config or code first, so that a run that is cut short leaves none.
 
         A result that the config no longer names is moved to store/dropped/, in case the user has edited it.
         """
-        for name, digest in self._earlier().items():
+        with_code = results_of(self._plan, with_code=True)
+        present = {name: [digest, with_code[name]] for name, digest in self.results.items()}
+        compared = 0 if keep_changed else 1 if self._plan.keep_old_results else 2
+        for name, digests in self._earlier().items():
             path = self._path / name
-            if digest == self.results.get(name) or (keep_changed and name in self.results):
+            if name in present and digests[:compared] == present[name][:compared]:
                 continue
             if name.startswith("store/analyses/"):
                 remove_written(self._path / "tables" / path.stem)
@@ -105,18 +120,26 @@ class OutputFolder:
                 shutil.move(path, dropped)
             path.unlink(missing_ok=True)
         with atomic_path(self._path / _LEDGER) as scratch:
-            scratch.write_text(json.dumps(self.results, indent=0))
+            scratch.write_text(json.dumps(present, indent=0))
 
-    def _earlier(self) -> dict[str, str]:
-        """Without a ledger, as in format 1, a folder is gslfast's if its store or its tables say so."""
-        with suppress(OSError, ValueError, TypeError, AttributeError):
-            names = json.loads((self._path / _LEDGER).read_text()).items()
-            return {name: digest for name, digest in names if not re.search(r"^/|(^|/)\.\./", name)}
-        is_ours = any(self._path.glob("store/*/*")) or (self._path / _LEDGER).exists()
+    def _earlier(self) -> dict[str, list[str]]:
+        """The results that gslfast wrote, with their digests if those are known."""
+        try:
+            names = dict(json.loads((self._path / _LEDGER).read_text()))
+        except (OSError, ValueError, TypeError):
+            names = {name: [] for name in format_1.results(self._path) or self._guessed()}
+        return {name: digests for name, digests in names.items() if not re.search(r"^/|(^|/)\.\./", name)}
+
+    def _guessed(self) -> list[str]:
+        """If the store or the tables are gslfast's, so is all else but the figures that the user named."""
+        if (self._path / _LEDGER).exists():
+            return list(self.results)
+        is_ours = any(self._path.glob(f"store/*/{DIGEST}.parquet"))
         for path in self._path.glob("[!.]*.parquet"):
             with suppress(*DAMAGE):
                 is_ours |= bool(read_notes(path))
-        return dict.fromkeys(self.results, "") if is_ours else {}
+        own = tuple(f"figures/{each.name}." for each in self._plan.figures.values() if each.is_own)
+        return [name for name in self.results if is_ours and not name.startswith(own)]
 
 
 def _is_damaged(path: Path) -> bool:

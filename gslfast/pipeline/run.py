@@ -26,7 +26,7 @@ from gslfast.errors import InputError
 from gslfast.files import atomic_path
 from gslfast.importing import collector_paused, import_quickly
 from gslfast.options import usable_cores
-from gslfast.pipeline import cost
+from gslfast.pipeline import cost, format_1
 from gslfast.pipeline.config import checked_config, output_folder
 from gslfast.pipeline.config.yaml_files import layered, place_of, read_argument, read_yaml
 from gslfast.pipeline.console import Console, Work
@@ -36,7 +36,7 @@ from gslfast.pipeline.plan import Plan
 from gslfast.pipeline.planning import planned
 from gslfast.pipeline.points import fingerprint
 from gslfast.pipeline.project import DEFAULT_CONFIG
-from gslfast.pipeline.store import FOLDERS, is_format_1
+from gslfast.pipeline.store import FOLDERS, BatchFile, is_format_1
 
 _TINY_SECONDS = 10  # less work than this is not worth a place in a cluster's queue
 _MOST_CLUSTER_THREADS = 8  # wider jobs wait long in a queue
@@ -66,6 +66,8 @@ class WorkflowRun:
             self.plan, self._stored = planned(checked_config(plain), usable_cores())
             self._folder = OutputFolder(self.plan)
             self._folder.check()
+            if self.plan.keep_old_results:
+                format_1.keep_studies(self.plan)
         gc.freeze()  # Snakemake's and the libraries' objects, which each collection would visit again
         self._files_read = len(workflow.configfiles)
         self.console = Console(self.plan, self._work)
@@ -213,6 +215,8 @@ class WorkflowRun:
             raise InputError("put the line `configfile:` above the `include:` of gslfast's workflow")
         if not self._runs_jobs:
             return
+        if workflow.touch:
+            self._check_measured()
         if not self._folder.take():
             logger.warning(
                 f"gslfast: {self.plan.output} cannot be locked, so nothing keeps two runs from sharing it"
@@ -230,6 +234,12 @@ class WorkflowRun:
         elif "processors" not in workflow.global_resources:
             workflow.register_resource("processors", usable_cores())
 
+    def _check_measured(self) -> None:
+        """After `--touch` a new metric would count as computed, and its column would stay empty."""
+        for path in filter(Path.exists, (self.plan.store.path("diagnose", name) for name in self.batches)):
+            for metric in sorted(set(self.plan.metrics).difference(BatchFile(path).schema.names)):
+                raise InputError(f"the metric {metric} has not been computed yet; run without --touch")
+
     def _remove_unrecorded(self) -> None:
         """Delete stale files of which Snakemake has no record, as in a copied folder: it would keep them."""
         plan, stale = self.plan, []
@@ -241,7 +251,7 @@ class WorkflowRun:
                 ):
                     stale.append(plan.store.path(stage, name))
         for study in plan.studies.values():
-            path = plan.store.folder / "studies" / f"{study.stem}.parquet"
+            path = plan.store.study(study.stem)
             if path.exists() and read_notes(path).get("code") != study.code["run"]:
                 stale.append(path)
         for path in stale:

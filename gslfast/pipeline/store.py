@@ -22,6 +22,9 @@ from gslfast.pipeline.parquet import DAMAGE, Location, read_notes
 # The folder under store/ that each stage writes.
 FOLDERS = {"sample": "tables", "solve": "parameters", "diagnose": "measures"}
 
+# In a pattern. Whatever gslfast stores has one at the end of its name, and other files are the user's.
+DIGEST = "[0-9a-f]" * 16
+
 Ranges = list[tuple[str, int, int]]  # a key, its first replicate, and the one after its last
 
 
@@ -109,6 +112,9 @@ class Store:
         """Batches of format 1 are named `batches/NAME`, and have only measures."""
         return self.folder / ("" if is_format_1(batch) else FOLDERS[stage]) / f"{batch}.parquet"
 
+    def study(self, stem: str) -> Path:
+        return self.folder / "studies" / f"{stem}.parquet"
+
     def saved_fit(self, batch: str, key: str) -> Path:
         """The `Fit` of a user's table. A fit that failed has an empty file in format 1, and else none."""
         if not is_format_1(batch):
@@ -120,7 +126,7 @@ class Store:
         """Finished ones first. A damaged file is deleted, so that Snakemake makes it again."""
         notes: dict[str, dict[str, Any]] = defaultdict(dict)
         for stage, folder in FOLDERS.items():
-            for path in sorted(self.folder.glob(f"{folder}/[!.]*.parquet")):
+            for path in sorted(self.folder.glob(f"{folder}/{DIGEST}.parquet")):
                 if (found := self._notes_if_whole(path)) is None:
                     path.unlink(missing_ok=True)
                 else:
@@ -134,7 +140,9 @@ class Store:
     def format_1_batches(self) -> list[StoredBatch]:
         """The newest first, without the fits whose saved file is damaged or gone."""
         batches = []
-        for path in sorted(self.folder.glob("batches/[!.]*.parquet"), key=lambda path: -path.stat().st_mtime):
+        for path in sorted(
+            self.folder.glob(f"batches/{DIGEST}.parquet"), key=lambda path: -path.stat().st_mtime
+        ):
             if notes := self._notes_if_whole(path):
                 file = BatchFile(path)
                 fits = [

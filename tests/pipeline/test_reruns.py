@@ -173,8 +173,23 @@ def test_a_new_metric_solves_nothing_though_the_tables_are_not_kept(project, swe
     project.write("m.py", "def corner(fits):\n    return fits.p[:, 0, 0]\n")
     project.configure(sweep(k=0) | {"keep": "parameters"})
     project.snakemake("fits")
+    assert "without --touch" in project.snakemake(
+        "fits", "--touch", "--config", "metrics=m.py", succeeds=False
+    )
     assert "of which 0 are new" in project.snakemake("fits", "--config", "metrics=m.py")
     assert project.read().corner.tolist() == pytest.approx(
         sample("dirichlet", (4, 3), 20, seed=1, concentration=4)[:, 0, 0]
     )
     assert not list(project.results.glob("store/tables/*"))
+
+
+def test_results_of_edited_code_go_when_a_run_begins(project, sweep):
+    project.write("mine/own.py", "from own_floor import LEAST\ndef weights(r, s): return LEAST + r.random(s)")
+    project.write("own_floor.py", "LEAST = 1")
+    config = {"sweeps": {"a": {"family": "mine/own.py", "shapes": "3x3", "k": 0}}}
+    project.carry_out(config)
+    project.planned_for(config)
+    assert len(project.read()) == 1
+    project.write("own_floor.py", "LEAST = 2")
+    project.planned_for(config)
+    assert not list(project.results.glob("*.parquet"))

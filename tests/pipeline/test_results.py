@@ -128,8 +128,17 @@ def test_files_say_what_wrote_them_and_a_newer_format_is_refused(project, sweep,
             action()
 
 
+def test_a_file_of_the_user_in_the_store_stays(project, sweep):
+    own = [project.results / "store" / name / "own.parquet" for name in ("", "tables", "studies", "fits")]
+    for path in own:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    project.carry_out(sweep(k=0), ["prune"])
+    assert {path.read_text() for path in own} == {"mine"}
+
+
 def test_a_first_run_does_not_replace_a_file_of_the_user(project, sweep):
-    project.results.mkdir(exist_ok=True)
+    (project.results / "store" / "own" / "folder").mkdir(parents=True)
     (project.results / "report.html").write_text("my own report")
     with pytest.raises(ValueError, match=r"report\.html is not from gslfast"):
         project.carry_out(sweep())

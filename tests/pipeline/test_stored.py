@@ -1,5 +1,6 @@
 """Output folders that a release wrote. They are never regenerated: a new format adds a folder."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,8 +9,11 @@ import pytest
 
 import gslfast
 from gslfast.families import load_family
+from gslfast.pipeline import format_1
+from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.config.yaml_files import read_yaml
-from gslfast.pipeline.parquet import FORMAT_VERSION, read_notes
+from gslfast.pipeline.parquet import FORMAT_VERSION, read_notes, write_parquet
+from gslfast.pipeline.planning import planned
 
 STORED = Path(__file__).with_name("stored")
 VERSIONS = range(1, FORMAT_VERSION + 1)
@@ -69,3 +73,28 @@ def test_snakemake_solves_a_folder_of_format_1_again_only_if_asked(project):
     assert "of which 0 are new" in project.snakemake("fits", "--config", "keep_old_results=true")
     assert project.read().kl.tolist() == pd.read_parquet(STORED / "format_1" / "fits.parquet").kl.tolist()
     assert set(project.read().solver) == {"gsl"}
+
+
+@pytest.mark.parametrize(("seed", "column", "is_kept"), [(1, "x", True), (2, "x", False), (1, "y", False)])
+def test_the_results_of_format_1_are_known_by_its_jobs(project, monkeypatch, seed, column, is_kept):
+    project.write("own.py", "def run(settings, lab): ...\ndef draw(frame, figure): frame.x")
+    (project.results / "store" / "orders").mkdir(parents=True)
+    job = {"step": "study", "name": "own", "source": "own.py", "seed": seed, "settings": {}, "tables": []}
+    job |= {"output": "old", "outputs": ["old/studies/own.parquet", "old/figures/gone.png"]}
+    project.write("results/store/orders/study-own-0.json", json.dumps(job))
+    project.write("results/figures/gone.png", "old")
+    with monkeypatch.context() as patch:
+        patch.setattr("gslfast.pipeline.parquet.FORMAT_VERSION", 1)
+        write_parquet(pd.DataFrame({column: [7]}), project.results / "studies" / "own.parquet", seed)
+    config = {"seed": 1, "studies": ["own.py"], "keep_old_results": True}
+    format_1.keep_studies(planned(checked_config(config), cores=1)[0])
+    plan = project.planned_for(config)
+    assert plan.store.study(plan.studies["own"].stem).exists() == is_kept
+    assert not (project.results / "figures" / "gone.png").exists()
+
+
+def test_a_users_figure_in_a_folder_of_format_1_is_not_replaced(project, sweep):
+    shutil.copytree(STORED / "format_1", project.results)
+    project.write("results/figures/gap.png", "mine")
+    with pytest.raises(gslfast.InputError, match="is not from gslfast"):
+        project.planned_for(sweep() | {"figures": {"gap": {"x": "k", "y": "kl"}}})

@@ -46,7 +46,7 @@ def measures_of(points):
 
 
 def stored_study(wildcards):
-    return f"{PLAN.output}/store/studies/{PLAN.studies[wildcards.name].stem}.parquet"
+    return str(PLAN.store.study(PLAN.studies[wildcards.name].stem))
 
 
 def log_of(job, suffix="log"):

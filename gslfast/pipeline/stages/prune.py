@@ -6,15 +6,22 @@ from pathlib import Path
 
 from gslfast.pipeline.parquet import write_stream
 from gslfast.pipeline.plan import Batch, Plan
-from gslfast.pipeline.store import FOLDERS, BatchFile, is_format_1
+from gslfast.pipeline.store import DIGEST, FOLDERS, BatchFile, is_format_1
 
-_FORMAT_1_FOLDERS = ("batches", "orders", "compiled")
+_STORED = (
+    *(f"{folder}/{DIGEST}.parquet" for folder in FOLDERS.values()),
+    *(f"fits/{DIGEST}/{DIGEST}.npz", f"fits/{DIGEST}", f"studies/*-{DIGEST}.parquet"),
+    *("analyses/*.json", "dropped/*"),
+    # Of format 1.
+    *(f"batches/{DIGEST}.parquet", f"fits/{DIGEST}-{DIGEST}.npz"),
+    *(f"orders/*-{DIGEST}.json", f"compiled/*-{DIGEST}"),
+)
 
 
 def run(plan: Plan) -> float:
     """Gives the megabytes that it freed."""
     store, before = plan.store, _bytes_in(plan.store.folder)
-    kept = {store.folder / "studies" / f"{study.stem}.parquet" for study in plan.studies.values()}
+    kept = {store.study(study.stem) for study in plan.studies.values()}
     kept |= {store.folder / "analyses" / f"{name}.json" for name in plan.analyses}
     for name, batch in plan.batches.items():
         kept |= {store.saved_fit(name, each.point.key) for each in batch.fits if not each.point.is_sampled}
@@ -23,10 +30,8 @@ def run(plan: Plan) -> float:
             kept.add(path := store.path(stage, name))
             if path.exists() and not is_format_1(name):
                 _trim(BatchFile(path), batch)
-    folders = (*FOLDERS.values(), "fits/*", "fits", "studies", "analyses", "dropped", *_FORMAT_1_FOLDERS)
-    for path in [path for folder in folders for path in store.folder.glob(f"{folder}/*") if path not in kept]:
-        if path.name != ".snakemake_timestamp":
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    for path in [path for pattern in _STORED for path in store.folder.glob(pattern) if path not in kept]:
+        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     return (before - _bytes_in(store.folder)) / 1e6
 
 
