@@ -9,6 +9,7 @@ NAMES = (
     "small_tables",
     "models",
     "large_tables",
+    "reading",
     "sweeps",
     "bootstrap",
     "bootstrap_coverage",
