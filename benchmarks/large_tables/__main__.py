@@ -1,15 +1,12 @@
 import argparse
 import os
 
-from benchmarks.large_tables import first_release, race, sparse_counts
+from benchmarks.large_tables.first_release import bigrams, early, many_dimensions, many_rows
+from benchmarks.large_tables.race import peers, ridge_peers
+from benchmarks.large_tables.sparse_counts import auto, auto_bigrams, batches, million
 
-BESIDE_FIRST_RELEASE = [
-    first_release.many_dimensions,
-    first_release.many_rows,
-    first_release.early,
-    first_release.bigrams,
-]
-OTHERS = [sparse_counts.batches, sparse_counts.auto, sparse_counts.million, race.ridge_peers, race.peers]
+BESIDE_FIRST_RELEASE = [many_dimensions, many_rows, early, bigrams]
+OTHERS = [batches, auto, auto_bigrams, million, ridge_peers, peers]
 PARTS = {part.__name__: part for part in BESIDE_FIRST_RELEASE + OTHERS}
 
 

@@ -23,7 +23,8 @@ _HEADER = [
 
 
 def many_dimensions(quick: bool) -> None:
-    _converge("Many dimensions", "1,000 genes of pbmc, k=50", _heavy_genes(quick), 12 if quick else 50)
+    counts, k = _heavy_genes(quick), 12 if quick else 50
+    _converge("Many dimensions", f"{counts.shape[0]:,} genes of pbmc, k={k}", counts, k)
 
 
 def many_rows(quick: bool) -> None:

@@ -15,8 +15,6 @@ import scipy.special
 import gslfast
 from benchmarks.large_tables.common import HERE, K, Model, fitting, load, print_table
 
-_RIVAL_ITERATIONS = 200  # predictions have settled by then; convergence takes thousands on kjv_bigram
-
 
 def batches(quick: bool) -> None:
     counts, rows = load("mixology", quick=False), []
@@ -32,21 +30,26 @@ def batches(quick: bool) -> None:
 
 
 def auto(quick: bool) -> None:
+    _auto("Auto", ["bci", "kjv_cooc", "pbmc"], quick)
+
+
+def auto_bigrams(quick: bool) -> None:
+    """The smoothed fits would take thousands of iterations."""
+    _auto("Auto bigrams: fits without a ridge stop at 200 iterations", ["kjv_bigram"], quick, 200)
+
+
+def _auto(title: str, names: list[str], quick: bool, limit: int | None = None) -> None:
     def row(name: str) -> list[Any]:
         training, held = _thinned(load(name, quick))
         _timed(training, ridge=1, max_iterations=1)  # loads the kernels
         chosen, seconds = _timed(training, ridge="auto")
-        limit = _RIVAL_ITERATIONS if name == "kjv_bigram" else None
         rivals = [_timed(training, smoothing=each, max_iterations=limit)[0] for each in (0, 0.01, 0.1)]
         gains = [f"{_held_out_gain(fit, held):.4f}" for fit in (chosen, *rivals)]
         cost = seconds / _timed(training, ridge=chosen.ridge)[1]
         return [name, chosen.ridge, chosen.status, *gains, f"{seconds:.3g}", f"{cost:.1f}×"]
 
     header = ["table", "ridge", "status", "gain", "smoothing=0", "0.01", "0.1", "seconds", "beside one fit"]
-    names = "bci", "kjv_cooc", "pbmc", "kjv_bigram"
-    print_table(
-        'Auto: ridge="auto", and the gain over independence in nats a held-out count', header, map(row, names)
-    )
+    print_table(f"{title}: a gain is over independence, in nats a held-out count", header, map(row, names))
 
 
 def million(quick: bool) -> None:
