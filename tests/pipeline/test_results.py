@@ -271,3 +271,10 @@ def test_a_stored_fit_is_the_one_that_fit_gives(project, shape, options):
     for name in ("f", "g", "ridge_path", "row_covariate_effects"):
         assert getattr(direct, name) is None or getattr(direct, name).equals(getattr(stored, name))
     assert stored.local_optima.kl.tolist() == direct.local_optima.kl.tolist()
+
+
+def test_a_first_start_misses_under_a_ridge_though_its_kl_is_smaller(project, sweep):
+    project.carry_out(sweep(rows=8, columns=6, concentration=1, replicates=300, ridge=0.02))
+    gap = project.read().eval("first_kl - kl")
+    assert (gap < -1e-6).any()
+    assert project.read("summary").first_start_missed[0] == (abs(gap) > 1e-6).sum()

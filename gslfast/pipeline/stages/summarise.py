@@ -137,7 +137,8 @@ def _tallies(parts: Iterable[pa.Table]) -> tuple[dict[str, int], Counter]:
         bins.update(_binned("ranks", interaction, pmi))
         counts["replicates"] += len(part)
         counts["certified"] += int((certified == 1).sum())
-        counts["first_start_missed"] += int((first_kl > kl * (1 + 1e-6) + 1e-10).sum())
+        # Under a ridge, a worse optimum may have the smaller kl.
+        counts["first_start_missed"] += int((abs(first_kl - kl) > 1e-6 * kl + 1e-10).sum())
     return dict(counts), bins
 
 
