@@ -63,11 +63,12 @@ def test_blocks_solve_as_numpy_does(k, group):
     weights, values = rng.random((lines, 40)), np.c_[np.ones(40), rng.normal(1, 1, (40, k))]
     moments, right = aligned_zeros((2, len(pairs), LANES)), rng.normal(size=(lines - 3, 2 + k))
     moments[:] = (weights @ (values[:, pairs[:, 0]] * values[:, pairs[:, 1]])).reshape(2, LANES, -1).mT
-    solution, scores = right.copy(), values[:, 1:]
+    both, scores = np.array([right, 2 * right]), values[:, 1:]
     blocks.factor(moments, k, group, 1e-15)
-    blocks.solve(
-        moments, group, np.arange(1, 2 + k, dtype=np.uint64), solution, aligned_zeros((1 + k, LANES))
-    )
+    slots, work = np.arange(1, 2 + k, dtype=np.uint64), aligned_zeros((1 + k, LANES))
+    blocks.solve(moments, group, slots, both, 0, len(right), work)
+    solution = both[0]
+    assert np.array_equal(both[1], 2 * solution)
     assert np.array_equal(solution[:, 0], right[:, 0])
     same_group = np.equal.outer(np.arange(k) // group, np.arange(k) // group)
     for w, own, wanted in zip(weights, solution, right, strict=False):

@@ -50,15 +50,27 @@ def factor(moments: np.ndarray, count: int, group: int, precision: float) -> Non
 
 
 @kernel
-def solve(factors: np.ndarray, group: int, slots: np.ndarray, right: np.ndarray, work: np.ndarray) -> None:
-    """Multiply these slots of each line of `right`, in place, by the inverse of its block."""
+def solve(
+    factors: np.ndarray,
+    group: int,
+    slots: np.ndarray,
+    right: np.ndarray,
+    top: int,
+    end: int,
+    work: np.ndarray,
+) -> None:
+    """Multiply these slots of the lines right[:, top:end], in place, by the inverses of their blocks.
+
+    Several right sides cost little more than one, since most of the time goes on fetching the factors.
+    """
     m, x, (size, lanes) = vectors(factors), vectors(work), work.shape
-    for at in range(len(m)):
-        first = at * lanes
-        lines = lanes if first + lanes < len(right) else len(right) - first
+    for task in range(len(m) * len(right)):
+        at, which = task // len(right), task % len(right)
+        first = top + at * lanes
+        lines = lanes if first + lanes < end else end - first
         for line in range(lines):
             for d in range(size):
-                work[d, line] = right[uint64(first + line), slots[d]]
+                work[d, line] = right[which, uint64(first + line), slots[d]]
         row, place = size, 0
         for d in range(1, size):
             rest = x[d] - m[at, d] * x[0]
@@ -78,4 +90,4 @@ def solve(factors: np.ndarray, group: int, slots: np.ndarray, right: np.ndarray,
         x[0] = intercept
         for line in range(lines):
             for d in range(size):
-                right[uint64(first + line), slots[d]] = work[d, line]
+                right[which, uint64(first + line), slots[d]] = work[d, line]

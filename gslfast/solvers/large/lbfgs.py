@@ -67,19 +67,19 @@ class Lbfgs:
         """The two loops of L-BFGS, each as a triangular system, so that BLAS does the long sums."""
         blocks, count = self.preconditioner, min(self._remembered, len(self._steps))
         assert blocks is not None
-        direction = np.negative(self.point.gradient, dtype=blocks.dtype)
+        both = np.empty((2, *self.point.x.shape), blocks.dtype)
+        direction = np.negative(self.point.gradient, out=both[0])
         if not count:
             # Rows and columns both answer the same residual, so half of each block's step is right.
             direction = 0.5 * blocks.solve(direction)
         else:
-            flat, steps, changes = direction.ravel(), self._steps[:count], self._changes[:count]
+            (flat, solved), steps, changes = both.reshape(2, -1), self._steps[:count], self._changes[:count]
             inverse, newest = self._inverse[:count, :count], (self._remembered - 1) % count
-            solved = blocks.solve(changes[newest].reshape(direction.shape).copy()).ravel()
-            scale = 1 / float(inverse[newest, newest] * (solved @ changes[newest]))
             weights = inverse @ (steps @ flat)
             flat -= weights.astype(blocks.dtype) @ changes
-            blocks.solve(direction)
-            flat *= scale
+            solved[:] = changes[newest]
+            blocks.solve(both)
+            flat /= float(inverse[newest, newest] * (solved @ changes[newest]))
             flat += ((weights / inverse.diagonal() - changes @ flat) @ inverse).astype(blocks.dtype) @ steps
         confined = blocks.confined(direction)
         return confined if np.vdot(confined, self.point.gradient) < 0 else direction

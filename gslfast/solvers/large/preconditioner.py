@@ -47,11 +47,11 @@ class Preconditioner:
         columns.factor(sums.columns.astype(self.dtype, order="C"), point, damping)
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        """Multiply by the inverse, in place if `right` is of the preconditioner's precision."""
+        """Multiply a gradient, or a stack of them, by the inverse. In place if it has the right precision."""
         right = right.astype(self.dtype, copy=False)
         for side in self._sides:
-            side.solve(right)
-        right[self._sides[0].side.lines, 0] = 0
+            side.solve(right.reshape(-1, *self._x.shape))
+        right[..., self._sides[0].side.lines, 0] = 0
         return right
 
     def confined(self, step: np.ndarray) -> np.ndarray:
@@ -121,10 +121,11 @@ class _Blocks:
             blocks.factor(part, len(slots) - 1, self._group, resolution)
 
     def solve(self, right: np.ndarray) -> None:
-        own = right[self.side.lines]
-        blocks.solve(self._factors, self._group, self._unsigned, own, self._work)
+        lines = self.side.lines
+        blocks.solve(self._factors, self._group, self._unsigned, right, lines.start, lines.stop, self._work)
         if self.side.features is not None:
-            own[:, self._scores] = own[:, self._scores] @ self._inverse / self.side.mass[:, None]
+            own = right[:, lines, self._scores]
+            own[:] = own @ self._inverse / self.side.mass[:, None]
 
     def is_stale(self, squares: np.ndarray) -> bool:
         """Given the squares of the changes of its lines. A weak dimension may change much in little."""
