@@ -116,7 +116,7 @@ class WorkflowRun:
 
     def code(self, present: str, output: Any) -> str:
         """With `keep_old_results`, the digest that Snakemake has recorded, so that it sees no change."""
-        recorded = self._recorded(output) if self.plan.keep_old_results else None
+        recorded = getattr(self._record(output), "params", None) if self.plan.keep_old_results else None
         return next((each.strip("'") for each in recorded or () if each.startswith("'code ")), present)
 
     def names(self, names: Any) -> str:
@@ -222,7 +222,7 @@ class WorkflowRun:
                 f"gslfast: {self.plan.output} cannot be locked, so nothing keeps two runs from sharing it"
             )
         self._folder.remove_stale(keep_changed=workflow.touch)
-        if not (self.plan.keep_old_results or workflow.touch):
+        if not workflow.touch:
             self._remove_unrecorded()
         workflow.iocache.deactivate()  # it may have seen the files that have just gone
         self.plan.save(self._plan_file)
@@ -241,28 +241,25 @@ class WorkflowRun:
                 raise InputError(f"the metric {metric} has not been computed yet; run without --touch")
 
     def _remove_unrecorded(self) -> None:
-        """Delete stale files of which Snakemake has no record, as in a copied folder: it would keep them."""
-        plan, stale = self.plan, []
+        """Delete stale files that Snakemake would keep, as they were copied or made from elsewhere."""
+        plan, is_strict, stale = self.plan, not self.plan.keep_old_results, []
         for name in self._stored.keys() & plan.batches.keys():
             for stage, notes in self._stored[name].notes.items():
-                if (
-                    notes["code"] != plan.batches[name].code[stage]
-                    or notes.get("metrics", plan.metric_files) != plan.metric_files
-                ):
+                is_old = is_strict and notes["code"] != plan.batches[name].code[stage]
+                if is_old or notes.get("metrics", plan.metric_files) != plan.metric_files:
                     stale.append(plan.store.path(stage, name))
         for study in plan.studies.values():
             path = plan.store.study(study.stem)
-            if path.exists() and read_notes(path).get("code") != study.code["run"]:
+            if is_strict and path.exists() and read_notes(path).get("code") != study.code["run"]:
                 stale.append(path)
         for path in stale:
-            if self._recorded(path) is None:
+            if getattr(self._record(path), "endtime", None) != path.stat().st_mtime:
                 path.unlink()
 
-    def _recorded(self, output: Any) -> list[str] | None:
-        """The parameters of the job that made this file, as text."""
-        return self._workflow.persistence.params(
-            IOFile(os.fspath(output), rule=next(iter(self._workflow.rules)))
-        )
+    def _record(self, output: Any) -> Any:
+        """Snakemake's, of the job that last made this file from this working folder."""
+        rule = next(iter(self._workflow.rules))
+        return self._workflow.persistence.metadata(IOFile(os.fspath(output), rule=rule))
 
     def _freeze_config(self) -> None:
         """Hand the jobs a copy of the config, since the user may rename its file while they wait."""

@@ -1,5 +1,7 @@
 """Only what changed is done again, and the results never show how they were reached."""
 
+import shutil
+
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -193,3 +195,23 @@ def test_results_of_edited_code_go_when_a_run_begins(project, sweep):
     project.write("own_floor.py", "LEAST = 2")
     project.planned_for(config)
     assert not list(project.results.glob("*.parquet"))
+
+
+def test_files_that_were_made_elsewhere_count_by_their_own_code(project, sweep):
+    config = {"seed": 1, "sweeps": {"a": {"family": "own.py", "shapes": "3x3", "k": 0}}}
+    project.configure(config)
+    project.write("own.py", "def weights(r, s): return 1 + r.random(s)")
+    project.snakemake("fits")
+    project.write("own.py", "def weights(r, s): return 9 + r.random(s)")
+    project.snakemake("fits", "--touch")
+    assert "of which 0 are new" in project.snakemake("fits")
+
+    for path in sorted(project.results.glob("store/*/*.parquet"), reverse=True):
+        path.touch()  # as a run from another folder, with the first family, would leave it
+    assert "of which 1 are new" in project.snakemake("fits", "--until", "solve")
+
+    project.carry_out(config)
+    project.write("m.py", "def one(fits): return [1] * len(fits)")
+    shutil.rmtree(project.folder / ".snakemake")
+    project.snakemake("fits", "--config", "keep_old_results=true", "metrics=m.py")
+    assert project.read().one.tolist() == [1]
