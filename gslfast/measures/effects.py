@@ -11,6 +11,7 @@ from gslfast.model.terms import Side
 
 _VANISHED = 1e-10  # a zero cell with a smaller Q is on its way to 0
 _MOVING = 1e-6  # the share of a way to infinity that makes a coefficient part of it
+_STEEP = 8.0  # in log Q: an effect on its way to infinity has a wider range
 
 
 def coefficient_errors(problem: AnyProblem, parameters: Parameters) -> np.ndarray:
@@ -60,7 +61,13 @@ def infinite_effects(problem: AnyProblem, parameters: Parameters, rows: Any, col
     if isinstance(problem, Problems) and not problem.has_zeros[0]:
         return []
     names, terms = absent_levels(problem, rows, columns), problem.model.terms
-    if terms is None or terms.has_only_features or not isinstance(problem, Problems):
+    if terms is None or terms.has_only_features:
+        return names
+    if not isinstance(problem, Problems):
+        if not problem.model.smoothing:
+            B, A, _ = terms.effects(parameters)
+            names += _separating_effects(terms.rows, problem.p, B[0], columns)
+            names += _separating_effects(terms.columns, problem.p.T, A[0], rows)
         return names
     parameters, null = parameters.trimmed(problem.model.k), problem.with_k(0).model
     q = information_weights(problem, parameters)[0]
@@ -89,4 +96,23 @@ def _undetermined_effects(side: Side, left: np.ndarray, kept: np.ndarray, labels
         [label] = labels[[line]].tolist()
         moving = is_undetermined(left[:, line]) & ~is_undetermined(kept[:, line])
         names += [f"{side.covariate_names[number]} on {label!r}" for number in np.flatnonzero(moving)]
+    return names
+
+
+def _separating_effects(side: Side, p: Any, effects: np.ndarray, labels: Any) -> list[str]:
+    """The numeric effects on each column of a sparse table that can lower its zeros and leave its counts."""
+    values, width = side.covariates, np.ptp(side.covariates, axis=0)
+    numeric = ((values > values.min(axis=0)) & (values < values.max(axis=0))).any(axis=0)
+    names, lines = [], np.flatnonzero(np.abs(effects) @ (width * numeric) > _STEEP)
+    if not len(lines):
+        return []
+    steep = p[:, lines].tocsc()
+    for number, (line, label) in enumerate(zip(lines, labels[lines].tolist(), strict=True)):
+        counted = steep.indices[steep.indptr[number] : steep.indptr[number + 1]]
+        moves, way = (values - values[counted[0]]) / width, effects[line] * width
+        way = way - np.linalg.lstsq(moves[counted], moves[counted] @ way, rcond=1e-9)[0]
+        if (moves @ way).max() < 1e-9:
+            names += [
+                f"{name} on {label!r}" for name in compress(side.covariate_names, numeric & (abs(way) > 1e-3))
+            ]
     return names

@@ -78,6 +78,17 @@ def test_a_gene_absent_from_a_batch_counts_as_left_out_there(planted, ridge, sid
     assert np.abs(np.corrcoef(fit.f.T, present.f.T)[[0, 1], [2, 3]]).min() > 0.98
 
 
+@pytest.mark.parametrize("side", ["row", "column"])
+def test_a_number_that_separates_counts_from_zeros_is_named(planted, side):
+    counts, dose = planted(60, 30, 1, 8) + 1, np.r_[np.zeros(20), np.linspace(1, 2, 40)]
+    counts[20:, 0] = 0  # only without the drug
+    counts[:, 1:4] = np.eye(60)[:, [59, 58, 30]]  # of these only the first is at the edge
+    turn = np.asarray if side == "row" else np.transpose
+    with pytest.warns(gslfast.InputWarning, match="run to infinity"):
+        fit = gslfast.fit(turn(counts), 1, ridge=3, starts=1, **{f"{side}_covariates": dose})
+    assert fit.diverging_effects == ["x1 on 0", "x1 on 1"]
+
+
 def test_smoothing_leaves_no_gene_absent(planted):
     counts, batch = planted(40, 30, 1, 8), np.repeat(["a", "b"], 20)
     counts[:20, 0] = 0
