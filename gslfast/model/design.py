@@ -186,13 +186,15 @@ class Design:
         return np.where(determined, np.sqrt(along[:, known] @ (1 / values[known])), np.nan)
 
     def _rank(self, cells: np.ndarray, point: np.ndarray) -> int:
-        matrix, _, pivots = self._information(cells.astype(np.float64), point)
-        return int((np.linalg.eigvalsh(matrix, "U") > _NULL).sum() + (pivots > _NULL).sum())
+        matrix, _, factors = self._information(cells.astype(np.float64), point)
+        # Pivots would not do: that of a null direction can be large after a small one.
+        by_rows = np.linalg.eigvalsh(factors @ factors.mT)
+        return int((np.linalg.eigvalsh(matrix, "U") > _NULL).sum() + (by_rows > _NULL).sum())
 
     def _information(
         self, weights: np.ndarray, point: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scaled upper triangle for the shared parameters, its scale, and the rows' scaled pivots."""
+        """The scaled upper triangle for the shared parameters, its scale, and each row's scaled factor."""
         [masses] = self.masses(weights.sum(axis=1)[None], weights.sum(axis=0)[None])
         counts = Counts(
             *(each[0] for each in self.counts(weights[None], np.zeros((1, *weights.shape), bool)))
@@ -202,8 +204,9 @@ class Design:
         information(self.structure, counts, state, system, point, _LEAST_DAMPING * masses)
         scale, own = masses[: self.shared] ** -0.5, np.arange(self.own)
         matrix = system.factor[-self.padded :][: self.shared, : self.shared] * scale * scale[:, None]
-        with np.errstate(divide="ignore"):
-            return matrix, scale, system.blocks[:, own, own].ravel() ** -2 / masses[self.padded :]
+        factors = np.tril(system.blocks[:, : self.own, : self.own])
+        factors[:, own, own] = np.where(factors[:, own, own] > 0, factors[:, own, own], np.inf) ** -1.0
+        return matrix, scale, factors / np.sqrt(masses[self.padded :]).reshape(-1, self.own, 1)
 
     def _shapes(self, terms: Terms) -> list[tuple[int, ...]]:
         """The shapes of the shared parameters: of g, f, the layers' factors, b with B, and c."""

@@ -97,6 +97,20 @@ class Side:
         """(..., levels, m): where a level has no count in a column of `p` (..., n, m), dense or sparse."""
         return self.levels.T.astype(float) @ p == 0
 
+    def without_absent(self, effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The weights, less those of lines whose effects (tables, m, p) show a level to be absent."""
+        if not self.levels.size:
+            return weights
+        centred = effects - weights[:, None, :] @ effects / weights.sum(axis=1)[:, None, None]
+        far = (np.abs(centred) * self._steps > _VANISHING / 2).any(axis=2)
+        return np.where(far, 1e-12 * weights, weights)
+
+    @cached_property
+    def _steps(self) -> np.ndarray:
+        """The distance between the two values of each covariate, or 0 if it has more."""
+        low, high = self.covariates.min(axis=0), self.covariates.max(axis=0)
+        return (high - low) * ((self.covariates == low) | (self.covariates == high)).all(axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Terms:
@@ -240,8 +254,10 @@ class Terms:
         else:
             (lost_f, f), (lost_g, own_g) = rows.regress(f, row_weights), columns.regress(g, column_weights)
         by_column, by_row = by_column + g @ lost_f.mT, by_row + f @ lost_g.mT
+        row_weights = self.columns.without_absent(by_row[:, :, 1:], row_weights)
         lost_A, A = rows.regress(by_row[:, :, 1:], row_weights)
         by_column = by_column + self.columns.covariates @ lost_A.mT
+        column_weights = self.rows.without_absent(by_column[:, :, 1:], column_weights)
         mean_B = column_weights[:, None, :] @ by_column[:, :, 1:] / column_weights.sum(axis=1)[:, None, None]
         a = by_row[:, :, 0] + mean_B[:, 0] @ self.rows.covariates.T
         return Parameters(a, by_column[:, :, 0], f, own_g, by_column[:, :, 1:] - mean_B, A, c)

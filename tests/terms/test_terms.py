@@ -230,3 +230,25 @@ def test_a_coefficient_that_the_scores_can_replace_costs_no_df_and_has_no_error(
 def test_too_large_a_table_is_refused():
     with pytest.raises(gslfast.InputError, match="for small tables"):
         gslfast.fit(np.ones((300, 300)), 20, cell_covariates="distance")
+
+
+@pytest.mark.parametrize("side", ["row", "column"])
+def test_an_infinite_effect_does_not_shift_the_others(side):
+    counts, batch = planted(10, 10, 6)[0], np.array(["early", "late"] * 5)
+    counts[::2, 2] = 0
+    turn = np.asarray if side == "row" else np.transpose
+    with pytest.warns(gslfast.InputWarning, match="run to infinity"):
+        fit = gslfast.fit(turn(counts), 0, **{f"{side}_covariates": batch})
+    others = np.delete(counts, 2, axis=1)
+    ratios = np.log(others[1::2].sum(axis=0) / others[::2].sum(axis=0))
+    effects = getattr(fit, f"{side}_covariate_effects").drop(2).to_numpy()[:, 0]
+    assert_allclose(effects, ratios - np.average(ratios, weights=others.sum(axis=0)), atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::gslfast.InputWarning")
+def test_a_zero_that_is_fitted_exactly_is_unbounded_whatever_the_covariates():
+    counts = np.array([[1, 4, 3, 2], [1, 1, 11, 1], [1, 7, 6, 0]])
+    # Two close values make the last row's own system nearly singular.
+    for covariate in [28, 19, 27, 11], [18, 8, 19, 4], [14, 29, 15, 21]:
+        fit = gslfast.fit(counts, 2, column_covariates=covariate)
+        assert (fit.status, fit.df) == ("unbounded", 0)
