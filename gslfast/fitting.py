@@ -261,10 +261,10 @@ def _intercepts(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarra
 def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
     """The cells, and which of them are unknown."""
     tables = stack if isinstance(stack, list | tuple) else []
-    for table in tables:
+    for number, table in enumerate(tables):
         if isinstance(table, pd.DataFrame | Table):
             check_labels(
-                table.index if isinstance(table, pd.DataFrame) else table.rows, table.columns, options
+                table.index if isinstance(table, pd.DataFrame) else table.rows, table.columns, options, number
             )
     try:
         if any(isinstance(table, Table | np.ma.MaskedArray) or hasattr(table, "toarray") for table in tables):
@@ -312,15 +312,20 @@ def _masked(table: Any) -> np.ma.MaskedArray:
     return np.ma.array(table.toarray() if hasattr(table, "toarray") else table)
 
 
-def check_labels(row_labels: pd.Index, column_labels: pd.Index, options: Options) -> None:
+def check_labels(
+    row_labels: pd.Index, column_labels: pd.Index, options: Options, number: int | None = None
+) -> None:
+    """`number` says which table this is, if each has its own mask and its own order."""
     if options.equal_scores or isinstance(options.exclude, str):
         check_paired(
             "equal_scores" if options.equal_scores else "exclude='diagonal'", row_labels, column_labels
         )
-    mask = options.exclude
-    if isinstance(mask, pd.DataFrame):
-        for own, labels in ((mask.index, row_labels), (mask.columns, column_labels)):
-            if not own.equals(labels) and set(own) == set(labels):
+    masks = options.exclude if isinstance(options.exclude, list | tuple) else [options.exclude]
+    masks = masks if number is None or len(masks) == 1 else masks[number : number + 1]
+    for mask in (each for each in masks if isinstance(each, pd.DataFrame)):
+        for pair in zip(mask.axes, (row_labels, column_labels), strict=True):
+            own, labels = (list(map(str, each)) for each in pair)  # a file's labels are text
+            if own != labels and set(own) == set(labels):
                 raise InputError("the mask for exclude has the table's labels in another order")
 
 

@@ -93,6 +93,11 @@ def fit_layers(
         **{name: scalars[name] for name in ("status", "df", "certified", "starts", "hits", "optima")},
     )
     _warn_of_empty_lines(fitted)
+    if coefficients is not None and size > 0 and len(free := coefficients.index[coefficients["se"].isna()]):
+        message = (
+            f"the counts do not determine these layer coefficients, so they mean nothing: {some_of(free)}"
+        )
+        warnings.warn(message, InputWarning, stacklevel=2)
     return fitted
 
 

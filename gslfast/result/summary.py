@@ -126,10 +126,9 @@ def _advice(fit: FitData) -> str:
     if fit.status == "stopped":
         if limits := [name for name in ("max_iterations", "max_seconds") if getattr(fit.options, name)]:
             return f"resume continues from here, if {' or '.join(limits)} ended it."
-        return (
-            f"after Ctrl-C, resume continues from here. Else the optimum is too far out: try {remedy(fit)}."
-        )
-    if fit.ridge or not fit.k:
+        cure = "leaving out what diverges" if fit.ridge and fit.diverging_effects else remedy(fit)
+        return f"after Ctrl-C, resume continues from here. Else the optimum is too far out: try {cure}."
+    if (fit.ridge and (fit.diverging_effects or len(fit.excluded))) or not fit.k:
         return "a ridge holds only the scores: drop or merge the covariates that diverge, or exclude less."
     other = (
         "smoothing=0.01 (--smoothing 0.01)"

@@ -149,3 +149,22 @@ def test_the_summary_and_the_figure_show_the_coefficients():
 def test_bad_layers_are_refused(layers, k, options, message):
     with pytest.raises(gslfast.InputError, match=message):
         gslfast.fit_layers(layers, k, **options)
+
+
+def test_a_labelled_mask_in_another_order_is_refused_wherever_it_stands():
+    mask, tables = pd.DataFrame(np.eye(5, k=1, dtype=bool), CLASSES, CLASSES), list(TABLES.values())
+    numbered = gslfast.Table(COUNTS[0], list("12345"), list("12345"))
+    for call in (
+        lambda: gslfast.fit_layers(TABLES, 1, exclude=[mask, mask[::-1], mask]),
+        lambda: gslfast.fit_many(tables, 1, exclude=[mask, mask[::-1], mask]),
+        lambda: gslfast.fit(numbered, 1, exclude=mask.set_axis([5, 4, 3, 2, 1])),
+    ):
+        with pytest.raises(gslfast.InputError, match="labels in another order"):
+            call()
+    alike = gslfast.fit_many([tables[0], tables[0][::-1]], 1, exclude=[mask, mask[::-1]])
+    assert alike["kl"][0] == pytest.approx(alike["kl"][1])
+
+
+def test_a_coefficient_that_nothing_determines_is_named():
+    with pytest.warns(gslfast.InputWarning, match=r"do not determine these layer coefficients.*'b'"):
+        gslfast.fit_layers({"a": np.full((4, 4), 5), "b": np.full((4, 4), 7)}, 1)
