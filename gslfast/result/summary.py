@@ -161,7 +161,8 @@ def _verdict(fit: FitData) -> dict[str, str]:
     if fit.certified:
         return facts | {"certified": f"yes: proved to be {bound}"}
     facts["certified"] = f"no: not proved to be {bound}"
-    if not fit.ridge and (fit.options.equal_scores or fit.options.terms is not None):
+    is_large = fit.trace is not None  # there the ridge's bound does not extend to terms
+    if (is_large or not fit.ridge) and (fit.options.equal_scores or fit.options.terms is not None):
         facts["certified"] += " There is no proof for scores in a model of this kind." * bool(fit.k)
     elif not fit.ridge and fit.status == "converged" and fit.local_optima is not None:
         facts["certified"] += " --certify thorough tries harder." * (fit.options.certify == "quick")

@@ -87,6 +87,7 @@ def test_a_number_that_separates_counts_from_zeros_is_named(planted, side):
     with pytest.warns(gslfast.InputWarning, match="run to infinity"):
         fit = gslfast.fit(turn(counts), 1, ridge=3, starts=1, **{f"{side}_covariates": dose})
     assert fit.diverging_effects == ["x1 on 0", "x1 on 1"]
+    assert "There is no proof" in " ".join(repr(fit).split())
 
 
 def test_smoothing_leaves_no_gene_absent(planted):
