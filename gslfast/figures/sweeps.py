@@ -80,7 +80,7 @@ def _by_experiment(experiments: dict[str, list[Row]], measure: str, notes: list[
     figure, grid = panels(len(shown), height=2.6, most_across=3) if shown else (Figure((5.6, 0.9)), [])
     heights = [0.0]
     for axes, (name, rows) in zip(grid, shown.items(), strict=True):
-        settings = {}
+        settings: dict[str, list[Row]] = {}
         for table, own in grouped(rows, lambda row: row["table"]).items():
             settings |= _by_label(
                 own, ["table"] * bool(table) + [each for each in _varied(own) if each != "k"]
