@@ -156,7 +156,7 @@ def _layer_fit(
         joint.a[:, rows], joint.b + effects @ terms.rows.covariates[number * n], joint.f[:, rows], joint.g
     )
     with np.errstate(over="ignore"):
-        own.a = own.a - np.log(np.nansum(np.exp(own.log_q()[0][~mask])))
+        own.a = own.a - np.log(np.nansum(np.exp(own.log_q()[0][~mask & counts.any(axis=0)])))
     if options.equal_scores and not np.array_equal(counts.any(axis=0), counts.any(axis=1)):
         options = options.changed(equal_scores=False)
     solved, excluded = Solved.of(own.padded(k)), np.argwhere(mask)

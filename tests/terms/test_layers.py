@@ -168,3 +168,14 @@ def test_a_labelled_mask_in_another_order_is_refused_wherever_it_stands():
 def test_a_coefficient_that_nothing_determines_is_named():
     with pytest.warns(gslfast.InputWarning, match=r"do not determine these layer coefficients.*'b'"):
         gslfast.fit_layers({"a": np.full((4, 4), 5), "b": np.full((4, 4), 7)}, 1)
+
+
+def test_scores_that_run_off_in_a_layers_empty_column_do_not_fail_the_fit():
+    rows = "532041 232021 005333 322712 2129a5 412218", "210333 0a5022 018420 000000 500g51 013217"
+    counts = np.array([[[int(digit, 17) for digit in row] for row in each.split()] for each in rows]).mT
+    mask = np.zeros(counts.shape, bool)
+    mask[[0, 0, 0, 1, 1, 1, 1, 1], [3, 0, 3, 2, 4, 5, 3, 4], [1, 2, 5, 3, 3, 3, 4, 5]] = True
+    with pytest.warns(gslfast.InputWarning):
+        result = gslfast.fit_layers(counts, 2, "scores", exclude=mask)
+    assert result.status == "unbounded"
+    assert [each.joint().sum(axis=None) for each in result.fits.values()] == pytest.approx([1, 1])
