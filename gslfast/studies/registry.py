@@ -116,7 +116,6 @@ def built_in() -> list[str]:
     return sorted(_SHIPPED, key=_position)
 
 
-@cache
 def load_module(source: str) -> ModuleType:
     if source in _SHIPPED:
         return importlib.import_module(_SHIPPED[source])
@@ -126,10 +125,11 @@ def load_module(source: str) -> ModuleType:
             f"studies.{source}: unknown study; {hint} (name your own by its path, with .py, "
             "and indent a setting below its study)"
         )
-    return _own_module(Path(source))
+    return _own_module(Path(source), Path.cwd())
 
 
-def _own_module(path: Path) -> ModuleType:
+@cache  # the same relative path is another file in another project
+def _own_module(path: Path, _project: Path) -> ModuleType:
     """Run a user's file as a module. It may import the files beside it."""
     if not re.fullmatch(r"\w[\w-]*", path.stem):
         raise InputError(f"studies.{path}: the file's name may hold only letters, digits, _ and -")

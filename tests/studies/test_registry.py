@@ -1,7 +1,7 @@
 import pytest
 
 from gslfast.errors import InputError
-from gslfast.studies.registry import load_module, named_studies
+from gslfast.studies.registry import _own_module, named_studies
 
 MODULE = '''"""A title.
 
@@ -37,8 +37,6 @@ def own_folder(tmp_path, monkeypatch):
     (tmp_path / "own.py").write_text(MODULE)
     (tmp_path / "sibling.py").write_text("factor = 3")
     (tmp_path / "band.py").write_text("width = 4")
-    yield
-    load_module.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -97,7 +95,7 @@ def test_a_bad_entry_is_refused_with_its_path(entries, message):
 )
 def test_an_edit_makes_stale_only_what_uses_it(tmp_path, file, old, new, stale):
     def digests():
-        load_module.cache_clear()
+        _own_module.cache_clear()
         [study] = named_studies(["own.py"])
         return {function: study.digest(function) for function in ("run", "draw")}
 
