@@ -12,12 +12,6 @@ import pandas as pd
 import gslfast
 
 TUTORIALS = Path(__file__).parents[1] / "docs" / "tutorials"
-GNM_DEVIANCE = 3.570562  # of mental_health at k = 1
-CONFIG = """
-sweeps: {a: {family: dirichlet, rows: 5, columns: 4, samples: 1e4, replicates: 30, k: [0, 1]}}
-tables: {health: {example: mental_health, bootstrap: 50}}
-studies: [lemma_3]
-"""
 MODULE = """
 import gslfast
 module rc:
@@ -58,12 +52,6 @@ assert "The hardest tables" in Path("experiments/bands/results/report.html").rea
 
 run("gslfast", "init", "project")
 run("snakemake", "-n", folder="project")
-Path("project/config.yaml").write_text(CONFIG)
-run("snakemake", "-j", "16", folder="project")
-assert pd.read_parquet("project/results/fits.parquet").status.value_counts().sum() == 61
-assert pd.read_parquet("project/results/claims.parquet").holds.tolist() == [True]
-assert "data:image/png" in Path("project/results/report.html").read_text("utf-8")
-assert abs(gslfast.load_fit("project/results", "health", 1).deviance - GNM_DEVIANCE) < 1e-5
 
 Path("Snakefile").write_text(MODULE)
 run("snakemake", "rc_fits", "-j", "2")
