@@ -69,6 +69,13 @@ def test_a_file_of_format_1_still_loads():
     assert fit.dissimilarity == pytest.approx(np.nansum(abs(fit.residuals("raw"))) / 2 / counts.sum())
 
 
+def test_a_file_of_format_2_still_loads():
+    fit = Fit.load(Path(__file__).parent / "mobility_format_2.npz")
+    assert (fit.k, fit.df, fit.options.exclude) == (1, 27, "diagonal")
+    assert np.nansum(fit.residuals("deviance") ** 2) == pytest.approx(fit.deviance)
+    assert fit.coefficients.loc["distance"].tolist() == pytest.approx([-0.1429, 0.0895], abs=1e-4)
+
+
 def test_the_tables_annotations_come_back(tmp_path, health):
     notes = pd.DataFrame(
         {"batch": pd.Categorical([*"bbaa", None, "a"], ["b", "a"]), "name": [*"uvwxy", None]}
