@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -182,7 +183,11 @@ def test_ctrl_c_returns_the_best_fit_so_far(tmp_path):
     np.save(tmp_path / "large.npy", np.random.default_rng(0).poisson(3, (400, 300)))
     flags = ["-k", "10-12", "--starts", "1000", "--threads", "1", "--progress", "--json"]
     command = [sys.executable, "-m", "gslfast.cli", "fit", tmp_path / "large.npy", *flags]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # Tests that run as a shell's background job would hand down an ignored SIGINT.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, preexec_fn=heed
+    ) as process:
         try:
             assert process.stderr.read(1)  # progress shows that the fit is under way
             process.send_signal(signal.SIGINT)
