@@ -65,22 +65,23 @@ def test_the_order_of_the_categories_does_not_matter():
         assert fit.optima == len(fit.local_optima) > 1 and 1 < fit.hits < fit.starts
 
 
-def test_kl_does_not_rise_with_k():
+@pytest.fixture
+def nearly_empty():
+    """Its best equal scores are as large as 57."""
     table = np.full((6, 6), 1e-6)
-    table[[0, 0, 0, 1, 1, 2, 3, 3, 4, 5], [1, 2, 4, 0, 3, 5, 0, 3, 5, 5]] += [
-        20,
-        15,
-        22,
-        15,
-        22,
-        20,
-        24,
-        21,
-        23,
-        16,
-    ]
-    one, two = (gslfast.fit(table / table.sum(), k, equal_scores=True) for k in (1, 2))
+    rows, columns = [0, 0, 0, 1, 1, 2, 3, 3, 4, 5], [1, 2, 4, 0, 3, 5, 0, 3, 5, 5]
+    table[rows, columns] += [20, 15, 22, 15, 22, 20, 24, 21, 23, 16]
+    return table / table.sum()
+
+
+def test_kl_does_not_rise_with_k(nearly_empty):
+    one, two = (gslfast.fit(nearly_empty, k, equal_scores=True) for k in (1, 2))
     assert two.kl <= one.kl < 0.257599 and one.status == "converged"
+
+
+def test_a_minimum_far_from_the_origin_converges_from_any_seed(nearly_empty):
+    fits = [gslfast.fit(nearly_empty, 1, equal_scores=True, seed=seed) for seed in range(32)]
+    assert {fit.status for fit in fits} == {"converged"}
 
 
 def test_symmetric_optima_are_ties():

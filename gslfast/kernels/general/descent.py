@@ -12,6 +12,8 @@ OBJECTIVE, GAIN, ENDING, ITERATIONS, EXACT, BLEND, DAMPING, _, LAST_GAIN, _, PRO
 RUNNING, MINIMUM, SADDLE, STALLED = range(4)
 
 _STATIONARY = 1e-12  # the gradient, relative to the mass behind each parameter
+# Far from the origin such a gradient can still leave a Pythagorean residual, which a few more steps remove.
+_PYTHAGOREAN, _POLISHING_STEPS = 1e-10, 8
 _FLAT = 1e-8  # a curvature, on the same scale
 _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e12
 _NEWTON_BELOW = 1e-3  # Fisher scoring, which cannot be indefinite, until a step gains less than this
@@ -48,6 +50,8 @@ def descend(
                     model, counts, state, system, point, scales[t], _FLAT * size**2, 0.0, 1
                 )
                 own[ENDING] = MINIMUM if is_minimum else SADDLE
+                if is_minimum:
+                    own[OBJECTIVE] = _polish(model, counts, state, system, point, scales[t], own, scratch)
                 break
             if iteration == iterations or halt[0]:
                 break
@@ -73,6 +77,36 @@ def descend(
                 eased if length == 1 else damping if length == 0.5 else damping / length,
             )
         own[GAIN] = before - own[OBJECTIVE]
+
+
+@subroutine
+def _polish(
+    model: Structure,
+    counts: Counts,
+    state: State,
+    system: System,
+    point: np.ndarray,
+    scale: np.ndarray,
+    progress: np.ndarray,
+    scratch: np.ndarray,
+) -> float:
+    """Step on from a minimum to the stationary point with the least radial slope, and give its objective."""
+    gradient, moving, size = scratch[0], scratch[5], _size(model, state)
+    least, damping = _radial_slope(gradient, point), progress[DAMPING + 1]
+    kept = objective = float(progress[OBJECTIVE])
+    _move(point, point, 0.0, moving)
+    for _ in range(_POLISHING_STEPS):
+        if least < _PYTHAGOREAN:
+            break
+        if not _factored(model, counts, state, system, moving, scale, damping, 0.0, 1):
+            damping *= 4
+            continue
+        objective, _length = _step(model, counts, state, system, moving, objective, scratch, 4e-15 * size**2)
+        slope, damping = _radial_slope(gradient, moving), 0.2 * damping
+        if slope < least and _steepness(gradient, scale) < _STATIONARY * size:
+            least, kept = slope, objective
+            _move(moving, moving, 0.0, point)
+    return kept
 
 
 @subroutine
@@ -183,6 +217,15 @@ def _steepness(gradient: np.ndarray, scale: np.ndarray) -> float:
         steepness = abs(gradient[i]) / scale[i]
         steepest = max(steepest, steepness) if steepness < np.inf else np.inf
     return steepest
+
+
+@subroutine
+def _radial_slope(gradient: np.ndarray, point: np.ndarray) -> float:
+    """How fast the objective changes as all parameters grow in proportion."""
+    slope = 0.0
+    for i in range(len(point)):
+        slope += gradient[i] * point[i]
+    return abs(slope)
 
 
 @subroutine
