@@ -79,6 +79,11 @@ def test_labels_unlike_prose_are_decoded(read, labels, encoding):
     assert [*table.columns, *table.rows] == labels.split()
 
 
+def test_greek_letters_within_latin_labels_are_decoded(read):
+    table = read(",CD8α,IL-1β\nTNFα,5,1\nIFNγ,2,9\n")
+    assert [*table.columns, *table.rows] == ["CD8α", "IL-1β", "TNFα", "IFNγ"]
+
+
 @pytest.mark.parametrize(
     ("text", "rows", "columns"),
     [

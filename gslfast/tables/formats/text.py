@@ -18,8 +18,7 @@ _WIDE_ENCODINGS = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
 def read_text(path: Path, encoding: str | None) -> bytes:
     """The file as UTF-8, unpacked if it is compressed, with every line ended by a line feed."""
     data = _read_bytes(path)
-    if encoding or not data.isascii() or b"\0" in data[:512]:  # plain ASCII is spared a decoded copy
-        data = (_recoded(data, encoding) if encoding else _as_utf8(data)).removeprefix(codecs.BOM_UTF8)
+    data = (_recoded(data, encoding) if encoding else _as_utf8(data)).removeprefix(codecs.BOM_UTF8)
     if b"\r" in data:  # two returns are what Python's csv module leaves on Windows
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.removesuffix(b"\x1a")  # DOS's end of file
@@ -57,7 +56,7 @@ def _recoded(data: bytes, encoding: str) -> bytes:
 
 
 def _as_utf8(data: bytes) -> bytes:
-    # Scored as prose, short labels are misjudged. So only a byte order is left to the scores of a sample.
+    # Scored as prose, labels such as CD8α are garbled. Only UTF-16 without a byte-order mark needs a score.
     names, sample = (
         (_WIDE_ENCODINGS, 512) if 5 * data.count(0, 0, 512) > min(len(data), 512) else (_ENCODINGS, 0)
     )
