@@ -66,9 +66,8 @@ def test_an_iteration_is_two_newton_steps_with_one_hessian(name):
     points, progress = point[None].copy(), np.zeros((1, descent.PROGRESS))
     progress[0, [descent.EXACT, descent.DAMPING + 1]] = 1, damping
     model = design.structure, design.counts(p, kept, ridge), np.ones((1, design.size)), np.zeros(1, int)
-    descent.descend(
-        *model, points, progress, *design.workspace(), np.zeros((6, design.size)), 1, np.zeros(1, bool)
-    )
+    scratch = np.zeros((descent.SCRATCH_ROWS, design.size))
+    descent.descend(*model, points, progress, *design.workspace(), scratch, 1, np.zeros(1, bool))
     assert_allclose(points[0], expected, atol=1e-8)
     assert progress[0, descent.OBJECTIVE] == pytest.approx(objective(points)[0], rel=1e-13)
     assert_allclose(

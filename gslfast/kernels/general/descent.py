@@ -10,6 +10,7 @@ from gslfast.kernels.jit import kernel, subroutine
 # last gain, and Newton's method has them in the next columns.
 OBJECTIVE, GAIN, ENDING, ITERATIONS, EXACT, BLEND, DAMPING, _, LAST_GAIN, _, PROGRESS = range(11)
 RUNNING, MINIMUM, SADDLE, STALLED = range(4)
+SCRATCH_ROWS = 6  # each as long as a point
 
 _STATIONARY = 1e-12  # the gradient, relative to the mass behind each parameter
 # Far from the origin such a gradient can still leave a Pythagorean residual, which a few more steps remove.
@@ -51,7 +52,9 @@ def descend(
                 )
                 own[ENDING] = MINIMUM if is_minimum else SADDLE
                 if is_minimum:
-                    own[OBJECTIVE] = _polish(model, counts, state, system, point, scales[t], own, scratch)
+                    own[OBJECTIVE] = _polish(
+                        model, counts, state, system, point, scales[t], own, scratch, size
+                    )
                 break
             if iteration == iterations or halt[0]:
                 break
@@ -66,9 +69,7 @@ def descend(
             if not damping < _MOST_DAMPING:
                 own[ENDING] = STALLED
                 break
-            objective, length = _step(
-                model, counts, state, system, point, own[OBJECTIVE], scratch, 4e-15 * size**2
-            )
+            objective, length = _step(model, counts, state, system, point, own[OBJECTIVE], scratch, size)
             eased = max(min(0.2 * damping, max(steepness, _FLAT)), _LEAST_DAMPING)
             _record(
                 own,
@@ -89,9 +90,10 @@ def _polish(
     scale: np.ndarray,
     progress: np.ndarray,
     scratch: np.ndarray,
+    size: float,
 ) -> float:
     """Step on from a minimum to the stationary point with the least radial slope, and give its objective."""
-    gradient, moving, size = scratch[0], scratch[5], _size(model, state)
+    gradient, moving = scratch[0], scratch[5]
     least, damping = _radial_slope(gradient, point), progress[DAMPING + 1]
     kept = objective = float(progress[OBJECTIVE])
     _move(point, point, 0.0, moving)
@@ -101,7 +103,7 @@ def _polish(
         if not _factored(model, counts, state, system, moving, scale, damping, 0.0, 1):
             damping *= 4
             continue
-        objective, _length = _step(model, counts, state, system, moving, objective, scratch, 4e-15 * size**2)
+        objective, _length = _step(model, counts, state, system, moving, objective, scratch, size)
         slope, damping = _radial_slope(gradient, moving), 0.2 * damping
         if slope < least and _steepness(gradient, scale) < _STATIONARY * size:
             least, kept = slope, objective
@@ -154,11 +156,11 @@ def _step(
     point: np.ndarray,
     before: float,
     scratch: np.ndarray,
-    rounding: float,
+    size: float,
 ) -> tuple[float, float]:
     """The new objective, and the step's length. Leaves the point evaluated, its gradient in `scratch[0]`."""
     gradient, step, bend, trial = scratch[0], scratch[1], scratch[2], scratch[3]
-    length = 1.0
+    length, rounding = 1.0, 4e-15 * size**2
     solve(model, system, gradient, step)
     _move(point, step, 1.0, trial)
     objective = _corrected(model, counts, state, system, scratch, rounding)

@@ -35,7 +35,7 @@ class Newton:
         self._counts = self.design.counts(p, problems.kept, self.penalty.curvatures if self.penalty else None)
         self._masses = self.design.masses(*problems.marginals)
         self._floor = 1 + entropy(p)
-        self._workspace = *self.design.workspace(), np.zeros((6, self.design.size))
+        self._workspace = *self.design.workspace(), np.zeros((kernel.SCRATCH_ROWS, self.design.size))
         terms = self.model.terms or Terms.none(*p.shape[1:])
         # The limit of a level without counts is known, and does the scores no harm.
         empty = (p == 0) & ~terms.absent_cells(p)
