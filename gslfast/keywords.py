@@ -25,6 +25,8 @@ class OptionKeywords(TypedDict, total=False):
     weights: Literal["marginal", "uniform", "none"]
     ridge: float | Literal["auto"]
     ridge_weights: Literal["unit", "counts"]
+    likelihood: Literal["poisson", "negative_binomial"]
+    dispersion: float | None
     offset: Any
     row_covariates: Any
     column_covariates: Any

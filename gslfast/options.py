@@ -18,6 +18,7 @@ from pydantic import (
 from gslfast.checking import CheckedOptions, option
 from gslfast.errors import InputError
 
+MAX_DISPERSION = 1e6
 MAX_K = 10_000
 MAX_STARTS = 100_000
 MAX_THREADS = 4_096
@@ -37,6 +38,8 @@ _IN_OTHER_TOOLS = {
     "weighting": "weights",
     "weight_decay": "ridge",
     "penalty": "ridge",
+    "family": "likelihood",
+    "fam": "likelihood",
     "batch": "row_covariates",
     "exposure": "offset",
     "random_state": "seed",
@@ -72,6 +75,10 @@ def one_of(*choices: str) -> Any:
 
 def _is_ridge(value: Any) -> bool:
     return value == "auto" if isinstance(value, str) else is_number(value) and 0 <= value <= 1e308
+
+
+def _is_dispersion(value: Any) -> bool:
+    return value is None or (is_number(value) and 0 <= value <= MAX_DISPERSION)
 
 
 class Options(CheckedOptions):
@@ -110,6 +117,12 @@ class Options(CheckedOptions):
     )
     ridge_weights: Annotated[Literal["unit", "counts"], one_of("unit", "counts")] = option(
         "unit", "penalise all rows and columns alike, or each by its total"
+    )
+    likelihood: Annotated[Literal["poisson", "negative_binomial"], one_of("poisson", "negative_binomial")] = (
+        option("poisson", "'poisson' is the KL fit; 'negative_binomial' weighs the cells by their variance")
+    )
+    dispersion: Annotated[float | None, must_be("a number from 0 to 1e6", _is_dispersion)] = option(
+        None, "a count's variance is mean + dispersion * mean^2; by default it is estimated"
     )
     offset: Any = option(None, "a number for each cell that is added to log Q, such as log exposure")
     row_covariates: Any = option(None, "variables of the rows, with an effect on each column")

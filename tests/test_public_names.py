@@ -19,8 +19,8 @@ from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
 OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights
-    ridge ridge_weights offset row_covariates column_covariates cell_covariates row_features column_features
-    effective_n margins"""
+    ridge ridge_weights likelihood dispersion offset row_covariates column_covariates cell_covariates
+    row_features column_features effective_n margins"""
 READING = """layout variables header row_labels label_columns skip_rows skip_columns skip_lines feature_type
     transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
 EFFECTS = """coefficients row_covariate_effects column_covariate_effects row_feature_weights
@@ -28,7 +28,7 @@ EFFECTS = """coefficients row_covariate_effects column_covariate_effects row_fea
 ANALYSIS = "bootstrap level align folds new_rows new_columns"
 COLUMNS = """status error kl unsmoothed_kl mutual_information deviance df zero_cells pythagorean_residual
     stationarity_residual pmi_rank interaction_rank rank_gap starts hits optima ties first_kl miss_chance
-    certified lower_bound iterations ridge penalty objective log_likelihood dissimilarity"""
+    certified lower_bound iterations ridge penalty objective log_likelihood dissimilarity dispersion"""
 
 
 def members(record):

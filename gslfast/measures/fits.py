@@ -47,6 +47,7 @@ class Fits(Solved):
         "objective": np.nan,
         "log_likelihood": np.nan,
         "dissimilarity": np.nan,
+        "dispersion": np.nan,
     }
 
     def fitted_blocks(self, prepared: "Prepared") -> Iterator[tuple["Block", Parameters]]:

@@ -59,8 +59,9 @@ def _measure_block(
     block: Block, solved: Solved, options: Options
 ) -> tuple[Parameters, dict[str, np.ndarray]]:
     search, problem = solved.columns, block.problem
-    search["ridge"] = np.where(np.isnan(search["ridge"]), problem.ridge, search["ridge"])
-    problem = replace(problem, ridge=search["ridge"])
+    for name in ("ridge", "dispersion"):  # another solver's parameters come without them
+        search[name] = np.where(np.isnan(search[name]), getattr(problem, name), search[name])
+    problem = replace(problem, ridge=search["ridge"], dispersion=search["dispersion"])
     storage: Any = dense
     if not isinstance(problem, Problems):
         from gslfast.measures import sparse

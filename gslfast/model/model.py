@@ -8,6 +8,7 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.model import degrees_of_freedom as counting
 from gslfast.model.gauge import gauge, score_weights
+from gslfast.model.likelihood import LIKELIHOODS, POISSON, Likelihood
 from gslfast.model.masks import kept_mask
 from gslfast.model.parameters import Parameters
 from gslfast.model.sizing import MAX_SCORES, suits_newton
@@ -27,13 +28,15 @@ class Model:
     equal_scores: bool = False
     ridge_weights: Literal["unit", "counts"] | None = None  # None without a ridge
     terms: Terms | None = None
+    likelihood: Likelihood = POISSON
 
     @classmethod
     def of(cls, shape: tuple[int, int], k: int, options: Options) -> "Model":
         """The model that the options ask for, if it suits the shape."""
         cls.check(shape, k, options)
         ridge_weights = options.ridge_weights if options.ridge else None
-        return cls(k, options.smoothing, options.equal_scores, ridge_weights, options.terms)
+        likelihood = LIKELIHOODS[options.likelihood]
+        return cls(k, options.smoothing, options.equal_scores, ridge_weights, options.terms, likelihood)
 
     @staticmethod
     def check(shape: tuple[int, int], k: int, options: Options) -> None:

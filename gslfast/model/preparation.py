@@ -148,10 +148,16 @@ def _dense_problems(counts: np.ndarray, kept: np.ndarray, model: Model, options:
 
 
 def _sizes(counts: np.ndarray, options: Options) -> dict[str, np.ndarray]:
-    """Each table's total and ridge, which is NaN while it is still to be chosen."""
+    """Each table's total, ridge and dispersion. The last two are NaN while they are still to be chosen."""
+    dispersion = np.nan if options.dispersion is None else options.dispersion
     ridge = np.nan if options.ridge == "auto" else options.ridge
     with np.errstate(over="ignore"):
-        return {"total": counts.sum(axis=(1, 2)), "ridge": np.full(len(counts), ridge)}
+        total = counts.sum(axis=(1, 2))
+    return {
+        "total": total,
+        "ridge": np.full(len(counts), ridge),
+        "dispersion": np.full(len(counts), dispersion),
+    }
 
 
 def _without(values: Any, cells: np.ndarray) -> Any:

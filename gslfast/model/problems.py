@@ -25,6 +25,7 @@ class _Problem(PerTable):
     model: Model = field(default_factory=Model)
     total: Any = None  # (tables,): N, the total of the kept cells
     ridge: Any = None  # (tables,): the value of that option, if the model has a ridge
+    dispersion: Any = None  # (tables,): of the counts, and NaN while it is still to be estimated
 
     @property
     def marginals(self) -> tuple[np.ndarray, np.ndarray]:
@@ -39,6 +40,13 @@ class _Problem(PerTable):
             return Ridge.of(self.ridge, *self.marginals, "marginal", self.model)
         with np.errstate(over="ignore"):
             return Ridge.of(self.ridge / self.total, *self.marginals, "none", self.model)
+
+    @property
+    def scaled_dispersion(self) -> np.ndarray:
+        """Return the dispersion (tables,) with which the likelihood takes P and Q for counts and means."""
+        if self.model.likelihood.is_poisson:
+            return np.zeros(len(self.marginals[0]))
+        return self.dispersion * self.total
 
     def with_k(self, k: int) -> Self:
         return replace(self, model=replace(self.model, k=k))

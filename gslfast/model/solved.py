@@ -57,6 +57,7 @@ class Solved:
         "ending": "failed",
         "error": None,
         "ridge": np.nan,
+        "dispersion": np.nan,
         "iterations": 0,
         "starts": 0,
         "hits": 0,

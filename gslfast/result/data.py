@@ -61,6 +61,7 @@ class FitData:
     ties: int = 0  # other distinct optima with the best objective
     iterations: int | None = None
     ridge: float = 0.0  # the value used
+    dispersion: float | None = 0.0  # the value used
     penalty: float = 0.0
     objective: float  # kl + penalty
     log_likelihood: float | None = None  # Σ count · log Q

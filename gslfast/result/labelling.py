@@ -31,7 +31,7 @@ def labelled_fit(
     if scalars["status"] == "failed":
         raise InputError(scalars["error"])
     rows, columns = block.rows[0], block.columns[0]
-    problem = replace(block.problem, ridge=fits.columns["ridge"])
+    problem = replace(block.problem, ridge=fits.columns["ridge"], dispersion=fits.columns["dispersion"])
     best, optima = fits.parameters.restricted(rows, columns), history.optima
     arrays = {name: each[0] for name, each in reported(best, block, table.values, k, options).items()}
     dimensions = pd.RangeIndex(1, k + 1)

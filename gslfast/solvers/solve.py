@@ -65,6 +65,8 @@ def solve_problem(
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solved:
+    if not problem.model.likelihood.is_poisson:
+        raise NotImplementedError("no descent fits the negative binomial yet")
     if closed_forms.applies(problem):
         solved = _closed_form(problem, options)
     else:
@@ -78,6 +80,7 @@ def solve_problem(
     if isinstance(problem, Problems):
         _match_row_totals(problem, solved)
     solved.columns["ridge"][:] = problem.ridge
+    solved.columns["dispersion"][:] = problem.dispersion
     return solved
 
 
