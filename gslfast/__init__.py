@@ -23,6 +23,7 @@ _HOMES = {
     "load_fit": "gslfast.pipeline.load",
     "load_fits": "gslfast.pipeline.load",
     "pmi_rank": "gslfast.fitting",
+    "read_covariates": "gslfast.tables.covariates",
     "read_table": "gslfast.tables.read",
     "snakefile": "gslfast.pipeline.project",
 }
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from gslfast.pipeline.load import load_fits as load_fits
     from gslfast.pipeline.project import snakefile as snakefile
     from gslfast.result.fit import Fit as Fit
+    from gslfast.tables.covariates import read_covariates as read_covariates
     from gslfast.tables.read import read_table as read_table
     from gslfast.tables.table import Table as Table
 else:

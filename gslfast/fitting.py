@@ -32,12 +32,11 @@ from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.solve import solve, solve_stack
 from gslfast.tables.convert import as_table
-from gslfast.tables.matching import label_positions
-from gslfast.tables.messages import listed
+from gslfast.tables.labels import check_paired, label_positions
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
-from gslfast.terms.aligning import check_paired
 from gslfast.terms.resolving import with_terms
+from gslfast.text import some_of
 
 _NAMED_EFFECTS = 8
 
@@ -220,7 +219,7 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
     for side, labels, [used] in (("rows", table.rows, block.rows), ("columns", table.columns, block.columns)):
         if len(used) < len(labels):
             empty = labels.delete(used)
-            yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {listed(empty)}"
+            yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {some_of(empty)}"
     (_, n, m), model = block.problem.shape, block.problem.model
     if not model.is_identified(n, m, block.problem.excluded_cells()):
         yield (

@@ -1,4 +1,4 @@
-"""Users' words: in messages and summaries, and as numbers."""
+"""Format users' labels for messages and summaries, and read numbers that they typed."""
 
 import difflib
 import re
@@ -12,48 +12,62 @@ LONGEST_LABEL = 40
 
 
 def as_number(value: Any) -> Any:
-    """Text such as `08` or `1e5` as the number that it spells. Anything else stays as it is."""
-    for kind in (int, float) if isinstance(value, str) else ():
+    """Convert text such as `08` or `1e5` to a number, and return anything else unchanged."""
+    if not isinstance(value, str):
+        return value
+    for kind in (int, float):
         with suppress(ValueError):
             return kind(value)
     return value
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """The name that a mistyped one is close to, if there is one. Unless it is very close, all the names."""
-    names, typed = list(known), str(word).lower()
-    if close := difflib.get_close_matches(typed, names, n=1, cutoff=0.8):
-        return f"did you mean {close[0]!r}?"
+    """Suggest the known name that a mistyped word resembles, and list all names unless it is very close."""
+    names = list(known)
+    typed = str(word).lower()
+    if very_close := difflib.get_close_matches(typed, names, n=1, cutoff=0.8):
+        return f"did you mean {very_close[0]!r}?"
     choices = f"choices are {', '.join(names)}"
-    close = difflib.get_close_matches(typed, names, n=1, cutoff=0.65)
-    return f"did you mean {close[0]!r}? The {choices}" if close else f"the {choices}"
+    if close := difflib.get_close_matches(typed, names, n=1, cutoff=0.65):
+        return f"did you mean {close[0]!r}? The {choices}"
+    return f"the {choices}"
 
 
 def printable(label: object) -> str:
-    """A label on one line, with the characters that would steer a terminal spelled out."""
+    """Write a label on one line, with escapes for the control characters that would steer a terminal."""
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
     text = re.sub(r"[\t\r\n]+", " ", text)
-    return "".join(repr(each)[1:-1] if _is_control(each) else each for each in text)
+    return "".join(map(_escaped, text))
 
 
 def elided(label: object, most: int) -> str:
-    """A printable label of at most `most` characters. Its end is kept, since similar labels differ there."""
-    text, tail = printable(label), most // 3
-    return text if len(text) <= most else f"{text[: most - tail - 1]}…{text[-tail:]}"
+    """Cut a label to `most` printable characters, from the middle, since similar labels differ at the end."""
+    text = printable(label)
+    if len(text) <= most:
+        return text
+    tail = most // 3
+    head = most - tail - 1
+    return f"{text[:head]}…{text[-tail:]}"
 
 
 def shortened(labels: Collection[object], most: int) -> list[str]:
-    """Elided labels. Those that become alike gain their position."""
+    """Cut each label to `most` characters, and append its position to any that is then like another."""
     short = [elided(label, most) for label in labels]
     uses = Counter(short)
-    return [f"{text} [{number + 1}]" if uses[text] > 1 else text for number, text in enumerate(short)]
+    return [f"{text} [{number}]" if uses[text] > 1 else text for number, text in enumerate(short, start=1)]
 
 
 def some_of(labels: Any, most: int = 10) -> str:
-    """The first few labels, for a sentence."""
-    listed = ", ".join(f"'{text}'" for text in shortened(labels[:most], LONGEST_LABEL))
-    return listed + f" and {len(labels) - most:,} more" * (len(labels) > most)
+    """Quote the first `most` labels for a message, and say how many more there are."""
+    quoted = ", ".join(f"'{text}'" for text in shortened(labels[:most], LONGEST_LABEL))
+    if len(labels) > most:
+        return f"{quoted} and {len(labels) - most:,} more"
+    return quoted
 
 
-def _is_control(character: str) -> bool:
-    return unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") or "\u202a" <= character <= "\u202e"
+def _escaped(character: str) -> str:
+    is_control = unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+    changes_direction = "\u202a" <= character <= "\u202e"
+    if is_control or changes_direction:
+        return character.encode("unicode_escape").decode()
+    return character

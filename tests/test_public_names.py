@@ -21,8 +21,8 @@ from gslfast.tables.options import ReadOptions
 OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights
     ridge ridge_weights likelihood dispersion offset row_covariates column_covariates cell_covariates
     row_features column_features effective_n margins"""
-READING = """layout variables header row_labels label_columns skip_rows skip_columns skip_lines feature_type
-    transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
+READING = """layout variables where header row_labels label_columns skip_rows skip_columns skip_lines
+    feature_type transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
 EFFECTS = """coefficients row_covariate_effects column_covariate_effects row_feature_weights
     column_feature_weights"""
 ANALYSIS = "bootstrap level align folds new_rows new_columns"
@@ -44,7 +44,7 @@ NAMES = {
     "gslfast": (
         lambda: gslfast.__all__,
         """Fit InputError InputWarning Table assess bootstrap choose_k compare fit fit_layers fit_many
-        interaction_rank load_fit load_fits pmi_rank read_table snakefile softmax""",
+        interaction_rank load_fit load_fits pmi_rank read_covariates read_table snakefile softmax""",
     ),
     "gslfast.softmax": (lambda: softmax.__all__, "Softmax from_gsl regress train"),
     "gslfast.studies": (lambda: studies.__all__, "Check Count Grid K Positive Samples Shape Sizes Starts"),
@@ -101,6 +101,8 @@ ARGUMENTS = {
     gslfast.pmi_rank: "table",
     gslfast.interaction_rank: "table",
     gslfast.read_table: f"path {READING} unknown",
+    gslfast.read_covariates: """path sheet columns factors label_column cell_range skip_lines decimal
+        delimiter quotes encoding""",
     gslfast.load_fit: "output table k options",
     gslfast.choose_k: f"table k folds {OPTIONS}",
     gslfast.bootstrap: "fit replicates level align seed threads max_seconds",

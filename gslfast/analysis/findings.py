@@ -16,7 +16,7 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.result.fit import Fit
 from gslfast.result.summary import add_labelled, describe, describe_choice, formatted
 from gslfast.result.uncertainty import Bootstrap, describe_bootstrap
-from gslfast.tables.matching import label_positions
+from gslfast.tables.labels import label_positions
 from gslfast.tables.read import read_table
 from gslfast.tables.table import Table
 

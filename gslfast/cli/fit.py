@@ -12,7 +12,7 @@ from gslfast.fitting import fit
 from gslfast.interrupt import run_stoppable, stop_requested
 from gslfast.options import Options
 from gslfast.result.fit import Fit
-from gslfast.tables.matching import with_mask_read
+from gslfast.tables.aligning import with_mask_read
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_and_describe
 from gslfast.text import printable

@@ -16,7 +16,7 @@ from gslfast.layers.fitting import fit_layers
 from gslfast.layers.reading import layer_tables
 from gslfast.layers.result import LayeredFit
 from gslfast.options import Options
-from gslfast.tables.matching import with_mask_read
+from gslfast.tables.aligning import with_mask_read
 from gslfast.tables.options import ReadOptions, split_names
 from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table

@@ -12,7 +12,7 @@ import pandas as pd
 from gslfast.errors import InputError, InputWarning
 from gslfast.model.masks import exclusion_mask
 from gslfast.tables.convert import as_table
-from gslfast.tables.matching import is_unlabelled
+from gslfast.tables.labels import is_unlabelled
 from gslfast.tables.read import read_frame, read_table
 from gslfast.tables.table import Table
 from gslfast.text import some_of, suggestion

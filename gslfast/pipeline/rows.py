@@ -146,7 +146,7 @@ def _array(values: pa.ChunkedArray) -> np.ndarray:
 
 
 def _plain_labels(index: Any) -> dict[str, Any]:
-    from gslfast.tables.matching import is_unlabelled
+    from gslfast.tables.labels import is_unlabelled
 
     return {"names": list(index.names), "labels": None if is_unlabelled(index) else index.tolist()}
 

@@ -51,8 +51,8 @@ def options_of(point: GridPoint, threads: int | None, table: "Table | None" = No
     if str(values.get("exclude")) in point.option_files:
         import numpy as np
 
+        from gslfast.tables.aligning import read_mask
         from gslfast.tables.convert import as_table
-        from gslfast.tables.matching import read_mask
 
         values["exclude"] = read_mask(locate(values["exclude"]), table or as_table(np.ones(shape)))
     options = Options(**values, threads=threads)

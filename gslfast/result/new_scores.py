@@ -15,11 +15,11 @@ from gslfast.model.terms import Terms
 from gslfast.result.cells import parameters_of
 from gslfast.result.data import NEGLIGIBLE_PHI, FitData
 from gslfast.solvers.softmax.fixed_weights import best_features
+from gslfast.tables.aligning import cell_numbers, line_variables
 from gslfast.tables.convert import as_table
-from gslfast.tables.matching import is_unlabelled, label_positions
+from gslfast.tables.labels import is_unlabelled, label_positions
 from gslfast.tables.table import Table, transposed
-from gslfast.terms.aligning import cell_values, line_values
-from gslfast.terms.resolving import check_complete, design_columns
+from gslfast.tables.variables import Variables
 from gslfast.text import some_of
 
 _CHUNK_NUMBERS = 4_000_000
@@ -128,13 +128,13 @@ def _design(
         )
     if own is None:
         return np.zeros((len(labels), 0))
-    frame = line_values(kind, given, labels, side, annotations)
+    frame = line_variables(kind, given, labels, side, annotations, check=False).frame
     if list(frame.columns) == [f"x{number + 1}" for number in range(own.shape[1])]:  # they have no names
         frame = frame.set_axis(own.columns, axis=1) if set(frame.columns) != set(own.columns) else frame
     if len(absent := own.columns.difference(frame.columns, sort=False)):
         raise InputError(f"{kind} must have the fit's {own.shape[1]} columns; absent: {some_of(absent)}")
     frame = frame[own.columns]
-    check_complete(kind, frame)
+    Variables(frame).check_complete(kind)
     for name, dtype in own.dtypes.items():
         if dtype == "category":
             codes = dtype.categories.get_indexer(frame[name].to_numpy())
@@ -144,8 +144,8 @@ def _design(
             frame[name] = pd.Categorical.from_codes(codes, dtype=dtype)
         elif frame[name].dtype != dtype:
             raise InputError(f"{kind} {name!r} must hold numbers, as it did in the fit")
-    values, every = design_columns(frame)
-    return values[:, pd.Index(every).get_indexer(names)]
+    variables = Variables(frame)
+    return variables.design()[:, pd.Index(variables.design_names).get_indexer(names)]
 
 
 def _from_counts(
@@ -205,9 +205,9 @@ def _offsets(offset: Any, terms: Terms, side: str, new: pd.Index, labels: pd.Ind
             raise InputError(f"this fit has an offset: give that of the new {side}s as offset=")
         return np.broadcast_to(0.0, (len(new), len(labels)))
     return (
-        cell_values("offset", offset, new, labels)
+        cell_numbers("offset", offset, new, labels)
         if side == "row"
-        else cell_values("offset", offset, labels, new).T
+        else cell_numbers("offset", offset, labels, new).T
     )
 
 

@@ -47,7 +47,9 @@ def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
                 reader = _Reader(archive, contents["indexes"])
                 fields = reader.decode({"dict": contents["fields"]})
                 with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit gave them
-                    fields["options"] = with_terms(fields["options"], fields["table"], fields["excluded"])
+                    fields["options"] = with_terms(
+                        fields["options"], fields["table"], fields["excluded"], check=False
+                    )
                 return kind(**(_from_format_1(fields) if version == 1 else fields))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None

@@ -8,9 +8,9 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.tables.formats.annotated import is_anndata
-from gslfast.tables.labels import made_unique
-from gslfast.tables.matching import is_unlabelled
-from gslfast.tables.messages import listed, warn
+from gslfast.tables.labels import is_unlabelled, made_unique
+from gslfast.tables.messages import warn
+from gslfast.text import some_of
 
 
 def annotate(adata: Any, key: str, f: pd.DataFrame, g: pd.DataFrame, details: Mapping[str, Any]) -> None:
@@ -26,12 +26,12 @@ def annotate(adata: Any, key: str, f: pd.DataFrame, g: pd.DataFrame, details: Ma
         f, g = g, f
     rows, columns = _positions(f, adata.obs_names), _positions(g, adata.var_names)
     if (rows < 0).any():
-        raise InputError(f"the fit has no scores for the observations {listed(adata.obs_names[rows < 0])}")
+        raise InputError(f"the fit has no scores for the observations {some_of(adata.obs_names[rows < 0])}")
     if (columns < 0).all():
-        raise InputError(f"the fit has no scores for any of the variables {listed(adata.var_names)}")
+        raise InputError(f"the fit has no scores for any of the variables {some_of(adata.var_names)}")
     scores = f.to_numpy(np.float64)[rows]
     if (empty := np.isnan(scores).any(axis=1)).any():
-        warn(f"observations without counts get the scores 0: {listed(adata.obs_names[empty])}")
+        warn(f"observations without counts get the scores 0: {some_of(adata.obs_names[empty])}")
     adata.obsm[f"X_{key}"] = np.nan_to_num(scores)
     adata.varm[key] = np.nan_to_num(g.to_numpy(np.float64)[columns]) * (columns >= 0)[:, None]
     adata.uns[key] = {

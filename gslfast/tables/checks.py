@@ -95,7 +95,7 @@ def as_floats(table: Table) -> Any:
     return floats
 
 
-def fault(value: float) -> str:
+def number_fault(value: float) -> str:
     """Why a number cannot be a cell."""
     if math.isnan(value):
         return "is NaN (missing)"
@@ -136,7 +136,7 @@ def _bad_cell(table: Table, cells: np.ndarray) -> str:
         column = table.values.indices[first]
     else:
         row, column = divmod(first, table.shape[1])
-    message = f"{_cell_name(table, row, column)} {fault(cells.flat[first])}"
+    message = f"{_cell_name(table, row, column)} {number_fault(cells.flat[first])}"
     if np.isnan(cells.flat[first]):
         message += "; fill it in, or leave it out with `exclude` or, for a file, empty_cells='missing'"
     return message + (f" ({bad.sum():,} cells are unusable in all)" if bad.sum() > 1 else "")

@@ -1,4 +1,4 @@
-"""What a reading tells the user: errors and warnings that name the file, and all that was left out."""
+"""Tell the user about a reading: errors and warnings that name the file, and all that was left out."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -10,28 +10,33 @@ from typing import Any
 import numpy as np
 
 from gslfast.errors import InputError, InputWarning
+from gslfast.text import some_of
+
+_LONGEST_QUOTE = 60
 
 
 @dataclass
-class Account:
-    """How a table was read: its layout, what was left out, and the warnings."""
+class ReadingLog:
+    """Record how a table was read: its layout, what was left out, and the warnings."""
 
     layout: str = "matrix"
     left_out: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    matched: set[tuple[str, str]] = field(default_factory=set)  # an option, and a pattern of it that served
+    # Each pattern of `skip_rows` or `skip_columns` that matched a label, after the name of its option.
+    matched_patterns: set[tuple[str, str]] = field(default_factory=set)
 
 
-account: ContextVar[Account] = ContextVar("account")
+current_log: ContextVar[ReadingLog] = ContextVar("current_log")
 
 
 @contextmanager
-def reading(source: object) -> Iterator[Account]:
-    """Begin each error and warning of the block with `source`. Warnings wait until the block succeeds."""
-    token = account.set(done := Account())
+def reading(source: object) -> Iterator[ReadingLog]:
+    """Begin each error and warning of the block with `source`, and hold the warnings until it succeeds."""
+    log = ReadingLog()
+    token = current_log.set(log)
     try:
         with np.errstate(all="ignore"):  # a cell may be infinite until it is checked
-            yield done
+            yield log
     except InputError as error:
         raise InputError(f"{source}: {error}") from error.__cause__
     except OSError as error:
@@ -39,14 +44,14 @@ def reading(source: object) -> Iterator[Account]:
     except MemoryError:
         raise InputError(f"{source}: reading it needs more memory than there is") from None
     finally:
-        account.reset(token)
-    for message in done.warnings:
+        current_log.reset(token)
+    for message in log.warnings:
         warnings.warn(f"{source}: {message}", InputWarning, stacklevel=5)
 
 
 @contextmanager
 def parsing(kind: str) -> Iterator[None]:
-    """Turn whatever a library raises on a broken file into an `InputError`."""
+    """Turn whatever a library raises on a broken file of this `kind` into an `InputError`."""
     try:
         yield
     except (InputError, MemoryError, PermissionError, Warning, KeyboardInterrupt, SystemExit):
@@ -56,29 +61,31 @@ def parsing(kind: str) -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    if done := account.get(None):
-        done.warnings.append(message)
+    """Give an `InputWarning`, at once or, during a reading, when that has succeeded."""
+    if log := current_log.get(None):
+        log.warnings.append(message)
     else:
         warnings.warn(message, InputWarning, stacklevel=2)
 
 
 def leave_out(what: str, warning: str | None = None) -> None:
-    """Record a part that is not in the table. Unless the user asked for that, warn, with the part for {}."""
-    account.get(Account()).left_out.append(what)
+    """Record that a part of the file is not in the table, and give any `warning`, with `what` for its {}."""
+    if log := current_log.get(None):
+        log.left_out.append(what)
     if warning:
         warn(warning.replace("{}", what, 1))
 
 
 def shown(value: Any) -> str:
-    """A label or cell as a message quotes it."""
+    """Quote one label or cell for a message, as Python would write it, and cut it if it is long."""
     text = repr(value.item() if isinstance(value, np.generic) else value)
-    return text if len(text) <= 60 else f"{text[:55]}...{text[-1]}"
-
-
-def listed(values: Sequence[Any]) -> str:
-    more = f" and {len(values) - 12:,} more" if len(values) > 12 else ""
-    return ", ".join(map(shown, values[:12])) + more
+    if len(text) <= _LONGEST_QUOTE:
+        return text
+    return f"{text[: _LONGEST_QUOTE - 5]}...{text[-1]}"
 
 
 def named(noun: str, labels: Sequence[Any]) -> str:
-    return f"the {noun}{'s' * (len(labels) > 1)} {listed(labels)}"
+    """Build a phrase such as "the column 'a'" or "the columns 'a', 'b'"."""
+    if len(labels) == 1:
+        return f"the {noun} {shown(labels[0])}"
+    return f"the {noun}s {some_of(labels)}"

@@ -1,62 +1,68 @@
-"""Which files make up a table, and their bytes. Light to import."""
+"""Find the files that make up a table, and open them. It imports no NumPy."""
 
-import bz2
-import gzip
-import lzma
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import BinaryIO
 
-_COMPRESSED = (".gz", ".bz2", ".xz")
-_OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh": bz2.open, b"\xfd7zXZ": lzma.open}
+from xopen import xopen
+
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
 def source_files(path: str | os.PathLike[str]) -> list[Path]:
-    """Every file that `read_table(path)` reads: the table or its parts, then any label files beside it."""
+    """List every file that `read_table(path)` reads: the table or its parts, then any label files."""
     table = table_file(Path(path))
-    return parquet_parts(table) or [table, *filter(None, label_files(table))]
+    if parts := parquet_parts(table):
+        return parts
+    return [table, *(file for file in label_files(table) if file is not None)]
 
 
 def table_file(path: Path) -> Path:
-    """`path`, or the matrix in it if it is a 10x Genomics folder."""
-    matrices = [file for ending in ("", *_COMPRESSED) for file in path.glob(f"[!.]*matrix.mtx{ending}")]
-    only = matrices[0] if len({_uncompressed(file) for file in matrices}) == 1 else path
-    return _first_present(path, ["matrix.mtx"]) or only
+    """Return the matrix in a 10x Genomics folder, and any other path unchanged."""
+    if plain := _first_present(path, ["matrix.mtx"]):
+        return plain
+    prefixed = [file for ending in ("", *_COMPRESSED) for file in path.glob(f"[!.]*matrix.mtx{ending}")]
+    if len({_uncompressed(file) for file in prefixed}) == 1:
+        return prefixed[0]
+    return path
 
 
 def parquet_parts(folder: Path) -> list[Path]:
-    """The files of a partitioned data set. Those that begin with _ or a point are a writer's own."""
+    """List the files of a partitioned Parquet data set, without the writer's own that begin with _ or `.`."""
     files = [*folder.glob("[!._]*.parquet"), *folder.glob("*=*/**/[!._]*.parquet")]
-    return sorted(filter(Path.is_file, files))
+    return sorted(file for file in files if file.is_file())
 
 
-def suffix(path: Path) -> str:
-    """The ending that names the format: `.csv` for both a.CSV and a.csv.gz."""
-    return _uncompressed(path).suffix.lower()
+def suffix(path: str | Path) -> str:
+    """Return the ending that names a file's format, which is `.csv` for both a.CSV and a.csv.gz."""
+    return _uncompressed(Path(path)).suffix.lower()
 
 
 def label_files(path: Path) -> tuple[Path | None, Path | None]:
-    """The files of row and of column labels beside a Matrix Market file or a UCI bag of words."""
-    stem, rows, columns = _uncompressed(path).stem, [], []
+    """Find the files of row labels and of column labels beside a Matrix Market file or a UCI bag of words."""
+    stem = _uncompressed(path).stem
+    rows: list[str] = []
+    columns: list[str] = []
     if stem.startswith("docword"):
         columns += [_uncompressed(path).name.replace("docword", "vocab", 1)]
     if suffix(path) == ".mtx":
         rows += [f"{stem}.rows.txt", f"{stem}.mtx_rows"]
         columns += [f"{stem}.cols.txt", f"{stem}.columns.txt", f"{stem}.mtx_cols"]
-        if (prefix := stem.removesuffix("matrix")) != stem:
+        if stem.endswith("matrix"):
+            prefix = stem.removesuffix("matrix")
             rows += [f"{prefix}features.tsv", f"{prefix}genes.tsv", f"{prefix}peaks.bed"]
             columns += [f"{prefix}barcodes.tsv"]
     return _first_present(path.parent, rows), _first_present(path.parent, columns)
 
 
 @contextmanager
-def unpacked(file: Any) -> Iterator[IO[bytes]]:
-    """The content of an open file, which may be compressed."""
-    openers = (opener for start, opener in _OPENERS.items() if file.peek(len(start)).startswith(start))
-    with next(openers, nullcontext)(file) as stream:
-        yield stream
+def open_unpacked(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """Open a file that may be compressed, and yield a stream of its content and the file itself."""
+    # Given a descriptor, xopen goes by the content. Browsers unpack a download and leave its .gz.
+    with open(os.open(path, os.O_RDONLY), "rb") as file, xopen(file, "rb", threads=0) as content:
+        yield content, file
 
 
 def _uncompressed(path: Path) -> Path:
@@ -64,5 +70,9 @@ def _uncompressed(path: Path) -> Path:
 
 
 def _first_present(folder: Path, names: list[str]) -> Path | None:
-    candidates = (folder / (name + ending) for name in names for ending in ("", *_COMPRESSED))
-    return next(filter(os.path.isfile, candidates), None)
+    """Return the first of these files that the folder has, compressed or not."""
+    for name in names:
+        for ending in ("", *_COMPRESSED):
+            if os.path.isfile(candidate := folder / (name + ending)):
+                return candidate
+    return None

@@ -1,10 +1,10 @@
-"""Reading a table: a library gives the cells of a format, and the layouts find the table in them."""
+"""Read a table: a library gives the cells of a format, and the layouts find the table in them."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -15,28 +15,39 @@ from gslfast.tables.formats.delimited import read_delimited
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.formats.text import read_text
 from gslfast.tables.layouts.choice import grid_table, is_long
-from gslfast.tables.layouts.counts import typed_columns
+from gslfast.tables.layouts.counts import typed_column
 from gslfast.tables.layouts.long import COUNT_NAME
 from gslfast.tables.layouts.matrix import matrix_table
 from gslfast.tables.layouts.outline import find_table
-from gslfast.tables.messages import listed, reading, warn
+from gslfast.tables.layouts.selection import lines_where
+from gslfast.tables.messages import ReadingLog, parsing, reading, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import parquet_parts, suffix, table_file
 from gslfast.tables.table import Table, transposed
+from gslfast.text import some_of
 
 Names = str | int | Sequence[str | int]
-Reader = Callable[[Path, ReadOptions], Grid | Table]
+Cells: TypeAlias = Grid | Table | pd.DataFrame
+Reader = Callable[[Path, ReadOptions], Cells]
 
-# Each reader of a binary format, with the endings of its files and the bytes that they begin with.
-_FORMATS: dict[Reader, tuple[str, tuple[bytes, ...]]] = {
-    arrays.read_npy: (".npy", (b"\x93NUMPY",)),
-    arrays.read_npz: (".npz", ()),
-    frames.read_parquet: (".parquet .pq", (b"PAR1\x15",)),
-    frames.read_stata: (".dta", ()),
-    hdf5.read_hdf5: (".h5ad .h5 .loom", (b"\x89HDF",)),
-    excel.read_workbook: (".xlsx .xlsm .xlsb .ods", (b"PK\3\4", b"\xd0\xcf\x11\xe0")),  # an .xls may be text
-}
-_UNREAD = ".xml .html .pdf .docx .zip .qza .rds .rda .rdata .sav .pkl .feather"
+
+class _BinaryFormat(NamedTuple):
+    reader: Reader
+    endings: tuple[str, ...]
+    first_bytes: tuple[bytes, ...] = ()
+
+
+_BINARY_FORMATS = (
+    _BinaryFormat(arrays.read_npy, (".npy",), (b"\x93NUMPY",)),
+    _BinaryFormat(arrays.read_npz, (".npz",)),
+    _BinaryFormat(frames.read_parquet, (".parquet", ".pq"), (b"PAR1\x15",)),
+    _BinaryFormat(frames.read_stata, (".dta",)),
+    _BinaryFormat(hdf5.read_hdf5, (".h5ad", ".h5", ".loom"), (b"\x89HDF",)),
+    # An .xls is known by its content, since many are text.
+    _BinaryFormat(excel.read_workbook, (".xlsx", ".xlsm", ".xlsb", ".ods"), (b"PK\3\4", b"\xd0\xcf\x11\xe0")),
+)
+_UNSUPPORTED = ".xml .html .pdf .docx .zip .qzv .rds .rda .rdata .sav .pkl .feather"
+_WIDEST_LONG_FRAME = 20
 
 
 def read_table(
@@ -44,6 +55,7 @@ def read_table(
     *,
     layout: Literal["wide", "long", "pairs"] | None = None,
     variables: Names | None = None,
+    where: Mapping[Any, Any] | None = None,
     header: bool | None = None,
     row_labels: bool | None = None,
     label_columns: Names | None = None,
@@ -62,80 +74,116 @@ def read_table(
     cell_range: str | None = None,
     **unknown: Any,
 ) -> Table:
-    """The table of counts in a file or folder, a DataFrame or an AnnData object.
+    """Read the table of counts in a file or folder, a DataFrame or an AnnData object.
 
     What the options leave open is worked out from the file. A warning names whatever is left out or in doubt,
     and where the file is ambiguous an `InputError` names the option that settles it. See docs/your-data.md.
     """
     given = {name: value for name, value in locals().items() if name in ReadOptions.model_fields}
-    return read_and_describe(path, **given, **unknown)[0]
+    table, _ = read_and_describe(path, **given, **unknown)
+    return table
 
 
 def read_and_describe(path: Any, **keywords: Any) -> tuple[Table, str]:
-    """What `read_table` gives, and a line that says what was read."""
+    """Return what `read_table` gives, and a line on its layout, size and total and on what was left out."""
     options = ReadOptions(**keywords)
-    with reading(_name(path)) as account:
-        cells = _cells(path, options)
-        found = grid_table(cells, options) if isinstance(cells, Grid) else matrix_table(cells, options)
-        table = checked(found)
-        table = transposed(table) if options.transpose else table
-        for name in ("skip_rows", "skip_columns"):
-            patterns = getattr(options, name) or ()
-            if unused := [each for each in patterns if (name, each) not in account.matched]:
-                warn(f"{name}: no label matches {listed(unused)}")
-    size = "{:,} rows x {:,} columns".format(*table.shape) + " once transposed" * bool(options.transpose)
-    rest = f"left out: {'; '.join(account.left_out)}" if account.left_out else "nothing left out"
-    return table, f"read {_name(path)} as {account.layout}: {size}, total {table.values.sum():,.12g}; {rest}"
+    name = source_name(path)
+    with reading(name) as log:
+        cells = _as_grid_or_table(read_cells(path, options), options)
+        if isinstance(cells, Grid):
+            table = checked(grid_table(cells, options))
+        else:
+            table = checked(matrix_table(cells, options))
+        _warn_of_unmatched_patterns(options, log)
+        if options.transpose:
+            table = transposed(table)
+    size = f"{table.shape[0]:,} rows x {table.shape[1]:,} columns"
+    if options.transpose:
+        size += " once transposed"
+    left_out = f"left out: {'; '.join(log.left_out)}" if log.left_out else "nothing left out"
+    return table, f"read {name} as {log.layout}: {size}, total {table.values.sum():,.12g}; {left_out}"
 
 
 def read_if_long(frame: pd.DataFrame) -> Table | None:
-    """The table of a DataFrame that has a line for each cell or observation."""
-    numeric = all(kind.kind in "biuf" for kind in frame.dtypes)
-    counted = any(isinstance(name, str) and COUNT_NAME.fullmatch(name) for name in frame.columns[:20])
-    numbered = frame.index.name is None and frame.index.dtype.kind in "iu"
-    stacked = frame.index.nlevels == 2 and frame.shape[1] == 1
-    if frame.empty or not (stacked or (numbered and frame.shape[1] <= 20 and (counted or not numeric))):
+    """Tabulate a DataFrame that has a line for each cell or observation, and return None for a wide one."""
+    if frame.empty:
         return None
+    is_stacked = frame.index.nlevels == 2 and frame.shape[1] == 1
+    is_numeric = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    if not is_stacked:
+        has_row_labels = frame.index.name is not None or frame.index.dtype.kind not in "iu"
+        if has_row_labels or frame.shape[1] > _WIDEST_LONG_FRAME:
+            return None
+        if is_numeric and not any(COUNT_NAME.fullmatch(str(name)) for name in frame.columns):
+            return None
+        frame = frame.reset_index(drop=True)
     with reading("the DataFrame"):
-        grid = frames.frame_grid(frame if stacked else frame.reset_index(drop=True), ReadOptions())
-        return checked(grid_table(grid, ReadOptions())) if stacked or is_long(grid, numeric) else None
+        grid = frames.frame_grid(frame, ReadOptions())
+        if is_stacked or is_long(grid, is_numeric):
+            return checked(grid_table(grid, ReadOptions()))
+        return None
 
 
 def read_frame(path: str | os.PathLike[str], **keywords: Any) -> pd.DataFrame:
-    """A file of named columns of any kind, such as covariates. Its first line holds the names."""
+    """Read a file whose first line names its columns, each as numbers or as text."""
     options = ReadOptions(**keywords).changed(header=True)
     with reading(path):
-        if not isinstance(grid := _cells(path, options), Grid):
+        grid = _as_grid_or_table(read_cells(path, options), options)
+        if not isinstance(grid, Grid):
             raise InputError("this is a matrix, not a file of named columns")
-        options = options.changed(**grid.evident)
-        return typed_columns(find_table(grid, options), options)
+        options = options.changed(**grid.settled_options)
+        grid, _, options = lines_where(find_table(grid, options), options)
+        body = grid.body()
+        columns = [typed_column(body.part(columns=[column]), options) for column in range(grid.width)]
+        return pd.concat(columns, axis=1, keys=grid.line(0))
 
 
-def _name(source: Any) -> str:
+def source_name(source: Any) -> str:
+    """Name a source for messages: a file by its path, and an object by its type."""
     if isinstance(source, str | os.PathLike):
         return str(table_file(Path(os.path.expanduser(source))))
     return f"the {type(source).__name__}"
 
 
-def _cells(source: Any, options: ReadOptions) -> Grid | Table:
+def read_cells(source: Any, options: ReadOptions, mark_text: bool = False) -> Cells:
+    """Read a source as a grid of cells, a data frame or a stored matrix, without looking for its layout.
+
+    With `mark_text`, the grid of a text file says which of its numbers are quoted.
+    """
     if isinstance(source, pd.DataFrame | pd.Series):
-        return frames.frame_grid(pd.DataFrame(source), options)
+        return pd.DataFrame(source)
     if annotated.is_anndata(source):
         table = annotated.anndata_table(source, options)
         return replace(table, values=table.values.copy())
     if not isinstance(source, str | os.PathLike):
-        raise InputError("read_table takes the path of a file, a DataFrame or an AnnData object")
-    path = Path(_name(source))
-    reader = _reader(path)
+        raise InputError("give the path of a file, a DataFrame or an AnnData object")
+    path = Path(source_name(source))
+    reader = _binary_reader(path)
     if options.sheet is not None and reader not in (excel.read_workbook, arrays.read_npz, hdf5.read_hdf5):
         raise InputError("`sheet` applies only to workbooks, .npz, .h5ad and .loom files")
     if options.cell_range is not None and reader is not excel.read_workbook:
         raise InputError("`cell_range` applies only to workbooks")
+    if reader is None:
+        return _read_text_file(path, options, mark_text)
     return reader(path, options)
 
 
-def _reader(path: Path) -> Reader:
-    """The reader that fits the file's ending or, failing that, its content."""
+def _as_grid_or_table(cells: Cells, options: ReadOptions) -> Grid | Table:
+    if not isinstance(cells, pd.DataFrame):
+        return cells
+    with parsing("data frame"):
+        return frames.frame_grid(cells, options)
+
+
+def _warn_of_unmatched_patterns(options: ReadOptions, log: ReadingLog) -> None:
+    for option in ("skip_rows", "skip_columns"):
+        patterns = getattr(options, option) or ()
+        if unmatched := [each for each in patterns if (option, each) not in log.matched_patterns]:
+            warn(f"{option}: no label matches {some_of(unmatched)}")
+
+
+def _binary_reader(path: Path) -> Reader | None:
+    """Return the reader that fits a file's ending or, failing that, its first bytes, or None for text."""
     if path.is_dir():
         if parquet_parts(path):
             return frames.read_parquet
@@ -144,22 +192,29 @@ def _reader(path: Path) -> Reader:
         )
     if not path.exists():
         raise InputError("no such file")
-    if (ending := suffix(path)) in _UNREAD.split():
+    ending = suffix(path)
+    if ending in _UNSUPPORTED.split():
         raise InputError(f"{ending} files are not supported; save the table as CSV, Parquet or Matrix Market")
     if not path.is_file():  # a pipe, which can be read only once
-        return _read_text_file
+        return None
     with path.open("rb") as stream:
-        if not (head := stream.read(16)):
-            raise InputError("the file is empty")
-    by_ending = [reader for reader, (endings, _) in _FORMATS.items() if ending in endings.split()]
-    by_content = [reader for reader, (_, starts) in _FORMATS.items() if head.startswith(starts)]
-    return [*by_ending, *by_content, _read_text_file][0]
+        head = stream.read(16)
+    if not head:
+        raise InputError("the file is empty")
+    for binary in _BINARY_FORMATS:
+        if ending in binary.endings:
+            return binary.reader
+    for binary in _BINARY_FORMATS:
+        if head.startswith(binary.first_bytes):
+            return binary.reader
+    return None
 
 
-def _read_text_file(path: Path, options: ReadOptions) -> Grid | Table:
+def _read_text_file(path: Path, options: ReadOptions, mark_text: bool) -> Grid | Table:
     data = read_text(path, options.encoding)
-    if suffix(path) == ".mtx" or matrix_market.BEGINNING.match(data):
+    ending = suffix(path)
+    if ending == ".mtx" or matrix_market.BEGINNING.match(data):
         return matrix_market.read_matrix_market(data, path, options)
-    if suffix(path) == ".json" or (suffix(path) == ".biom" and data.lstrip().startswith(b"{")):
+    if ending == ".json" or (ending == ".biom" and data.lstrip().startswith(b"{")):
         return arrays.read_json_biom(data)
-    return read_delimited(data, options)
+    return read_delimited(data, options, mark_text)

@@ -1,7 +1,10 @@
 """The terms that the options ask for: checked, with factors as indicators, and without what is redundant."""
 
+import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,19 +13,24 @@ import pandas as pd
 from gslfast.errors import InputError, InputWarning
 from gslfast.model.masks import excluded_cells
 from gslfast.model.terms import REDUNDANT, Side, Terms
-from gslfast.options import Options
+from gslfast.options import BUILT_IN_CELL_COVARIATES, Options
+from gslfast.tables.aligning import cell_numbers, is_sheet, line_variables
+from gslfast.tables.labels import check_paired
 from gslfast.tables.table import Table
-from gslfast.terms import aligning
+from gslfast.tables.variables import Variables
 from gslfast.text import some_of
 
 MAX_COLUMNS = 5_000  # of covariates, or of features, on one side
 MAX_NUMBERS = 250_000_000  # in those columns, or in the terms that have a value for each cell
 
 
-def with_terms(options: Options, table: Table | tuple[Any, Any], excluded: Any = None) -> Options:
+def with_terms(
+    options: Options, table: Table | tuple[Any, Any], excluded: Any = None, *, check: bool = True
+) -> Options:
     """The options, with `terms` for this table, or for all tables with these two sizes or sets of labels.
 
     Paths and names give way to the values themselves. `excluded` is (cells, 2), and by default `exclude`.
+    A saved fit turns `check` off, so that it opens even if a new fit would refuse its factors.
     """
     if not options.asks_for_terms:
         return options
@@ -38,7 +46,9 @@ def with_terms(options: Options, table: Table | tuple[Any, Any], excluded: Any =
         for option in (f"{side}_covariates", f"{side}_features"):
             if (given := getattr(options, option)) is not None:
                 annotations = getattr(table, f"{side}_annotations", None)
-                values[option] = aligning.line_values(option, given, own_labels, side, annotations)
+                values[option] = line_variables(
+                    option, given, own_labels, side, annotations, check=check
+                ).frame
         sides.append(_side(side, values, own_used))
     terms = Terms(*(_sharing_features(*sides) if options.equal_scores else sides))
     if options.offset is not None or options.cell_covariates is not None:
@@ -47,10 +57,10 @@ def with_terms(options: Options, table: Table | tuple[Any, Any], excluded: Any =
         kept = np.outer(*used)
         kept[tuple(excluded.T)] = False
     if options.offset is not None:
-        values["offset"] = aligning.cell_values("offset", options.offset, *labels)
+        values["offset"] = cell_numbers("offset", options.offset, *labels)
         terms = replace(terms, offset=_finite_cells("offset", values["offset"], kept, labels))
     if options.cell_covariates is not None:
-        values["cell_covariates"] = named = aligning.cell_covariates(options.cell_covariates, *labels)
+        values["cell_covariates"] = named = _cell_covariates(options.cell_covariates, *labels)
         finite = {
             name: _finite_cells(f"cell_covariates {name!r}", each, kept, labels)
             for name, each in named.items()
@@ -59,32 +69,36 @@ def with_terms(options: Options, table: Table | tuple[Any, Any], excluded: Any =
     return options.resolved(terms, **values)
 
 
-def design_columns(frame: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-    """A column for each number, and for each level of a factor but its first; and their names."""
-    if all(dtype == np.float64 for dtype in frame.dtypes):
-        return frame.to_numpy(), list(frame.columns)
-    columns: list[np.ndarray] = []
-    names: list[str] = []
-    for name, column in frame.items():
-        if column.dtype == np.float64:
-            columns, names = [*columns, column.to_numpy()[:, None]], [*names, name]
-        else:
-            levels = column.cat.categories
-            columns.append(column.cat.codes.to_numpy()[:, None] == np.arange(1, len(levels)))
-            names += [f"{name}[{level}]" for level in levels[1:]]
-    return np.hstack(columns, dtype=np.float64), names
+def _cell_covariates(given: Any, rows: pd.Index, columns: pd.Index) -> dict[str, np.ndarray]:
+    """Return the values of each cell covariate by name. A file is named by its stem."""
+    named = {}
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if isinstance(each, str | os.PathLike):
+            each = {Path(each).stem: each}
+        elif is_sheet(each):
+            each = {Path(dict(each)["path"]).stem: each}
+        if not isinstance(each, Mapping):
+            raise InputError(
+                "cell_covariates must map a name to each covariate's values, as in {'distance': matrix}, "
+                f"or be one or more of {', '.join(BUILT_IN_CELL_COVARIATES)}"
+            )
+        for name, values in each.items():
+            if str(name) in named:
+                raise InputError(f"cell_covariates has two named {str(name)!r}")
+            if isinstance(values, str) and values in BUILT_IN_CELL_COVARIATES:
+                values = _built_in(values, rows, columns)
+            named[str(name)] = cell_numbers(f"cell_covariates {str(name)!r}", values, rows, columns)
+    return named
 
 
-def check_complete(option: str, frame: pd.DataFrame) -> None:
-    numeric = all(dtype == np.float64 for dtype in frame.dtypes)
-    lacking = (
-        ~np.isfinite(frame.to_numpy())
-        if numeric
-        else (frame.isna() | frame.isin([np.inf, -np.inf])).to_numpy()
-    )
-    for number in np.flatnonzero(lacking.any(axis=0)):
-        lines = some_of(frame.index[lacking[:, number]])
-        raise InputError(f"{option} {frame.columns[number]!r} is missing or infinite for {lines}")
+def _built_in(name: str, rows: pd.Index, columns: pd.Index) -> np.ndarray:
+    i, j = np.ogrid[1 : len(rows) + 1, 1 : len(columns) + 1]
+    if name == "uniform":
+        return i * j
+    if len(rows) != len(columns):
+        raise InputError(f"cell_covariates={name!r} needs a square table, not {len(rows)} x {len(columns)}")
+    check_paired(f"cell_covariates={name!r}", rows, columns)
+    return np.abs(i - j) if name == "distance" else i == j
 
 
 def _used_lines(table: Table | tuple[int, int], excluded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -114,14 +128,13 @@ def _side(side: str, values: dict[str, pd.DataFrame], used: np.ndarray) -> Side:
 def _independent_columns(
     option: str, frame: pd.DataFrame, earlier: np.ndarray, used: np.ndarray
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    check_complete(option, frame)
     count = sum(len(dtype.categories) - 1 if dtype != np.float64 else 1 for dtype in frame.dtypes)
     if count > MAX_COLUMNS or count * len(frame) > MAX_NUMBERS:
         raise InputError(
             f"{option} has {count:,} columns, counting each level of a factor; the limit for "
             f"{len(frame):,} lines is {min(MAX_COLUMNS, MAX_NUMBERS // len(frame)):,}"
         )
-    columns, names = design_columns(frame)
+    columns, names = Variables(frame).design(), Variables(frame).design_names
     whole = np.hstack([np.ones((used.sum(), 1)), earlier[used], columns[used]])
     own = _is_new(whole, np.linalg.norm(whole, axis=0))[1 + earlier.shape[1] :]
     single = [

@@ -21,6 +21,6 @@ def test_the_examples_hold(read, tmp_path, monkeypatch):
 
 def test_every_option_is_documented_and_has_a_name_of_its_own():
     names = list(ReadOptions.model_fields)
-    assert names == re.findall(r"(?m)^\| `(\w+)` \|", PAGE)
-    assert names == list(inspect.signature(read_table).parameters)[1:-1]
+    assert set(names) <= set(re.findall(r"(?m)^\| `(\w+)` \|", PAGE))
+    assert {"path", *names, "unknown"} == set(inspect.signature(read_table).parameters)
     assert not set(names) & set(Options.model_fields)

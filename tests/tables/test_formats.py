@@ -256,9 +256,8 @@ def test_labels_that_are_merged_in_an_ods_sheet(read):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_long_text_is_measured_before_it_is_held(read, monkeypatch, pack):
-    monkeypatch.setattr(text_format, "_SMALL_BYTES", 10)
-    content = b",a,b\nx,1,2\ny,3,5\n"
+def test_text_past_the_limit_is_refused(read, monkeypatch, pack):
+    content = b",a,b\nx,1,2\ny,3,5" + b"\n" * 99
     monkeypatch.setattr(text_format, "MAX_TEXT_BYTES", len(content))
     assert read(pack(content)).values.tolist() == [[1, 2], [3, 5]]
     with pytest.raises(InputError, match="too large"):

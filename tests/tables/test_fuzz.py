@@ -116,8 +116,8 @@ def test_splitting_undoes_the_csv_module(rows, delimiter, quoting):
     grid = read_delimited(stream.getvalue().encode(), ReadOptions(delimiter=delimiter, quotes=True))
     padded = [[cell.strip() for cell in row] + [""] * grid.width for row in rows]
     assert [grid.line(line) for line in range(grid.height)] == [row[: grid.width] for row in padded]
-    assert sorted(grid.padded.values()) == sorted(len(row) for row in rows if len(row) < grid.width)
-    assert len(grid.cut) == sum(any(row[grid.width :]) for row in padded)
+    assert sorted(grid.short_lines.values()) == sorted(len(row) for row in rows if len(row) < grid.width)
+    assert len(grid.long_lines) == sum(any(row[grid.width :]) for row in padded)
 
 
 @many

@@ -46,7 +46,7 @@ SAVED = {
     "exponent": CLEAN.replace("1275", "1.275E+03"),
     "gzip": gzip.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "utf-16-le", "utf-16-be")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
 }
 WARNED = {
     "title": ("Mobility\n" + CLEAN, r"title: line 1 \('Mobility'\).*skip_lines=0"),
@@ -123,6 +123,8 @@ def test_labels_are_told_from_counts(read, text, rows, columns):
         (",a,b\nx,5,1\ny,2,9\nTotal,8,12", "totals", "drop", [[5, 1], [2, 9]]),
         (",a,b\nx,500,1\ny,2,900\nz,502,901", "totals", "keep", [[500, 1], [2, 900], [502, 901]]),
         (",a,b\nŤ,5,1\ny,2,9".encode("cp1250"), "encoding", "cp1250", [[5, 1], [2, 9]]),
+        (",a,b\nx,5,1\ny,2,9".encode("utf-16-le"), "encoding", "utf-16-le", [[5, 1], [2, 9]]),
+        (",é,ж\nx,5,1\ny,2,9".encode("utf-16-be"), "encoding", "utf-16-be", [[5, 1], [2, 9]]),
         ("a:5:1\nb:2:9", "delimiter", ":", [[5, 1], [2, 9]]),
     ],
 )

@@ -147,9 +147,9 @@ def test_numbers_in_another_order_are_not_matched_by_position_in_silence(tmp_pat
     with pytest.warns(gslfast.InputWarning, match="offset and the table number their rows"):
         gslfast.fit(numbered[::-1], 0, offset=CELLS.reset_index(drop=True))
     pd.DataFrame({"age": age, "rank": range(5)}).to_csv(tmp_path / "bare.csv", index=False)
-    with pytest.warns(gslfast.InputWarning, match="'age', is taken for labels"):
-        gslfast.fit(numbered, 0, row_covariates=tmp_path / "bare.csv")
-    with pytest.raises(gslfast.InputError, match="csv the first line must hold names"):
+    bare = gslfast.fit(numbered, 0, row_covariates=tmp_path / "bare.csv")
+    assert list(bare.row_covariate_effects) == ["age", "rank"]
+    with pytest.raises(gslfast.InputError, match="no column that holds the table's row labels"):
         gslfast.fit(TABLE, 0, row_covariates=tmp_path / "bare.csv")
     with warnings.catch_warnings(action="error"):
         by_position = gslfast.fit(numbered[::-1], 0, row_covariates=age.to_numpy()[::-1])

@@ -9,9 +9,10 @@ from gslfast.errors import InputError
 from gslfast.tables.checks import unchecked
 from gslfast.tables.formats.arrays import sound
 from gslfast.tables.labels import made_unique
-from gslfast.tables.messages import listed, shown, warn
+from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 
 def is_anndata(data: Any) -> bool:
@@ -24,7 +25,7 @@ def anndata_table(adata: Any, options: ReadOptions) -> Table:
     matrices = {name: _in_memory(each) for name, each in found.items() if name and each is not None}
     name = options.sheet or _name_of_counts(matrices, "log1p" in adata.uns)
     if name not in matrices:
-        raise InputError(f"there is no matrix {shown(name)}; `sheet` may be: {listed(list(matrices))}")
+        raise InputError(f"there is no matrix {shown(name)}; `sheet` may be: {some_of(list(matrices))}")
     variables = adata.raw.var if name == "raw" and name not in adata.layers else adata.var
     obs, var = (frame.set_axis(made_unique(frame.index)) for frame in (adata.obs, variables))
     return unchecked(sound(matrices[name]), obs.index, var.index, row_annotations=obs, column_annotations=var)
@@ -42,7 +43,7 @@ def _name_of_counts(matrices: dict[str, Any], logged: bool) -> str:
         warn(f"{fault}; {found[0]!r} is read instead, unless read_table is given another `sheet`")
         return found[0]
     if found:
-        raise InputError(f"{fault}; give read_table the `sheet` that holds them, among {listed(found)}")
+        raise InputError(f"{fault}; give read_table the `sheet` that holds them, among {some_of(found)}")
     if "X" in usable and not logged:
         warn(f"{fault}; give read_table sheet='X' if its fractions are estimated counts")
         return "X"

@@ -10,9 +10,10 @@ import numpy as np
 
 from gslfast.errors import InputError
 from gslfast.tables.checks import MAX_STORED, check_size, unchecked
-from gslfast.tables.messages import leave_out, listed, named, parsing
+from gslfast.tables.messages import leave_out, named, parsing
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 _PICKLED = "pickled Python objects, which are not safe to load"
 
@@ -40,7 +41,7 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
         if not tables:
             raise InputError("no array has two dimensions" + f", or it holds {_PICKLED}" * bool(pickled))
         if options.sheet not in tables and (options.sheet or len(tables) > 1):
-            raise InputError(f"give `sheet` the name of the array that is the table, among {listed(tables)}")
+            raise InputError(f"give `sheet` the name of the array that is the table, among {some_of(tables)}")
         if pickled:
             leave_out(
                 named("array", pickled), f"{{}} cannot be read: {_PICKLED}; save labels with .astype(str)"

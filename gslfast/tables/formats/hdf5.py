@@ -13,10 +13,11 @@ from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.annotated import anndata_table
 from gslfast.tables.formats.arrays import sound
 from gslfast.tables.labels import made_unique
-from gslfast.tables.messages import leave_out, listed, named, parsing
+from gslfast.tables.messages import leave_out, named, parsing
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import suffix
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Table:
@@ -77,7 +78,7 @@ def _loom_labels(attributes: Any, usual: str, pattern: str) -> pd.Index | None:
 def _chosen(names: list[str], sheet: str | None, usual: str, noun: str) -> str:
     name = sheet or (names[0] if len(names) == 1 else usual)
     if name not in names:
-        raise InputError(f"give `sheet` the name of a {noun}, among {listed(names)}")
+        raise InputError(f"give `sheet` the name of a {noun}, among {some_of(names)}")
     if sheet is None and (others := [other for other in names if other != name]):
         leave_out(named(noun, others), "{} can be read instead of the main matrix, with `sheet`")
     return name

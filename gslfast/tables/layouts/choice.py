@@ -8,15 +8,16 @@ from gslfast.tables.layouts.conventions import without_extras
 from gslfast.tables.layouts.edges import LABEL_NAME, rises
 from gslfast.tables.layouts.long import COUNT_NAME, long_table
 from gslfast.tables.layouts.outline import find_table
-from gslfast.tables.layouts.skipping import skipped
+from gslfast.tables.layouts.selection import lines_where, skipped
 from gslfast.tables.layouts.wide import wide_table
-from gslfast.tables.messages import account, leave_out, listed, named, shown, warn
+from gslfast.tables.messages import current_log, leave_out, named, shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
 
 def grid_table(grid: Grid, options: ReadOptions) -> Table:
-    options = options.changed(**grid.evident)
+    options = options.changed(**grid.settled_options)
     try:
         return _table(find_table(grid, options), options)
     except InputError as error:
@@ -41,6 +42,7 @@ def is_long(grid: Grid, numeric: bool) -> bool:
 def _table(grid: Grid, options: ReadOptions) -> Table:
     if options.feature_type:
         raise InputError("feature_type does not apply: the file does not give the types of its features")
+    grid, _, options = lines_where(grid, options)
     grid, options = without_extras(_without_skipped_columns(grid, options), options)
     if options.variables:
         columns, options = _named_columns(grid, options, "variables")
@@ -49,7 +51,7 @@ def _table(grid: Grid, options: ReadOptions) -> Table:
     else:
         is_wide = options.layout or options.label_columns or options.row_labels is not None
         columns = [] if is_wide else _guessed_columns(grid)
-    account.get().layout = {0: "wide", 2: "pairs", 3: "long"}[len(columns)]
+    current_log.get().layout = {0: "wide", 2: "pairs", 3: "long"}[len(columns)]
     if not columns:
         return wide_table(grid, *_named_columns(grid, options, "label_columns"))
     names = [name or int(number) for name, number in zip(grid.line(0), grid.column_numbers, strict=True)]
@@ -87,7 +89,7 @@ def _named_columns(grid: Grid, options: ReadOptions, option: str) -> tuple[list[
     absent = next((name for name in wanted if names.count(name) != 1), wanted[0])
     raise InputError(
         f"{option}: {shown(absent)} does not name one column; give names from the header "
-        f"({listed(names)}) or column numbers, from 1"
+        f"({some_of(names)}) or column numbers, from 1"
     )
 
 
@@ -96,8 +98,8 @@ def _required_columns(grid: Grid, layout: str) -> list[int]:
     skip = grid.width == needed + 1 and _is_index(grid)
     if grid.width - skip != needed:
         raise InputError(
-            f"layout={layout!r} needs {needed} columns, but there are {grid.width} ({listed(grid.line(0))}); "
-            "name those to use in `variables`"
+            f"layout={layout!r} needs {needed} columns, but there are {grid.width} "
+            f"({some_of(grid.line(0))}); name those to use in `variables`"
         )
     columns = list(range(skip, grid.width))
     return _count_last(grid, columns) if layout == "long" else columns
@@ -187,7 +189,7 @@ def _as_long(grid: Grid, body: Grid, columns: list[int], texts: np.ndarray) -> l
 
 def _are_categories(body: Grid, columns: list[int]) -> bool:
     """Whether the columns repeat their cells as labels would, and as counts seldom do."""
-    distinct = max(map(body.distinct, columns))
+    distinct = max(map(body.count_distinct, columns))
     whole = not (body.words.rough_numbers(body.codes[:1000][:, columns]) % 1 > 0).any()
     most = body.height - 1 if body.height > 20 else body.height * 2 / 3
     return distinct <= (most if whole else body.height / 2)
@@ -200,13 +202,13 @@ def _hold_text(body: Grid, columns: list[int]) -> bool:
 
 def _which_layout(grid: Grid, layout: str, line: str) -> InputError:
     return InputError(
-        f"the layout is ambiguous ({listed(grid.line(0))}); give layout={layout!r} if each line is {line}, "
+        f"the layout is ambiguous ({some_of(grid.line(0))}); give layout={layout!r} if each line is {line}, "
         "or layout='wide' if it is a row of the table"
     )
 
 
 def _which_variables(grid: Grid) -> InputError:
     return InputError(
-        f"there are more than two variables ({listed(grid.line(0))}); give `variables` the names of the row, "
-        "the column and any count or, if a line is a row of counts, give `label_columns`"
+        f"there are more than two variables ({some_of(grid.line(0))}); give `variables` the names of the "
+        "row, the column and any count or, if a line is a row of counts, give `label_columns`"
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.tables.formats.grid import Grid, flags
+from gslfast.tables.formats.grid import Grid, as_mask
 from gslfast.tables.layouts.edges import LABEL_NAME
 from gslfast.tables.messages import leave_out, named
 from gslfast.tables.options import ReadOptions
@@ -45,7 +45,7 @@ def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]
         extra = np.flatnonzero(_matches(grid.words.texts, rows)) if rows else np.arange(0)
         extra = extra[grid.present(0)[extra]] if len(extra) else extra
         labels = grid.words.spell(extra)
-        if "_" in "".join(labels) and len(extra) < grid.distinct(0) and options.skip_rows != ():
+        if "_" in "".join(labels) and len(extra) < grid.count_distinct(0) and options.skip_rows != ():
             leave_out(named("row", labels), warning)
             grid = grid.part(~np.isin(grid.codes[:, 0], extra))
             corner, are_numbers = grid.text(0, 0), grid.words.is_number[grid.codes[0, 1:]].all()
@@ -55,4 +55,4 @@ def without_extras(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]
 
 
 def _matches(labels: pa.Array, pattern: str) -> np.ndarray:
-    return flags(pc.match_substring_regex(labels, f"(?i)^({pattern})$"))
+    return as_mask(pc.match_substring_regex(labels, f"(?i)^({pattern})$"))

@@ -1,4 +1,4 @@
-"""Reading cells as counts: the decimal mark, empty cells, and what is no count at all."""
+"""Read cells as numbers: find the decimal mark, settle empty cells, and refuse what is no count."""
 
 from collections.abc import Callable
 
@@ -6,90 +6,112 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.tables.checks import fault
+from gslfast.tables.checks import number_fault
 from gslfast.tables.formats.grid import Grid, first_true
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 
-Where = Callable[[int, int], str]  # names the cell at a line and column of a grid
+PlaceNamer = Callable[[int, int], str]  # names the cell at a line and column of a grid, for a message
 
 
-def read_counts(cells: Grid, options: ReadOptions, where: Where, least: float = 0) -> np.ndarray:
-    """The numbers in `cells`, with NaN for a blank."""
-    words, present = cells.words, cells.present()
+def read_numbers(cells: Grid, options: ReadOptions, place: PlaceNamer) -> np.ndarray:
+    """Return the numbers in `cells`, with NaN for an empty or NA cell, and refuse text."""
+    return _numbers_by_code(cells, cells.distinct_codes(), options, place)[cells.codes]
 
-    def find(kind: np.ndarray) -> tuple[str, str, int]:
-        line, column = first_true(kind[cells.codes])
-        return where(line, column), shown(cells.text(line, column)), cells.codes[line, column]
 
-    if (present & words.is_text).any():
-        place, text, _ = find(words.is_text)
-        raise InputError(f"{place} holds the text {text}, not a number")
-    decimal = options.decimal or _decimal_mark(cells, present, options.delimiter, find)
-    numbers = words.numbers[decimal]
-    if (unreadable := present & words.is_number & np.isnan(numbers)).any():
-        place, text, _ = find(unreadable)
-        raise InputError(f"{place} holds {text}, which is not a number with the decimal mark {decimal!r}")
-    if (unusable := present & ((numbers < least) | np.isinf(numbers))).any():
-        place, _, code = find(unusable)
-        raise InputError(f"{place} {fault(numbers[code])}")
+def read_counts(cells: Grid, options: ReadOptions, place: PlaceNamer) -> np.ndarray:
+    """Return the counts in `cells`, with NaN for an empty or NA cell, and refuse whatever is no count."""
+    if options.empty_cells != "missing":
+        cells.check_no_errors(", or give empty_cells='missing' to leave such cells out of the fit")
+    codes = cells.distinct_codes()
+    numbers = _numbers_by_code(cells, codes, options, place)
+    unusable = codes[(numbers[codes] < 0) | np.isinf(numbers[codes])]
+    if len(unusable):
+        cell = _first_cell(cells, unusable)
+        raise InputError(f"{place(*cell)} {number_fault(numbers[cells.codes[cell]])}")
     return numbers[np.ascontiguousarray(cells.codes)]
 
 
-def typed_columns(grid: Grid, options: ReadOptions) -> pd.DataFrame:
-    """The columns under the header, as numbers where they hold nothing else. A code such as 007 is text."""
-    columns = []
-    for place in range(grid.width):
-        cells = grid.part(slice(1, None), [place])
-        column = pd.Series(cells.column(0))
-        if cells.words.is_text[cells.codes].any() or column.str.match(r"0\d").any():
-            columns.append(column.mask(column.isin(["", "NA"])))
-        else:
-            numbers = pd.Series(read_counts(cells, options, cells.where, -np.inf)[:, 0])
-            are_whole = (numbers % 1 == 0).all() and numbers.abs().max() < 2**53
-            columns.append(numbers.astype(np.int64) if are_whole else numbers)
-    return pd.concat(columns, axis=1, keys=grid.line(0))
+def typed_column(cells: Grid, options: ReadOptions) -> pd.Series:
+    """Convert a grid of one column to numbers if it holds nothing else, and otherwise to text.
+
+    Whole numbers become integers. A code such as 007 is text.
+    """
+    words = cells.words
+    codes = cells.codes[:, 0]
+    if words.is_text[codes].any() or words.is_code[codes].any() or not words.is_number[codes].any():
+        return pd.Series(words.spell_or_none(codes))
+    numbers = read_numbers(cells, options, cells.place)[:, 0]
+    are_whole = (numbers % 1 == 0).all() and np.abs(numbers).max() < 2**53
+    return pd.Series(numbers.astype(np.int64) if are_whole else numbers)
 
 
-def settle_blanks(values: np.ndarray, cells: Grid, options: ReadOptions, where: Where) -> np.ndarray | None:
-    """Put 0 for each NaN of `values`, and return the mask of those that are missing."""
+def settle_blanks(
+    values: np.ndarray, cells: Grid, options: ReadOptions, place: PlaceNamer
+) -> np.ndarray | None:
+    """Replace each NaN of `values` by 0, and return a mask of them if `empty_cells` says they are missing."""
     blank = np.isnan(values)
     if not blank.any():
         return None
     if options.empty_cells is None:
-        line, column = first_true(blank)
-        text = cells.text(line, column)
+        cell = first_true(blank)
+        text = cells.text(*cell)
+        content = f"{shown(text)}, an empty cell" if text else "empty"
         raise InputError(
-            f"{where(line, column)} is {f'{shown(text)}, an empty cell' if text else 'empty'}: is it zero or "
-            "missing? Give empty_cells='zero', or empty_cells='missing' to leave such cells out of the fit"
+            f"{place(*cell)} is {content}: is it zero or missing? Give empty_cells='zero', or "
+            "empty_cells='missing' to leave such cells out of the fit"
         )
     values[blank] = 0
     return blank if options.empty_cells == "missing" else None
 
 
-def _decimal_mark(
-    cells: Grid,
-    present: np.ndarray,
-    delimiter: str | None,
-    find: Callable[[np.ndarray], tuple[str, str, int]],
-) -> str:
-    point, comma = cells.words.numbers["."], cells.words.numbers[","]
-    present = present & cells.words.is_number
-    points, commas = np.count_nonzero(present & np.isnan(comma)), np.count_nonzero(present & np.isnan(point))
-    if points or commas:
-        return "." if points >= commas else ","
-    unclear = present & (point != comma)  # such as 1.234 and 1,234
-    if not unclear.any():
+def _numbers_by_code(cells: Grid, codes: np.ndarray, options: ReadOptions, place: PlaceNamer) -> np.ndarray:
+    """Return the number of every word under the decimal mark of `cells`, whose distinct `codes` are given."""
+    words = cells.words
+    if len(texts := codes[words.is_text[codes]]):
+        cell = _first_cell(cells, texts)
+        raise InputError(f"{place(*cell)} holds the text {shown(cells.text(*cell))}, not a number")
+    codes = codes[words.is_number[codes]]
+    decimal = options.decimal or _decimal_mark(cells, codes, options.delimiter, place)
+    numbers = words.numbers[decimal]
+    if len(unreadable := codes[np.isnan(numbers[codes])]):
+        cell = _first_cell(cells, unreadable)
+        raise InputError(
+            f"{place(*cell)} holds {shown(cells.text(*cell))}, which is not a number with the decimal mark "
+            f"{decimal!r}"
+        )
+    return numbers
+
+
+def _first_cell(cells: Grid, codes: np.ndarray) -> tuple[int, int]:
+    """Return the line and column of the first cell that has one of these codes."""
+    return first_true(np.isin(cells.codes, codes))
+
+
+def _decimal_mark(cells: Grid, codes: np.ndarray, delimiter: str | None, place: PlaceNamer) -> str:
+    """Work out the decimal mark from the distinct numbers `codes`, and warn or refuse if they do not tell."""
+    with_point = cells.words.numbers["."][codes]
+    with_comma = cells.words.numbers[","][codes]
+    need_point = np.count_nonzero(np.isnan(with_comma))
+    need_comma = np.count_nonzero(np.isnan(with_point))
+    if need_point or need_comma:
+        return "." if need_point >= need_comma else ","
+    is_unclear = with_point != with_comma  # such as 1.234 and 1,234
+    if not is_unclear.any():
         return "."
+
     # The delimiter suggests a mark. Cells like 364 beside them suggest thousands, and ones like 5120 do not.
     usual, other = (",", ".") if delimiter == ";" else (".", ",")
-    place, text, code = find(unclear)
-    as_thousands = cells.words.numbers[usual][code] >= 1000
-    plain = point[present & ~unclear]
-    fits = (plain < 1000).all() if as_thousands else not len(plain)
-    reading = f"{place} holds {text}, which could be {point[code]:g} or {comma[code]:g}"
-    if not fits and delimiter != ",":
-        raise InputError(f"{reading}; give the decimal mark, as decimal='.' or decimal=','")
-    if not (fits and delimiter in (",", " ")):
-        warn(f"{reading}; it is read as {cells.words.numbers[usual][code]:g}, unless decimal={other!r}")
+    cell = _first_cell(cells, codes[is_unclear])
+    readings = {mark: cells.words.numbers[mark][cells.codes[cell]] for mark in ".,"}
+    clear_numbers = with_point[~is_unclear]
+    is_plausible = (clear_numbers < 1000).all() if readings[usual] >= 1000 else not len(clear_numbers)
+    doubt = (
+        f"{place(*cell)} holds {shown(cells.text(*cell))}, which could be {readings['.']:g} or "
+        f"{readings[',']:g}"
+    )
+    if not is_plausible and delimiter != ",":
+        raise InputError(f"{doubt}; give the decimal mark, as decimal='.' or decimal=','")
+    if not (is_plausible and delimiter in (",", " ")):
+        warn(f"{doubt}; it is read as {readings[usual]:g}, unless decimal={other!r}")
     return usual

@@ -7,8 +7,9 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.tables.formats.grid import Grid, Words
 from gslfast.tables.layouts.totals import TOTAL
-from gslfast.tables.messages import leave_out, listed, named, warn
+from gslfast.tables.messages import leave_out, named, warn
 from gslfast.tables.options import ReadOptions
+from gslfast.text import some_of
 
 LABEL_NAME = re.compile(
     r"(?i)(.*[ _.])?(id|index|code|label|name|rows?|site|plot|sample|station|year|age|origin|class|group"
@@ -156,8 +157,8 @@ def _is_run(words: Words, codes: np.ndarray, least: int) -> bool:
 
 def _edge_name(grid: Grid, option: str) -> str:
     if option == "header":
-        return f"{grid.where(0)} ({listed(grid.line(0)[:6])})"
-    return f"the first column ({listed(grid.part(slice(6)).column(0))})"
+        return f"{grid.place(0)} ({some_of(grid.line(0)[:6])})"
+    return f"the first column ({some_of(grid.part(slice(6)).column(0))})"
 
 
 def _ask(grid: Grid, option: str) -> bool:

@@ -11,9 +11,10 @@ import pyarrow as pa
 
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.labels import joined
-from gslfast.tables.layouts.skipping import leave_lines_out
-from gslfast.tables.messages import listed, warn
+from gslfast.tables.layouts.selection import leave_lines_out
+from gslfast.tables.messages import warn
 from gslfast.tables.options import ReadOptions
+from gslfast.text import some_of
 
 
 def is_upper_header(grid: Grid) -> bool:
@@ -43,7 +44,7 @@ def with_whole_header(grid: Grid, options: ReadOptions) -> Grid:
     grid = grid.without([1] if printed and grid.height > 2 else [])
     if _lacks_corner(grid, options):
         grid.codes[0] = np.roll(grid.codes[0], 1)
-        del grid.padded[grid.line_numbers[0]]
+        del grid.short_lines[grid.line_numbers[0]]
     if printed:
         grid.codes[0, 0] = corner
     return grid
@@ -52,7 +53,7 @@ def with_whole_header(grid: Grid, options: ReadOptions) -> Grid:
 def _lacks_corner(grid: Grid, options: ReadOptions) -> bool:
     """R's write.table leaves the header one cell short."""
     cells, words = grid.codes[0, :-1], grid.words
-    first, second = (grid.padded.get(number, np.inf) for number in grid.line_numbers[:2])
+    first, second = (grid.short_lines.get(number, np.inf) for number in grid.line_numbers[:2])
     if first >= second or grid.extent(0) != len(cells) or not cells.all() or "\\" in grid.text(0, 0):
         return False
     if options.header or 2 * words.is_number[cells].sum() < len(cells):
@@ -79,7 +80,7 @@ def without_repeated_header(grid: Grid, options: ReadOptions) -> Grid:
         leave_lines_out(grid, copies, "left out as a copy of the header: {}")
         return grid.without(copies)
     warn(
-        f"{grid.where(0)} ({listed(grid.line(0))}) comes again in {grid.where(copies[0])}, and is read as "
+        f"{grid.place(0)} ({some_of(grid.line(0))}) comes again in {grid.place(copies[0])}, and is read as "
         "data; if it is the header of files that were joined, give header=True, or else header=False"
     )
     return grid

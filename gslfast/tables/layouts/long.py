@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 
 from gslfast.errors import InputError
 from gslfast.tables.checks import check_size, unchecked
-from gslfast.tables.formats.grid import EMPTY, Grid, first_true, flags
+from gslfast.tables.formats.grid import EMPTY, Grid, as_mask, first_true
 from gslfast.tables.layouts.counts import read_counts, settle_blanks
-from gslfast.tables.layouts.skipping import skipped
+from gslfast.tables.layouts.selection import skipped
 from gslfast.tables.layouts.totals import TOTAL, find_totals, refuse
-from gslfast.tables.messages import leave_out, listed, shown, warn
+from gslfast.tables.messages import leave_out, shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
+from gslfast.text import some_of
 
 MAX_DENSE_CELLS = 100_000
 COUNT_NAME = re.compile(r"(?i)n|(.*[ _.])?(counts?|freq(uency)?|weight|abundance|value|size|anzahl|effectif)")
@@ -36,8 +37,8 @@ def long_table(grid: Grid, options: ReadOptions) -> Table:
         counts, blank = np.ones(grid.height), None
     else:
         cells = grid.part(columns=[2])
-        counts = read_counts(cells, options, cells.where)
-        blank = settle_blanks(counts, cells, options, cells.where)
+        counts = read_counts(cells, options, cells.place)
+        blank = settle_blanks(counts, cells, options, cells.place)
     orders = _label_orders(grid)
     shape, missing = (len(orders[0]), len(orders[1])), None
     check_size(shape, None if blank is not None else grid.height)
@@ -89,12 +90,12 @@ def _has_header(grid: Grid) -> bool:
         return True
     elif not recurring and words.is_text[first].any():
         if chance > 0.01 and not named:
-            warn(f"{grid.where(0)} ({listed(names)}) is read as a header; if it is data, give header=False")
+            warn(f"{grid.place(0)} ({some_of(names)}) is read as a header; if it is data, give header=False")
         return True
     elif not all(_VARIABLE_NAME.fullmatch(name) for name in names) and (recurring == 2 or not named):
         return False
     raise InputError(
-        f"{grid.where(0)} ({listed(names)}) could be a header or data; give header=True or False"
+        f"{grid.place(0)} ({some_of(names)}) could be a header or data; give header=True or False"
     )
 
 
@@ -107,13 +108,13 @@ def _without_total_line(grid: Grid, options: ReadOptions) -> Grid:
         return grid
     if len(marked) == 1 and grid.words.is_text[grid.codes[-1, 1 - marked[0]]]:
         return grid
-    leave_out(grid.where(-1), None if options.totals else "{} holds totals and is left out")
+    leave_out(grid.place(-1), None if options.totals else "{} holds totals and is left out")
     return grid.part(slice(-1))
 
 
 def _without_unlabelled_lines(grid: Grid, options: ReadOptions) -> Grid:
     labels = grid.codes[:, :2]
-    unknown = flags(pc.match_substring_regex(grid.words.texts, "^(NA|N/A|NaN|<NA>|#N/A|)$"))
+    unknown = as_mask(pc.match_substring_regex(grid.words.texts, "^(NA|N/A|NaN|<NA>|#N/A|)$"))
     if (unknown.sum() == 1 and labels.all()) or not unknown[labels].any():
         return grid
     unknown = unknown[labels]
@@ -124,10 +125,10 @@ def _without_unlabelled_lines(grid: Grid, options: ReadOptions) -> Grid:
         return grid.part(~unknown.any(axis=1))
     advice = "give empty_cells='missing' to leave such lines out"
     if (labels == EMPTY).any():
-        raise InputError(f"{grid.where(*first_true(labels == EMPTY))} has an empty label; {advice}")
+        raise InputError(f"{grid.place(*first_true(labels == EMPTY))} has an empty label; {advice}")
     if options.empty_cells is None:
         line, column = first_true(unknown)
-        place = grid.where(line, column)
+        place = grid.place(line, column)
         warn(
             f"{grid.text(line, column)!r} in {place} is read as a category; {advice}, or 'zero' to keep them"
         )
@@ -155,7 +156,7 @@ def _warn_of_near_duplicates(labels: pd.Index) -> None:
     for label in labels if len(labels) <= 200 else ():
         plain = re.sub(r"\.0*$|\s", "", normalize("NFKC", label).casefold())
         if spellings.setdefault(plain, label) != label:
-            warn(f"the labels {listed([spellings[plain], label])} are nearly alike, and are kept apart")
+            warn(f"the labels {some_of([spellings[plain], label])} are nearly alike, and are kept apart")
             return
 
 
@@ -169,7 +170,7 @@ def _report_repeat(grid: Grid, names: list[str], options: ReadOptions) -> None:
     second = pd.DataFrame(grid.codes[:, :2]).duplicated().argmax()
     first = (grid.codes[:, :2] == grid.codes[second, :2]).all(axis=1).argmax()
     message = (
-        f"duplicate cell ({listed(grid.line(first)[:2])}) in {grid.where(first)} and {grid.where(second)}"
+        f"duplicate cell ({some_of(grid.line(first)[:2])}) in {grid.place(first)} and {grid.place(second)}"
     )
     if options.layout is None:
         count = shown(names[2]) if all(names) else "the third column"

@@ -7,17 +7,27 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.tables.checks import as_floats, check_size, unchecked
-from gslfast.tables.layouts.skipping import skipped
-from gslfast.tables.messages import leave_out, listed
+from gslfast.tables.layouts.selection import skipped
+from gslfast.tables.messages import leave_out
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
+from gslfast.text import some_of
 
 _VAST = 2_000_000
 _USUAL_FEATURES = "Gene Expression"
 
 
 def matrix_table(table: Table, options: ReadOptions) -> Table:
-    for name in ("layout", "variables", "header", "row_labels", "label_columns", "skip_lines", "totals"):
+    for name in (
+        "layout",
+        "variables",
+        "where",
+        "header",
+        "row_labels",
+        "label_columns",
+        "skip_lines",
+        "totals",
+    ):
         if (value := getattr(options, name)) not in (None, False, "wide", "keep"):
             raise InputError(f"{name}={value!r} does not apply: this format holds the table's cells alone")
     table = _without_vast_gaps(table)
@@ -62,8 +72,8 @@ def _wanted_features(kinds: pd.Series, options: ReadOptions) -> np.ndarray:
     present = kinds.astype(str).unique().tolist()
     wanted = options.feature_type or ([_USUAL_FEATURES] if len(present) > 1 else present)
     if not set(wanted) <= set(present):
-        raise InputError(f"give feature_type one or more of the file's types: {listed(present)}")
+        raise InputError(f"give feature_type one or more of the file's types: {some_of(present)}")
     if others := [kind for kind in present if kind not in wanted]:
         why = f"{{}} are left out, and {_USUAL_FEATURES!r} is read; choose with feature_type"
-        leave_out(f"the features of type {listed(others)}", None if options.feature_type else why)
+        leave_out(f"the features of type {some_of(others)}", None if options.feature_type else why)
     return kinds.astype(str).isin(wanted).to_numpy()

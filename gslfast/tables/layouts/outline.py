@@ -8,7 +8,7 @@ import numpy as np
 from gslfast.errors import InputError
 from gslfast.tables.formats.grid import EMPTY, Grid, first_true
 from gslfast.tables.layouts.headers import is_upper_header, with_whole_header, without_repeated_header
-from gslfast.tables.layouts.skipping import leave_lines_out, skipped
+from gslfast.tables.layouts.selection import leave_lines_out, skipped
 from gslfast.tables.layouts.totals import TOTAL
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
@@ -60,7 +60,7 @@ def _filled_down(grid: Grid, options: ReadOptions) -> Grid:
     if may_be_counts or not (are_groups and filled.has_unique(list(range(inner + 1)))):
         return grid
     grid.codes[1:, :inner] = filled.codes[:, :inner]
-    warn(f"an empty label, as in {body.where(*first_true(blank))}, is read as the one above it")
+    warn(f"an empty label, as in {body.place(*first_true(blank))}, is read as the one above it")
     return grid
 
 
@@ -76,12 +76,12 @@ def _comments(grid: Grid, options: ReadOptions) -> np.ndarray:
         lines, second = np.flatnonzero(marked), grid.codes[:, 1 % grid.width]
         form = grid.words.is_number[grid.codes[others[len(others) // 2]]]
         alike = (grid.words.is_number[grid.codes[lines]] == form).all(axis=1)
-        alike &= ~np.isin(grid.line_numbers[lines], [*grid.padded, *grid.cut])
+        alike &= ~np.isin(grid.line_numbers[lines], [*grid.short_lines, *grid.long_lines])
         # In a long file, `# window 5` is the count of a word only if `window` is a label.
         lines = lines[alike & (form[1:].all() | np.isin(second[lines], second[others]))]
         marked[lines] = False
         if len(lines) and options.quotes is not False and options.skip_rows is None:
-            warn(f"# in {grid.where(lines[0])} is read as a label; if it is a comment, give skip_rows='#'")
+            warn(f"# in {grid.place(lines[0])} is read as a label; if it is a comment, give skip_rows='#'")
     leave_lines_out(grid, np.flatnonzero(marked), "left out as a comment: {}")
     return marked
 
@@ -168,7 +168,9 @@ def _is_prose(grid: Grid, line: int, options: ReadOptions) -> bool:
 
 def _rectangle(grid: Grid, options: ReadOptions) -> Grid:
     """The grid without the ragged lines that `skip_rows` names. Any other is refused."""
-    lengths = {number: length for number, length in grid.padded.items() if length < grid.width} | grid.cut
+    lengths = {
+        number: length for number, length in grid.short_lines.items() if length < grid.width
+    } | grid.long_lines
     lines = np.flatnonzero(np.isin(grid.line_numbers, list(lengths))) if lengths else np.arange(0)
     for line in lines[~skipped(grid.part(lines).column(0), "row", options) | (lines == 0)]:
         length, hint = lengths[grid.line_numbers[line]], ""
@@ -180,6 +182,6 @@ def _rectangle(grid: Grid, options: ReadOptions) -> Grid:
             hint = "; if lines at the top are not part of it, give their number as skip_lines"
         cells = f"{length} cell{'s' * (length > 1)}"
         raise InputError(
-            f"ragged rows: {grid.where(line)} has {cells} where the table has {grid.width}{hint}"
+            f"ragged rows: {grid.place(line)} has {cells} where the table has {grid.width}{hint}"
         )
     return grid.without(lines)

@@ -13,11 +13,12 @@ from gslfast.tables.labels import axis_names, joined
 from gslfast.tables.layouts.counts import read_counts, settle_blanks
 from gslfast.tables.layouts.edges import find_label_columns, has_header, has_row_labels
 from gslfast.tables.layouts.plausibility import doubts, level_advice, unusable_columns
-from gslfast.tables.layouts.skipping import skipped
+from gslfast.tables.layouts.selection import skipped
 from gslfast.tables.layouts.totals import find_totals, refuse
-from gslfast.tables.messages import listed, shown, warn
+from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
+from gslfast.text import some_of
 
 
 def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Table:
@@ -83,14 +84,14 @@ def _without_common_level(columns: pd.Index) -> pd.Index:
 def _locator(cells: Grid, table: Table) -> Callable[[int, int], str]:
     def where(line: int, column: int) -> str:
         names = [label for label in (table.rows[line], table.columns[column]) if isinstance(label, str)]
-        return cells.where(line, column) + (f" ({listed(names)})" if names else "")
+        return cells.place(line, column) + (f" ({some_of(names)})" if names else "")
 
     return where
 
 
 def _check_labels(cells: Grid, table: Table) -> None:
     for index, axis, unit, numbers in (
-        (table.rows, "row", cells.unit, cells.line_numbers),
+        (table.rows, "row", cells.line_noun, cells.line_numbers),
         (table.columns, "column", "column", cells.column_numbers),
     ):
         if "" in index:
