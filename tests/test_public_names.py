@@ -23,6 +23,9 @@ OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds ce
     row_features column_features effective_n margins"""
 READING = """layout variables where header row_labels label_columns skip_rows skip_columns skip_lines
     feature_type transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
+SHEET_FLAGS = """covariates_sheet covariates_columns covariates_factors covariates_label_column
+    covariates_cell_range covariates_skip_lines covariates_decimal covariates_delimiter covariates_quotes
+    covariates_encoding"""
 EFFECTS = """coefficients row_covariate_effects column_covariate_effects row_feature_weights
     column_feature_weights"""
 ANALYSIS = "bootstrap level align folds new_rows new_columns"
@@ -75,7 +78,10 @@ NAMES = {
     "options of a fit": (lambda: vars(Options()), OPTIONS),
     "options of reading": (lambda: vars(ReadOptions()), READING),
     "options of an analysis": (lambda: vars(AnalysisOptions()), ANALYSIS),
-    "flags": (flags, f"help table k json output resume progress {OPTIONS} {READING} {ANALYSIS}"),
+    "flags": (
+        flags,
+        f"help table k json output resume progress {OPTIONS} {READING} {ANALYSIS} {SHEET_FLAGS}",
+    ),
     "config keys": (
         lambda: config.KEYS,
         "seed output batch_seconds keep_old_results sweeps tables studies metrics figures keep custom",

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from gslfast import __version__
 from gslfast.analysis.options import AnalysisOptions, checked_ks
 from gslfast.errors import InputError
-from gslfast.options import Options, checked_k
-from gslfast.tables.options import ReadOptions, split_names
+from gslfast.options import TERM_OPTIONS, Options, checked_k
+from gslfast.tables.options import ReadOptions, SheetOptions, split_names
 from gslfast.text import as_number
 
 _RUN_FLAGS: dict[str, dict[str, Any]] = {
@@ -107,6 +107,23 @@ def _add_flags(command: argparse.ArgumentParser, **groups: dict[str, dict[str, A
         group = command.add_argument_group(title)
         for name, settings in flags.items():
             group.add_argument(f"--{name.replace('_', '-')}", **settings)
+    _add_sheet_flags(command)
+
+
+def _add_sheet_flags(command: argparse.ArgumentParser) -> None:
+    """Add --covariates-sheet and the like, one for each option of `read_covariates`."""
+    group = command.add_argument_group(
+        "sheets", "Each applies to the file of covariates, features or offsets that was named just before it."
+    )
+    for name, field in SheetOptions.model_fields.items():
+        if name != "path":
+            group.add_argument(
+                f"--covariates-{name.replace('_', '-')}",
+                action=_SetSheetOption,
+                const=name,
+                metavar="NAMES" if tuple in _kinds(field.annotation) else name.upper(),
+                help=field.description,
+            )
 
 
 def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
@@ -124,8 +141,10 @@ def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
             flag |= {"type": as_number, "metavar": "|".join(["N", *(k for k in kinds if isinstance(k, str))])}
         elif tuple in kinds:
             flag |= {"action": _Join, "metavar": "NAMES"}
-        elif name.endswith(("_covariates", "_features")):
-            flag |= {"action": "extend", "type": _file_or_names, "metavar": "FILE|NAMES"}
+        elif dict in kinds:
+            flag |= {"action": _AddCondition, "metavar": "COLUMN=VALUE"}
+        elif name in TERM_OPTIONS:
+            flag |= {"action": _AddTerm, "metavar": "FILE" if name == "offset" else "FILE|NAMES"}
         elif kinds != [str] or name.startswith("new_"):
             flag["metavar"] = "FILE"
         flags[name] = flag
@@ -140,8 +159,47 @@ def _kinds(annotation: Any) -> list[Any]:
     return list(parts) if origin is Literal else [origin or annotation] * (annotation is not NoneType)
 
 
-def _file_or_names(text: str) -> list[str]:
-    return [text] if os.path.exists(text) else list(split_names(text))
+class _AddTerm(argparse.Action):
+    """Add a file, or names with commas, to a term's sources, and note it for the sheet flags that follow."""
+
+    def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        flags.last_term = self.dest
+        if self.dest == "offset":
+            flags.offset = value
+            return
+        sources = [value] if os.path.exists(value) else split_names(value)
+        setattr(flags, self.dest, [*getattr(flags, self.dest, []), *sources])
+
+
+class _SetSheetOption(argparse.Action):
+    """Set an option of `read_covariates` for the file that was named last, which becomes a mapping."""
+
+    def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        sources = getattr(flags, getattr(flags, "last_term", ""), None)
+        if not sources:
+            raise InputError(f"{option} must follow its file, as in --row-covariates FILE {option} {value}")
+        last = sources if flags.last_term == "offset" else sources[-1]
+        sheet = last if isinstance(last, dict) else {"path": last}
+        if self.const in ("columns", "factors") and sheet.get(self.const):
+            value = f"{sheet[self.const]},{value}"
+        sheet[self.const] = (
+            {"true": True, "false": False}.get(value, value) if self.const == "quotes" else value
+        )
+        if flags.last_term == "offset":
+            flags.offset = sheet
+        else:
+            sources[-1] = sheet
+
+
+class _AddCondition(argparse.Action):
+    """Add COLUMN=VALUE to `where`. A column that is given again may have either value."""
+
+    def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        column, equals, wanted = value.partition("=")
+        if not equals:
+            raise InputError(f"{option} takes COLUMN=VALUE, as in {option} unit=Number, not {value!r}")
+        conditions = vars(flags).setdefault(self.dest, {})
+        conditions.setdefault(column, []).append(wanted)
 
 
 class _Join(argparse.Action):

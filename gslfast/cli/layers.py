@@ -22,7 +22,7 @@ from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table
 from gslfast.text import printable, some_of
 
-_LONG_TERM_OPTIONS = "variables skip_lines decimal delimiter quotes encoding sheet cell_range"
+_LONG_TERM_OPTIONS = "variables where skip_lines decimal delimiter quotes encoding sheet cell_range"
 _SCALARS = "association k status certified deviance df p_value aic bic dissimilarity"
 _COEFFICIENT_FILES = [f"layer_coefficients.{ending}" for ending in ("csv", "png", "pdf")]
 
