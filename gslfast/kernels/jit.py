@@ -128,9 +128,10 @@ class _CachedDispatcher(CPUDispatcher):
                 import filelock
 
                 _announce()
-                # Some cluster file systems have no locks; then each process compiles for itself.
+                # On a file system without locks, each process compiles for itself. A marker file in place
+                # of the lock would outlive a killed process, and the others would wait for ever.
                 with suppress(OSError, NotImplementedError):
-                    held.enter_context(filelock.FileLock(path.with_suffix(".lock")))
+                    held.enter_context(filelock.FileLock(path.with_suffix(".lock"), fallback_to_soft=False))
             return super().compile(sig)
 
 
