@@ -8,9 +8,14 @@ from gslfast.errors import InputError
 from gslfast.text import suggestion
 
 
-def option(default: Any, description: str, **bounds: Any) -> Any:
-    """A field. Its description is the help of its keyword, its flag and its key."""
-    return Field(default, description=description, **bounds)
+def option(default: Any, description: str, changes: str | None = None, **bounds: Any) -> Any:
+    """Declare a field, whose description is the help of its keyword, its flag and its config key.
+
+    `changes` is "model" for an option that a user's solver must take by name, and "objective" for one that
+    it may ignore but is judged by. Fits compete for the best objective only if they agree in both kinds.
+    """
+    facts: Any = changes and {"changes": changes}
+    return Field(default, description=description, json_schema_extra=facts, **bounds)
 
 
 class CheckedOptions(BaseModel):
@@ -19,6 +24,12 @@ class CheckedOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     _noun: ClassVar[str] = "option"
     _synonyms: ClassVar[dict[str, str]] = {}  # from a name in other tools to ours
+
+    @classmethod
+    def that_change(cls, what: str) -> list[str]:
+        """List the options that were declared with `changes=what`."""
+        facts = {"changes": what}
+        return [name for name, field in cls.model_fields.items() if field.json_schema_extra == facts]
 
     def __init__(self, **keywords: Any) -> None:
         known = type(self).model_fields

@@ -94,11 +94,11 @@ class Options(CheckedOptions):
         None, "by default the cores that the process may use; never changes a result"
     )
     smoothing: Annotated[float, must_be("at least 0 and below 1", lambda x: is_number(x) and 0 <= x < 1)] = (
-        option(0.0, "the share of the independent table that is mixed in, below 1")
+        option(0.0, "the share of the independent table that is mixed in, below 1", changes="objective")
     )
     exclude: Annotated[
         Any, must_be("a boolean mask or 'diagonal'", lambda x: not isinstance(x, str) or x == "diagonal")
-    ] = option(None, "'diagonal', or a mask that is true in the cells to leave out")
+    ] = option(None, "'diagonal', or a mask that is true in the cells to leave out", changes="model")
     max_iterations: Annotated[int | None, between(1, 2**62)] = option(None, "for each start")
     max_seconds: Annotated[
         float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and x > 0))
@@ -107,31 +107,53 @@ class Options(CheckedOptions):
         "quick", "how hard to try to prove the fit best"
     )
     equal_scores: Annotated[bool, must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = (
-        option(False, "give rows and columns the same scores, in a square table")
+        option(False, "give rows and columns the same scores, in a square table", changes="model")
     )
     weights: Annotated[Literal["marginal", "uniform", "none"], one_of("marginal", "uniform", "none")] = (
         option("marginal", "the weights under which the scores are centred and scaled")
     )
     ridge: Annotated[float | Literal["auto"], must_be("'auto' or a finite number from 0 up", _is_ridge)] = (
-        option(0.0, "the penalty on the scores' squares, or 'auto' to choose it by held-out counts")
+        option(
+            0.0,
+            "the penalty on the scores' squares, or 'auto' to choose it by held-out counts",
+            changes="objective",
+        )
     )
     ridge_weights: Annotated[Literal["unit", "counts"], one_of("unit", "counts")] = option(
-        "unit", "penalise all rows and columns alike, or each by its total"
+        "unit", "penalise all rows and columns alike, or each by its total", changes="objective"
     )
     likelihood: Annotated[Literal["poisson", "negative_binomial"], one_of("poisson", "negative_binomial")] = (
-        option("poisson", "'poisson' is the KL fit; 'negative_binomial' weighs the cells by their variance")
+        option(
+            "poisson",
+            "'poisson' is the KL fit; 'negative_binomial' weighs the cells by their variance",
+            changes="model",
+        )
     )
     dispersion: Annotated[float | None, must_be("a number from 0 to 1e6", _is_dispersion)] = option(
-        None, "a count's variance is mean + dispersion * mean^2; by default it is estimated"
+        None,
+        "a count's variance is mean + dispersion * mean^2; by default it is estimated",
+        changes="objective",
     )
-    offset: Any = option(None, "a number for each cell that is added to log Q, such as log exposure")
-    row_covariates: Any = option(None, "variables of the rows, with an effect on each column")
-    column_covariates: Any = option(None, "variables of the columns, with an effect on each row")
+    offset: Any = option(
+        None, "a number for each cell that is added to log Q, such as log exposure", changes="model"
+    )
+    row_covariates: Any = option(
+        None, "variables of the rows, with an effect on each column", changes="model"
+    )
+    column_covariates: Any = option(
+        None, "variables of the columns, with an effect on each row", changes="model"
+    )
     cell_covariates: Any = option(
-        None, "variables of the cells with one coefficient each, or uniform, distance or diagonal"
+        None,
+        "variables of the cells with one coefficient each, or uniform, distance or diagonal",
+        changes="model",
     )
-    row_features: Any = option(None, "variables of the rows, in which their scores are linear")
-    column_features: Any = option(None, "variables of the columns, in which their scores are linear")
+    row_features: Any = option(
+        None, "variables of the rows, in which their scores are linear", changes="model"
+    )
+    column_features: Any = option(
+        None, "variables of the columns, in which their scores are linear", changes="model"
+    )
     effective_n: Annotated[
         float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and 0 < x <= 1e308))
     ] = option(None, "for weighted counts, the size of the whole table in tests and errors")
@@ -173,6 +195,13 @@ class Options(CheckedOptions):
     def thread_count(self) -> int:
         """`threads`, or else the cores that this process may use."""
         return self.threads or usable_cores()
+
+
+def paper_defaults(likelihood: str = "poisson") -> dict[str, Any]:
+    """Return the defaults for sampled tables, which pose the paper's problem: no ridge, independent draws."""
+    if likelihood == "poisson":
+        return {"ridge": 0.0, "dispersion": 0.0}
+    return {"ridge": 0.0}
 
 
 def usable_cores() -> int:
