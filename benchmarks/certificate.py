@@ -43,7 +43,10 @@ def real(_: float) -> Iterator[str]:
         for name, k in pd.read_csv(folder / f"{file}.csv")[["table", "k"]].itertuples(index=False):
             table = pd.read_csv(folder / f"{name}.csv", index_col=0)
             if 1 <= k <= 3 and k < min(table.shape) - 1 and table.sum().all():
-                fits = [gslfast.fit(table, k, exclude=exclude, certify=how) for how in ("quick", "thorough")]
+                fits = [
+                    gslfast.fit(table, k, exclude=exclude, ridge=0, certify=how)
+                    for how in ("quick", "thorough")
+                ]
                 group = "diagonal excluded" if exclude else "with zeros" if fits[0].zero_cells else "positive"
                 groups[group].append((f"{name} k={k}", *fits))
     for group, cases in groups.items():

@@ -125,7 +125,7 @@ def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFr
     table, and `max_seconds` is for the whole call. All tables share the terms, and each cell covariate adds
     the columns `coefficient[NAME]` and `se[NAME]`.
     """
-    k, settings = checked_k(k), Options(**options)
+    k, settings = checked_k(k), Options(**options).for_stack()
     values, unknown = _as_stack(stack, settings)
     kept = ~unknown if unknown.any() else None
     if settings.asks_for_terms:
@@ -189,7 +189,7 @@ def _solved(
 def _measured(
     table: Table, options: Options, excluded: np.ndarray, prepared: Prepared, solved: Solved
 ) -> Fit:
-    [block] = prepared.blocks
+    [block] = prepared.at_ridges(solved.columns["ridge"], options).blocks
     with one_blas_thread():
         fitted = labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
     warn_of_fractions(table.values.data[None] if table.is_sparse else table.values[None], options, 4)
@@ -225,6 +225,11 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
         yield (
             f"too many cells are excluded to identify the parameters at k = {model.k}: the fit of the kept "
             "cells stands, but other scores and another phi would give it too"
+        )
+    if fitted.status == "unbounded" and model.k and not (fitted.ridge or fitted.diverging_effects):
+        yield (
+            "the fit is unbounded: without a ridge the scores grow without bound, so their size and phi mean "
+            "nothing; the default ridge keeps them finite"
         )
     if infinite := fitted.diverging_effects:
         yield (
@@ -296,6 +301,7 @@ def _shared_labels(stack: Any, shape: tuple[int, int]) -> Any:
 def _coefficients(stack: np.ndarray, k: int, options: Options, known: np.ndarray, fits: Fits) -> pd.DataFrame:
     names = options.terms.cell_names
     prepared = prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known)
+    prepared = prepared.at_ridges(fits.columns["ridge"], options)
     values = np.full((len(stack), len(names), 2), np.nan)
     for block, fitted in fits.fitted_blocks(prepared) if names else ():
         size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
@@ -340,7 +346,7 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeyw
         "smoothing": earlier.options.smoothing > 0,
         "exclude": earlier.options.exclude is not None,
         "equal_scores": earlier.options.equal_scores,
-        "ridge": earlier.ridge > 0,
+        "ridge": bool(earlier.options.ridge),
         **{name: getattr(earlier.options, name) is not None for name in TERM_OPTIONS},
     }
     if dropped := [name for name in used if used[name] and name not in given]:

@@ -23,7 +23,7 @@ class OptionKeywords(TypedDict, total=False):
     certify: Literal["quick", "thorough"]
     equal_scores: bool
     weights: Literal["marginal", "uniform", "none"]
-    ridge: float | Literal["auto"]
+    ridge: float | Literal["auto"] | None
     ridge_weights: Literal["unit", "counts"]
     likelihood: Literal["poisson", "negative_binomial"]
     dispersion: float | None

@@ -74,7 +74,9 @@ def one_of(*choices: str) -> Any:
 
 
 def _is_ridge(value: Any) -> bool:
-    return value == "auto" if isinstance(value, str) else is_number(value) and 0 <= value <= 1e308
+    if isinstance(value, str):
+        return value == "auto"
+    return value is None or (is_number(value) and 0 <= value <= 1e308)
 
 
 def _is_dispersion(value: Any) -> bool:
@@ -112,12 +114,13 @@ class Options(CheckedOptions):
     weights: Annotated[Literal["marginal", "uniform", "none"], one_of("marginal", "uniform", "none")] = (
         option("marginal", "the weights under which the scores are centred and scaled")
     )
-    ridge: Annotated[float | Literal["auto"], must_be("'auto' or a finite number from 0 up", _is_ridge)] = (
-        option(
-            0.0,
-            "the penalty on the scores' squares, or 'auto' to choose it by held-out counts",
-            changes="objective",
-        )
+    ridge: Annotated[
+        float | Literal["auto"] | None, must_be("'auto' or a finite number from 0 up", _is_ridge)
+    ] = option(
+        None,
+        "the penalty on the scores' squares; by default only where they would diverge, "
+        "and with 'auto' the one that predicts held-out counts best",
+        changes="objective",
     )
     ridge_weights: Annotated[Literal["unit", "counts"], one_of("unit", "counts")] = option(
         "unit", "penalise all rows and columns alike, or each by its total", changes="objective"
@@ -165,10 +168,16 @@ class Options(CheckedOptions):
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mask has no one truth value
 
     def changed(self, **changes: Any) -> "Options":
-        options = Options(**vars(self) | changes)
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        options = Options(**given | changes)
         if changes.keys().isdisjoint(TERM_OPTIONS):
             options._terms = self._terms
         return options
+
+    def for_stack(self) -> "Options":
+        """Return the options with the defaults of `fit_many`, sweeps and studies: the paper's problem."""
+        zero = {"ridge", "dispersion"} if self.likelihood == "poisson" else {"ridge"}
+        return self.changed(**dict.fromkeys(zero - self.model_fields_set, 0.0))
 
     def resolved(self, terms: Any, **changes: Any) -> "Options":
         """A copy that holds these `Terms`. The changes are not checked."""

@@ -65,7 +65,7 @@ def million(quick: bool) -> None:
         blocks.append(scipy.sparse.csr_array((np.ones(len(cells)), lines), shape=shares.shape))
     counts = scipy.sparse.vstack(blocks, format="csr")
     with fitting(HERE, counts) as fit:
-        done = fit(K)
+        done = fit(K, ridge=0)
     n, m = counts.shape
     row = [f"{n:,} × {m:,}", f"{counts.nnz / n / m:.1%}", done.status, len(done.trace) - 1]
     header = ["table", "filled", "status", "iterations", "seconds", "peak of the process"]

@@ -55,6 +55,8 @@ def fit_layers(
     for each layer and dimension ("scores"), or "separate". `exclude` may have a mask for each layer.
     """
     settings = Options(**options)
+    if association != "separate":
+        settings = settings.for_stack()
     _check_model(k, association, settings)
     names, tables = layer_tables(layers, variables, settings.exclude)
     dimensions = min(tables[0].shape) - 1 if k is None else checked_k(k)

@@ -9,6 +9,7 @@ from gslfast.measures import dense
 from gslfast.measures.fits import Fits
 from gslfast.measures.ranks import can_be_ranked, ranks
 from gslfast.measures.verdict import is_stationary, verdict
+from gslfast.model.dispersion import default_dispersion
 from gslfast.model.distributions import sample_size, smoothed
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Block, Prepared
@@ -23,7 +24,7 @@ def measure_stack(
     stack: np.ndarray, k: int, options: Options, solved: Solved, kept: np.ndarray | None = None
 ) -> Fits:
     """Measure any solver's parameters on each table of (tables, n, m)."""
-    fits = Fits.failed(*stack.shape, k)  # type: ignore[call-arg]
+    fits, options = Fits.failed(*stack.shape, k), options.for_stack()  # type: ignore[call-arg]
     return in_chunks(
         lambda part, chunk, own: measure(part, solved[chunk], own), fits, stack, k, options, kept
     )
@@ -33,7 +34,7 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
     fits = Fits.failed(*prepared.shape, prepared.k)
     fits.history = solved.history
     fits.columns["error"] = np.where(prepared.errors.astype(bool), prepared.errors, solved.columns["error"])
-    for whole in prepared.blocks:
+    for whole in prepared.at_ridges(solved.columns["ridge"], options).blocks:
         part = solved[whole.tables]
         part.parameters = part.parameters.restricted(whole.rows, whole.columns)
         given = part.columns["ending"] != "failed"
@@ -47,6 +48,9 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
             size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
             columns["deviance"] = 2 * columns["kl"] * size
             columns["log_likelihood"] = columns.pop("mean_log_q", np.nan) * size
+            if options.dispersion is None and block.problem.model.likelihood.is_poisson:
+                weighted = options.effective_n is not None
+                columns["dispersion"] = default_dispersion(block.problem, parameters, size, weighted)
         columns["zero_cells"] = prepared.zero_cells[block.tables]
         if block.problem.shape[1:] == prepared.shape[1:]:
             columns |= _ranks(block.problem, prepared.k)

@@ -73,6 +73,11 @@ class Model:
         return self.k > 0 and (layers.equal_scores if layers else self.equal_scores)
 
     @property
+    def has_features(self) -> bool:
+        terms = self.terms
+        return terms is not None and (terms.rows.features is not None or terms.columns.features is not None)
+
+    @property
     def is_general(self) -> bool:
         """Whether it has more than intercepts and free scores."""
         terms = self.terms

@@ -1,7 +1,7 @@
 """From counts to problems: finding faults, leaving out empty lines, normalising and smoothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,21 @@ class Prepared:
     zero_cells: np.ndarray
     total: np.ndarray  # of all cells, the excluded ones too
     blocks: list[Block] = field(default_factory=list)
+
+    def at_ridges(self, ridges: np.ndarray, options: Options) -> "Prepared":
+        """Return the tables under the ridges (tables,) that they were solved with. NaN keeps a table's own.
+
+        The default ridge penalises only some tables, so it may split a block in two.
+        """
+        blocks = []
+        for block in self.blocks:
+            ridge = np.where(np.isnan(ridges[block.tables]), block.problem.ridge, ridges[block.tables])
+            for chosen in filter(np.any, (ridge == 0, ridge != 0)):
+                part = block if chosen.all() else block[chosen]
+                blocks.append(
+                    replace(part, problem=part.problem.with_ridge(ridge[chosen], options.ridge_weights))
+                )
+        return replace(self, blocks=blocks)
 
 
 def prepare_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Prepared:
@@ -150,7 +165,7 @@ def _dense_problems(counts: np.ndarray, kept: np.ndarray, model: Model, options:
 def _sizes(counts: np.ndarray, options: Options) -> dict[str, np.ndarray]:
     """Each table's total, ridge and dispersion. The last two are NaN while they are still to be chosen."""
     dispersion = np.nan if options.dispersion is None else options.dispersion
-    ridge = np.nan if options.ridge == "auto" else options.ridge
+    ridge = np.nan if options.ridge == "auto" else options.ridge or 0.0
     with np.errstate(over="ignore"):
         total = counts.sum(axis=(1, 2))
     return {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
@@ -50,6 +50,11 @@ class _Problem(PerTable):
 
     def with_k(self, k: int) -> Self:
         return replace(self, model=replace(self.model, k=k))
+
+    def with_ridge(self, ridge: np.ndarray, weights: Literal["unit", "counts"]) -> Self:
+        """Return the problem under these ridges (tables,), which are all positive or all 0."""
+        model = replace(self.model, ridge_weights=weights if ridge.any() else None)
+        return replace(self, model=model, ridge=ridge)
 
     def gauged(self, parameters: Parameters) -> Parameters:
         return self.model.gauge(parameters, *self.marginals)[0]

@@ -90,8 +90,9 @@ def label_types(points: Iterable[GridPoint]) -> dict[str, pa.DataType]:
 
 def labels(point: GridPoint, types: Mapping[str, pa.DataType]) -> dict[str, Any]:
     """Its values in those columns. What is left out is null."""
+    defaults = _DEFAULTS | {"ridge": 0.0} if point.is_sampled else _DEFAULTS
     options = {
-        column: option_value(name, point.options.get(name, _DEFAULTS[name]))
+        column: option_value(name, point.options.get(name, defaults[name]))
         for name, column in OPTION_COLUMNS.items()
     }
     source = {name: point.source.get(name) for name in ("path", "family", "samples")}

@@ -143,7 +143,7 @@ def bic_sample_size(fit: FitData) -> float:
 
 def is_layer(fit: FitData) -> bool:
     """Whether it is one layer of a joint fit: no other fit without a penalty lacks degrees of freedom."""
-    return fit.df is None and not fit.options.ridge
+    return fit.df is None and not fit.ridge
 
 
 def observations_per_count(fit: FitData) -> float:

@@ -14,6 +14,7 @@ from gslfast.solvers import closed_forms
 from gslfast.solvers.canonical import Arrangement
 from gslfast.solvers.chunks import in_chunks
 from gslfast.solvers.clock import Clock, running_clock
+from gslfast.solvers.default_ridge import solve_with_default_ridge
 from gslfast.solvers.descent import Descent
 from gslfast.solvers.noise import scramble
 from gslfast.solvers.optima import DISTANT_OBJECTIVE
@@ -22,7 +23,7 @@ from gslfast.solvers.search import search
 
 def solve_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Solved:
     """Solve each table of (tables, n, m). `kept` is False in cells to leave out, beside `exclude`."""
-    solved = Solved.failed(*stack.shape, k)  # type: ignore[call-arg]
+    solved, options = Solved.failed(*stack.shape, k), options.for_stack()  # type: ignore[call-arg]
     with running_clock(options.max_seconds) as clock:
         return in_chunks(lambda part, _, own: solve(part, own, clock), solved, stack, k, options, kept)
 
@@ -39,6 +40,9 @@ def solve(
     def at_own_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
         return solve_problem(problem, options, clock, start, progress)
 
+    def with_options(problem: AnyProblem, own: Options, start: Parameters | None) -> Solved:
+        return solve_problem(problem, own, clock, start, progress)
+
     solved = Solved.failed(*prepared.shape, prepared.k)
     solved.columns["error"] = prepared.errors.copy()
     for block in prepared.blocks:
@@ -50,6 +54,8 @@ def solve(
             part = solve_with_chosen_ridge(
                 block.problem, size, options, clock, start, at_own_ridge, _descent_for
             )
+        elif options.ridge is None and block.problem.model.k:
+            part = solve_with_default_ridge(block.problem, options, start, with_options)
         else:
             part = at_own_ridge(block.problem, start)
         solved.set_columns(block.tables, part.columns)

@@ -95,7 +95,7 @@ def test_fits_that_have_no_bootstrap_are_refused(health):
     counts = health.table.values
     for fit, cause in [
         (gslfast.fit(counts / counts.sum(), 1), "probabilities"),
-        (gslfast.fit([[5, 0], [2, 4]], 1), "smoothing"),
+        (gslfast.fit([[5, 0], [2, 4]], 1, ridge=0), "smoothing"),
         (gslfast.fit(counts, 0), "k = 0"),
         (gslfast.fit(counts * 1e300, 1), "observations"),
         (counts, "result of gslfast.fit"),

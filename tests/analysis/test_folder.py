@@ -40,7 +40,7 @@ def test_the_folder_holds_the_analysis(tmp_path, health):
 
 
 def test_an_unbounded_fit_gets_a_note_for_its_bootstrap(tmp_path):
-    write_analysis([gslfast.fit([[5, 0], [2, 4]], 1)], tmp_path, AnalysisOptions(bootstrap=50))
+    write_analysis([gslfast.fit([[5, 0], [2, 4]], 1, ridge=0)], tmp_path, AnalysisOptions(bootstrap=50))
     assert "No bootstrap" in (tmp_path / "summary.txt").read_text()
 
 

@@ -37,7 +37,9 @@ def test_without_a_proof_the_summary_gives_the_evidence():
 
 
 def test_an_unbounded_fit_names_what_diverges_and_suggests_a_ridge():
-    text = words(gslfast.fit(gslfast.Table(np.array([[5, 0], [2, 4]]), ["rare", "common"], ["x", "y"]), 1))
+    text = words(
+        gslfast.fit(gslfast.Table(np.array([[5, 0], [2, 4]]), ["rare", "common"], ["x", "y"]), 1, ridge=0)
+    )
     assert "lies at infinity" in text and "diverging rows 'rare'" in text and "--smoothing" in text
     assert "so few counts a cell" in text and 'ridge="auto"' in text
     assert "auto" not in words(gslfast.fit([[0.5, 0], [0.2, 0.3]], 1))  # which probabilities cannot take

@@ -79,6 +79,8 @@ def test_excluded_and_empty_cells_can_be_certified(data_folder, name, k, exclude
 
 
 def test_an_optimum_at_infinity_is_bounded_closely(data_folder):
-    fit = gslfast.fit(pd.read_csv(data_folder / "tables" / "jobsat.csv", index_col=0), 1, certify="thorough")
+    fit = gslfast.fit(
+        pd.read_csv(data_folder / "tables" / "jobsat.csv", index_col=0), 1, ridge=0, certify="thorough"
+    )
     assert fit.status == "unbounded"
     assert 0 <= fit.kl - fit.lower_bound < 1e-7

@@ -40,10 +40,10 @@ def test_json_has_every_column_of_fit_many(run):
 
 def test_json_stays_strict_and_alone_beside_a_warning(run):
     Path("gaps.csv").write_text(",x,y,z\na,5,0,0\nb,2,4,0\n")
-    status, out, err = run("fit gaps.csv -k 1 --json")
+    status, out, err = run("fit gaps.csv -k 1 --ridge 0 --json")
     found = json.loads(out, parse_constant=pytest.fail)
     assert (status, found["status"], found["pmi_rank"]) == (0, "unbounded", None)
-    assert "a" in found["diverging_rows"] and err.count("gslfast: warning:") == 1
+    assert "a" in found["diverging_rows"] and err.count("gslfast: warning:") == 2
 
 
 def test_a_range_of_k_gives_the_analysis_of_association(run):

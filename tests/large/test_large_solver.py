@@ -291,7 +291,7 @@ def test_memory_grows_with_the_lines_and_not_with_the_cells():
 
 
 def test_kjv_cooc_reaches_its_best_known_optimum(data_folder):
-    fit = gslfast.fit(scipy.io.mmread(data_folder / "large" / "kjv_cooc.mtx.gz"), 10)
+    fit = gslfast.fit(scipy.io.mmread(data_folder / "large" / "kjv_cooc.mtx.gz"), 10, ridge=0)
     assert fit.status == "converged" and fit.kl <= 0.2237415
     assert fit.mutual_information == pytest.approx(0.354856, abs=1e-6)
 

@@ -39,7 +39,7 @@ def test_a_run_takes_up_the_stored_fits(version, project):
     shutil.copytree(output / "store", project.results / "store")
     assert project.carry_out(read_yaml(output / "config.yaml") | {"keep_old_results": True}) == 0
     for name in ("fits", "summary", "scores"):
-        stored = pd.read_parquet(output / f"{name}.parquet")
+        stored = pd.read_parquet(output / f"{name}.parquet").drop(columns="requested_ridge", errors="ignore")
         pd.testing.assert_frame_equal(project.read(name)[stored.columns], stored)
     for row in project.read().itertuples():
         assert gslfast.load_fit(project.results, row).kl == pytest.approx(row.kl, abs=1e-10)

@@ -80,7 +80,7 @@ def test_fit_and_fit_many_agree_bit_for_bit():
     stack = mixed_stack(20)
     stack[0, 2], stack[1, :, 3] = 0, 0
     for table, (_, row) in zip(stack, gslfast.fit_many(stack, 1).iterrows(), strict=True):
-        fit = gslfast.fit(table, 1)
+        fit = gslfast.fit(table, 1, ridge=0, dispersion=0)
         assert {name: getattr(fit, name) for name in row.index} == {
             name: None if pd.isna(value) else value for name, value in row.items()
         }

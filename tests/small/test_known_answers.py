@@ -79,7 +79,7 @@ def test_no_worse_than_gnm_on_real_tables(data_folder, name):
     exclude = "diagonal" if "excluded" in name else None
     for row in pd.read_csv(data_folder / "tables" / f"{name}.csv").itertuples():
         fit = gslfast.fit(
-            gslfast.read_table(data_folder / "tables" / f"{row.table}.csv"), row.k, exclude=exclude
+            gslfast.read_table(data_folder / "tables" / f"{row.table}.csv"), row.k, exclude=exclude, ridge=0
         )
         finite = getattr(row, "finite", "yes") == "yes"
         assert (fit.status, fit.df) == ("converged" if finite else "unbounded", row.df), row

@@ -57,7 +57,7 @@ def test_the_penalty_is_a_nuclear_norm():
     log_q = np.log(fit.joint().to_numpy())
     centred = log_q - log_q.mean(0) - log_q.mean(1)[:, None] + log_q.mean()
     assert fit.penalty == pytest.approx(0.7 / SPARSE.sum() * np.linalg.norm(centred, "nuc"), rel=1e-10)
-    assert gslfast.fit(SPARSE, 2).status == "unbounded"
+    assert gslfast.fit(SPARSE, 2, ridge=0).status == "unbounded"
 
 
 def test_independence_begins_at_the_maximal_correlation():
@@ -86,7 +86,7 @@ def test_a_tiny_ridge_gives_an_honest_status(ridge):
     assert sparse.status == "stopped" or sparse.stationarity_residual <= 1e-9
 
 
-@pytest.mark.parametrize("ridge", [-1, np.nan, np.inf, "automatic", True, None])
+@pytest.mark.parametrize("ridge", [-1, np.nan, np.inf, "automatic", True])
 def test_a_bad_ridge_is_refused(ridge):
     with pytest.raises(gslfast.InputError, match="ridge must be"):
         gslfast.fit(SPARSE, 1, ridge=ridge)

@@ -48,7 +48,7 @@ def test_a_padded_lower_fit_is_never_called_converged(lower_k):
     ("table", "k"), [([[5, 0], [2, 4]], 1), (CORNER_ZERO, 1), (CORNER_ZERO, 2), (np.eye(4), 1)]
 )
 def test_a_fit_at_infinity_is_unbounded_with_a_finite_kl(table, k):
-    fit = gslfast.fit(table, k)
+    fit = gslfast.fit(table, k, ridge=0)
     assert fit.status == "unbounded"
     assert 0 <= fit.kl <= oracles.best_kl(table, k, starts=4) + 1e-7
     assert np.isfinite(fit.f).all(axis=None)
@@ -58,7 +58,7 @@ def test_a_fit_at_infinity_is_unbounded_with_a_finite_kl(table, k):
 def test_a_line_that_is_free_to_run_off_is_unbounded_from_every_start():
     # Two cells cannot pin the three unknowns of the third row, and its zeros all lie to one side.
     table = [[16, 63, 29, 25, 24], [4, 114, 19, 18, 55], [2, 0, 2, 0, 0], [1, 29, 24, 8, 3], [0, 1, 0, 1, 1]]
-    assert gslfast.fit(table, 2, starts=1000).status == "unbounded"
+    assert gslfast.fit(table, 2, starts=1000, ridge=0).status == "unbounded"
 
 
 def test_a_vanished_zero_cell_can_belong_to_a_finite_optimum():
@@ -73,7 +73,7 @@ def test_a_vanished_zero_cell_can_belong_to_a_finite_optimum():
 def test_a_positive_table_is_never_unbounded(cell):
     fit = gslfast.fit(np.maximum(CORNER_ZERO, cell), 1)
     assert fit.status == ("converged" if cell >= 1e-10 else "stopped")
-    assert fit.kl == pytest.approx(gslfast.fit(CORNER_ZERO, 1).kl, abs=2e-5)
+    assert fit.kl == pytest.approx(gslfast.fit(CORNER_ZERO, 1, ridge=0).kl, abs=2e-5)
 
 
 @pytest.mark.parametrize("k", [3, 4, 50])
@@ -109,7 +109,7 @@ def test_an_unfinished_fit_is_still_a_distribution():
 
 def test_a_basin_at_infinity_is_found_beside_a_finite_optimum():
     table = [[2, 1, 3, 3, 0], [1, 2, 0, 0, 0], [1, 0, 2, 4, 0], [2, 2, 0, 1, 4], [1, 0, 2, 1, 1]]
-    fit = gslfast.fit(table, 1, starts=500)
+    fit = gslfast.fit(table, 1, starts=500, ridge=0)
     assert fit.status == "unbounded"
     assert "converged" in list(fit.local_optima.status)
     assert fit.kl <= gslfast.fit(table, 1, smoothing=1e-8).unsmoothed_kl

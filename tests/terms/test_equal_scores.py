@@ -60,7 +60,7 @@ def test_the_order_of_the_categories_does_not_matter():
     table = np.array([[6, 2, 7, 3, 3, 11], [4, 6, 3, 5, 2, 6], [10, 3, 2, 1, 9, 3], [12, 18, 9, 15, 6, 18]])
     table = table[[0, 1, 2, 3, 2, 2]]
     for each in (table, table[::-1, ::-1]):
-        fit = gslfast.fit(each, 2, equal_scores=True, exclude="diagonal")
+        fit = gslfast.fit(each, 2, equal_scores=True, exclude="diagonal", ridge=0)
         assert fit.kl == pytest.approx(0.035580, abs=1e-6)
         assert fit.optima == len(fit.local_optima) > 1 and 1 < fit.hits < fit.starts
 
@@ -91,8 +91,11 @@ def test_symmetric_optima_are_ties():
 
 def test_the_status_is_true(example):
     mobility = example("occupational_status")
-    assert gslfast.fit([[5, 0], [2, 4]], 1, equal_scores=True).status == "unbounded"
-    assert gslfast.fit(mobility, 2, equal_scores=True, exclude="diagonal", starts=1).status == "unbounded"
+    assert gslfast.fit([[5, 0], [2, 4]], 1, ridge=0, equal_scores=True).status == "unbounded"
+    assert (
+        gslfast.fit(mobility, 2, equal_scores=True, exclude="diagonal", starts=1, ridge=0).status
+        == "unbounded"
+    )
     assert gslfast.fit(mobility, 1, equal_scores=True, max_iterations=2).status == "stopped"
     # Equal scores cannot make the diagonal lighter, so independence is the minimum.
     repelling = gslfast.fit([[1, 9], [9, 1]], 1, equal_scores=True)

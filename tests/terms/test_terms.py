@@ -250,5 +250,5 @@ def test_a_zero_that_is_fitted_exactly_is_unbounded_whatever_the_covariates():
     counts = np.array([[1, 4, 3, 2], [1, 1, 11, 1], [1, 7, 6, 0]])
     # Two close values make the last row's own system nearly singular.
     for covariate in [28, 19, 27, 11], [18, 8, 19, 4], [14, 29, 15, 21]:
-        fit = gslfast.fit(counts, 2, column_covariates=covariate)
+        fit = gslfast.fit(counts, 2, column_covariates=covariate, ridge=0)
         assert (fit.status, fit.df) == ("unbounded", 0)

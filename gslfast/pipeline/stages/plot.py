@@ -63,7 +63,7 @@ def grid_points(plan: Plan) -> list[dict[str, Any]]:
         if point.is_sampled:
             n, m, _ = point.size
             row["setting"] |= {"rows": n, "columns": m, "shapes": f"{n}x{m}"}
-        with suppress(ValueError):
+        with suppress(TypeError, ValueError):
             row["setting"]["ridge"] = float(row["setting"]["ridge"])
         row["seconds_per_fit"] = timing["seconds_per_fit"]
         row["shares"] = {name: _share(row, name) for name in sweeps.SHARES}

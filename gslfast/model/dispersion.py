@@ -1,0 +1,249 @@
+"""The dispersion of a table's counts, whose variance is mean + dispersion · mean², estimated from a fit.
+
+The estimate maximises the negative-binomial likelihood at the fitted means, with Cox and Reid's adjustment
+for the parameters that were fitted. Unlike a ratio of the deviance to its degrees of freedom, it holds where
+most counts are 0. A large table is represented by a block of its rows and columns.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import AnyProblem, Problems
+
+# In a table of at most this many cells, dispersion cannot be told from lack of fit.
+MOST_CELLS_WITHOUT_DISPERSION = 225
+MOST_OBSERVATIONS = 1e15  # float64 holds whole numbers up to about here
+
+_LEAST_RESIDUAL_DF = 20
+_LARGEST_DISPERSION = 1e3
+_LEAST_BLOCK_CELLS = 20_000
+_BLOCK_CELLS_PER_LINE = 10  # so that the estimate costs about as much memory as the scores
+_MOST_UNITS_IN_LEAST_CELL = 10_000
+_COMMON_ZEROS = 0.1  # from this share of zeros, a table's small cells are single observations
+
+
+def default_dispersion(
+    problem: AnyProblem, parameters: Parameters, size: np.ndarray, has_effective_n: bool
+) -> np.ndarray:
+    """Return the dispersion of KL fits that were given none: 0 for a small table, and else the estimate.
+
+    `size` (tables,) is the N of the deviance. Probabilities have NaN for it, and no dispersion.
+    """
+    _, n, m = problem.shape
+    dispersion = np.where(np.isnan(size), np.nan, 0.0)
+    counted = np.flatnonzero(~np.isnan(size))
+    if n * m <= MOST_CELLS_WITHOUT_DISPERSION or not len(counted):
+        return dispersion
+    observations = np.minimum(size, MOST_OBSERVATIONS)
+    if not has_effective_n:
+        for table in counted.tolist():
+            cells, zero_share = positive_cells(problem, table)
+            observations[table] /= observed_unit(observations[table] * cells, zero_share) or 1
+    dispersion[counted] = estimate_dispersion(problem[counted], parameters[counted], observations[counted])
+    return dispersion
+
+
+def estimate_dispersion(problem: AnyProblem, parameters: Parameters, observations: np.ndarray) -> np.ndarray:
+    """Estimate each table's dispersion from its fit, under either likelihood.
+
+    The counts are `observations` (tables,) times P, and their means that number times Q. The estimate is NaN
+    where the fit leaves too few degrees of freedom.
+    """
+    by_row, by_column = _parameters_per_line(problem, parameters)
+    estimates = np.empty(len(observations))
+    for table, size in enumerate(np.minimum(observations, MOST_OBSERVATIONS)):
+        one = slice(table, table + 1)
+        estimates[table] = _estimate(problem[one], parameters[one], size, by_row[table], by_column[table])
+    return estimates
+
+
+def positive_cells(problem: AnyProblem, table: int = 0) -> tuple[np.ndarray, float]:
+    """Return a table's positive cells of P before smoothing, and the share of its kept cells that are 0."""
+    _, n, m = problem.shape
+    if isinstance(problem, Problems):
+        p = (problem.p if problem.unsmoothed is None else problem.unsmoothed)[table]
+        cells = p[p > 0]
+    else:
+        cells = problem.p.data
+    return cells, 1 - len(cells) / (n * m - len(problem.excluded_cells(table)))
+
+
+def count_unit(cells: np.ndarray, zero_share: float) -> float:
+    """Return what one observation adds to a cell, judged by the positive `cells`, in proportion to them.
+
+    That is their greatest common divisor, which is 1 for plain counts. Weighted counts and shares have none,
+    and get the size of their small cells.
+    """
+    return _common_divisor(cells) or _small_cell(cells, zero_share)
+
+
+def observed_unit(cells: np.ndarray, zero_share: float) -> float | None:
+    """Return `count_unit` if the cells show it, and None for weighted counts that are too large to."""
+    if divisor := _common_divisor(cells):
+        return divisor
+    if zero_share >= _COMMON_ZEROS or cells.mean() < 1:
+        return _small_cell(cells, zero_share)
+    return None
+
+
+@dataclass
+class LineSample:
+    """Some of a table's rows, or of its columns, and how many lines each stands for."""
+
+    lines: np.ndarray  # in rising order
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, marginal: np.ndarray, most: int, phase: float) -> "LineSample":
+        """Take all the lines, or at most `most` of them at even steps through their sorted marginal."""
+        if len(marginal) <= most:
+            return cls(np.arange(len(marginal)), np.ones(len(marginal)))
+        order = np.argsort(marginal, kind="stable")
+        steps = (np.arange(most) + phase) / most
+        lines = np.unique(order[np.cumsum(marginal[order]).searchsorted(steps)])
+        return cls(lines, 1 / np.minimum(most * marginal[lines], 1))
+
+
+def representative_block(problem: AnyProblem, most_cells: float) -> tuple[LineSample, LineSample]:
+    """Return rows and columns of a single table that cross in at most `most_cells` cells.
+
+    A weighted sum over those cells estimates the sum over the whole table.
+    """
+    [rows], [columns] = problem.marginals
+    side = math.sqrt(most_cells)
+    most_rows = most_cells / min(len(columns), side)
+    most_columns = most_cells / min(len(rows), side)
+    # With one phase, a symmetric table would be represented by too many cells of its diagonal.
+    return LineSample.of(rows, round(most_rows), 0.25), LineSample.of(columns, round(most_columns), 0.75)
+
+
+def block_counts(problem: AnyProblem, rows: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return P before smoothing, and the mask of the kept cells, in a block of a single table."""
+    if isinstance(problem, Problems):
+        p = problem.p if problem.unsmoothed is None else problem.unsmoothed
+        return p[0][np.ix_(rows, columns)], problem.kept[0][np.ix_(rows, columns)]
+    p = problem.p[rows][:, columns].toarray()
+    if problem.excluded is None:
+        return p, np.ones(p.shape, bool)
+    return p, ~problem.excluded[rows][:, columns].toarray()
+
+
+def _estimate(
+    problem: AnyProblem, parameters: Parameters, size: float, by_row: np.ndarray, by_column: np.ndarray
+) -> float:
+    """Find the root of the adjusted likelihood's slope for a single table of `size` observations."""
+    # SciPy takes longer to import than a small table takes to fit.
+    from scipy.optimize import brentq
+    from scipy.special import digamma
+
+    _, n, m = problem.shape
+    if n * m - len(problem.excluded_cells()) - by_row.sum() - by_column.sum() < _LEAST_RESIDUAL_DF:
+        return math.nan
+    most_cells = max(_BLOCK_CELLS_PER_LINE * (n + m), _LEAST_BLOCK_CELLS)
+    rows, columns = representative_block(problem, most_cells)
+    p, kept = block_counts(problem, rows.lines, columns.lines)
+    model = problem.model.restricted(rows.lines, columns.lines)
+    [log_q] = model.log_q(parameters.restricted(rows.lines, columns.lines))
+    counts, means = size * p, size * kept * np.exp(np.minimum(log_q, 0))
+    # The digamma function is slow, and counts take few distinct values.
+    distinct, which = np.unique(counts.ravel(), return_inverse=True)
+    frequencies = np.bincount(which, np.outer(rows.weights, columns.weights).ravel())
+    row_parameters = rows.weights * by_row[rows.lines]
+    column_parameters = columns.weights * by_column[columns.lines]
+    residuals = counts - means
+
+    def slope(log_dispersion: float) -> float:
+        dispersion = math.exp(log_dispersion)
+        shape, inflation = 1 / dispersion, 1 + dispersion * means
+        cells = np.log(inflation) + dispersion * residuals / inflation
+        gammas = frequencies @ (digamma(distinct + shape) - digamma(shape))
+        likelihood = shape * (rows.weights @ cells @ columns.weights - gammas)
+        # Each parameter of a line is spread over its cells in proportion to their information.
+        information = means / inflation
+        adjustment = row_parameters @ _self_weighted_mean(information, columns.weights)
+        adjustment += column_parameters @ _self_weighted_mean(information.T, rows.weights)
+        return likelihood + dispersion * adjustment / 2
+
+    # Below this dispersion, no cell's variance differs from its mean by a thousandth.
+    least, most = math.log(1e-3 / max(means.max(), 1)), math.log(_LARGEST_DISPERSION)
+    if slope(least) <= 0:
+        return 0.0
+    if slope(most) >= 0:
+        return _LARGEST_DISPERSION
+    return math.exp(brentq(slope, least, most, xtol=1e-4))
+
+
+def _self_weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return Σ weights · values² / Σ weights · values along each row, or 0 for a row of zeros."""
+    return values**2 @ weights / np.maximum(values @ weights, np.finfo(float).tiny)
+
+
+def _parameters_per_line(problem: AnyProblem, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
+    """Return the effective number of parameters that each row (tables, n) and each column has to itself.
+
+    A penalised score counts by the share of its curvature that comes from the counts.
+    """
+    (_, n, m), terms, penalty = problem.shape, problem.model.terms, problem.penalty
+    rows, columns = problem.marginals
+    by_row, by_column = (
+        np.full(rows.shape, float(problem.model.k)),
+        np.full(columns.shape, float(problem.model.k)),
+    )
+    if penalty is not None:
+        balanced = penalty.balanced(parameters)[0]
+        by_row = _penalised_scores(rows, penalty.curvatures[0], balanced.g, columns)
+        by_column = _penalised_scores(columns, penalty.curvatures[1], balanced.f, rows)
+    if problem.model.has_equal_scores:
+        by_row, by_column = by_row / 2, by_column / 2
+    if terms is None:
+        by_row, by_column = by_row + 1, by_column + 1
+    else:
+        by_row = (
+            by_row * (terms.rows.dimensions / (n - terms.rows.basis.rank or 1)) + terms.columns.basis.rank
+        )
+        by_column = by_column * (terms.columns.dimensions / (m - terms.columns.basis.rank or 1))
+        by_column += terms.rows.basis.rank
+    # The gauge ties some of the rows' parameters to the columns'.
+    tied = by_row.mean(axis=1) * by_column.mean(axis=1)
+    untied = 1 - tied / (by_row.sum(axis=1) + by_column.sum(axis=1))
+    return by_row * untied[:, None], by_column * untied[:, None]
+
+
+def _penalised_scores(
+    marginal: np.ndarray, curvature: np.ndarray, other_scores: np.ndarray, other_marginal: np.ndarray
+) -> np.ndarray:
+    """Return how many scores each line has in effect, when the penalty adds `curvature` to each."""
+    centred = other_scores - other_marginal[:, None] @ other_scores
+    information = marginal[:, :, None] * (other_marginal[:, None] @ centred**2)
+    total = np.maximum(information + curvature[:, :, None], np.finfo(float).tiny)
+    return (information / total).sum(axis=2)
+
+
+def _common_divisor(cells: np.ndarray) -> float | None:
+    """Return the largest number of which every cell is a whole multiple, if there is one of a sane size."""
+    least = cells.min()
+    ratios = cells / least
+    if ratios.max() > MOST_OBSERVATIONS:
+        return None
+    if _is_whole(ratios).all():
+        return least
+    parts = np.arange(2, _MOST_UNITS_IN_LEAST_CELL + 1)
+    while len(parts):
+        broken = ratios[~_is_whole(ratios * parts[0])]
+        if not len(broken):
+            return least / parts[0]
+        parts = parts[_is_whole(broken.min() * parts)]
+    return None
+
+
+def _is_whole(values: np.ndarray) -> np.ndarray:
+    return np.abs(values - np.rint(values)) <= 1e-12 * values
+
+
+def _small_cell(cells: np.ndarray, zero_share: float) -> float:
+    """Return a low quantile of the positive cells, within bounds that keep a stray cell from deciding it."""
+    small = np.quantile(cells, min(zero_share, _COMMON_ZEROS))
+    return float(np.clip(small, cells.mean() / 1000, cells.sum() / 1000))
