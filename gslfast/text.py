@@ -59,7 +59,7 @@ def shortened(labels: Collection[object], most: int) -> list[str]:
 
 def some_of(labels: Any, most: int = 10) -> str:
     """Quote the first `most` labels for a message, and say how many more there are."""
-    quoted = ", ".join(f"'{text}'" for text in shortened(labels[:most], LONGEST_LABEL))
+    quoted = ", ".join(f"'{elided(label, LONGEST_LABEL)}'" for label in labels[:most])
     if len(labels) > most:
         return f"{quoted} and {len(labels) - most:,} more"
     return quoted

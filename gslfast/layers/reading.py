@@ -1,8 +1,9 @@
-"""The layers, in any of their forms, as tables with the same rows and columns in the same order."""
+"""Read layers, in any of their forms, as tables that have the same rows and columns in the same order."""
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,8 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.masks import exclusion_mask
 from gslfast.tables.convert import as_table
 from gslfast.tables.labels import is_unlabelled
+from gslfast.tables.layouts.sums import find_sums
+from gslfast.tables.layouts.totals import hints_at_total
 from gslfast.tables.read import read_frame, read_table
 from gslfast.tables.table import Table
 from gslfast.text import some_of, suggestion
@@ -21,15 +24,13 @@ MAX_CELLS = 5_000_000  # in all layers together
 
 
 def layer_tables(layers: Any, variables: Sequence[Any] | None, exclude: Any) -> tuple[pd.Index, list[Table]]:
-    """The layers' names, and their dense tables."""
+    """Return the names and dense tables of layers given as an array, a mapping, or a long frame or file."""
     if isinstance(layers, pd.DataFrame):
         names, tables = _from_long(layers, variables)
     elif isinstance(layers, str | os.PathLike):
         frame = read_frame(layers)
-        try:
+        with _errors_of(str(layers)):
             names, tables = _from_long(frame, variables)
-        except InputError as error:
-            raise InputError(f"{layers}: {str(error).replace('the DataFrame: ', '')}") from None
     elif variables is not None:
         raise InputError(
             "variables names the columns of a long DataFrame or file, and the layers are neither"
@@ -42,93 +43,123 @@ def layer_tables(layers: Any, variables: Sequence[Any] | None, exclude: Any) -> 
 
 
 def excluded_mask(exclude: Any, tables: list[Table]) -> np.ndarray:
-    """(layers, n, m), with the unknown cells too. `exclude` is for all layers, or has a mask for each."""
+    """Mark, in an array (layers, n, m), the cells that are missing or that `exclude` names.
+
+    `exclude` is for all layers, or has a mask for each.
+    """
     shape = len(tables), *tables[0].shape
     mask = np.broadcast_to(exclusion_mask(exclude, shape[1:], shape), shape).copy()
-    for own, table in zip(mask, tables, strict=True):
-        own |= False if table.missing is None else table.missing
+    for layer_mask, table in zip(mask, tables, strict=True):
+        if table.missing is not None:
+            layer_mask |= table.missing
     return mask
 
 
 def _from_tables(layers: Any, exclude: Any) -> tuple[pd.Index, list[Table]]:
+    """Convert a mapping, list or array of tables, and put each in the order of the first."""
     if isinstance(layers, Mapping):
-        names, given = pd.Index(list(layers), name="layer", tupleize_cols=False), list(layers.values())
+        names = pd.Index(list(layers), name="layer", tupleize_cols=False)
+        given = list(layers.values())
     elif isinstance(layers, list | tuple) or np.ndim(layers) == 3:
-        names, given = pd.RangeIndex(len(layers), name="layer"), list(layers)
+        names = pd.RangeIndex(len(layers), name="layer")
+        given = list(layers)
     else:
         raise InputError(
             "the layers must be an array (layers, rows, columns), a dictionary from names to tables, or a "
             "long DataFrame or file with variables=[layer, row, column, count]"
         )
-    masks = exclude if np.ndim(exclude) == 3 and len(exclude) == len(given) else [exclude] * len(given)
-    tables = [
-        _named(name, as_table, table, mask) for name, table, mask in zip(names, given, masks, strict=True)
-    ]
+    has_mask_for_each = np.ndim(exclude) == 3 and len(exclude) == len(given)
+    tables = []
+    for number, name in enumerate(names):
+        with _errors_of(f"layer {name!r}"):
+            tables.append(as_table(given[number], exclude[number] if has_mask_for_each else exclude))
     _check_size(sum(table.shape[0] * table.shape[1] for table in tables))
     for name, table in zip(names[1:], tables[1:], strict=True):
-        for side, own, first in (
-            ("rows", table.rows, tables[0].rows),
-            ("columns", table.columns, tables[0].columns),
-        ):
-            if is_unlabelled(own) or is_unlabelled(first):
-                if len(own) != len(first):
-                    raise InputError(f"layer {name!r} has {len(own)} {side}, and the first has {len(first)}")
-            elif not own.equals(first) and len(odd := own.map(str).symmetric_difference(first.map(str))):
-                raise InputError(
-                    f"layer {name!r} and the first must have the same {side}; only one has {some_of(odd)}"
-                )
+        _check_same_labels(name, "rows", table.rows, tables[0].rows)
+        _check_same_labels(name, "columns", table.columns, tables[0].columns)
     return names, [_aligned(table, tables[0]) for table in tables]
 
 
+def _check_same_labels(name: Any, side: str, own: pd.Index, first: pd.Index) -> None:
+    """Refuse a layer that lacks the first layer's labels or, if either has none, its size."""
+    if is_unlabelled(own) or is_unlabelled(first):
+        if len(own) != len(first):
+            raise InputError(f"layer {name!r} has {len(own)} {side}, and the first has {len(first)}")
+    elif not own.equals(first) and len(odd := own.map(str).symmetric_difference(first.map(str))):
+        raise InputError(
+            f"layer {name!r} and the first must have the same {side}; only one has {some_of(odd)}"
+        )
+
+
 def _from_long(frame: pd.DataFrame, variables: Sequence[Any] | None) -> tuple[pd.Index, list[Table]]:
-    """A combination without a line counts as 0. Without a count, each line is one observation."""
+    """Tabulate each layer of a long frame. Without a count, each line is one observation."""
     if variables is None or isinstance(variables, str) or not 3 <= len(set(variables)) == len(variables) <= 4:
         raise InputError(
             f"give variables=[layer, row, column, count], as different ones of {some_of(frame.columns)}; "
             "leave out the count if each line is one observation"
         )
     for name in variables:
-        if name not in frame.columns:
-            raise InputError(f"there is no column {name!r}; {suggestion(name, map(str, frame.columns))}")
-        if len(lines := np.flatnonzero(frame[name].isna() | (frame[name] == "")) + 1):
-            raise InputError(
-                f"{name!r} is missing in {len(lines):,} of the lines of data: {some_of(lines.tolist())}"
-            )
+        _check_filled(frame, name)
     layer, *others = variables
-    ordered = isinstance(frame[layer].dtype, pd.CategoricalDtype)
-    parts = dict(list(frame[others].groupby(frame[layer], sort=ordered, observed=True)))
-    spelt = [str(name) for name in others]
-    whole = read_table(frame[others], variables=spelt)
-    _check_size(len(parts) * whole.shape[0] * whole.shape[1])
+    other_names = [str(name) for name in others]
+    # The further columns are there to be checked for several units, and for totals.
+    whole = read_table(frame.drop(columns=layer).reset_index(drop=True), variables=other_names)
+    is_categorical = isinstance(frame[layer].dtype, pd.CategoricalDtype)
+    groups = dict(list(frame[others].groupby(frame[layer], sort=is_categorical, observed=True)))
+    _check_size(len(groups) * whole.shape[0] * whole.shape[1])
+    tables = []
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # the whole has given them
-        tables = [
-            _named(name, read_table, part, variables=spelt, totals="keep") for name, part in parts.items()
-        ]
-    return pd.Index(list(parts), name=layer, tupleize_cols=False), [
-        _aligned(table, whole) for table in tables
-    ]
+        for name, lines in groups.items():
+            with _errors_of(f"layer {name!r}"):
+                tables.append(_aligned(read_table(lines, variables=other_names, totals="keep"), whole))
+    names = pd.Index(list(groups), name=layer, tupleize_cols=False)
+    _check_no_total(names, tables)
+    return names, tables
+
+
+def _check_filled(frame: pd.DataFrame, name: Any) -> None:
+    """Refuse a column that the frame lacks, or that is empty on some line."""
+    if name not in frame.columns:
+        raise InputError(f"there is no column {name!r}; {suggestion(name, map(str, frame.columns))}")
+    lines = np.flatnonzero(frame[name].isna() | (frame[name] == "")) + 1
+    if len(lines):
+        raise InputError(
+            f"{name!r} is missing in {len(lines):,} of the lines of data: {some_of(lines.tolist())}"
+        )
+
+
+def _check_no_total(names: pd.Index, tables: list[Table]) -> None:
+    """Refuse a layer of a long frame that is the sum of other layers, as "both sexes" is."""
+    counts = np.array([table.values.ravel() for table in tables])
+    if sums := find_sums(counts, hints_at_total(names)):
+        raise InputError(
+            f"the lines hold a total ({some_of(names[list(sums)])}) beside its parts, by their "
+            f"{names.name!r}; leave those lines out or, to fit them all, give a table for each layer"
+        )
 
 
 def _aligned(table: Table, template: Table) -> Table:
-    """The table with the template's rows and columns. Those that it lacks hold 0."""
-    places = [
-        np.arange(len(own))
-        if is_unlabelled(own) or is_unlabelled(wanted) or own.equals(wanted)
-        else own.map(str).get_indexer(wanted.map(str))
-        for own, wanted in ((table.rows, template.rows), (table.columns, template.columns))
-    ]
-    values, missing = (
-        each if each is None else np.pad(each, (0, 1))[np.ix_(*places)]
-        for each in (np.asarray(table), table.missing)
-    )
+    """Return a dense table with the template's rows and columns, and 0 in those that it lacks."""
+    cells = np.ix_(_positions(table.rows, template.rows), _positions(table.columns, template.columns))
+    # The position −1 picks the empty row or column that is added at the end.
+    values = np.pad(np.asarray(table), (0, 1))[cells]
+    missing = None if table.missing is None else np.pad(table.missing, (0, 1))[cells]
     return replace(template, values=values, missing=missing)
 
 
-def _named(name: Any, read: Any, *arguments: Any, **keywords: Any) -> Table:
+def _positions(own: pd.Index, wanted: pd.Index) -> np.ndarray:
+    if is_unlabelled(own) or is_unlabelled(wanted) or own.equals(wanted):
+        return np.arange(len(own))
+    return own.map(str).get_indexer(wanted.map(str))
+
+
+@contextmanager
+def _errors_of(source: str) -> Iterator[None]:
+    """Begin the message of any `InputError` in the block with `source`."""
     try:
-        return read(*arguments, **keywords)
+        yield
     except InputError as error:
-        raise InputError(f"layer {name!r}: {error}") from None
+        raise InputError(f"{source}: {str(error).removeprefix('the DataFrame: ')}") from None
 
 
 def _check_size(cells: int) -> None:

@@ -1,4 +1,5 @@
-"""Tables of counts, from files and objects.
+"""Read tables of counts and their covariates from files and objects.
 
-Imports run one way: `read` calls `formats`, which give cells, and `layouts`, which find the `Table` in them.
+`read` calls `formats`, which give cells, and `layouts`, which find the `Table` in them. `covariates` reads
+sample sheets by the same means, and `aligning` matches them to a table's labels.
 """

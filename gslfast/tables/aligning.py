@@ -1,7 +1,9 @@
 """Match the covariates, features and offsets that a user gives to a table's rows, columns or cells."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.tables.covariates import SheetNotes, read_cell_values, read_sheet
-from gslfast.tables.labels import flat_labels, is_numbering, is_unlabelled, label_positions, locate
+from gslfast.tables.label_column import indexed_by_labels
+from gslfast.tables.labels import flat_labels, is_numbering, is_unlabelled, label_positions
 from gslfast.tables.messages import warn
 from gslfast.tables.options import SheetOptions
 from gslfast.tables.paths import suffix
@@ -44,8 +47,9 @@ def line_variables(
     With `check`, missing values and factors that would give a wrong model are refused. Turn it off for the
     values of a saved fit, which must open whatever it holds, and for new lines, which take the fit's levels.
     """
-    sources = _frames(option, given, labels, side, annotations)
-    frames = [_matched_variables(option, frame, labels, side, check) for frame in sources]
+    with _saying_where_options_go("gslfast.read_covariates, or of a mapping with `path`"):
+        sources = _frames(option, given, labels, side, annotations)
+        frames = [_matched_variables(option, frame, labels, side, check) for frame in sources]
     variables = Variables(pd.concat(frames, axis=1) if len(frames) > 1 else frames[0])
     if check or not variables.frame.columns.is_unique:
         variables.check_names(option)
@@ -70,9 +74,10 @@ def cell_variable(
     if not isinstance(variable, pd.Categorical):
         return CellVariable(variable.reshape(cells.shape))
     if check and not is_declared:
-        name = option.partition(" ")[2].strip("'") or option
-        if fault := stray_text_fault(name, column, slice(None)) or factor_fault(name, variable, (), "cell"):
-            raise InputError(f"{option.partition(' ')[0]} {fault}")
+        fault = stray_text_fault("NAME", column, slice(None)) or factor_fault("NAME", variable, (), "cell")
+        if fault:
+            with _saying_where_options_go("a mapping with `path`"):
+                raise InputError(f"{option} {fault}")
     positions = np.where(variable.isna(), np.nan, variable.codes)
     return CellVariable(positions.reshape(cells.shape), list(variable.categories))
 
@@ -113,6 +118,17 @@ def read_mask(path: str | os.PathLike[str], table: Table) -> np.ndarray:
         raise InputError(f"{source} must hold only 0 and 1")
     mask = values != 0
     return mask.toarray() if marks.is_sparse else mask
+
+
+@contextmanager
+def _saying_where_options_go(place: str) -> Iterator[None]:
+    """Add to an error that advises an option of a sheet where to give it, since the table has namesakes."""
+    try:
+        yield
+    except InputError as error:
+        if not any(re.search(rf"`{name}`|\b{name}=", str(error)) for name in SheetOptions.model_fields):
+            raise
+        raise InputError(f"{error}. These are options of {place}, or flags like --covariates-sheet") from None
 
 
 def _sheet_options(option: str, given: Any) -> SheetOptions | None:
@@ -191,10 +207,17 @@ def _matched_variables(
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()]
         raise InputError(f"{source} has two columns named {some_of(repeated)}")
-    frame = _indexed_by_labels(source, frame, notes, labels, side)
+    frame = indexed_by_labels(source, frame, notes, labels, side)
+    if check:
+        frame = _without_copies_of_index(frame)
     if frame.columns.empty and notes.path:
         raise InputError(f"{source} has no variable beside its labels")
-    used = _positions(source, frame.index, labels, side)
+    try:
+        used = _positions(source, frame.index, labels, side)
+    except InputError as error:
+        if not notes.path:
+            raise
+        raise InputError(f"{error}. The file's first line is read as the names of its columns") from None
     lines = frame.iloc[used]
     if all(dtype.kind in "fiu" for dtype in frame.dtypes):
         variables = pd.DataFrame(lines.to_numpy(np.float64, na_value=np.nan), labels, frame.columns)
@@ -223,115 +246,12 @@ def _check_variables(
                 faults[name] = fault
     if not faults:
         return
-    message = f"{source} {next(iter(faults.values()))}"
+    first = next(iter(faults))
+    message = f"{source} {first!r} {faults[first]}"
     if usable := [name for name in variables.columns if name not in faults]:
         picked = usable if len(usable) <= 20 else "[...]"
         message += f". To do without {some_of(list(faults))}, give columns={picked}"
-    if "factors=" in message or usable:
-        message += " (see read_covariates)"
     raise InputError(message)
-
-
-def _indexed_by_labels(
-    source: str, frame: pd.DataFrame, notes: SheetNotes, labels: pd.Index, side: str
-) -> pd.DataFrame:
-    """Return the frame with the index, or the column, that holds the table's labels as its index."""
-    if is_unlabelled(labels):
-        return _for_unlabelled_table(source, frame, notes)
-    if frame.index.equals(labels) and not notes.index_is_guessed:
-        return frame
-    index = flat_labels(frame.index)
-    index_share = 0.0 if is_unlabelled(index) else _share_held(index, labels)
-    if notes.index_is_chosen or (index_share == 1 and not is_numbering(index)):
-        return _without_copies_of_index(frame.set_axis(index))
-    candidates = _label_candidates(frame, notes, labels)
-    shares = {name: _share_held(keys, labels) for name, keys in candidates.items()}
-    # Ranks and scores also run from 1 to n, so such labels must be matched more fully.
-    least_share = 0.9 if is_numbering(labels) else 0.5
-    holders = [name for name, share in shares.items() if share > least_share and share >= index_share]
-    if not holders:
-        if notes.path and index_share == 0 and (notes.index_is_guessed or notes.width > 1):
-            raise InputError(_no_labels_message(source, frame, labels, side))
-        return frame.set_axis(index)
-    best = max(holders, key=lambda name: (name == labels.name, shares[name]))
-    if index_share == 1 and (best != labels.name or index.name == labels.name):
-        if notes.index_is_guessed and (index.name is None or index.name != labels.name):
-            _check_one_label_column(source, index, candidates[best])
-        return frame.set_axis(index)
-    if is_numbering(candidates[best]) and best != labels.name:
-        warn(
-            f"{source}: {best!r} holds the table's labels, so it is no variable; if it is one, "
-            "add a column or an index of labels"
-        )
-    if notes.index_is_guessed and notes.takes_all_columns:
-        frame = _with_index_as_variable(source, frame)
-    frame = frame.drop(columns=best, errors="ignore").set_axis(candidates[best])
-    return _without_copies_of_index(frame)
-
-
-def _for_unlabelled_table(source: str, frame: pd.DataFrame, notes: SheetNotes) -> pd.DataFrame:
-    """Prepare a sheet for a table without labels, whose lines are numbered from 0."""
-    index = frame.index
-    if not notes.path or index.dtype.kind not in "iu":
-        return frame
-    if is_numbering(index) and index.min() == 0:
-        return frame.sort_index()
-    if notes.index_is_guessed and not is_numbering(index) and notes.takes_all_columns:
-        raise InputError(
-            f"{source}: the table has no labels, so {index.name!r} could be labels or a variable; give "
-            f"label_column={index.name!r} to match the other columns by position, or columns="
-            f"{[index.name, *frame.columns]} (see read_covariates)"
-        )
-    if not index.is_monotonic_increasing:
-        warn(f"{source} is not in the order of its labels; the table has none, so it is matched by position")
-    return frame
-
-
-def _label_candidates(frame: pd.DataFrame, notes: SheetNotes, labels: pd.Index) -> dict[str, pd.Index]:
-    """Return, by name, the columns and index levels that could hold labels. A lone column is a variable."""
-    candidates = {}
-    if frame.index.nlevels > 1:
-        for number, name in enumerate(frame.index.names):
-            candidates[name or f"level {number}"] = frame.index.get_level_values(number)
-    for name, label_of in notes.unpicked_labels.items():
-        candidates[name] = frame.index.map(str).map(label_of).rename(name)
-    has_other_variable = frame.shape[1] > 1 or (notes.index_is_guessed and not is_numbering(frame.index))
-    if not has_other_variable:
-        return candidates
-    are_numbers = pd.to_numeric(labels[:100].map(str), errors="coerce").notna().any()
-    for name, dtype in frame.dtypes.items():
-        if are_numbers or dtype.kind == "O":
-            first_cells = frame[name].iloc[:100]
-            if 2 * first_cells.nunique() > len(first_cells) or name == labels.name:
-                candidates[name] = pd.Index(frame[name].to_numpy(), name=name)
-    return candidates
-
-
-def _share_held(keys: pd.Index, labels: pd.Index) -> float:
-    """Return the share of the table's labels that are among `keys`."""
-    if keys.dtype.kind == "f" and (keys % 1 > 0).any() and locate(keys, labels[:10]).max() < 0:
-        return 0.0
-    return float((locate(keys, labels) >= 0).mean())
-
-
-def _check_one_label_column(source: str, numbering: pd.Index, other: pd.Index) -> None:
-    """Refuse a sheet in which both a numbering of the lines and another column could be the labels."""
-    if numbering.name is None or (locate(numbering, other) != np.arange(len(other))).any():
-        raise InputError(
-            f"{source}: both the first column and {other.name!r} hold the table's labels; give "
-            f"label_column={other.name!r} or label_column=1 (see read_covariates)"
-        )
-
-
-def _with_index_as_variable(source: str, frame: pd.DataFrame) -> pd.DataFrame:
-    """Turn the column that was mistaken for the labels back into a variable, unless it numbers the lines."""
-    index = frame.index
-    if index.name is None:
-        return frame
-    if is_numbering(index) and index.is_monotonic_increasing:
-        warn(f"{source}: {index.name!r} numbers the lines and is left out, unless `columns` names it")
-        return frame
-    return frame.reset_index()
 
 
 def _without_copies_of_index(frame: pd.DataFrame) -> pd.DataFrame:
@@ -339,17 +259,6 @@ def _without_copies_of_index(frame: pd.DataFrame) -> pd.DataFrame:
     texts = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
     copies = [name for name in texts if frame[name].tolist() == frame.index.tolist()]
     return frame.drop(columns=copies) if len(copies) < frame.shape[1] else frame
-
-
-def _no_labels_message(source: str, frame: pd.DataFrame, labels: pd.Index, side: str) -> str:
-    message = f"{source} has no column that holds the table's {side} labels ({some_of(labels, 3)})"
-    if _share_held(frame.columns, labels) > 0.5:
-        return f"{message}; they are in its first line, so transpose it"
-    other_side = "column" if side == "row" else "row"
-    return (
-        f"{message}; its first line must hold names, and a column must hold those labels, spelt alike. "
-        f"If it describes the table's {other_side}s, give it to the option for {other_side}s"
-    )
 
 
 def _positions(source: str, given: pd.Index, labels: pd.Index, side: str) -> np.ndarray | slice:
@@ -382,7 +291,8 @@ def _matched_cells(
     """Return an (n, m) array of any type in the table's order, and whether `factors` declared it a factor."""
     is_declared = False
     if sheet := _sheet_options(option, given):
-        given = read_cell_values(sheet, rows, columns, may_be_factor)
+        with _saying_where_options_go("a mapping with `path`"):
+            given = read_cell_values(sheet, rows, columns, may_be_factor)
         is_declared = bool(sheet.factors)
         option = f"{option} ({sheet.path})"
     elif isinstance(given, Table):

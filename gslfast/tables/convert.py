@@ -1,4 +1,4 @@
-"""Any table held in memory, as a checked `Table`."""
+"""Convert any table that is held in memory to a checked `Table`."""
 
 import os
 from collections.abc import Mapping, Set
@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
+from gslfast.tables.annotation import is_anndata
 from gslfast.tables.checks import as_floats, check_size, checked, unchecked
-from gslfast.tables.formats.annotated import is_anndata
 from gslfast.tables.labels import axis_names, flat_labels
 from gslfast.tables.layouts.plausibility import column_doubt
 from gslfast.tables.layouts.totals import find_totals
@@ -19,16 +19,20 @@ from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_if_long, read_table
 from gslfast.tables.table import Table, part
 
+_UNNAMED_CORNER = "Unnamed: 0"  # what `pandas.read_csv` calls an empty first name
+_WHERE_OPTIONS_GO = "these are options of gslfast.read_table(frame, ...)"
+
 
 def as_table(data: Any, exclude: Any = None) -> Table:
-    """`data` as a `Table`. The caller's data is never changed, and stays sparse if it is.
+    """Convert a path, array, DataFrame, sparse matrix or AnnData object to a checked `Table`.
 
-    Masked cells, and NaN cells under `exclude` (a mask or "diagonal"), become the table's `missing`.
+    The caller's data is never changed, and stays sparse if it is. Masked cells, and NaN cells under `exclude`
+    (a mask or "diagonal"), become the table's `missing`.
     """
     if isinstance(data, str | os.PathLike) or is_anndata(data):
         return read_table(data)
     if isinstance(data, Table):
-        table = _from_array(data.values, _index(data.rows), _index(data.columns))
+        table = _from_array(data.values, _as_labels(data.rows), _as_labels(data.columns))
         missing = data.missing if table.missing is None else table.missing
         return checked(
             replace(data, values=table.values, rows=table.rows, columns=table.columns, missing=missing)
@@ -41,13 +45,15 @@ def as_table(data: Any, exclude: Any = None) -> Table:
     # A fit keeps its table, and the caller may change theirs.
     table = replace(table, values=as_floats(table).copy())
     if exclude is not None and not table.is_sparse:
-        unknown = np.isnan(table.values) & _mask(exclude, table.shape)
-        table = replace(table, missing=unknown if table.missing is None else table.missing | unknown)
+        missing = np.isnan(table.values) & _excluded_mask(exclude, table.shape)
+        if table.missing is not None:
+            missing |= table.missing
+        table = replace(table, missing=missing)
     return checked(table)
 
 
-def _index(labels: Any) -> pd.Index:
-    """A mapping, such as scikit-learn's vocabulary, gives each label its position."""
+def _as_labels(labels: Any) -> pd.Index:
+    """Convert a list, or a mapping from label to position such as scikit-learn's vocabulary, to an index."""
     if isinstance(labels, Mapping) and set(labels.values()) == set(range(len(labels))):
         return pd.Index(sorted(labels, key=labels.__getitem__))
     if isinstance(labels, Mapping | Set) or not pd.api.types.is_list_like(labels):
@@ -57,11 +63,12 @@ def _index(labels: Any) -> pd.Index:
 
 def _from_array(data: Any, rows: pd.Index | None = None, columns: pd.Index | None = None) -> Table:
     if np.ma.isMaskedArray(data):
-        return unchecked(_array(data.data), rows, columns, missing=np.ma.getmaskarray(data).copy())
-    return unchecked(data if hasattr(data, "tocoo") else _array(data), rows, columns)
+        return unchecked(_as_array(data.data), rows, columns, missing=np.ma.getmaskarray(data).copy())
+    return unchecked(data if hasattr(data, "tocoo") else _as_array(data), rows, columns)
 
 
-def _array(data: Any) -> np.ndarray:
+def _as_array(data: Any) -> np.ndarray:
+    """Convert nested lists, or anything that NumPy takes, to an array, and name what is wrong with them."""
     if isinstance(data, list | tuple) and data and all(hasattr(row, "__len__") for row in data):
         for number, row in enumerate(data):
             if len(row) != len(data[0]) and not isinstance(row, str):
@@ -81,36 +88,46 @@ def _array(data: Any) -> np.ndarray:
     return np.array(data, dtype=object) if array.dtype.kind in "US" else array
 
 
-def _mask(exclude: Any, shape: tuple[int, ...]) -> Any:
-    """The cells that `exclude` names; none if it is unusable, which the fit then reports."""
+def _excluded_mask(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
+    """Mark the cells that `exclude` names. If it is unusable, mark none, and leave the error to the fit."""
+    nothing = np.zeros(shape, bool)
     if isinstance(exclude, str):
-        return np.eye(shape[0], shape[1], dtype=bool) if exclude == "diagonal" else False
+        return np.eye(*shape, dtype=bool) if exclude == "diagonal" else nothing
     try:
         mask = np.asarray(exclude)
     except ValueError:
-        return False
-    return mask.astype(bool) if mask.shape == shape and mask.dtype.kind in "biu" else False
+        return nothing
+    return mask.astype(bool) if mask.shape == shape and mask.dtype.kind in "biu" else nothing
 
 
 def _from_frame(frame: pd.DataFrame) -> Table:
+    """Convert a wide DataFrame. If it has labels, check it for totals and other columns, as for a file."""
     check_size(frame.shape, 0)
     corner = str(frame.columns[0])
-    if isinstance(frame.index, pd.RangeIndex) and ("\\" in corner or corner == "Unnamed: 0"):
-        rows, columns = axis_names("" if corner == "Unnamed: 0" else corner)  # `read_csv` without `index_col`
-        frame = frame.set_index(frame.columns[0]).rename_axis(index=rows, columns=columns)
-    kinds = set(frame.dtypes)
-    if all(isinstance(kind, pd.SparseDtype) and kind.fill_value == 0 for kind in kinds):
-        values = frame.sparse.to_coo()
-    else:
-        check_size(frame.shape)
-        numeric = all(kind.kind in "biuf" for kind in kinds)
-        values = frame.to_numpy(np.float64, na_value=np.nan) if numeric else frame.to_numpy(object)
-    table = unchecked(values, flat_labels(frame.index), flat_labels(frame.columns))
+    if isinstance(frame.index, pd.RangeIndex) and ("\\" in corner or corner == _UNNAMED_CORNER):
+        # `read_csv` without `index_col` has left the labels in a column.
+        row_name, column_name = axis_names(corner.removeprefix(_UNNAMED_CORNER))
+        frame = frame.set_index(frame.columns[0]).rename_axis(index=row_name, columns=column_name)
+    table = unchecked(_frame_values(frame), flat_labels(frame.index), flat_labels(frame.columns))
     table = replace(table, values=as_floats(table))
     if isinstance(table.rows, pd.RangeIndex) and isinstance(table.columns, pd.RangeIndex):
         return table
-    table = part(table, *find_totals(table, None, lambda doubt: warn(f"{doubt}; it is kept")))
-    is_named = not table.is_sparse and table.columns.inferred_type == "string"
-    if is_named and table.values.min() >= 0 and (doubt := column_doubt(table, table.columns, ReadOptions())):
-        warn(f"{doubt}; these are options of gslfast.read_table(frame, ...)")
+    try:
+        table = part(table, *find_totals(table, None, only_warn_of_labels=True))
+    except InputError as error:
+        raise InputError(f"{error}; {_WHERE_OPTIONS_GO}") from None
+    has_names = not table.is_sparse and table.columns.inferred_type == "string"
+    if has_names and table.values.min() >= 0 and (doubt := column_doubt(table, table.columns, ReadOptions())):
+        warn(f"{doubt}; {_WHERE_OPTIONS_GO}")
     return table
+
+
+def _frame_values(frame: pd.DataFrame) -> Any:
+    """Return a frame's cells as a sparse matrix if it is sparse, as floats if numeric, or else as objects."""
+    dtypes = set(frame.dtypes)
+    if all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes):
+        return frame.sparse.to_coo()
+    check_size(frame.shape)
+    if all(dtype.kind in "biuf" for dtype in dtypes):
+        return frame.to_numpy(np.float64, na_value=np.nan)
+    return frame.to_numpy(object)

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,18 +12,22 @@ import pandas as pd
 import pyarrow as pa
 
 from gslfast.errors import InputError
+from gslfast.tables.checks import check_size
+from gslfast.tables.formats.arrays import load_npy
 from gslfast.tables.formats.grid import EMPTY, Grid, intern
 from gslfast.tables.labels import flat_labels, is_numbering, is_unlabelled, locate
 from gslfast.tables.layouts.counts import read_numbers, typed_column
 from gslfast.tables.layouts.outline import find_table
 from gslfast.tables.messages import reading, shown
 from gslfast.tables.options import FileOptions, ReadOptions, SheetOptions
+from gslfast.tables.paths import suffix
 from gslfast.tables.read import read_cells, source_name
 from gslfast.tables.table import Table
 from gslfast.tables.variables import is_factor
 from gslfast.text import some_of, suggestion
 
 Names = str | Sequence[str]
+Reliability = Literal["reliable", "unreliable", "unknown"]  # of a file's storing a number as text
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,7 @@ class SheetNotes:
     """Record, in a DataFrame's `attrs`, what matching a sheet to a table needs to know of its reading."""
 
     path: str | None = None
-    width: int = 0  # the file's columns
+    needs_labels: bool = False  # a lone column, or an array, is matched by position
     factors: list[str] = field(default_factory=list)  # those that the user declared
     index_is_chosen: bool = False  # by `label_column`
     index_is_guessed: bool = False  # so that another column may turn out to hold the table's labels
@@ -76,9 +82,9 @@ def read_sheet(options: SheetOptions, frame: pd.DataFrame | None = None) -> pd.D
     """Do the work of `read_covariates`, on `frame` if there is one, and otherwise on the options' file."""
     with reading(options.path):
         file_options = _file_options(options)
-        cells = read_cells(options.path if frame is None else frame, file_options, mark_text=True)
-        if isinstance(cells, Table):
-            cells = _matrix_frame(cells).rename(columns=_feature_name)
+        cells = _read(options.path, file_options) if frame is None else frame
+        if isinstance(cells, pd.DataFrame) and is_unlabelled(cells.columns):
+            cells = cells.rename(columns=lambda number: f"x{number + 1}")
         if isinstance(cells, Grid):
             sheet = _sheet_of_grid(cells, file_options.changed(**cells.settled_options), options)
         else:
@@ -97,65 +103,77 @@ def read_cell_values(
         if options.columns is not None or options.label_column is not None:
             raise InputError("`columns` and `label_column` do not apply to a value for each cell")
         file_options = _file_options(options)
-        cells = read_cells(options.path, file_options, mark_text=True)
+        cells = _read(options.path, file_options)
         if isinstance(cells, Grid):
             file_options = file_options.changed(**cells.settled_options)
             body, own_rows, own_columns = _cells_and_labels(cells, file_options, rows, columns)
             values = _cell_values(body, file_options, options.factors, may_be_factor)
             return pd.DataFrame(values, own_rows, own_columns)
-        frame = _matrix_frame(cells) if isinstance(cells, Table) else cells
-        if is_unlabelled(frame.index) and frame.shape[1] > len(columns):
-            frame = frame.set_index(frame.columns[0])
-        return frame.map(_level_name, na_action="ignore") if options.factors else frame
+        has_label_column = not is_unlabelled(cells.columns) and cells.shape[1] > len(columns)
+        if has_label_column and is_unlabelled(cells.index):
+            cells = cells.set_index(cells.columns[0])
+        return cells.map(_level_name, na_action="ignore") if options.factors else cells
 
 
 def _file_options(options: SheetOptions) -> ReadOptions:
     return ReadOptions(header=True, **{name: getattr(options, name) for name in FileOptions.model_fields})
 
 
-def _matrix_frame(matrix: Table) -> pd.DataFrame:
-    return pd.DataFrame(np.asarray(matrix), matrix.rows, matrix.columns)
-
-
-def _feature_name(label: Any) -> str:
-    return f"x{label + 1}" if isinstance(label, int) else label
+def _read(path: str, options: ReadOptions) -> Grid | pd.DataFrame:
+    """Read a file as a grid or, if it has types of its own or is a stored matrix, as a data frame."""
+    if suffix(path) == ".npy":  # unlike a table, it may be a vector, or text
+        array = load_npy(Path(path).expanduser())
+        if array.ndim not in (1, 2):
+            raise InputError(f"the array must have one or two dimensions, not the shape {array.shape}")
+        return pd.DataFrame(array)
+    cells = read_cells(path, options, mark_text=True)
+    if isinstance(cells, Table):
+        check_size(cells.shape)
+        return pd.DataFrame(np.asarray(cells), cells.rows, cells.columns)
+    return cells
 
 
 def _sheet_of_grid(grid: Grid, file_options: ReadOptions, options: SheetOptions) -> pd.DataFrame:
     """Convert the cells of a text file or a worksheet to columns of numbers, text and factors."""
     grid, qiime_types = _without_comments(grid)
-    grid = find_table(grid, file_options)
+    grid = _below_titles(_data_section(grid), file_options)
     names = grid.line(0)
-    body = grid.body()
-    if not body.height:
+    if grid.height == 1:
         raise InputError("the file has a header but no lines below it")
-    sheet = {}
-    numbers_as_text = []
-    for place, name in enumerate(names):
-        cells = body.part(columns=[place])
-        declared = qiime_types.get(cells.column_numbers[0], "")
-        if not _is_wanted(name, options):
-            sheet[place] = pd.Series(cells.column(0)).replace("", None)
+    columns = [grid.part(slice(1, None), [place]) for place in range(grid.width)]
+    reliability = _reliability_of_types(columns)
+    sheet = []
+    for name, cells in zip(names, columns, strict=True):
+        qiime_type = qiime_types.get(cells.column_numbers[0])
+        if not _is_wanted(name, options):  # it may yet hold the labels
+            sheet.append(pd.Series(cells.words.spell_or_none(cells.codes[:, 0])))
             continue
-        cells.check_no_errors()
-        if declared == "numeric":
-            sheet[place] = pd.Series(read_numbers(cells, file_options, cells.place)[:, 0])
-            continue
-        sheet[place] = typed_column(cells, file_options)
-        if declared == "categorical":
-            sheet[place] = _as_factor(sheet[place])
-        elif sheet[place].dtype.kind in "if" and cells.holds_numbers_as_text():
-            numbers_as_text.append(place)
-    # A file that stores a measurement as text stores everything so, and its types say nothing.
-    others = (body.part(columns=[place]) for place in range(body.width))
-    quotes_all = any(each.holds_numbers_as_text() and _is_measurement(_rough(each)) for each in others)
-    for place in numbers_as_text:
-        sheet[place] = _retyped(names[place], sheet[place], quotes_all, options)
-    return pd.concat(sheet, axis=1).set_axis(names, axis=1)
+        cells.check_no_errors(", or pick the other variables with `columns`")
+        if qiime_type == "numeric":
+            column = pd.Series(read_numbers(cells, file_options, cells.place)[:, 0])
+        elif qiime_type == "categorical":
+            column = _as_factor(typed_column(cells, file_options))
+        else:
+            column = typed_column(cells, file_options)
+            if column.dtype.kind in "if" and cells.holds_numbers_as_text():
+                column = _retyped(name, column, reliability, options)
+            elif column.hasnans and name in (options.factors or ()):  # `none` may be a level beside 1 and 2
+                column = pd.Series(cells.words.spell_or_none(cells.codes[:, 0]))
+        sheet.append(column)
+    return pd.concat(sheet, axis=1, keys=names)
 
 
-def _rough(cells: Grid) -> pd.Series:
-    return pd.Series(cells.words.rough_numbers(cells.codes[:, 0]))
+def _reliability_of_types(columns: list[Grid]) -> Reliability:
+    """Judge whether a file stores as text only what is text, as R does, or everything, as some exports do."""
+    reliability: Reliability = "unknown"
+    for cells in columns:
+        codes = cells.codes[:, 0]
+        if cells.holds_numbers_as_text():
+            if _is_measurement(pd.Series(cells.words.rough_numbers(codes))):
+                return "unreliable"
+        elif cells.words.is_number[codes].all():
+            reliability = "reliable"
+    return reliability
 
 
 def _without_comments(grid: Grid) -> tuple[Grid, dict[int, str]]:
@@ -172,6 +190,27 @@ def _without_comments(grid: Grid) -> tuple[Grid, dict[int, str]]:
     return grid.part(~(is_directive | is_comment)), types
 
 
+def _data_section(grid: Grid) -> Grid:
+    """Return the lines under `[Data]` if this is an Illumina sample sheet, and otherwise the whole grid."""
+    is_heading = grid.words.matches(r"^\[\w+\]$")[grid.codes[:, 0]] & ~grid.codes[:, 1:].any(axis=1)
+    headings = [*np.flatnonzero(is_heading).tolist(), grid.height]
+    for start, end in pairwise(headings):
+        if grid.text(start, 0).endswith("Data]"):
+            return grid.part(slice(start + 1, end))
+    return grid
+
+
+def _below_titles(grid: Grid, options: ReadOptions) -> Grid:
+    """Return the header and lines of a file without its titles and notes. R's header lacks a first cell."""
+    lacks_one_cell = grid.height > 2 and grid.short_lines.get(grid.line_numbers[0]) == grid.width - 1
+    if lacks_one_cell and options.skip_lines is None and grid.codes[0, :-1].all() and grid.codes[1, 0]:
+        # A lone cell may as well be a title, unless what stands below it is a value and not a name.
+        below = grid.codes[1, 1]
+        if grid.width > 2 or grid.words.is_number[below] or below in grid.codes[2:, 1]:
+            options = options.changed(skip_lines=0)
+    return find_table(grid, options)
+
+
 def _sheet_of_frame(frame: pd.DataFrame, options: SheetOptions) -> pd.DataFrame:
     """Convert a DataFrame, or a Parquet or Stata file, to columns of numbers, text and factors."""
     columns = [(str(name), frame.iloc[:, place]) for place, name in enumerate(flat_labels(frame.columns))]
@@ -185,7 +224,7 @@ def _sheet_of_frame(frame: pd.DataFrame, options: SheetOptions) -> pd.DataFrame:
         if column.dtype.kind == "M":
             column = column.astype(str).where(column.notna())
         elif name and _is_wanted(name, options) and (numbers := _spelt_numbers(column)) is not None:
-            column = _retyped(name, numbers, False, options)
+            column = _retyped(name, numbers, "reliable", options)
         sheet.append(column)
     return pd.concat(sheet, axis=1, keys=[name for name, _ in columns])
 
@@ -210,23 +249,26 @@ def _is_measurement(numbers: pd.Series) -> bool:
     return bool((numbers % 1 > 0).any()) and 2 * numbers.nunique() > numbers.count()
 
 
-def _retyped(name: str, numbers: pd.Series, quotes_all: bool, options: SheetOptions) -> pd.Series:
+def _retyped(name: str, numbers: pd.Series, reliability: Reliability, options: SheetOptions) -> pd.Series:
     """Decide whether numbers that the file stores as text are a factor, and refuse if that is unclear."""
-    if name in (options.factors or ()) or name == options.label_column:
+    if name in (options.factors or ()):
         return _as_factor(numbers)
-    if _is_measurement(numbers):
-        return numbers
     level_count = numbers.nunique()
-    are_codes = not (numbers % 1 > 0).any() and level_count <= numbers.count() * 2 / 3
-    if are_codes and not quotes_all:
-        return _as_factor(numbers)
-    if level_count <= 2 or options.factors is not None:  # two values give one model either way
+    has_fractions = (numbers % 1 > 0).any()
+    if name == options.label_column or options.factors == () or _is_measurement(numbers):
         return numbers
-    if level_count == numbers.count():  # these may be the labels; as a variable they are refused later
-        return numbers.map(_level_name, na_action="ignore")
+    if level_count == numbers.count() and options.factors is None:
+        return numbers.map(
+            _level_name, na_action="ignore"
+        )  # labels, or else a variable that is refused later
+    are_believed = reliability == "reliable" or (reliability == "unknown" and not has_fractions)
+    if are_believed and level_count <= numbers.count() * 2 / 3:
+        return _as_factor(numbers)
+    if level_count <= 2 or options.factors:  # two values give one model either way
+        return numbers
     raise InputError(
         f"{name!r} holds numbers that are quoted or stored as text, and could be a factor or a number; "
-        f"give factors={[name]} if they are codes, or factors=[] (see read_covariates)"
+        "give `factors` all the variables that are codes, or factors=[] if none is"
     )
 
 
@@ -248,7 +290,9 @@ def _picked(sheet: pd.DataFrame, options: SheetOptions, is_file: bool) -> pd.Dat
     for option in ("columns", "factors"):
         for name in getattr(options, option) or ():
             if name not in names:
-                raise InputError(f"{option}: there is no column {shown(name)}; {suggestion(name, names)}")
+                raise InputError(
+                    f"{option}: there is no column {shown(name)}; {suggestion(name, filter(None, names))}"
+                )
     label_place = _label_place(sheet, options)
     wanted = names if options.columns is None else options.columns
     # A first column without a name holds the labels or the line numbers that R and pandas write.
@@ -272,7 +316,7 @@ def _picked(sheet: pd.DataFrame, options: SheetOptions, is_file: bool) -> pd.Dat
                 unpicked_labels[name] = dict(zip(labels.map(str), cells, strict=True))
     SheetNotes(
         path=options.path if is_file else None,
-        width=len(names),
+        needs_labels=len(names) > 1 and suffix(options.path) != ".npy",
         factors=factors,
         index_is_chosen=options.label_column is not None,
         index_is_guessed=options.label_column is None and label_place is not None,
@@ -283,7 +327,7 @@ def _picked(sheet: pd.DataFrame, options: SheetOptions, is_file: bool) -> pd.Dat
 
 
 def _check_names(names: list[str]) -> None:
-    advice = "name it, or pick the others with `columns` (see read_covariates)"
+    advice = "name it, or pick the others with `columns`"
     if "" in names:
         raise InputError(f"a column has no name in the header; {advice}")
     index = pd.Index(names)
@@ -300,7 +344,7 @@ def _label_place(sheet: pd.DataFrame, options: SheetOptions) -> int | None:
         if chosen.isdecimal() and 1 <= int(chosen) <= len(names):
             return int(chosen) - 1
         raise InputError(f"label_column: there is no column {shown(chosen)}; {suggestion(chosen, names)}")
-    if len(names) == 1:
+    if len(names) == 1 or suffix(options.path) == ".npy":
         return None
     variables = [*(options.columns or ()), *(options.factors or ())]
     for place, name in enumerate(names):
@@ -328,7 +372,7 @@ def _cells_and_labels(
     names_columns = not is_numbering(columns) and (locate(first_line, columns) >= 0).mean() > 0.5
     is_ragged = bool(filled.short_lines or filled.long_lines)
     has_header = filled.height != len(rows) or names_columns or is_ragged
-    grid = find_table(grid, options) if has_header else filled
+    grid = _below_titles(grid, options) if has_header else filled
     first_column = pd.Index(grid.column(0))
     names_rows = not is_numbering(rows) and (locate(first_column, rows) >= 0).mean() > 0.5
     has_row_labels = grid.width != len(columns) or names_rows or (has_header and not grid.text(0, 0))
@@ -355,7 +399,7 @@ def _cell_values(
         every = pd.Series(numbers.ravel())
         if every.nunique() > 2 and not _is_measurement(every):
             raise InputError(
-                "its numbers are quoted or stored as text, and could be a factor or a number; give the file "
-                "as a mapping with `path` and with factors=[NAME] if they are codes, or factors=[]"
+                "its numbers are quoted or stored as text, and could be a factor or a number; give "
+                "factors=[NAME] if they are codes, or factors=[]"
             )
     return numbers

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import pandas as pd
 
 from gslfast.errors import InputError
+from gslfast.tables.annotation import anndata_table, is_anndata
 from gslfast.tables.checks import checked
-from gslfast.tables.formats import annotated, arrays, excel, frames, hdf5, matrix_market
+from gslfast.tables.formats import arrays, excel, frames, hdf5, sparse_text
 from gslfast.tables.formats.delimited import read_delimited
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.formats.text import read_text
@@ -43,6 +44,7 @@ _BINARY_FORMATS = (
     _BinaryFormat(frames.read_parquet, (".parquet", ".pq"), (b"PAR1\x15",)),
     _BinaryFormat(frames.read_stata, (".dta",)),
     _BinaryFormat(hdf5.read_hdf5, (".h5ad", ".h5", ".loom"), (b"\x89HDF",)),
+    _BinaryFormat(hdf5.read_qza, (".qza",)),
     # An .xls is known by its content, since many are text.
     _BinaryFormat(excel.read_workbook, (".xlsx", ".xlsm", ".xlsb", ".ods"), (b"PK\3\4", b"\xd0\xcf\x11\xe0")),
 )
@@ -132,7 +134,7 @@ def read_frame(path: str | os.PathLike[str], **keywords: Any) -> pd.DataFrame:
         if not isinstance(grid, Grid):
             raise InputError("this is a matrix, not a file of named columns")
         options = options.changed(**grid.settled_options)
-        grid, _, options = lines_where(find_table(grid, options), options)
+        grid, options = lines_where(find_table(grid, options), options)
         body = grid.body()
         columns = [typed_column(body.part(columns=[column]), options) for column in range(grid.width)]
         return pd.concat(columns, axis=1, keys=grid.line(0))
@@ -152,8 +154,8 @@ def read_cells(source: Any, options: ReadOptions, mark_text: bool = False) -> Ce
     """
     if isinstance(source, pd.DataFrame | pd.Series):
         return pd.DataFrame(source)
-    if annotated.is_anndata(source):
-        table = annotated.anndata_table(source, options)
+    if is_anndata(source):
+        table = anndata_table(source, options)
         return replace(table, values=table.values.copy())
     if not isinstance(source, str | os.PathLike):
         raise InputError("give the path of a file, a DataFrame or an AnnData object")
@@ -213,8 +215,10 @@ def _binary_reader(path: Path) -> Reader | None:
 def _read_text_file(path: Path, options: ReadOptions, mark_text: bool) -> Grid | Table:
     data = read_text(path, options.encoding)
     ending = suffix(path)
-    if ending == ".mtx" or matrix_market.BEGINNING.match(data):
-        return matrix_market.read_matrix_market(data, path, options)
+    if ending == ".mtx" or sparse_text.is_matrix_market(data):
+        return sparse_text.read_matrix_market(data, path, options)
+    if sparse_text.is_corpus(data) and not (options.layout or options.variables or options.delimiter):
+        return sparse_text.read_corpus(data)
     if ending == ".json" or (ending == ".biom" and data.lstrip().startswith(b"{")):
         return arrays.read_json_biom(data)
     return read_delimited(data, options, mark_text)

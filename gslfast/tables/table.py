@@ -1,4 +1,4 @@
-"""A table of counts with its labels."""
+"""Hold a table of counts with its labels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ import pandas as pd
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Counts or probabilities, every one finite and non-negative, and not all zero."""
+    """Hold counts or probabilities with their labels. All are finite and non-negative, and not all zero."""
 
     values: Any  # (n, m) float64: a NumPy array or a SciPy `csr_array`
     rows: pd.Index  # its `name` is that of the row variable, or None
@@ -20,10 +20,12 @@ class Table:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """Return the numbers of rows and of columns."""
         return self.values.shape
 
     @property
     def is_sparse(self) -> bool:
+        """Say whether `values` is a SciPy sparse array."""
         return not isinstance(self.values, np.ndarray)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -31,7 +33,7 @@ class Table:
 
 
 def part(table: Table, rows: np.ndarray, columns: np.ndarray) -> Table:
-    """The rows and columns that two masks keep."""
+    """Return the part of a table that a mask of its rows and a mask of its columns keep."""
     if rows.all() and columns.all():
         return table
     return Table(
@@ -45,6 +47,7 @@ def part(table: Table, rows: np.ndarray, columns: np.ndarray) -> Table:
 
 
 def transposed(table: Table) -> Table:
+    """Return a copy of a table with its rows and columns exchanged, labels and annotations included."""
     values = table.values.T.tocsr() if table.is_sparse else table.values.T.copy()
     missing = None if table.missing is None else table.missing.T.copy()
     return Table(values, table.columns, table.rows, missing, table.column_annotations, table.row_annotations)

@@ -1,5 +1,7 @@
 """Hold covariates as numbers and factors, and refuse the factors that would give a wrong model."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -52,7 +54,8 @@ class Variables:
     def check_complete(self, option: str) -> None:
         """Refuse a variable that is missing or infinite on some line."""
         if faults := missing_values(self.frame):
-            raise InputError(f"{option} {next(iter(faults.values()))}")
+            first = next(iter(faults))
+            raise InputError(f"{option} {first!r} {faults[first]}")
 
     def check_names(self, option: str) -> None:
         """Refuse two variables, or a variable and a level of a factor, that would have one name."""
@@ -112,7 +115,7 @@ def as_variable(column: pd.Series, description: str) -> np.ndarray | pd.Categori
 
 
 def missing_values(frame: pd.DataFrame) -> dict[str, str]:
-    """Describe, by name, each variable that is missing or infinite on some line."""
+    """Say, by name and as the end of a sentence, where each variable is missing or infinite."""
     if any(map(is_factor, frame.dtypes)):
         is_missing = (frame.isna() | frame.isin([np.inf, -np.inf])).to_numpy()
     else:
@@ -120,40 +123,48 @@ def missing_values(frame: pd.DataFrame) -> dict[str, str]:
     faults = {}
     for number in np.flatnonzero(is_missing.any(axis=0)):
         name = frame.columns[number]
-        faults[name] = f"{name!r} is missing or infinite for {some_of(frame.index[is_missing[:, number]])}"
+        faults[name] = f"is missing or infinite for {some_of(frame.index[is_missing[:, number]])}"
     return faults
 
 
-def factor_fault(name: str, factor: pd.Categorical, declared: Collection[str], unit: str) -> str | None:
-    """Say why a factor would give a wrong model, or return None.
+def factor_fault(name: str, factor: pd.Categorical, declared: Collection[str], noun: str) -> str | None:
+    """Say, as the end of a sentence, why a factor would give a wrong model, or return None.
 
-    A level for each `unit` (row, column or cell) is always a fault. Levels that differ only in case or
-    spacing, or that mostly occur once, are a fault unless the user `declared` the variable a factor.
+    A level for each `noun` (row, column or cell) is always a fault. Levels that differ only in case or
+    spacing, are numbers with a unit or mostly occur once are a fault unless the user `declared` the factor.
     """
     levels = factor.categories
     if len(levels) == len(factor) > 1:
-        return (
-            f"{name!r} has a level for each {unit} ({some_of(levels, 3)}), as an id has, "
+        fault = (
+            f"has a level for each {noun} ({some_of(levels, 3)}), as an id has, "
             "which would fit every count exactly"
         )
+        if pd.to_numeric(levels.map(str), errors="coerce").notna().all():
+            fault += "; if it is a number that is stored as text, give factors=[] or convert it"
+        return fault
     if name in declared:
         return None
     if variants := spelling_variants(levels):
         return (
-            f"{name!r} has the levels {some_of(variants)}, which differ only in case or spacing; "
+            f"has the levels {some_of(variants)}, which differ only in case or spacing; "
             f"spell them alike or, if they do differ, give factors={[*declared, name]}"
+        )
+    if len(levels) > 2 and (suffix := _common_unit(name, levels)):
+        return (
+            f"holds numbers with the unit {suffix!r} ({some_of(levels, 3)}); remove the unit or, "
+            f"if it is a factor, give factors={[*declared, name]}"
         )
     single_levels = np.count_nonzero(factor.value_counts() == 1)
     if len(factor) >= _FEW_LINES and single_levels > len(factor) * 2 / 3:
         return (
-            f"{name!r} has a level of its own for nearly each {unit} ({some_of(levels, 3)}), as an id or a "
+            f"has a level of its own for nearly each {noun} ({some_of(levels, 3)}), as an id or a "
             f"remark has; if it is a factor, give factors={[*declared, name]}"
         )
     return None
 
 
 def stray_text_fault(name: str, column: pd.Series, used: np.ndarray | slice) -> str | None:
-    """Say why a column of text looks like numbers with a stray word among them, or return None.
+    """Say, as the end of a sentence, that a column holds numbers and a stray word, or return None.
 
     `used` picks the lines that the table has. A likely factor, such as 1, 2, X, only gets a warning.
     """
@@ -168,13 +179,26 @@ def stray_text_fault(name: str, column: pd.Series, used: np.ndarray | slice) -> 
     if len(numbers) < 2 or not is_stray.any():
         return None
     stray = column[is_stray]
-    mixture = f"{name!r} holds numbers, but {stray.iloc[0]!r} for {some_of(stray.index)}"
+    owners = "a line without a label" if pd.isna(stray.index[0]) else some_of(stray.index)
+    mixture = f"holds numbers, but {stray.iloc[0]!r} for {owners}"
     if is_stray[used].sum() > is_number[used].sum():
         return None
     if len(numbers) == 2 and not (numbers % 1).any() and is_stray[used].any():
         warn(f"{mixture}, so it is taken for a factor")
         return None
     return f"{mixture}; correct that or, if it is a factor, give factors={[name]} or make it categorical"
+
+
+def _common_unit(name: str, levels: pd.Index) -> str | None:
+    """Return the unit that follows a number in every level, if it is a sign or the name has it: `dose_mg`."""
+    units = {re.sub(r"[-−]?\d[\d.,]*", "", str(level), count=1).strip() for level in levels}
+    if len(units) > 1:
+        return None
+    [unit] = units
+    is_sign = unit == "%" or (len(unit) == 1 and unicodedata.category(unit) == "Sc")  # of a currency
+    ends_name = unit.casefold() in re.split(r"[\s_()\[\]]+", name.casefold())[1:]
+    follows_number = all(str(level).endswith(unit) for level in levels)
+    return unit if is_sign or (ends_name and follows_number) else None
 
 
 def _design_names(name: str, levels: list[Any] | None) -> list[str]:

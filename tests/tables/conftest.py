@@ -4,7 +4,7 @@ from gslfast import read_table
 
 
 def pytest_itemcollected(item):
-    """A warning that a test does not ask for is a fault of the reader."""
+    """Fail on any warning that a test does not ask for, since it is a fault of the reader."""
     item.add_marker(pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"), append=False)
 
 
@@ -14,7 +14,11 @@ def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tables")
 
     def read(content, name="table.csv", **options):
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_table(folder / name, **options)
+        path = folder / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        try:
+            return read_table(path, **options)
+        finally:
+            path.unlink()  # a later file must not find this one beside it
 
     return read

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import io
+import re
 import zipfile
 
 import numpy as np
@@ -120,6 +122,56 @@ def test_kinds_of_matrix_market(read, text, cells):
     assert np.asarray(read(text, "t.mtx")).tolist() == cells
 
 
+@pytest.mark.parametrize(
+    ("text", "first_word"),
+    [
+        ("2 0:4 2:1\n0\n1 1:7\n", 0),
+        ("0 1:4 3:1\n1\n0 2:7\n", 1),
+        ("# written by scikit-learn\n+1 qid:1 0:4 2:1 # first\n-1 \n+1 1:7.0", 0),
+    ],
+    ids=["LDA-C", "SVMlight", "SVMlight from 0"],
+)
+def test_a_corpus_of_word_and_count_pairs(read, text, first_word):
+    table = read(text, "corpus.txt")
+    assert np.asarray(table).tolist() == [[4, 0, 1], [0, 0, 0], [0, 7, 0]]
+    assert list(table.columns) == [first_word, first_word + 1, first_word + 2]
+
+
+def test_a_compressed_file_is_known_by_its_content(read):
+    text = b",a,b\nx,1,2\ny,3,5\n"
+    assert (
+        read(text, "t.csv.gz").values.tolist() == read(bz2.compress(text)).values.tolist() == [[1, 2], [3, 5]]
+    )
+
+
+@pytest.mark.parametrize(
+    ("cell", "cause"),
+    [("#DIV/0!", "error #DIV/0!"), ("#REF!", "error #REF!"), ("=B2+1", "formula without a saved value")],
+)
+def test_a_spreadsheet_error_is_named_and_never_zero(read, cell, cause):
+    content = saved(FRAME.replace(5, cell).to_excel)
+    for options in ({}, {"empty_cells": "zero"}):
+        with pytest.raises(InputError, match=f"row 3, column 3 holds .*{cause}") as refusal:
+            read(content, "t.xlsx", **options)
+        assert "zero" not in str(refusal.value)
+    assert np.argwhere(read(content, "t.xlsx", empty_cells="missing").missing).tolist() == [[1, 1]]
+
+
+def test_a_spreadsheet_error_is_no_label(read):
+    for frame in (FRAME, LONG.reset_index().set_index("hair")):
+        with pytest.raises(InputError, match="#REF!"):
+            read(saved(frame.rename({"b": "#REF!"}).to_excel), "t.xlsx")
+
+
+def test_a_formula_gives_its_saved_value(read):
+    stream = io.BytesIO()
+    unsaved = zipfile.ZipFile(io.BytesIO(saved(FRAME.replace(5, "=2+3").to_excel)))
+    with zipfile.ZipFile(stream, "w") as book:
+        for name in unsaved.namelist():
+            book.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>5</v>", unsaved.read(name)))
+    assert read(stream.getvalue(), "t.xlsx").values.tolist() == CELLS
+
+
 def npy_declaring(shape):
     return saved(
         np.lib.format.write_array_header_1_0, {"descr": "<f8", "fortran_order": False, "shape": shape}
@@ -154,6 +206,8 @@ def npy_declaring(shape):
         ("t.xlsx", saved(workbook, far={"A1": 1, "XFD1048576": 1}), "too large.*XFD1048576"),
         ("t.xlsx", saved(FRAME.replace(5, "x").to_excel), r"row 3, column 3 \('b', '2'\) holds the text"),
         ("t.parquet", saved(FRAME.replace(5, np.nan).to_parquet), "row 2, column 3 .* is empty"),
+        ("t.ldac", "2 1:14 3:1\n2 1:4 2:4\n3 1:1 2:5\n", "document 3 of this LDA-C file declares 3 words"),
+        ("t.svm", "1 1:14 3:1\n1,2 1:4\n", "line 2 must hold LDA-C or SVMlight"),
         ("t.rds", b"X", "not supported"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
@@ -228,31 +282,39 @@ def test_pickled_labels_are_left_unread(read):
         )
 
 
-def test_labels_that_are_merged_in_an_ods_sheet(read):
-    def cell(text, more=""):
-        return (
-            f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
-        )
+def ods_cell(text, more=""):
+    return f'<table:table-cell office:value-type="string" {more}><text:p>{text}</text:p></table:table-cell>'
 
-    rows = [cell("hair") + cell("eye") + cell("n")]
-    for hair, (first, second) in {"a": (1, 2), "b": (3, 4)}.items():
-        rows += [cell(hair, 'table:number-rows-spanned="2"') + cell("x") + cell(first)]
-        rows += ["<table:covered-table-cell/>" + cell("y") + cell(second)]
-    prefixes = [
+
+def ods(rows):
+    prefixes = " ".join(
         f'xmlns:{name}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"'
-        for name in ("office", "table", "text")
-    ]
+        for name in ("office", "table", "text", "calcext")
+    )
     body = "".join(f"<table:table-row>{row}</table:table-row>" for row in rows)
+    sheet = f'<table:table table:name="s">{body}</table:table>'
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as book:
         book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         book.writestr("META-INF/manifest.xml", "<manifest/>")
-        sheet = f'<table:table table:name="s">{body}</table:table>'
-        book.writestr(
-            "content.xml", f"<office:document-content {' '.join(prefixes)}>{sheet}</office:document-content>"
-        )
+        book.writestr("content.xml", f"<office:document-content {prefixes}>{sheet}</office:document-content>")
+    return stream.getvalue()
+
+
+def test_labels_that_are_merged_in_an_ods_sheet(read):
+    rows = [ods_cell("hair") + ods_cell("eye") + ods_cell("n")]
+    for hair, (first, second) in {"a": (1, 2), "b": (3, 4)}.items():
+        rows += [ods_cell(hair, 'table:number-rows-spanned="2"') + ods_cell("x") + ods_cell(first)]
+        rows += ["<table:covered-table-cell/>" + ods_cell("y") + ods_cell(second)]
     with pytest.warns(InputWarning, match="read as the one above it"):
-        assert read(stream.getvalue(), "t.ods").values.tolist() == [[1, 2], [3, 4]]
+        assert read(ods(rows), "t.ods").values.tolist() == [[1, 2], [3, 4]]
+
+
+def test_an_error_in_an_ods_sheet_is_named(read):
+    error = ods_cell("#DIV/0!", 'office:string-value="" calcext:value-type="error"')
+    rows = ["".join(map(ods_cell, "pab")), "".join(map(ods_cell, "x12")), ods_cell("y") + error + ods_cell(4)]
+    with pytest.raises(InputError, match="row 3, column 2 holds the spreadsheet error #DIV/0!"):
+        read(ods(rows), "t.ods", empty_cells="zero")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

@@ -173,6 +173,36 @@ def test_the_tables_of_known_programs_need_no_option(read, program, text):
         assert np.array_equal(read(text).values, COUNTS)
 
 
+@pytest.mark.parametrize("header", ["", "gene\tall\tplus\tminus\n"])
+def test_the_strands_of_one_star_sample_are_no_table(read, header):
+    lines = ["N_unmapped 31 31 31", "N_noFeature 11 34 22", "g1 47 9 38", "g2 201 2 200", "g3 42 2 40"]
+    text = header + "\n".join(lines).replace(" ", "\t")
+    with pytest.raises(InputError, match=r"STAR.*strand"):
+        read(text)
+    with pytest.warns(InputWarning, match="STAR"):
+        assert read(text.replace("31\t31\t31", "31\t17\t26")).shape == (3, 3)
+
+
+@pytest.mark.parametrize("delimiter", ["\t", "    "])
+@pytest.mark.parametrize("word", ["Crosstabulation", "Kreuztabelle"])
+def test_an_spss_crosstab_is_refused_by_name(read, delimiter, word):
+    lines = ["||Shift||Total", "||Early|Late|", "Drink|Tea|33|36|69", "|Cocoa|36|15|51", "Total||69|51|120"]
+    with pytest.raises(InputError, match="SPSS"):
+        read(f"Drink * Shift {word}\nCount\n" + "\n".join(lines).replace("|", delimiter))
+
+
+def test_an_invisible_term_is_kept_and_a_blank_one_can_be_skipped(read):
+    assert read(FRAME.rename(columns={"fir": "\ufeff"}).to_csv()).values.tolist() == COUNTS.tolist()
+    text = FRAME.rename(columns={"fir": "\u00a0"}).to_csv()
+    assert follow_advice(read, text, "skip_columns").values.tolist() == COUNTS[:, :4].tolist()
+
+
+def test_joined_files_may_keep_their_byte_order_marks(read):
+    text = "".join("\ufeff" + part.rename_axis(None).to_csv() for part in (FRAME[:3], FRAME[3:]))
+    with pytest.warns(InputWarning, match="copy of the header"):
+        assert read(text).values.tolist() == COUNTS.tolist()
+
+
 def test_a_header_on_two_lines(read):
     both = pd.concat({"Estimate": FRAME, "MOE": FRAME // 9}, axis=1).swaplevel(axis=1)[FRAME.columns]
     repeated = both.rename_axis(None).to_csv()

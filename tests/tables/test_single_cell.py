@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+import zipfile
 
 import anndata
 import h5py
@@ -145,6 +146,33 @@ def test_loom_biom_and_cell_ranger_2(tmp_path):
         read_table(write_hdf5(tmp_path / "t.h5", old | {"mm10/shape": [10**9, 4]}))
     with pytest.raises(InputError, match="not supported"):
         read_table(write_hdf5(tmp_path / "t.h5", {"x": COUNTS}))
+
+
+def test_loom_labels_beyond_ascii(tmp_path):
+    loom = {
+        "matrix": COUNTS,
+        "row_attrs/Gene": [b"CD8&#945;", b"A&amp;B", b"r3"],
+        "col_attrs/CellID": COLUMNS,
+    }
+    assert list(read_table(write_hdf5(tmp_path / "t.loom", loom)).rows) == ["CD8α", "A&B", "r3"]
+
+
+def test_a_qiime_artifact(tmp_path):
+    ids = {"observation/ids": ROWS, "sample/ids": COLUMNS, "observation/matrix": 0}
+    biom = write_hdf5(tmp_path / "t.biom", compressed("sample/matrix") | ids, shape=[3, 4])
+
+    def artifact(kind, name="feature-table.biom"):
+        with zipfile.ZipFile(tmp_path / "t.qza", "w") as archive:
+            archive.writestr("0a1b/metadata.yaml", f"uuid: 0a1b\ntype: {kind}\n")
+            archive.writestr("0a1b/provenance/metadata.yaml", "type: SampleData[Sequences]\n")
+            archive.write(biom, f"0a1b/data/{name}")
+        return tmp_path / "t.qza"
+
+    assert_whole(read_table(artifact("FeatureTable[Frequency]")))
+    with pytest.warns(InputWarning, match="RelativeFrequency.*holds no counts"):
+        read_table(artifact("FeatureTable[RelativeFrequency]"))
+    with pytest.raises(InputError, match=r"of the type FeatureData\[Taxonomy\]"):
+        read_table(artifact("FeatureData[Taxonomy]", "taxonomy.tsv"))
 
 
 def write_folder(folder, prefix, name, features):

@@ -187,7 +187,7 @@ def test_missing_cells_are_marked(read):
         ("5,x,7\n2,9,4\n3,8,1", r"line 1 \('5', 'x', '7'\)"),
         ("x,8,7\n9,2,4\n3,8,1", r"line 1 \('x', '8', '7'\)"),
         (",a,b\nx,12%,88%\ny,50%,50%", "line 2, column 2 .* '12%'"),
-        (",a,b\nx,1,2\ny,4,5\nTotal,5,7\n%,42,58", "'Total' is labelled as totals"),
+        (",a,b\nx,1,2\ny,4,5\nTotal,5,7\n%,42,58", "'Total' is the sum of 'x', 'y'"),
         (",a,b\nx,,2\ny,4,5\nTotal,5,7", "line 2, column 2 .* is empty"),
         (CLEAN + "source,1,,", "line 5, column 3 .* is empty"),
         (CLEAN.splitlines()[0], "no rows"),

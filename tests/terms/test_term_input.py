@@ -175,3 +175,20 @@ def test_a_cell_covariate_that_lies_wholly_in_excluded_cells_is_left_out(example
         fit = gslfast.fit(table, 0, cell_covariates=["uniform", "diagonal"], exclude="diagonal")
     plain = gslfast.fit(table, 0, cell_covariates="uniform", exclude="diagonal")
     pd.testing.assert_frame_equal(fit.coefficients, plain.coefficients)
+
+
+def test_a_factor_and_a_column_cannot_share_a_name():
+    covariates = pd.DataFrame({"b": list("xyxyx"), "b[y]": AGE}, ROWS)
+    with pytest.raises(gslfast.InputError, match=r"two columns named 'b\[y\]'"):
+        gslfast.fit(TABLE, 0, row_covariates=covariates)
+
+
+def test_a_saved_fit_opens_although_a_new_fit_would_refuse_its_factor(tmp_path):
+    genotypes = pd.DataFrame({"genotype": ["AA", "Aa", "aa", "AA", "Aa"]}, ROWS)
+    with pytest.raises(gslfast.InputError, match="differ only in case"):
+        gslfast.fit(TABLE, 0, row_covariates=genotypes)
+    fit = gslfast.fit(TABLE, 1, row_covariates=gslfast.read_covariates(genotypes, factors="genotype"))
+    fit.save(tmp_path / "fit.npz")
+    loaded = gslfast.Fit.load(tmp_path / "fit.npz")
+    pd.testing.assert_frame_equal(loaded.fitted(), fit.fitted())
+    assert loaded.score_rows(TABLE[:2], covariates=genotypes[:2]).shape == (2, 1)

@@ -1,1 +1,1 @@
-"""What libraries make of a file: a `Grid` of cells, or the unchecked `Table` of a stored matrix."""
+"""Read each file format with its library, as a `Grid` of cells, a data frame or an unchecked `Table`."""

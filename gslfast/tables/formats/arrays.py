@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz, SciPy's sparse .npz, and the JSON of BIOM 1. Nothing is ever unpickled."""
+"""Read NumPy's .npy and .npz, SciPy's sparse .npz and the JSON of BIOM 1. Nothing is ever unpickled."""
 
 import json
 import math
@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.tables.checks import MAX_STORED, check_size, unchecked
+from gslfast.tables.checks import MAX_STORED, check_size, unchecked, with_valid_indices
 from gslfast.tables.messages import leave_out, named, parsing
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
@@ -19,13 +19,20 @@ _PICKLED = "pickled Python objects, which are not safe to load"
 
 
 def read_npy(path: Path, options: ReadOptions) -> Table:
+    """Read the array in a .npy file as a table without labels."""
+    return unchecked(load_npy(path))
+
+
+def load_npy(path: Path) -> np.ndarray:
+    """Load an array of any shape from a .npy file, once the size that it declares is checked."""
     with parsing(".npy"), path.open("rb") as stream:
         if _declared_shape(stream, path.stat().st_size) is None:
-            raise InputError(f"the array holds {_PICKLED}; save numbers")
-        return unchecked(np.load(path))
+            raise InputError(f"the array holds {_PICKLED}; save numbers, or text with .astype(str)")
+        return np.load(path)
 
 
 def read_npz(path: Path, options: ReadOptions) -> Table:
+    """Read a SciPy sparse matrix, or a two-dimensional array with any labels, from a .npz file."""
     with parsing(".npz"), zipfile.ZipFile(path) as archive, np.load(path) as arrays:
         shapes = {
             member.filename.removesuffix(".npy"): _declared_shape(archive.open(member), member.file_size)
@@ -35,25 +42,25 @@ def read_npz(path: Path, options: ReadOptions) -> Table:
             from scipy.sparse import load_npz
 
             check_size(arrays["shape"].tolist(), 0)
-            return unchecked(sound(load_npz(path)))
+            return unchecked(with_valid_indices(load_npz(path)))
         pickled = [name for name, shape in shapes.items() if shape is None]
-        tables = [name for name, shape in shapes.items() if len(shape or ()) == 2]
+        tables = [name for name, shape in shapes.items() if shape is not None and len(shape) == 2]
+        if not tables and pickled:
+            raise InputError(f"no array has two dimensions, or it holds {_PICKLED}")
         if not tables:
-            raise InputError("no array has two dimensions" + f", or it holds {_PICKLED}" * bool(pickled))
+            raise InputError("no array has two dimensions")
         if options.sheet not in tables and (options.sheet or len(tables) > 1):
             raise InputError(f"give `sheet` the name of the array that is the table, among {some_of(tables)}")
         if pickled:
-            leave_out(
-                named("array", pickled), f"{{}} cannot be read: {_PICKLED}; save labels with .astype(str)"
-            )
-        rows, columns = (
-            next((arrays[name].astype(str) for name in names if shapes.get(name)), None)
-            for names in (["rows"], ["columns", "cols"])
-        )
+            warning = f"{{}} cannot be read: {_PICKLED}; save labels with .astype(str)"
+            leave_out(named("array", pickled), warning)
+        rows = _labels(arrays, shapes, ["rows"])
+        columns = _labels(arrays, shapes, ["columns", "cols"])
         return unchecked(arrays[options.sheet or tables[0]], rows, columns)
 
 
 def read_json_biom(data: bytes) -> Table:
+    """Read the JSON of a BIOM 1 file, whose rows are taxa and whose columns are samples."""
     from scipy.sparse import coo_array
 
     with parsing("BIOM"):
@@ -63,21 +70,23 @@ def read_json_biom(data: bytes) -> Table:
         values = np.array(biom["data"], np.float64)
         if biom["matrix_type"] == "sparse":
             entries = values.reshape(len(values), 3)
-            values = coo_array((entries[:, 2], tuple(entries[:, :2].T.astype(np.int64))), shape=biom["shape"])
-        return unchecked(values, *([str(each["id"]) for each in biom[side]] for side in ("rows", "columns")))
+            rows, columns = entries[:, :2].T.astype(np.int64)
+            values = coo_array((entries[:, 2], (rows, columns)), shape=biom["shape"])
+        taxa = [str(each["id"]) for each in biom["rows"]]
+        samples = [str(each["id"]) for each in biom["columns"]]
+        return unchecked(values, taxa, samples)
 
 
-def sound(matrix: Any) -> Any:
-    """`matrix`, once its indices are checked: SciPy's compiled routines trust them."""
-    if hasattr(matrix, "check_format"):
-        matrix.check_format(full_check=True)
-        if (np.diff(matrix.indptr) < 0).any():
-            raise ValueError("indptr decreases")
-    return matrix
+def _labels(arrays: Any, shapes: dict[str, Any], names: list[str]) -> np.ndarray | None:
+    """Return as text the first array of these names that can be loaded, or None."""
+    for name in names:
+        if shapes.get(name):
+            return arrays[name].astype(str)
+    return None
 
 
-def _declared_shape(stream: IO[bytes], size: int) -> tuple[int, ...] | None:
-    """The shape in the header of an array, or None if the array is pickled."""
+def _declared_shape(stream: IO[bytes], byte_count: int) -> tuple[int, ...] | None:
+    """Return the shape in an array's header, or None if it is pickled. Refuse one too large or cut short."""
     npy = np.lib.format
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
@@ -85,8 +94,10 @@ def _declared_shape(stream: IO[bytes], size: int) -> tuple[int, ...] | None:
         raise InputError(
             f"the header declares the size {shape}, too large: the limit is {MAX_STORED:,} cells"
         )
-    if not dtype.hasobject and math.prod(shape) * dtype.itemsize > size - stream.tell():
+    if dtype.hasobject:
+        return None
+    if math.prod(shape) * dtype.itemsize > byte_count - stream.tell():
         raise InputError(
-            f"the file is truncated: its header declares the size {shape}, but has {size:,} bytes"
+            f"the file is truncated: its header declares the size {shape}, but has {byte_count:,} bytes"
         )
-    return None if dtype.hasobject else shape
+    return shape

@@ -27,7 +27,8 @@ _FORMULA_WITHOUT_VALUE = re.compile(
     rb'<((?:\w+:)?)c( r="\w+")?(?![^>]*t="str")[^>]*>\s*<\1f\b[^>]*(?:/>|>[^<]*</\1f>)\s*'
     rb"(?:<\1v\s*/>|<\1v></\1v>)?\s*</\1c>"
 )
-_ODS_ERROR = re.compile(rb' office:string-value=""(?=[^>]*value-type="error")')
+# Without these attributes an .ods cell that holds an error is read as the text that it shows.
+_ODS_ERROR = re.compile(rb' office:string-value=""(?=[^>]*value-type="error")| calcext:value-type="error"')
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Grid:

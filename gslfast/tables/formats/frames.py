@@ -1,5 +1,6 @@
 """Read Parquet and Stata files as data frames, and turn a data frame into a grid."""
 
+import base64
 import json
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gslfast.errors import InputError
 from gslfast.tables.checks import check_size
@@ -26,6 +28,7 @@ def read_parquet(path: Path, options: ReadOptions) -> pd.DataFrame:
         declared = [pq.read_metadata(part) for part in parts or [path]]
         _check_cell_count(sum(each.num_rows for each in declared), declared[0].num_columns)
         table = pq.read_table(path) if parts else pq.ParquetFile(path).read()
+        table = _with_categories(table, declared[0].metadata or {})
         stored = table.schema.pandas_metadata
         if not stored:
             return table.to_pandas()
@@ -38,6 +41,20 @@ def read_parquet(path: Path, options: ReadOptions) -> pd.DataFrame:
             if len(order) == frame.shape[1]:
                 return frame[order]
         return frame
+
+
+def _with_categories(table: pa.Table, metadata: dict[bytes, bytes]) -> pa.Table:
+    """Make categorical again each column that was written so. Arrow itself restores only those of text."""
+    if b"ARROW:schema" not in metadata:
+        return table
+    for written in pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata[b"ARROW:schema"]))):
+        place = table.schema.get_field_index(written.name)
+        if pa.types.is_dictionary(written.type) and not pa.types.is_dictionary(table.schema[place].type):
+            column = table.column(place).combine_chunks()
+            levels = column.drop_null().unique().sort()
+            factor = pa.DictionaryArray.from_arrays(pc.index_in(column, levels), levels)
+            table = table.set_column(place, written.name, factor)
+    return table
 
 
 def read_stata(path: Path, options: ReadOptions) -> pd.DataFrame:

@@ -1,1 +1,1 @@
-"""From a grid of cells to a `Table`: wide, long or raw pairs, with or without labels."""
+"""Find the `Table` in a grid of cells: wide, long or pairs, with or without labels."""

@@ -40,14 +40,14 @@ def named_columns(grid: Grid, options: ReadOptions, option: str) -> tuple[list[i
     )
 
 
-def lines_where(grid: Grid, options: ReadOptions) -> tuple[Grid, list[int], ReadOptions]:
-    """Keep the header and the lines that `where` picks.
+def lines_where(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]:
+    """Keep the header and the lines that `where` picks, and return the options that follow.
 
-    Also return the file's numbers of the columns that `where` names, and the options that follow.
+    A column that is left with one value is dropped, unless another option needs it.
     """
     columns, options = named_columns(grid, options, "where")
     if not options.where:
-        return grid, [], options
+        return grid, options
     keep = np.ones(grid.height, bool)
     header_lines = 1 if options.header else 0
     for column, (name, wanted) in zip(columns, options.where.items(), strict=True):
@@ -57,7 +57,16 @@ def lines_where(grid: Grid, options: ReadOptions) -> tuple[Grid, list[int], Read
         raise InputError("where: no line has all of these values")
     if not keep.all():
         leave_out(f"the {np.count_nonzero(~keep):,} lines that `where` does not pick")
-    return grid.part(keep), grid.column_numbers[columns].tolist(), options
+    needed = [
+        *named_columns(grid, options, "variables")[0],
+        *named_columns(grid, options, "label_columns")[0],
+    ]
+    is_kept_column = np.ones(grid.width, bool)
+    for column, wanted in zip(columns, options.where.values(), strict=True):
+        is_kept_column[column] = len(wanted) > 1 or column in needed
+    if not is_kept_column.any():
+        raise InputError("where leaves no column with more than one value")
+    return grid.part(keep, is_kept_column), options
 
 
 def _codes_of_values(grid: Grid, present: np.ndarray, name: str, wanted: tuple[str, ...]) -> np.ndarray:

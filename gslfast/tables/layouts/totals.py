@@ -1,107 +1,132 @@
-"""Recognising a row or column of totals."""
+"""Recognise the rows and columns that hold totals, by their labels and by their sums."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
-from gslfast.tables.messages import leave_out, shown, warn
+from gslfast.tables.layouts.sums import dense_line, find_sums, known_sums
+from gslfast.tables.messages import leave_out, named, shown, warn
 from gslfast.tables.table import Table
+from gslfast.text import some_of
 
-# The first kind of word marks totals even where the sums are wrong; the second also names real categories.
+# These words mark totals even where the sums are wrong, or are too few to tell from chance.
 TOTAL = re.compile(
     r"(?i)\W*((grand|rows?|col(umn)?s?|sub)[ _.-]?)?(tota(l[est]?|les|ux|al|is)|sums?|summ[ea]|somm[ea]|suma"
     r"|(ins)?gesamt(ergebnis|summe)?|razem|ogółem|celkem|yhteensä|toplam|итого|всего|合計|合计|总计|総計|합계)\W*"
 )
-_MAYBE_TOTAL = re.compile(
-    r"(?i)\W*(all|alle|overall|n|tot|σ|∑|margin(al)?s?|ensemble|(.*\W)?(total|sum)(\W.*)?|)\W*"
-)
-_ODDS = 1e5  # against a line that adds up by chance, before it counts as totals without such a label
+# These also name real categories, so they count only where the sums are right.
+_MAYBE_TOTAL = re.compile(r"(?i)\W*(all|n|(.*\W)?(total|sum)(\W.*)?|)\W*")
+_HINTS_AT_TOTAL = re.compile(r"(?i)total|(?<![a-z])(all|overall|sum)(?![a-z])")
+_LONGEST_LABELLED = 1000  # among more labels, which are a vocabulary, "total" is just a word
 
 
 def find_totals(
-    table: Table, choice: str | None, doubt: Callable[[str], None]
+    table: Table, choice: str | None, only_warn_of_labels: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Masks of the rows and of the columns to keep. NaN is an empty cell. `doubt` hears of unclear cases."""
-    values, labels = table.values, (table.rows, table.columns)
-    keep = np.ones(values.shape[0], bool), np.ones(values.shape[1], bool)
+    """Return masks of the rows and columns that are not totals. NaN in the table is an empty cell.
+
+    `choice` is the option `totals`. Without it, a line that is a sum of others is left out if its label says
+    so, and is otherwise refused. So is a line that is labelled as totals and is no sum, unless
+    `only_warn_of_labels`.
+    """
+    keep = np.ones(table.shape[0], bool), np.ones(table.shape[1], bool)
     if choice == "keep":
         return keep
-    sides = (values, values.T)
+    advice = "give totals='drop' to leave out all totals or totals='keep' to fit them"
+    sides = (("row", table.values, table.rows), ("column", table.values.T, table.columns))
     with np.errstate(all="ignore"):
-        unnamed = [_adds_up_beyond_chance(side) for side in sides]
-        for axis, name in enumerate(("row", "column")):
-            found = _named_totals(sides[axis], labels[axis], name, doubt if choice is None else None)
-            if unnamed[axis] and not found:
-                if all(unnamed) or choice == "drop":
-                    found = [len(labels[axis]) - 1]
-                else:
-                    doubt(f"the last {name}, {shown(labels[axis][-1])}, is the sum of the others")
-            for place in found:
-                keep[axis][place] = False
-                leave_out(
-                    f"the {name} {shown(labels[axis][place])}",
-                    None if choice else "{} holds totals and is left out",
+        sums = [find_sums(lines, hints_at_total(labels)) for _, lines, labels in sides]
+        # A last row and a last column that both add up are the margins, whatever their labels.
+        has_margins = all(list(found) == [size - 1] for found, size in zip(sums, table.shape, strict=True))
+        for (noun, lines, labels), found, kept in zip(sides, sums, keep, strict=True):
+            labelled, mislabelled = _labelled_totals(lines, labels)
+            unlabelled = {place: parts for place, parts in found.items() if place not in labelled}
+            if choice == "drop":
+                places = {*labelled, *mislabelled, *found}
+            elif unlabelled and not has_margins:
+                raise InputError(f"{_describe_sums(noun, labels, unlabelled)}; {advice}")
+            else:
+                places = {*labelled, *found}
+            for label in labels[sorted(set(mislabelled) - places)]:
+                doubt = (
+                    f"the {noun} {shown(label)} is labelled as totals but is not the sum of the other {noun}s"
                 )
+                if not only_warn_of_labels and TOTAL.fullmatch(label):
+                    raise InputError(f"{doubt}; {advice}")
+                warn(f"{doubt}, so it is kept")
+            kept[list(places)] = False
+            _check_counted_once(noun, lines, labels, kept)
+            if places:
+                verb = "holds totals and is" if len(places) == 1 else "hold totals and are"
+                leave_out(named(noun, labels[~kept]), None if choice else f"{{}} {verb} left out")
     return keep
 
 
-def refuse(doubt: str) -> None:
-    raise InputError(f"{doubt}; give totals='drop' to leave it out or totals='keep' to fit it")
+def hints_at_total(labels: pd.Index) -> np.ndarray:
+    """Mark the labels that may stand for a total or a subtotal, such as "North total" or "All ages"."""
+    if len(labels) > _LONGEST_LABELLED:
+        return np.zeros(len(labels), bool)
+    texts = map(str, labels.tolist())
+    return np.array([bool(_HINTS_AT_TOTAL.search(text) or TOTAL.fullmatch(text)) for text in texts], bool)
 
 
-def _named_totals(side: Any, labels: pd.Index, name: str, doubt: Callable[[str], None] | None) -> list[int]:
-    """The rows of `side` that label and sums show to be totals; without `doubt`, the label is enough."""
+def _labelled_totals(lines: Any, labels: pd.Index) -> tuple[list[int], list[int]]:
+    """Return the positions of the rows that are labelled as totals and add up, and of those that do not."""
+    labelled: list[int] = []
+    mislabelled: list[int] = []
     if isinstance(labels, pd.RangeIndex) or len(labels) < 2:
-        return []
+        return labelled, mislabelled
     last = len(labels) - 1
-    found = []
-    places = list(range(last + 1)) if last < 1000 else [0, last]  # in a vocabulary, "total" is just a word
+    places = list(range(len(labels))) if len(labels) <= _LONGEST_LABELLED else [0, last]
     for place, label in zip(places, labels[places].tolist(), strict=True):
         if not isinstance(label, str) or len(label) > 60:
             continue
-        sure = TOTAL.fullmatch(label)
-        if not (sure or (place in (0, last) and _MAYBE_TOTAL.fullmatch(label))):
-            continue
-        if (sure or last > 1 or label == "All") and _adds_up(side, place, 5e-3 if sure else 1e-6):
-            found.append(place)
-        elif (sure and (place in (0, last) or _is_subtotal(side, place, label))) or (
-            label == "All" and place == last
-        ):
-            if doubt is None:
-                found.append(place)
-            else:
-                say = doubt if sure else lambda message: warn(f"{message}, so it is kept")
-                say(
-                    f"the {name} {shown(label)} is labelled as totals but is not the sum of the other {name}s"
-                )
-    return found
+        is_at_edge = place in (0, last)
+        if TOTAL.fullmatch(label):
+            if _adds_up(lines, place, tolerance=5e-3):
+                labelled.append(place)
+            elif is_at_edge or "sub" in label.lower():
+                mislabelled.append(place)
+        elif is_at_edge and _MAYBE_TOTAL.fullmatch(label):
+            if (last > 1 or label == "All") and _adds_up(lines, place, tolerance=1e-6):
+                labelled.append(place)
+            elif label == "All" and place == last:  # where pandas puts its margins
+                mislabelled.append(place)
+    return labelled, mislabelled
 
 
-def _is_subtotal(side: Any, place: int, label: str) -> bool:
-    return "sub" in label.lower() or _adds_up(side[: place + 1], place, 5e-3)
+def _adds_up(lines: Any, place: int, tolerance: float) -> bool:
+    """Say whether a row is the sum of all the others in its known cells, within a relative tolerance."""
+    line = dense_line(lines, place)
+    known = ~np.isnan(line)
+    others = known_sums(lines, 0)[known] - line[known]
+    return bool(line[known].any() and np.allclose(others, line[known], rtol=tolerance, atol=0))
 
 
-def _row(side: Any, place: int) -> np.ndarray:
-    return side[place] if isinstance(side, np.ndarray) else side[[place]].toarray()[0]
+def _describe_sums(noun: str, labels: pd.Index, sums: dict[int, np.ndarray]) -> str:
+    place, parts = next(iter(sums.items()))
+    of_what = f"the other {noun}s" if len(parts) == len(labels) - 1 else some_of(labels[parts], 4)
+    description = f"the {noun} {shown(labels[place])} is the sum of {of_what}"
+    if len(sums) > 1:
+        description += f", and there are more such sums: {some_of(labels[list(sums)[1:]])}"
+    return description
 
 
-def _adds_up(side: Any, place: int, tolerance: float) -> bool:
-    row = _row(side, place)
-    sums = side.sum(axis=0)
-    if isinstance(side, np.ndarray) and np.isnan(sums).any():
-        sums = np.nansum(side, axis=0)
-    known = ~np.isnan(row)
-    return bool(row[known].any() and np.allclose(sums[known], 2 * row[known], rtol=tolerance / 2, atol=0))
-
-
-def _adds_up_beyond_chance(side: Any) -> bool:
-    if side.shape[0] < 3 or not _adds_up(side, side.shape[0] - 1, 1e-9):
-        return False
-    first, last = (np.nan_to_num(_row(side, place)) for place in (0, side.shape[0] - 1))
-    odds = np.where(last % 1 == 0, 1 + last, 100).prod()
-    # In an outer product, such as that of (1, 2, 3), one coincidence makes the whole row add up.
-    return odds >= _ODDS and not np.allclose(first / first.sum(), last / last.sum())
+def _check_counted_once(noun: str, lines: Any, labels: pd.Index, kept: np.ndarray) -> None:
+    """Refuse rows that add up to a multiple of a total, as those by sex and those by age do together."""
+    if kept.all() or not kept.any():
+        return
+    sums = known_sums(lines, 1)
+    largest = int(np.where(kept, 0, sums).argmax())
+    multiple = np.round(sums[kept].sum() / sums[largest])
+    if not 2 <= multiple < np.inf:
+        return
+    total = np.nan_to_num(dense_line(lines, largest))
+    if np.allclose(known_sums(lines[kept], 0), multiple * total, rtol=1e-6, atol=0):
+        raise InputError(
+            f"the other {noun}s add up to {multiple:g} times the {noun} {shown(labels[largest])}, so they "
+            f"count everything more than once; give skip_{noun}s all but one set of them"
+        )

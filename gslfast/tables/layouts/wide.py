@@ -1,6 +1,5 @@
-"""Wide tables: a line per row."""
+"""Read wide tables, which have a line for each row."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,11 +9,12 @@ from gslfast.errors import InputError
 from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.labels import axis_names, joined
-from gslfast.tables.layouts.counts import read_counts, settle_blanks
+from gslfast.tables.layouts.counts import PlaceNamer, read_counts, settle_blanks
 from gslfast.tables.layouts.edges import find_label_columns, has_header, has_row_labels
-from gslfast.tables.layouts.plausibility import doubts, level_advice, unusable_columns
+from gslfast.tables.layouts.plausibility import doubts, key_columns_advice, unusable_columns_advice
+from gslfast.tables.layouts.pooling import is_unit_name, units_error
 from gslfast.tables.layouts.selection import skipped
-from gslfast.tables.layouts.totals import find_totals, refuse
+from gslfast.tables.layouts.totals import find_totals
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
@@ -22,88 +22,133 @@ from gslfast.text import some_of
 
 
 def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Table:
+    """Read a grid as a wide table, whose rows the `label_columns` name or, if none, those that seem to."""
     cells, rows, columns = _cells_and_labels(grid, label_columns, options)
-    keep = ~skipped(rows, "row", options), ~skipped(columns, "column", options)
-    if not (keep[0].all() and keep[1].all()):
-        cells, rows, columns = cells.part(*keep), rows[keep[0]], columns[keep[1]]
-    table = unchecked(cells.codes, rows, _without_common_level(columns))
-
-    def doubt(message: str) -> None:
-        # An empty cell is the likelier cause.
-        settle_blanks(table.values, cells, options, _locator(cells, table))
-        refuse(message)
-
+    kept_rows = ~skipped(rows, "row", options)
+    kept_columns = ~skipped(columns, "column", options)
+    if not (kept_rows.all() and kept_columns.all()):
+        cells = cells.part(kept_rows, kept_columns)
+        rows = rows[kept_rows]
+        columns = columns[kept_columns]
+    table = unchecked(cells.codes, rows, _without_estimate_suffix(columns))
     try:
-        table = replace(table, values=read_counts(cells, options, _locator(cells, table)))
+        table = replace(table, values=read_counts(cells, options, _place_namer(cells, table)))
     except InputError as error:
-        raise InputError(f"{error}{unusable_columns(cells, columns, options)}") from None
-    keep = find_totals(table, options.totals, doubt)
-    table, cells, columns = part(table, *keep), cells.part(*keep), columns[keep[1]]
+        raise InputError(f"{error}{unusable_columns_advice(cells, columns, options)}") from None
+    try:
+        kept_rows, kept_columns = find_totals(table, options.totals)
+    except InputError:
+        # An empty cell is the likelier cause of totals that do not add up.
+        settle_blanks(table.values, cells, options, _place_namer(cells, table))
+        raise
+    table = part(table, kept_rows, kept_columns)
+    cells = cells.part(kept_rows, kept_columns)
     check_size(table.shape)
-    _check_labels(cells, table)
-    table = replace(table, missing=settle_blanks(table.values, cells, options, _locator(cells, table)))
-    for message in filter(None, doubts(table, columns, options)):
+    _check_labels(cells, table, options)
+    table = replace(table, missing=settle_blanks(table.values, cells, options, _place_namer(cells, table)))
+    for message in doubts(table, columns[kept_columns], options):
         warn(message)
     return table
 
 
-def _cells_and_labels(grid: Grid, places: list[int], options: ReadOptions) -> tuple[Grid, pd.Index, pd.Index]:
-    if not places and options.row_labels is None:
-        grid, places = find_label_columns(grid)
-    levels = grid.part(columns=places or [0])
-    if places:
-        grid = grid.part(columns=[places[0], *sorted(set(range(grid.width)) - set(places))])
+def _cells_and_labels(
+    grid: Grid, label_columns: list[int], options: ReadOptions
+) -> tuple[Grid, pd.Index, pd.Index]:
+    """Split a grid into its cells of counts, its row labels and its column labels."""
+    if not label_columns and options.row_labels is None:
+        grid, label_columns = find_label_columns(grid)
+        if len(label_columns) > 1:
+            _check_one_unit(grid.part(columns=label_columns), options)
+    levels = grid.part(columns=label_columns or [0])
+    if label_columns:
+        others = [column for column in range(grid.width) if column not in label_columns]
+        grid = grid.part(columns=[label_columns[0], *others])
     header = has_header(grid, options) if options.header is None else options.header
-    if grid.height == header:
+    top = 1 if header else 0
+    if grid.height == top:
         raise InputError("the table is empty: the file has a header but no rows of counts")
-    row_labels = bool(places) or (
-        has_row_labels(grid, header) if options.row_labels is None else options.row_labels
-    )
-    cells = grid.part(slice(int(header), None), slice(int(row_labels), None))
+    row_labels = True if label_columns else options.row_labels
+    if row_labels is None:
+        row_labels = has_row_labels(grid, header)
+    left = 1 if row_labels else 0
+    cells = grid.part(slice(top, None), slice(left, None))
     if not cells.width:
         raise InputError("there is one column only, and no counts; if `delimiter` was misjudged, give it")
-    texts = levels.column(0) if row_labels else []
-    if levels.width > 1:
-        texts = [
-            parts[0] and joined(parts) for parts in zip(*map(levels.column, range(levels.width)), strict=True)
-        ]
-    names = axis_names(texts[0] if header and row_labels else "")
-    return (
-        cells,
-        pd.Index(texts[int(header) :], name=names[0]) if row_labels else pd.RangeIndex(cells.height),
-        pd.Index(grid.line(0)[int(row_labels) :], name=names[1]) if header else pd.RangeIndex(cells.width),
-    )
+
+    row_texts = _joined_labels(levels) if row_labels else []
+    row_name, column_name = axis_names(row_texts[0] if header and row_labels else "")
+    rows = pd.Index(row_texts[top:], name=row_name) if row_labels else pd.RangeIndex(cells.height)
+    columns = pd.Index(grid.line(0)[left:], name=column_name) if header else pd.RangeIndex(cells.width)
+    return cells, rows, columns
 
 
-def _without_common_level(columns: pd.Index) -> pd.Index:
-    """`Ely / Estimate` is `Ely`, once the margins of error are left out."""
-    estimates = len(columns) and all(str(label).endswith(" / Estimate") for label in columns)
-    return columns.str.removesuffix(" / Estimate") if estimates else columns
+def _check_one_unit(levels: Grid, options: ReadOptions) -> None:
+    """Refuse rows in several units, if one of the columns that seem to name them is that of the unit."""
+    for column, name in enumerate(levels.line(0)):
+        if is_unit_name(name) and name not in (options.where or ()):
+            units = list(dict.fromkeys(levels.body().column(column)))
+            if len(units) > 1:
+                raise units_error(name, units, options)
 
 
-def _locator(cells: Grid, table: Table) -> Callable[[int, int], str]:
-    def where(line: int, column: int) -> str:
-        names = [label for label in (table.rows[line], table.columns[column]) if isinstance(label, str)]
-        return cells.place(line, column) + (f" ({some_of(names)})" if names else "")
+def _joined_labels(levels: Grid) -> list[str]:
+    """Return a label for each line from one or more columns. It is empty if the first column is."""
+    if levels.width == 1:
+        return levels.column(0)
+    lines = zip(*map(levels.column, range(levels.width)), strict=True)
+    return [joined(parts) if parts[0] else "" for parts in lines]
 
-    return where
+
+def _without_estimate_suffix(columns: pd.Index) -> pd.Index:
+    """Shorten labels such as `Ely / Estimate` to `Ely`, once the margins of error are left out."""
+    if len(columns) and all(str(label).endswith(" / Estimate") for label in columns):
+        return columns.str.removesuffix(" / Estimate")
+    return columns
 
 
-def _check_labels(cells: Grid, table: Table) -> None:
-    for index, axis, unit, numbers in (
+def _place_namer(cells: Grid, table: Table) -> PlaceNamer:
+    """Return a function that names a cell by its place in the file and by its labels."""
+
+    def place(line: int, column: int) -> str:
+        labels = [label for label in (table.rows[line], table.columns[column]) if isinstance(label, str)]
+        if not labels:
+            return cells.place(line, column)
+        return f"{cells.place(line, column)} ({some_of(labels)})"
+
+    return place
+
+
+def _check_labels(cells: Grid, table: Table, options: ReadOptions) -> None:
+    """Refuse a label that is empty, is a spreadsheet's error or occurs twice, by its place in the file."""
+    errors = cells.words.spell(np.flatnonzero(cells.words.is_error))
+    sides = (
         (table.rows, "row", cells.line_noun, cells.line_numbers),
         (table.columns, "column", "column", cells.column_numbers),
-    ):
-        if "" in index:
-            raise InputError(f"{unit} {numbers[np.argmax(index == '')]} has an empty {axis} label")
-        if not index.is_unique:
-            label = index[index.duplicated().argmax()]
-            first, second = numbers[index == label][:2]
-            hint = f"; {_several_labels(table)}" if axis == "row" else ""
-            raise InputError(f"duplicate {axis} label {shown(label)}, in {unit}s {first} and {second}{hint}")
+    )
+    for labels, noun, place_noun, numbers in sides:
+        option = f"skip_{noun}s"
+        already_skipped = getattr(options, option) or ()
+        for label in ("", *errors):
+            if label in labels:
+                fault = f"{shown(label)} for its {noun} label" if label else f"an empty {noun} label"
+                raise InputError(
+                    f"{place_noun} {numbers[np.argmax(labels == label)]} has {fault}; name it, or leave it "
+                    f"out with {option}={[*already_skipped, label]}"
+                )
+        if not labels.is_unique:
+            label = labels[labels.duplicated().argmax()]
+            first, second = numbers[labels == label][:2]
+            advice = f"rename one, or leave both out with {option}={[*already_skipped, label]}"
+            raise InputError(
+                f"duplicate {noun} label {shown(label)}, in {place_noun}s {first} and {second}; "
+                f"{_repeated_row_advice(table) if noun == 'row' else advice}"
+            )
 
 
-def _several_labels(table: Table) -> str:
-    first = np.column_stack([table.rows.factorize()[0], table.values[:, :4]])
-    named = table.rows.name and level_advice(first, [str(table.rows.name), *table.columns[:4]])
-    return named or "give `label_columns` if several columns name a row, or `variables` if a line is no row"
+def _repeated_row_advice(table: Table) -> str:
+    """Advise on row labels that repeat, which is usual if further columns help to name a row."""
+    if table.rows.name:
+        first_columns = np.column_stack([table.rows.factorize()[0], table.values[:, :4]])
+        if advice := key_columns_advice(first_columns, [str(table.rows.name), *table.columns[:4]]):
+            return advice
+    return "give `label_columns` if several columns name a row, or `variables` if a line is no row"
