@@ -17,7 +17,7 @@ _HOMES = {
     "choose_k": "gslfast.analysis.choose_k",
     "compare": "gslfast.analysis.compare",
     "fit": "gslfast.fitting",
-    "fit_layers": "gslfast.layers.fitting",
+    "fit_layers": "gslfast.fitting.layers",
     "fit_many": "gslfast.fitting",
     "interaction_rank": "gslfast.fitting",
     "load_fit": "gslfast.pipeline.load",
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from gslfast.fitting import fit_many as fit_many
     from gslfast.fitting import interaction_rank as interaction_rank
     from gslfast.fitting import pmi_rank as pmi_rank
-    from gslfast.layers.fitting import fit_layers as fit_layers
+    from gslfast.fitting.layers import fit_layers as fit_layers
     from gslfast.pipeline.load import load_fit as load_fit
     from gslfast.pipeline.load import load_fits as load_fits
     from gslfast.pipeline.project import snakefile as snakefile

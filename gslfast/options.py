@@ -31,7 +31,7 @@ TERM_OPTIONS = (
     "row_features",
     "column_features",
 )
-BUILT_IN_CELL_COVARIATES = ("uniform", "distance", "diagonal")
+BUILT_IN_CELL_COVARIATES = ("uniform", "distance", "diagonal", "symmetric")
 _IN_OTHER_TOOLS = {
     "diagonal": "exclude",
     "symmetric": "equal_scores",
@@ -148,7 +148,7 @@ class Options(CheckedOptions):
     )
     cell_covariates: Any = option(
         None,
-        "variables of the cells with one coefficient each, or uniform, distance or diagonal",
+        "numbers or factors for the cells, with coefficients; or uniform, distance, diagonal or symmetric",
         changes="model",
     )
     row_features: Any = option(
@@ -167,9 +167,14 @@ class Options(CheckedOptions):
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mask has no one truth value
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """Return the options that were given, without the defaults of the others."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
     def changed(self, **changes: Any) -> "Options":
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        options = Options(**given | changes)
+        """Return a checked copy with these changes. It keeps the terms unless one of theirs changes."""
+        options = Options(**self.given | changes)
         if changes.keys().isdisjoint(TERM_OPTIONS):
             options._terms = self._terms
         return options
@@ -180,7 +185,7 @@ class Options(CheckedOptions):
         return self.changed(**dict.fromkeys(zero - self.model_fields_set, 0.0))
 
     def resolved(self, terms: Any, **changes: Any) -> "Options":
-        """A copy that holds these `Terms`. The changes are not checked."""
+        """Return a copy that holds these terms. The changes are not checked."""
         options = self.model_copy(update=changes)
         options._terms = terms
         return options
@@ -194,11 +199,11 @@ class Options(CheckedOptions):
         return self._terms is not None
 
     @property
-    def terms(self) -> Any:
-        """The `Terms` that `terms.resolving.with_terms` made of these options, or None if there are none."""
+    def terms(self) -> tuple[Any, ...]:
+        """Return the terms that `model.terms.resolving.with_terms` made of these options."""
         if self._terms is None and self.asks_for_terms:
             raise RuntimeError("the terms have not been matched to a table")
-        return self._terms
+        return self._terms or ()
 
     @property
     def thread_count(self) -> int:

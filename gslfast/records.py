@@ -1,4 +1,4 @@
-"""Records of arrays that share their first axis."""
+"""Index and combine records of arrays that share their first axis."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,16 +22,18 @@ class PerTable:
             value[tables] = getattr(other, name)
 
     def map(self, function: Callable[..., np.ndarray], *others: Self) -> Self:
-        """The record of `function` applied to each array, with the same array of each of `others`."""
-        mapped = {}
+        """Apply `function` to each array, together with the same array of each of `others`."""
+        mapped: dict[str, Any] = {}
         for name, value in self._per_table():
             rest = [getattr(other, name) for other in others]
-            mapped[name] = (
-                value.map(function, *rest) if isinstance(value, PerTable) else function(value, *rest)
-            )
+            if isinstance(value, PerTable):
+                mapped[name] = value.map(function, *rest)
+            else:
+                mapped[name] = function(value, *rest)
         return replace(self, **mapped)
 
     def followed_by(self, *others: Self) -> Self:
+        """Concatenate this record's tables with those of `others`."""
         return self.map(lambda *arrays: np.concatenate(arrays), *others)
 
     def _per_table(self) -> list[tuple[str, Any]]:

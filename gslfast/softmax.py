@@ -15,6 +15,7 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.gauge import gauge, intercepts
 from gslfast.options import MAX_STARTS, Options, checked_k, whole_number
 from gslfast.result.cells import parameters_of
+from gslfast.result.data import model_of
 from gslfast.result.fit import Fit
 from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
@@ -169,7 +170,7 @@ def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
     _check_direction(predict)
     if len(fit.excluded) or fit.status == "failed":
         raise InputError("a fit that failed or has excluded cells is no softmax model")
-    if (terms := fit.options.terms) is not None and not terms.has_only_features:
+    if model_of(fit).has_effects:
         raise InputError("a softmax model has no offset or covariates; this fit's conditional() has them")
     q = parameters_of(fit)
     features, weights, bias = (fit.f, fit.g, q.b) if predict == "columns" else (fit.g, fit.f, q.a)

@@ -10,11 +10,11 @@ import gslfast
 from gslfast import softmax, studies
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import build_parser
-from gslfast.layers.result import LayeredFit
 from gslfast.options import Options
 from gslfast.pipeline import config
 from gslfast.pipeline.columns import RESULTS
 from gslfast.pipeline.config import sweeps
+from gslfast.result.layered import LayeredFit
 from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
@@ -56,11 +56,12 @@ NAMES = {
         f"""{COLUMNS} table k options excluded f g alpha beta phi row_marginal column_marginal local_optima
         trace diverging_rows diverging_columns joint conditional fitted residuals excluded_cells score_rows
         score_columns biplot residual_map save load mu nu p_value aic bic explained {EFFECTS} annotate
-        predict ridge_path ridge_plot diverging_effects""",
+        predict ridge_path ridge_plot diverging_effects is_layer""",
     ),
     "LayeredFit": (
         lambda: set(members(LayeredFit)) - {"of_separate"},
-        """association k options status deviance df p_value aic bic dissimilarity certified starts hits optima
+        """ridge dispersion coefficients
+        association k options status deviance df p_value aic bic dissimilarity certified starts hits optima
         fits layer_coefficients plot""",
     ),
     "Table": (

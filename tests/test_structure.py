@@ -25,19 +25,17 @@ MAY_IMPORT = {
     "families": set(),
     "figures": set(),
     "report": set(),
-    "model": {"kernels"},
-    "terms": {"model", "tables"},
+    "model": {"kernels", "tables"},
     "solvers": {"kernels", "model"},
     "measures": {"kernels", "model", "solvers"},
-    "result": {*CORE, "tables", "terms", "figures"},
-    "fitting": {*CORE, "tables", "terms", "result"},
-    "layers": {*CORE, "tables", "figures", "result", "fitting"},
+    "result": {*CORE, "tables", "figures"},
+    "fitting": {*CORE, "tables", "result"},
     "softmax": {*CORE, "tables", "result"},
-    "analysis": {*CORE, "tables", "terms", "figures", "result", "fitting"},
+    "analysis": {*CORE, "tables", "figures", "result", "fitting"},
     "studies": {*CORE, "families", "figures", "fitting"},
-    "pipeline": {*CORE, "kernels", "tables", "terms", "families", "figures", "report"}
+    "pipeline": {*CORE, "kernels", "tables", "families", "figures", "report"}
     | {"result", "fitting", "analysis", "studies"},
-    "cli": {"tables", "figures", "layers", "result", "fitting", "analysis", "pipeline"},
+    "cli": {"tables", "figures", "result", "fitting", "analysis", "pipeline"},
 }
 
 

@@ -12,7 +12,7 @@ from gslfast.errors import InputError, InputWarning
 from gslfast.model.model import Model
 from gslfast.options import whole_number
 from gslfast.randomness import counts_generator
-from gslfast.result.data import NEGLIGIBLE_PHI, is_layer, root_of_phi
+from gslfast.result.data import NEGLIGIBLE_PHI, root_of_phi
 from gslfast.result.fit import Fit
 from gslfast.result.summary import remedy
 from gslfast.result.uncertainty import Bootstrap
@@ -122,7 +122,7 @@ def _check(fit: Any) -> None:
     if fit.status != "converged":
         advice = f"; for finite scores, fit with {remedy(fit)} or smoothing" * (fit.status == "unbounded")
         raise InputError(f"a bootstrap needs a converged fit, and this one is {fit.status}{advice}")
-    if is_layer(fit):
+    if fit.is_layer:
         raise InputError(
             "this is one layer of a joint fit, and a bootstrap would fit it alone: use layer_coefficients, "
             "or association='separate'"
@@ -147,7 +147,7 @@ def _cautions(fit: Fit, found: ReplicateFits, reordered: float, advice: str) -> 
         )
     used = fit.row_marginal.to_numpy() > 0, fit.column_marginal.to_numpy() > 0
     model = Model.of(fit.table.shape, fit.k, fit.options)
-    if all(map(all, used)) and not model.is_identified(*fit.table.shape, fit.excluded):
+    if all(map(all, used)) and not model.is_identified(fit.excluded):
         cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
     low, middle, high = np.quantile(
         found.draws["phi"][np.isfinite(found.draws["phi"]).all(axis=1)], [0.025, 0.5, 0.975], axis=0

@@ -18,7 +18,7 @@ from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.options import checked_k
 from gslfast.randomness import counts_generator
 from gslfast.result.cells import log_q_at
-from gslfast.result.data import STATISTICS, kept_counts, observations_per_count
+from gslfast.result.data import STATISTICS, kept_counts, model_of, observations_per_count
 from gslfast.result.fit import Fit
 from gslfast.tables.convert import as_table
 
@@ -43,8 +43,9 @@ def choose_k(
     highest = min(_DEFAULT_HIGHEST_K, min(table.shape) - 1) if k is None else k
     first, *others = checked_ks(highest if isinstance(highest, Iterable) else range(checked_k(highest) + 1))
     fits = [fit_table(table, first, **options)]
-    if k is None and (terms := fits[0].options.terms) is not None:
-        others = others[: min(terms.rows.dimensions, terms.columns.dimensions)]
+    if k is None:
+        predictor = model_of(fits[0]).predictor
+        others = others[: min(predictor.rows.dimensions, predictor.columns.dimensions)]
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # the first fit has said it
         fits += [fit_table(table, each, **options) for each in others]
     return choice_table(fits, folds)

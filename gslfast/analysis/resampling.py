@@ -78,7 +78,7 @@ def fit_replicates(
     if count > (most := _MAX_DRAWS // sum(each.size for each in estimates(fit).values())):
         raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
     found, near = ReplicateFits.unfitted(count, fit), options.changed(starts=1)
-    is_small = Model.of((n, m), fit.k, options).is_dense(n, m)
+    is_small = Model.of((n, m), fit.k, options).is_dense
     size = max(_BATCH_CELLS // (n * m), 1) if is_small else 1
     with running_clock(options.max_seconds if is_small else None) as clock:
         for first in tqdm(range(0, count, size), "bootstrap", disable=None, delay=2, leave=False):

@@ -11,12 +11,12 @@ from gslfast.analysis.folder import with_warnings, write_fit, write_text
 from gslfast.analysis.written_files import FORMAT_VERSION, check_replaceable, replacing
 from gslfast.cli.arguments import given
 from gslfast.errors import InputError
+from gslfast.fitting.layers import fit_layers
 from gslfast.interrupt import run_stoppable
-from gslfast.layers.fitting import fit_layers
-from gslfast.layers.reading import layer_tables
-from gslfast.layers.result import LayeredFit
 from gslfast.options import Options
+from gslfast.result.layered import LayeredFit
 from gslfast.tables.aligning import with_mask_read
+from gslfast.tables.layers import layer_tables
 from gslfast.tables.options import ReadOptions, split_names
 from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table

@@ -1,76 +1,57 @@
-"""How well parameters fit a large table, in one or two float64 passes."""
+"""Sum the losses and residuals of a sparse table, by the large solver's pass."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import SparseProblem
-from gslfast.options import Options
+from gslfast.model.problems import CellSums, SparseProblem
 from gslfast.solvers.closed_forms import is_independence
-from gslfast.solvers.large.objective import Objective, working
+from gslfast.solvers.large.objective import working
 from gslfast.solvers.large.target import Target, entropy
 
 _MATCHED = 1e-13  # a row's total this near P's, in logarithms, is P's
 
 
-def measures(
-    problem: SparseProblem, parameters: Parameters, null: Parameters, options: Options
-) -> dict[str, np.ndarray]:
-    """As `dense.measures`."""
-    target, penalty = Target(problem), 0.0
-    if (ridge := problem.penalty) is not None:
-        parameters, [penalty] = ridge.balanced(parameters)
-    (x, intercepts), (base, base_intercepts) = target.point(parameters), target.point(null)
-    with working(target, options.thread_count) as objectives:
-        kl, totals, gradient = _divergence(objectives.fine, x, intercepts)
-        independent = is_independence(problem.with_k(0))
-        information = (
-            target.information if independent else _divergence(objectives.fine, base, base_intercepts)[0]
-        )
-    # kl + D(Q‖Q₀) − I is Σ (Q − P) log(Q/Q₀), and the gradient has the penalty's part.
-    surplus = totals - target.rows.mass
-    pythagorean = target.against_log_ratio(gradient, x, base) + surplus @ (intercepts - base_intercepts)
-    mean_log_q, dissimilarity = _in_stored_cells(target, x, intercepts)
-    unsmoothed = surplus.sum() - entropy(target.p.data) - mean_log_q if target.smoothing else kl
-    values = {
-        "kl": max(kl, 0.0),
-        "unsmoothed_kl": max(unsmoothed, 0.0),
-        "dissimilarity": dissimilarity,
-        "mean_log_q": mean_log_q,
-        "mutual_information": max(information, 0.0),
-        "penalty": penalty,
-        "pythagorean_residual": pythagorean + surplus.sum(),
-        "stationarity_residual": np.maximum(target.largest_residual(x, gradient), np.abs(surplus).max()),
-    }
-    return {name: np.array([value]) for name, value in values.items()}
-
-
-def log_total(problem: SparseProblem, parameters: Parameters, options: Options) -> np.ndarray:
-    """log Σ Q over the kept cells."""
-    target = Target(problem)
+def sums(problem: SparseProblem, parameters: Parameters, threads: int) -> CellSums:
+    """Do for a sparse table what `Problems.sums` does for dense ones."""
+    target = Target(replace(problem, model=replace(problem.model, ridge_weights=None)))
     x, intercepts = target.point(parameters)
-    with working(target, options.thread_count) as objectives:
-        logs = np.log(target.rows.mass) + intercepts - objectives.fine(x).intercepts
-    return np.array([np.logaddexp.reduce(logs)])
+    rows, columns = target.rows, target.columns
+    with working(target, threads) as objectives:
+        point = objectives.fine(x)
+        gaps, gradient = intercepts - point.intercepts, point.gradient
+        totals = rows.mass * np.exp(gaps)
+        if np.abs(gaps).max() > _MATCHED:
+            free_columns = x[columns.lines, target.free_slots(x)[0]]
+            by_line = objectives.fine.residual_sums(
+                x, x[rows.lines], free_columns, np.maximum(totals, 1e-200)
+            )
+            gradient = objectives.fine.gradient(x, by_line)[0]
+    kl, surplus, scores = point.kl + rows.mass @ (np.expm1(gaps) - gaps), totals - rows.mass, target.scores(x)
 
-
-def _divergence(
-    objective: Objective, x: np.ndarray, intercepts: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Σ P log(P/Q) − P + Q, the row totals of Q, and the gradient, with these intercepts of the rows."""
-    target, point = objective.target, objective(x)
-    gaps, mass = intercepts - point.intercepts, target.rows.mass
-    kl, totals = point.kl + mass @ (np.expm1(gaps) - gaps), mass * np.exp(gaps)
-    if np.abs(gaps).max() <= _MATCHED:
-        return kl, totals, point.gradient
-    rows, columns = x[target.rows.lines], x[target.columns.lines, target.free_slots(x)[0]]
-    return (
-        kl,
-        totals,
-        objective.gradient(x, objective.residual_sums(x, rows, columns, np.maximum(totals, 1e-200)))[0],
+    of_rows = (
+        np.column_stack([surplus, gradient[rows.lines, scores.stop :]]) @ columns.given.basis.coordinates.T
     )
+    of_columns = gradient[columns.lines, : scores.start] @ rows.given.basis.coordinates.T
+    by_f, by_g = gradient[None, rows.lines, scores], gradient[None, columns.lines, scores]
+    if target.transposed:
+        of_rows, of_columns, by_f, by_g = of_columns, of_rows, by_g, by_f
+    by_scores = Parameters(parameters.a, parameters.b, by_f, by_g)
+    by_block = problem.model.predictor.with_effects(by_scores, of_rows[None], of_columns[None])
 
-
-def _in_stored_cells(target: Target, x: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
-    """Σ P log Q and Σ max(P − Q, 0), before smoothing."""
     cells = target.stored_log_q(x, intercepts)
-    return np.sum([(p @ log_q, np.maximum(p - np.exp(log_q), 0).sum()) for _, _, p, log_q in cells], axis=0)
+    parts = [(p @ log_q, np.maximum(p - np.exp(log_q), 0).sum()) for _, _, p, log_q in cells]
+    mean_log_q, shortfall = np.sum(parts, axis=0)[:, None]
+    loss = np.maximum([kl], 0)
+    unsmoothed = (
+        np.maximum(surplus.sum() - entropy(target.p.data) - mean_log_q, 0) if target.smoothing else loss
+    )
+    return CellSums(loss, by_block, unsmoothed, mean_log_q, shortfall)
+
+
+def null_loss(problem: SparseProblem, null: Parameters, threads: int) -> np.ndarray:
+    """Return the loss of the fit at k = 0, which for independence needs no pass."""
+    if is_independence(problem.with_k(0)):
+        return np.maximum([Target(problem).information], 0)
+    return sums(problem, null, threads).loss

@@ -1,281 +1,394 @@
-"""The free parameters of a dense table's model, as one vector: what Newton's method, df and errors need.
-
-Covariates and features enter through their orthonormal bases, so their scales and correlations do not matter.
-"""
+"""Lay out the free parameters of a dense table's model as one vector, for Newton's method, df and errors."""
 
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.kernels.general.objective import LEFT_OUT, Counts, Links, State, Structure
+from gslfast.kernels.general.objective import LEFT_OUT, NO_PARTNER, Counts, Links, State, Structure
 from gslfast.kernels.general.system import System, information
 from gslfast.kernels.lanes import LANES, aligned_zeros
 from gslfast.model.parameters import Parameters
-from gslfast.model.terms import REDUNDANT, Basis, Terms
+from gslfast.model.predictor import FACTORS, Predictor, Side
 
-MAX_SHARED = 4_000  # each Newton step solves a dense system of this size
+MAX_LINKED = 4_000  # each Newton step solves a dense system of this size
 MAX_FACTOR = 250_000_000  # numbers
 _LEAST_DAMPING = 1e-14
-_NULL = 1e-10  # an eigenvalue of the information, relative to the mass behind the parameters
+_NULL = 1e-10  # an eigenvalue of the information is 0 below this, relative to the parameters' mass
+
+# A batch of links, as (variable, parameter, weight, partner). Each broadcasts to (lines, links).
+_Batch = tuple[np.ndarray, np.ndarray, Any, Any]
 
 
 class Design:
-    """Where each free parameter stands in the vector: the `shared` ones first, then each row's `own`.
+    """The place of each free parameter in a point: each group's local ones, the shared, then each row's own.
 
-    Newton's method eliminates the rows' own. If the columns have more, the table is `flipped`.
+    Newton's method eliminates the rows' own parameters. If the columns have more, the table is `flipped`.
+    Covariates enter by their orthonormal bases.
     """
 
-    def __init__(self, terms: Terms, k: int, equal_scores: bool) -> None:
-        self.k, self.layers = k, terms.layers if k else None
-        self.equal_scores = equal_scores and k > 0
-        self.flipped = terms.layers is None and self._count(terms.transposed) < self._count(terms)
-        self.terms = terms = terms.transposed if self.flipped else terms
-        self.shape, self.bases = terms.shape, terms.score_bases(self.equal_scores)
-        self.scores, self.shared = terms.columns.basis.rank, self._count(terms)
-        self.own = self.scores + k * (self.bases[0] is None and not (self.equal_scores or self.layers))
-        self.padded = -(-self.shared // LANES) * LANES
-        self.size = self.padded + self.shape[0] * self.own
-        if self.shared > MAX_SHARED or self.size * self.padded > MAX_FACTOR:
-            raise InputError(
-                "equal scores, layers, an offset and cell covariates are for small tables: up to "
-                f"{MAX_SHARED:,} parameters beside the longer side's own, and {MAX_FACTOR:,} for that number "
-                f"times all parameters. At k = {k} this table has {self.shared:,}, and {self.size:,} in all"
-            )
-        self._number_parameters()
-        self._standardise_cells()
+    def __init__(self, predictor: Predictor, k: int) -> None:
+        self.k = k
+        self.flipped = predictor.groups is None and self._count(predictor.transposed) < self._count(predictor)
+        self.predictor = predictor.transposed if self.flipped else predictor
+        self.shape = self.predictor.shape
+        self._first_score = self.predictor.columns.basis.rank
+        self._has_own_scores = self.predictor.rows.is_free and not self.predictor.equal_scores
+        self.own = self._first_score + k if self._has_own_scores else self._first_score
 
-    @classmethod
-    def of(cls, terms: Terms, k: int, equal_scores: bool) -> "Design":
-        if (key := (cls, k, equal_scores and k > 0)) not in terms.cache:
-            terms.cache[key] = cls(terms, k, equal_scores)
-        return terms.cache[key]
+        local_sizes, shared_shapes = self._local_sizes(), self._shared_shapes(self.predictor)
+        self.local, self.shared = sum(local_sizes.values()), self._count(self.predictor)
+        self._group_count = self.predictor.groups.count if self.predictor.groups else 1
+        self._slots = _padded(self.local) + _padded(self.shared)
+        self._first_shared = self._group_count * _padded(self.local)
+        self._first_own = self._first_shared + _padded(self.shared)
+        self.size = self._first_own + self.shape[0] * self.own
+        self._check_size()
+        self.numbers = self._numbered(local_sizes, shared_shapes)  # by block, the places in a point
+        self._ranks: dict[bytes, int] = {}
 
     @cached_property
     def structure(self) -> Structure:
-        (n, m), k, scores = self.shape, self.k, self.scores
-        f, width = scores + np.arange(k), scores + k + self.terms.rows.basis.rank
-        columns = [
-            _score_links(f, self._g, self.bases[1], self.layers.column if self.layers else None),
-            (np.arange(scores + k, width), self._effects, 1.0, -1),
-            (width + np.arange(len(self.coefficients)), self.coefficients, 1.0, -1),
-        ]
-        if self.layers is None:
-            rows = [_score_links(f, self._f, self.bases[0])] * (self.own < scores + k)
-        elif self.layers.association == "common":
-            rows = [(f, self._f[self.layers.row], 1.0, -1)]
-        else:
-            scores_of_row, factors = self._f[self.layers.row], self.factors[self.layers.layer]
-            rows = [(f, scores_of_row, 1.0, factors), (f, factors, 1.0, scores_of_row)]
-        cells = in_vectors(self._cells.transpose(0, 2, 1))
-        return Structure(_links(n, rows), _links(m, columns), cells, self.own, self.shared, scores, k)
+        """Return the links and sizes that the kernels take."""
+        predictor, (n, m) = self.predictor, self.shape
+        first_effect = self._first_score + self.k
+        effects = first_effect + np.arange(predictor.rows.basis.rank), self.numbers["b"], 1.0, NO_PARTNER
+        column_links = [self._score_links(predictor.columns, self.numbers["g"]), effects]
+        row_links = []
+        if not self._has_own_scores:
+            row_links = self._scaled(self._score_links(predictor.rows, self.numbers["f"]))
+        cell_links = [batch for name in predictor.cells for batch in self._cell_links(name)]
+
+        first_rows = np.array([0, n])
+        if predictor.groups is not None:
+            first_rows = predictor.groups.of_row.searchsorted(np.arange(self._group_count + 1))
+        stride = _padded(self.local)
+        slot = np.concatenate([np.tile(np.arange(stride), self._group_count), np.arange(stride, self._slots)])
+        links = _links((n,), row_links), _links((m,), column_links), _links((n, m), cell_links)
+        return Structure(
+            *links, first_rows, slot, self.own, self.local, self.shared, self._first_score, self.k
+        )
 
     def workspace(self) -> tuple[State, System]:
-        (n, m), rows, columns = self.shape, self.terms.rows.basis, self.terms.columns.basis
-        variables, across = self.scores + self.k, (-(-m // LANES), LANES)
+        """Allocate the arrays that the kernels work in."""
+        (n, m), rows, columns = self.shape, self.predictor.rows.basis, self.predictor.columns.basis
+        variables = self._first_score + self.k
+        width, across = variables + rows.rank, (_padded(m) // LANES, LANES)
         u = np.hstack([np.zeros((n, variables)), rows.vectors])
-        length = u.shape[1] + len(self.coefficients)
-        by_column = aligned_zeros((length * (3 + length) + n, *across))
-        v, by_v, weighted = by_column[: 3 * length].reshape(3, length, *across)
-        v.reshape(length, -1)[: self.scores, :m] = columns.vectors.T
-        by_shared = aligned_zeros((self.size + variables + 1, self.padded // LANES, LANES))
-        factor, coupling, solution = by_shared[: self.size], by_shared[self.size : -1], by_shared[-1]
-        system = System(
-            np.zeros((n, variables, variables)),
-            factor.reshape(self.size, -1),
-            factor,
-            coupling.reshape(variables, -1),
-            coupling,
-            weighted,
-            by_column[3 * length : -n].reshape(length, length, *across),
-            solution.reshape(1, -1),
-            solution,
-        )
-        return State(u, v, by_column[-n:], np.zeros((n, variables)), by_v), system
+        v, by_v = aligned_zeros((2, width, *across))
+        v.reshape(width, -1)[: columns.rank, :m] = columns.vectors.T
+        cell, residual, weight = aligned_zeros((3, n, *across))
+        state = State(u, v, cell, residual, weight, np.zeros((n, variables)), by_v)
 
-    def counts(self, p: np.ndarray, kept: np.ndarray, ridge: tuple[np.ndarray, ...] | None = None) -> Counts:
-        """Tables (tables, n, m) as the kernels take them. `ridge` has the penalty's curvatures."""
-        rows, columns = ridge or (np.zeros(p.shape[:2]), np.zeros(p.shape[::2]))
+        by_slot = aligned_zeros((self.size + variables + 1, self._slots // LANES, LANES))
+        factor, coupling, solution = by_slot[: self.size], by_slot[self.size : -1], by_slot[-1]
+        system = System(
+            blocks=np.zeros((n, variables, variables)),
+            factor=factor.reshape(self.size, -1),
+            factor_vectors=factor,
+            coupling=coupling.reshape(variables, -1),
+            coupling_vectors=coupling,
+            weights=aligned_zeros((1, *across)),
+            column_blocks=aligned_zeros((width, width, *across)),
+            solution=solution.reshape(1, -1),
+            solution_vectors=solution,
+        )
+        return state, system
+
+    def counts(
+        self,
+        p: np.ndarray,
+        kept: np.ndarray,
+        ridge: tuple[np.ndarray, np.ndarray] | None = None,
+        dispersion: np.ndarray | None = None,
+        unit: np.ndarray | None = None,
+    ) -> Counts:
+        """Arrange tables (tables, n, m) for the kernels, whose objective is then in multiples of `unit`.
+
+        `ridge` has the penalty's curvatures, and `dispersion` is each table's, in the units of p.
+        """
+        tables, n, m = p.shape
+        rows, columns = ridge or (np.zeros((tables, n)), np.zeros((tables, m)))
         if self.flipped:
             p, kept, rows, columns = p.mT, kept.mT, columns, rows
-        offset = np.where(kept, 0.0 if self.terms.offset is None else self.terms.offset, LEFT_OUT)
+        unit = np.ones((tables, 1)) if unit is None else unit[:, None]
+        offset = -np.log(unit)[:, :, None]
+        if self.predictor.offset is not None:
+            offset = offset + self.predictor.offset
         return Counts(
-            in_vectors(p), in_vectors(offset, LEFT_OUT), np.array(rows, order="C"), in_vectors(columns)
+            p=_in_vectors(p / unit[:, :, None]),
+            offset=_in_vectors(np.where(kept, offset, LEFT_OUT), LEFT_OUT),
+            row_ridge=np.ascontiguousarray(rows / unit),
+            column_ridge=_in_vectors(columns / unit),
+            dispersion=np.zeros((tables, 1)) if dispersion is None else dispersion[:, None] * unit,
         )
 
-    def masses(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The weight (tables, size) behind each parameter, from that of each row and column."""
-        rows, columns = (columns, rows) if self.flipped else (rows, columns)
-        masses = np.zeros((len(rows), self.size))
-        masses[:, self.padded :] = rows.repeat(self.own, axis=1)
-        for links, lines in ((self.structure.rows, rows), (self.structure.columns, columns)):
-            weights = lines.repeat(links.first[1:] - links.first[:-1], axis=1) * links.weight**2
-            places = np.arange(0, masses.size, self.size)[:, None] + links.parameter
-            masses += np.bincount(places.ravel(), weights.ravel(), masses.size).reshape(masses.shape)
+    def masses(self, weights: np.ndarray) -> np.ndarray:
+        """Return the weight (tables, size) behind each parameter, from that of each cell (tables, n, m)."""
+        weights = weights.mT if self.flipped else weights
+        rows, columns = np.einsum("txy->tx", weights), np.einsum("txy->ty", weights)
+        masses = np.zeros((len(weights), self.size))
+        masses[:, self._first_own :] = rows.repeat(self.own, axis=1)
+        of_lines = rows, columns, weights.reshape(len(weights), -1)
+        for links, lines in zip(self.structure[:3], of_lines, strict=True):
+            if links.variable.size:
+                places = np.arange(0, masses.size, self.size)[:, None] + links.parameter.ravel()
+                shares = lines[:, :, None] * links.weight**2
+                masses += np.bincount(places.ravel(), shares.ravel(), masses.size).reshape(masses.shape)
         return np.where(masses > 0, masses, 1.0)
 
     def points(self, parameters: Parameters) -> np.ndarray:
-        """(tables, size). Scores that the model does not allow are projected on those that it does."""
+        """Return the points (tables, size) of these parameters, projecting scores that are not allowed."""
         parameters = parameters.transposed() if self.flipped else parameters
-        terms, f, g = self.terms, parameters.f, parameters.g
-        rows, columns = terms.rows.basis, terms.columns.basis
-        B, A, c = terms.effects(parameters)
-        by_row = np.concatenate([parameters.a[:, :, None], A], axis=2) @ columns.coordinates
-        by_column = np.concatenate([parameters.b[:, :, None], B], axis=2) @ rows.coordinates
-        if len(self.coefficients):
-            by_row += np.einsum("xdj,tj->txd", self._by_row, c)
-            by_column += np.einsum("ydj,tj->tyd", self._by_column, c)
-        points = np.zeros((len(f), self.size))
-        if self.layers is not None:
-            factors, points[:, self._f] = self.layers.factorised(f, g)
-            if not self.layers.equal_scores:
-                points[:, self._g[self.layers.column]] = g
-            if self.layers.association != "common":
-                points[:, self.factors] = factors
+        predictor, points = self.predictor, np.zeros((len(parameters.a), self.size))
+        of_rows, of_columns = predictor.intercepts_and_effects(parameters)
+        own = of_rows @ predictor.columns.basis.coordinates
+        points[:, self.numbers["b"]] = of_columns @ predictor.rows.basis.coordinates
+        for name in predictor.cells.keys() & parameters.blocks.keys():
+            points[:, self.numbers[name]] = parameters.blocks[name]
+        if FACTORS in self.numbers:
+            points[:, self.numbers[FACTORS]] = predictor.factors(parameters)
+
+        f, g = predictor.owned_scores(parameters)
+        if predictor.equal_scores:
+            f = g = (f + g) / 2
+        points[:, self.numbers["g"]] = _free_scores(predictor.columns, g)
+        if self._has_own_scores:
+            own = np.concatenate([own, f], axis=2)
         else:
-            points[:, self._g] = _in_basis((f + g) / 2 if self.equal_scores else g, self.bases[1])
-            if self.own > self.scores:
-                by_row = np.concatenate([by_row, f], axis=2)
-            elif not self.equal_scores and self.k:
-                points[:, self._f] = _in_basis(f, self.bases[0])
-        points[:, self._effects], points[:, self.coefficients] = by_column, c * self.cell_scale
-        points[:, self.padded :] = by_row.reshape(len(f), -1)
+            points[:, self.numbers["f"]] = _free_scores(predictor.rows, f)
+        points[:, self._first_own :] = own.reshape(len(points), -1)
         return points
 
     def parameters(self, points: np.ndarray) -> Parameters:
-        own = points[:, self.padded :].reshape(len(points), -1, self.own)
-        by_row, by_column = own[:, :, : self.scores], points[:, self._effects]
-        c = points[:, self.coefficients] / self.cell_scale
-        if len(self.coefficients):
-            by_row = by_row - np.einsum("xdj,tj->txd", self._by_row, c)
-            by_column = by_column - np.einsum("ydj,tj->tyd", self._by_column, c)
-        by_row = by_row @ self.terms.columns.basis.recipe.T
-        by_column = by_column @ self.terms.rows.basis.recipe.T
-        f, g = points[:, self._f], points[:, self._g]
-        if self.layers is not None:
-            f, g = f[:, self.layers.row], g[:, self.layers.column]
-            if self.layers.association != "common":
-                f = f * points[:, self.factors[self.layers.layer]]
+        """Return the parameters of these points (tables, size)."""
+        predictor = self.predictor
+        own = points[:, self._first_own :].reshape(len(points), -1, self.own)
+        of_rows = own[:, :, : self._first_score] @ predictor.columns.basis.recipe.T
+        of_columns = points[:, self.numbers["b"]] @ predictor.rows.basis.recipe.T
+        blocks = {name: points[:, self.numbers[name]] for name in self.numbers.keys() - {"b", "f", "g"}}
+        g = _line_scores(predictor.columns, points[:, self.numbers["g"]])
+        if self._has_own_scores:
+            f = own[:, :, self._first_score :]
         else:
-            rows, columns = self.bases
-            f = own[:, :, self.scores :] if self.own > self.scores or not self.k else _from_basis(f, rows)
-            g = _from_basis(g, columns)
-        found = Parameters(
-            by_row[:, :, 0], by_column[:, :, 0], f, g, by_column[:, :, 1:], by_row[:, :, 1:], c
-        )
+            f = _line_scores(predictor.rows, points[:, self.numbers["f"]])
+        found = Parameters(of_rows[:, :, 0], of_columns[:, :, 0], f, g, dict(sorted(blocks.items())))
+        if FACTORS in blocks:
+            found.f = f * predictor.row_factors(found)
+        found = predictor.with_effects(found, of_rows, of_columns)
         return found.transposed() if self.flipped else found
 
     def rank(self, cells: np.ndarray, parameters: Parameters | None = None) -> int:
-        """The rank of the Jacobian of log Q in these cells (n, m), at given or else random parameters."""
+        """Return the rank of the Jacobian of log Q in these cells (n, m), at given or random parameters."""
         if parameters is not None:
-            return self._rank(cells, self.points(parameters)[0])
-        if (key := (self, cells.tobytes())) not in self.terms.cache:
-            self.terms.cache[key] = self._rank(cells, np.random.default_rng(0).normal(size=self.size))
-        return self.terms.cache[key]
+            return _Information(self, cells * 1.0, self.points(parameters)[0]).rank()
+        key = cells.tobytes()
+        if key not in self._ranks:
+            point = np.random.default_rng(0).normal(size=self.size)
+            self._ranks[key] = _Information(self, cells * 1.0, point).rank()
+        return self._ranks[key]
 
-    def errors(self, q: np.ndarray, point: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-        """Standard errors for N = 1 of functions with these gradients (functions, shared), at the fit q.
+    def errors(
+        self, weights: np.ndarray, point: np.ndarray, numbers: np.ndarray, slopes: np.ndarray
+    ) -> np.ndarray:
+        """Return the standard errors of functions of the parameters, under these weights of the cells (n, m).
 
-        They are NaN for a function that the table does not determine.
+        Function i has the derivatives `slopes[i]` by the local or shared parameters `numbers[i]`. Its error
+        is NaN if the table does not determine it.
         """
-        matrix, scale, _ = self._information(q, point)
-        values, axes = np.linalg.eigh(matrix, "U")
-        along, known = (gradients * scale @ axes) ** 2, values > _NULL
-        determined = along[:, ~known].sum(axis=1) <= 1e-8 * along.sum(axis=1)
-        return np.where(determined, np.sqrt(along[:, known] @ (1 / values[known])), np.nan)
+        return _Information(self, weights, point).errors(numbers, slopes)
 
-    def _rank(self, cells: np.ndarray, point: np.ndarray) -> int:
-        matrix, _, factors = self._information(cells.astype(np.float64), point)
+    def _shared_shapes(self, predictor: Predictor) -> dict[str, tuple[int, ...]]:
+        """Return the shapes of the shared blocks. "b" holds b and B, for the basis of the row covariates."""
+        shapes: dict[str, tuple[int, ...]] = {"g": (predictor.columns.score_count, self.k)}
+        if not (predictor.rows.is_free or predictor.equal_scores):
+            shapes["f"] = (predictor.rows.score_count, self.k)
+        shapes["b"] = (predictor.shape[1], predictor.rows.basis.rank)
+        return shapes | {name: (links.size,) for name, links in predictor.cells.items() if not links.is_local}
+
+    def _local_sizes(self) -> dict[str, int]:
+        """Return the sizes of the blocks that each group of rows has to itself."""
+        sizes = {name: links.size for name, links in self.predictor.cells.items() if links.is_local}
+        if factor_count := self.predictor.factor_count(self.k):
+            sizes[FACTORS] = factor_count
+        return sizes
+
+    def _count(self, predictor: Predictor) -> int:
+        return sum(map(math.prod, self._shared_shapes(predictor).values()))
+
+    def _check_size(self) -> None:
+        linked = self.local + self.shared
+        if linked > MAX_LINKED or self.size * self._slots > MAX_FACTOR:
+            raise InputError(
+                f"this model is for small tables: up to {MAX_LINKED:,} parameters beside the longer side's "
+                f"own, and {MAX_FACTOR:,} for that number times all parameters. At k = {self.k} this table "
+                f"has {linked:,}, and {self.size:,} in all"
+            )
+
+    def _numbered(
+        self, local_sizes: dict[str, int], shared_shapes: dict[str, tuple[int, ...]]
+    ) -> dict[str, np.ndarray]:
+        """Give each parameter of each block its place in a point."""
+        numbers, first = {}, 0
+        group_starts = _padded(self.local) * np.arange(self._group_count)[:, None]
+        for name, size in local_sizes.items():
+            numbers[name] = group_starts + first + np.arange(size)
+            first += size
+        first = self._first_shared
+        for name, shape in shared_shapes.items():
+            numbers[name] = first + np.arange(math.prod(shape)).reshape(shape)
+            first += math.prod(shape)
+        if self.predictor.equal_scores:
+            numbers["f"] = numbers["g"]
+        return numbers
+
+    def _score_links(self, side: Side, numbers: np.ndarray) -> _Batch:
+        """Link each line's scores to the parameters `numbers` (free scores, k)."""
+        variables = self._first_score + np.arange(self.k)
+        owners = slice(None) if side.owners is None else side.owners
+        if side.span is None:
+            return variables, numbers[owners], 1.0, NO_PARTNER
+        weights = side.span.vectors[owners].repeat(self.k, axis=1)
+        return np.tile(variables, side.span.rank), numbers.ravel(), weights, NO_PARTNER
+
+    def _scaled(self, batch: _Batch) -> list[_Batch]:
+        """Multiply the rows' scores by their groups' factors, if there are any."""
+        if self.predictor.groups is None or FACTORS not in self.numbers:
+            return [batch]
+        factors = self.numbers[FACTORS][self.predictor.groups.of_row]
+        dimensions = batch[0] - self._first_score
+        return _product(batch, factors[:, dimensions % factors.shape[1]])
+
+    def _cell_links(self, name: str) -> list[_Batch]:
+        """Link each cell to the coefficients of this block."""
+        links, groups = self.predictor.cells[name], self.predictor.groups
+        numbers = self.numbers[name].ravel()[self.predictor.flat_index(name)]
+        batch = np.zeros(numbers.shape[2], int), numbers, links.weight, NO_PARTNER
+        if groups is None or not links.is_scaled:
+            return [batch]
+        return _product(batch, self.numbers[FACTORS][groups.of_row][:, None, :])
+
+
+class _Information:
+    """The Fisher information at a point, scaled by the parameters' masses, as the kernels factorise it."""
+
+    def __init__(self, design: Design, weights: np.ndarray, point: np.ndarray) -> None:
+        [masses] = design.masses(weights[None])
+        if design.k:
+            masses *= 1 + np.mean(point[design.numbers["g"]] ** 2)
+        # With every cell left out, Q is 0 and the weights are those that stand in for P.
+        stack = design.counts(weights[None], np.zeros((1, *weights.shape), bool))
+        state, system = design.workspace()
+        counts = Counts(*(each[0] for each in stack))
+        information(design.structure, counts, state, system, point, _LEAST_DAMPING * masses)
+
+        n, stride, groups = design.shape[0], _padded(design.local), len(design.structure.first_rows) - 1
+        self._scale, self._stride, self._first_shared = masses**-0.5, stride, groups * stride
+        own_scale = self._scale[design.size - n * design.own :].reshape(n, 1, design.own)
+        self._own_factors = _upper_factors(system.blocks[:, : design.own, : design.own].mT) * own_scale
+
+        linked_rows, shared_slots = system.factor[n * design.own :], slice(stride, stride + design.shared)
+        local_rows = linked_rows[: self._first_shared].reshape(groups, stride, -1 if stride else 0)
+        local_scale = self._scale[: self._first_shared].reshape(groups, 1, stride)[:, :, : design.local]
+        self._local_factors = _upper_factors(local_rows[:, : design.local, : design.local]) * local_scale
+
+        shared = slice(self._first_shared, self._first_shared + design.shared)
+        self._coupling = linked_rows[: self._first_shared, shared_slots] * self._scale[shared]
+        self._schur = linked_rows[shared, shared_slots] * self._scale[shared] * self._scale[shared, None]
+
+    def rank(self) -> int:
+        """Count the directions in which the information does not vanish."""
         # Pivots would not do: that of a null direction can be large after a small one.
-        by_rows = np.linalg.eigvalsh(factors @ factors.mT)
-        return int((np.linalg.eigvalsh(matrix, "U") > _NULL).sum() + (by_rows > _NULL).sum())
+        matrices = [self._schur, *(each.mT @ each for each in (self._own_factors, self._local_factors))]
+        return sum(int((np.linalg.eigvalsh(each, "U") > _NULL).sum()) for each in matrices if each.size)
 
-    def _information(
-        self, weights: np.ndarray, point: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The scaled upper triangle for the shared parameters, its scale, and each row's scaled factor."""
-        [masses] = self.masses(weights.sum(axis=1)[None], weights.sum(axis=0)[None])
-        counts = Counts(
-            *(each[0] for each in self.counts(weights[None], np.zeros((1, *weights.shape), bool)))
+    def errors(self, numbers: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Return the standard errors that `Design.errors` describes."""
+        numbers, slopes = np.broadcast_arrays(numbers, slopes * self._scale[numbers])
+        functions = np.broadcast_to(np.arange(len(numbers))[:, None], numbers.shape)
+        is_local = numbers < self._first_shared
+        gradients = np.zeros((len(numbers), len(self._schur)))
+        np.add.at(
+            gradients, (functions[~is_local], numbers[~is_local] - self._first_shared), slopes[~is_local]
         )
-        state, system = self.workspace()
-        masses *= 1 + np.mean(point[self._g] ** 2) if self.k else 1
-        information(self.structure, counts, state, system, point, _LEAST_DAMPING * masses)
-        scale, own = masses[: self.shared] ** -0.5, np.arange(self.own)
-        matrix = system.factor[-self.padded :][: self.shared, : self.shared] * scale * scale[:, None]
-        factors = np.tril(system.blocks[:, : self.own, : self.own])
-        factors[:, own, own] = np.where(factors[:, own, own] > 0, factors[:, own, own], np.inf) ** -1.0
-        return matrix, scale, factors / np.sqrt(masses[self.padded :]).reshape(-1, self.own, 1)
+        variances = np.zeros(len(numbers))
+        if is_local.any():
+            solved = self._solved_locally(
+                slopes[is_local], functions[is_local], numbers[is_local], len(numbers)
+            )
+            variances += solved.multiply(solved).sum(axis=1)
+            gradients -= solved @ self._coupling
 
-    def _shapes(self, terms: Terms) -> list[tuple[int, ...]]:
-        """The shapes of the shared parameters: of g, f, the layers' factors, b with B, and c."""
-        m, k, layers = terms.shape[1], self.k, self.layers
-        rows, columns = terms.score_bases(self.equal_scores)
-        f = 0 if rows is None or self.equal_scores else rows.rank
-        g = columns.rank if columns else m
-        factors = (0, 0)
-        if layers is not None:
-            f, g = 0 if layers.equal_scores else layers.shape[1], layers.shape[2]
-            factors = layers.shape[0], {"common": 0, "unidiff": 1, "scores": k}[layers.association]
-        return [(g, k), (f, k), factors, (m, terms.rows.basis.rank), (len(terms.cell_names),)]
+        values, axes = np.linalg.eigh(self._schur, "U")
+        along, known = (gradients @ axes) ** 2, values > _NULL
+        squares = (slopes**2).sum(axis=1)
+        is_determined = (along[:, ~known].sum(axis=1) <= 1e-8 * squares) & (_NULL * variances <= squares)
+        variances += along[:, known] @ (1 / values[known])
+        return np.where(is_determined, np.sqrt(variances), np.nan)
 
-    def _count(self, terms: Terms) -> int:
-        return sum(map(math.prod, self._shapes(terms)))
+    def _solved_locally(
+        self, slopes: np.ndarray, functions: np.ndarray, numbers: np.ndarray, count: int
+    ) -> Any:
+        """Multiply sparse gradients by the inverse of each group's factor."""
+        from scipy import sparse  # a tenth of a second, which only fits with groups need
 
-    def _number_parameters(self) -> None:
-        numbers, first = [], 0
-        for shape in self._shapes(self.terms):
-            numbers.append(np.arange(first, first := first + math.prod(shape)).reshape(shape))
-        self._g, self._f, factors, self._effects, self.coefficients = numbers
-        self.factors = factors.repeat(self.k, axis=1) if factors.shape[1] == 1 else factors  # (layers, k)
-        if self.equal_scores or (self.layers and self.layers.equal_scores):
-            self._f = self._g
-
-    def _standardise_cells(self) -> None:
-        """Each cell covariate, less what the rows' and columns' effects can take, and of mean square 1."""
-        if (cells := self.terms.cells) is None:
-            self._cells, self.cell_scale = np.zeros((*self.shape, 0)), np.ones(0)
-            return
-        self._by_row, self._by_column, rest = self.terms.decomposed(cells)
-        spread = np.sqrt((rest**2).mean(axis=(0, 1)))
-        own = spread > 0.01 * REDUNDANT * np.sqrt((cells**2).mean(axis=(0, 1)))
-        self.cell_scale = np.where(own, spread, 1.0)
-        self._cells = rest * own / self.cell_scale
+        groups, local, _ = self._local_factors.shape
+        inverses = np.zeros((groups, self._stride, self._stride))
+        inverses[:, :local, :local] = np.linalg.inv(self._local_factors + 1e-100 * np.eye(local))
+        gradients = sparse.csr_array((slopes, (functions, numbers)), shape=(count, self._first_shared))
+        return gradients @ sparse.bsr_array((inverses, np.arange(groups), np.arange(groups + 1))).tocsr()
 
 
-def in_vectors(values: np.ndarray, padding: float = 0.0) -> np.ndarray:
-    """With the last axis padded, and split into vectors."""
+def _upper_factors(blocks: np.ndarray) -> np.ndarray:
+    """Return a stack of upper Cholesky factors from the kernels' form, whose diagonal is inverted."""
+    factors, diagonal = np.triu(blocks), np.arange(blocks.shape[-1])
+    inverses = factors[:, diagonal, diagonal]
+    factors[:, diagonal, diagonal] = 1 / np.where(inverses > 0, inverses, np.inf)
+    return factors
+
+
+def _padded(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+def _in_vectors(values: np.ndarray, padding: float = 0.0) -> np.ndarray:
+    """Pad the last axis, and split it into vectors."""
     *leading, m = values.shape
-    count = -(-m // LANES)
-    whole = aligned_zeros((*leading, count * LANES))
-    whole[..., :m], whole[..., m:] = values, padding
-    return whole.reshape(*leading, count, LANES)
+    whole = aligned_zeros((*leading, _padded(m)))
+    whole[..., :m] = values
+    whole[..., m:] = padding
+    return whole.reshape(*leading, -1, LANES)
 
 
-def _score_links(
-    variables: np.ndarray, numbers: np.ndarray, basis: Basis | None, lines: np.ndarray | None = None
-) -> tuple:
-    if basis is None:
-        return variables, numbers if lines is None else numbers[lines], 1.0, -1
-    weights = basis.vectors.repeat(len(variables), axis=1)
-    return np.tile(variables, basis.rank), numbers.ravel(), weights, -1
+def _product(batch: _Batch, factors: np.ndarray) -> list[_Batch]:
+    """Return the links of each of a batch's parameters times the parameter in `factors`."""
+    variables, numbers, weights, _ = batch
+    return [(variables, numbers, weights, factors), (variables, factors, weights, numbers)]
 
 
-def _links(lines: int, groups: list[tuple]) -> Links:
-    """From groups of (variable, parameter, weight, partner), each of which broadcasts to (lines, links)."""
-    count = sum(len(group[0]) for group in groups)
-    arrays, first = [np.empty((lines, count), kind) for kind in (int, int, float, int)], 0
-    for group in groups:
-        places = slice(first, first := first + len(group[0]))
-        for array, values in zip(arrays, group, strict=True):
-            array[:, places] = values
-    return Links(np.arange(lines + 1) * count, *(array.ravel() for array in arrays))
+def _links(lines: tuple[int, ...], batches: list[_Batch]) -> Links:
+    """Join batches of links for the rows (n,), the columns (m,) or the cells (n, m)."""
+    count = sum(len(batch[0]) for batch in batches)
+    variable, weight = np.empty(count, np.int32), np.empty((*lines, count))
+    parameter, partner = np.empty((2, *lines, count), np.int32)
+    first = 0
+    for batch in batches:
+        last = first + len(batch[0])
+        for array, values in zip((variable, parameter, weight, partner), batch, strict=True):
+            array[..., first:last] = values
+        first = last
+    shape = math.prod(lines), count
+    return Links(variable, parameter.reshape(shape), weight.reshape(shape), partner.reshape(shape))
 
 
-def _in_basis(scores: np.ndarray, basis: Basis | None) -> np.ndarray:
-    return scores if basis is None else basis.vectors.T @ scores / len(basis.vectors)
+def _free_scores(side: Side, scores: np.ndarray) -> np.ndarray:
+    """Return the free parameters that come nearest to the owners' scores."""
+    return scores if side.span is None else side.span.components(scores)
 
 
-def _from_basis(coordinates: np.ndarray, basis: Basis | None) -> np.ndarray:
-    return coordinates if basis is None else basis.vectors @ coordinates
+def _line_scores(side: Side, free: np.ndarray) -> np.ndarray:
+    """Return each line's scores, before any factors multiply them."""
+    scores = free if side.span is None else side.span.vectors @ free
+    return scores if side.owners is None else scores[:, side.owners]

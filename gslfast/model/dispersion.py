@@ -186,7 +186,7 @@ def _parameters_per_line(problem: AnyProblem, parameters: Parameters) -> tuple[n
 
     A penalised score counts by the share of its curvature that comes from the counts.
     """
-    (_, n, m), terms, penalty = problem.shape, problem.model.terms, problem.penalty
+    (_, n, m), terms, penalty = problem.shape, problem.model.predictor, problem.penalty
     rows, columns = problem.marginals
     by_row, by_column = (
         np.full(rows.shape, float(problem.model.k)),
@@ -196,9 +196,9 @@ def _parameters_per_line(problem: AnyProblem, parameters: Parameters) -> tuple[n
         balanced = penalty.balanced(parameters)[0]
         by_row = _penalised_scores(rows, penalty.curvatures[0], balanced.g, columns)
         by_column = _penalised_scores(columns, penalty.curvatures[1], balanced.f, rows)
-    if problem.model.has_equal_scores:
+    if terms.equal_scores:
         by_row, by_column = by_row / 2, by_column / 2
-    if terms is None:
+    if not problem.model.terms:
         by_row, by_column = by_row + 1, by_column + 1
     else:
         by_row = (

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.model.likelihood import POISSON
+
 _ALL_ZERO = "the table is all zero, apart from any excluded cells"
 _TOO_WIDE = "the largest cell is over 1e305 times the least positive one, a ratio that float64 cannot fit"
 UNEQUAL_EMPTIES = "equal_scores needs each category to be empty both as a row and as a column, or as neither"
@@ -56,6 +58,11 @@ def normalised(counts: np.ndarray) -> np.ndarray:
 def entropy(p: np.ndarray) -> np.ndarray:
     """−Σ p log p of each distribution along the first axis."""
     return -(p * np.log(np.where(p > 0, p, 1.0))).sum(axis=tuple(range(1, p.ndim)))
+
+
+def divergence(p: np.ndarray, log_q: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return each D(P‖Q) on the kept cells. Where log Q is NaN, as in a row that was left out, Q is 0."""
+    return POISSON.total_loss(p, np.where(kept & (log_q > -np.inf), log_q, -np.inf), 0.0)
 
 
 def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:

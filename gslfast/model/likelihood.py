@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 # Below this, the clumping of a count is lost in rounding, and its reciprocal could overflow.
 _NEGLIGIBLE_DISPERSION = 1e-100
+_ROUNDING_LOSS = 1e-24  # the square of the rounding error in log Q
 _LARGEST_POISSON_MEAN = 1e12  # NumPy's Poisson draws lose their accuracy past this
 
 
@@ -25,12 +26,6 @@ class Likelihood:
     # Gates all that holds only for the KL fit: matched marginals, closed forms, Pythagoras and certificates.
     is_poisson: bool
 
-    def fitting_dispersion(self, dispersion: ArrayLike) -> np.ndarray:
-        """Return the dispersion that the fit uses, which is 0 for the Poisson likelihood."""
-        if self.is_poisson:
-            return np.zeros(np.shape(dispersion))
-        return np.asarray(dispersion, np.float64)
-
     def loss(self, counts: ArrayLike, log_mean: ArrayLike, dispersion: ArrayLike) -> np.ndarray:
         """Return half of each cell's deviance, from the log of its mean, since a mean can underflow."""
         counts, log_mean = np.asarray(counts, np.float64), np.asarray(log_mean, np.float64)
@@ -41,13 +36,22 @@ class Likelihood:
         excess = np.where(close, counts * np.expm1(np.minimum(log_ratio, 1)), np.exp(log_mean) - counts)
         if self.is_poisson:
             return excess - counts * log_ratio
+        # With r = (1 + dispersion · mean) / (1 + dispersion · counts), the loss is
+        # log(r)/dispersion + counts · log(r · counts/mean). Each log takes the form that keeps its digits.
         dispersion = np.maximum(dispersion, _NEGLIGIBLE_DISPERSION)
         inflation = 1 + dispersion * counts
         change = dispersion * excess / inflation
-        with np.errstate(divide="ignore"):
-            far_below = np.log1p(dispersion * np.exp(log_mean)) - np.log(inflation)
-            log_change = np.where(change > -0.5, np.log1p(change), far_below)
-        return inflation / dispersion * log_change - counts * log_ratio
+        far_log_r = np.log1p(dispersion * np.exp(log_mean)) - np.log(inflation)
+        log_r = np.where(change > -0.5, np.log1p(np.maximum(change, -0.5)), far_log_r)
+        relative = np.expm1(-np.maximum(log_ratio, -600)) / inflation
+        is_moderate = (relative > -0.5) & (log_ratio > -600)
+        log_product = np.where(is_moderate, np.log1p(np.maximum(relative, -0.5)), log_r - log_ratio)
+        return log_r / dispersion + counts * log_product
+
+    def total_loss(self, p: np.ndarray, log_q: np.ndarray, dispersion: ArrayLike) -> np.ndarray:
+        """Return the summed loss of each distribution of a stack (tables, n, m), with rounding noise as 0."""
+        total = self.loss(p, log_q, dispersion).sum(axis=(1, 2))
+        return np.where(total < _ROUNDING_LOSS, 0.0, total)
 
     def deviance(self, counts: ArrayLike, mean: ArrayLike, dispersion: ArrayLike) -> np.ndarray:
         """Return each cell's deviance: twice the log-likelihood that it loses against a perfect fit."""
@@ -69,7 +73,7 @@ class Likelihood:
 
     def variance(self, mean: ArrayLike, dispersion: ArrayLike) -> np.ndarray:
         """Return the variance of each count."""
-        return mean * (1 + np.multiply(dispersion, mean))
+        return np.multiply(mean, 1 + np.multiply(dispersion, mean))
 
     def draw(self, rng: np.random.Generator, mean: ArrayLike, dispersion: ArrayLike) -> np.ndarray:
         """Draw independent counts with these means and this dispersion, as floats."""

@@ -1,45 +1,52 @@
-"""The model: everything that decides which Q is the best one for a table."""
+"""Define the model: everything that decides which Q is the best one for a table."""
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.model import degrees_of_freedom as counting
 from gslfast.model.gauge import gauge, score_weights
 from gslfast.model.likelihood import LIKELIHOODS, POISSON, Likelihood
 from gslfast.model.masks import kept_mask
 from gslfast.model.parameters import Parameters
-from gslfast.model.sizing import MAX_SCORES, suits_newton
-from gslfast.model.terms import Terms
+from gslfast.model.predictor import Predictor
+from gslfast.model.sizing import MAX_SCORES, iteration_cost, suits_newton
+from gslfast.model.terms.equal_scores import EqualScores
+from gslfast.model.terms.term import Coefficients, Term, Weights, coefficients_of, predictor_of
 from gslfast.options import Options
 
 if TYPE_CHECKING:
     from gslfast.model.design import Design
 
+_MAX_COUNTED_CELLS = 2_000  # beyond this, every excluded cell is taken to cost a degree of freedom
+_MAX_NEWTON_COST = 2e9
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The model that a stack's tables share. Each has its own kept cells and size of the ridge."""
+    """The model that a stack's tables share. Each table has its own kept cells, ridge and dispersion."""
 
     k: int = 0
     smoothing: float = 0.0
-    equal_scores: bool = False
     ridge_weights: Literal["unit", "counts"] | None = None  # None without a ridge
-    terms: Terms | None = None
+    terms: tuple[Term, ...] = ()
     likelihood: Likelihood = POISSON
+    shape: tuple[int, int] = (1, 1)
+    # What follows from the terms and the shape. Copies that differ in the other fields share it.
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, shape: tuple[int, int], k: int, options: Options) -> "Model":
-        """The model that the options ask for, if it suits the shape."""
+        """Return the model that the options ask for, if it suits the shape."""
         cls.check(shape, k, options)
+        terms = (EqualScores(), *options.terms) if options.equal_scores else options.terms
         ridge_weights = options.ridge_weights if options.ridge else None
-        likelihood = LIKELIHOODS[options.likelihood]
-        return cls(k, options.smoothing, options.equal_scores, ridge_weights, options.terms, likelihood)
+        return cls(k, options.smoothing, ridge_weights, terms, LIKELIHOODS[options.likelihood], shape)
 
     @staticmethod
     def check(shape: tuple[int, int], k: int, options: Options) -> None:
+        """Refuse a shape that the options or k do not suit."""
         n, m = shape
         if min(n, m) == 0:
             raise InputError(f"the table has no cells: its shape is {n} x {m}")
@@ -52,59 +59,119 @@ class Model:
                 f"k = {k} gives a {n} x {m} table {(n + m) * k:,} scores; the limit is {MAX_SCORES:,}"
             )
 
+    def with_terms(self, terms: tuple[Term, ...], shape: tuple[int, int]) -> "Model":
+        """Return the model with these terms in place of its own, for tables of this shape."""
+        return replace(self, terms=terms, shape=shape, cache={})
+
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "Model":
-        """The model of these rows and columns alone, with no more dimensions than they can use."""
+        """Return the model of these rows and columns alone, with no more dimensions than they can use."""
+        model, shape = self, (len(rows), len(columns))
+        if shape != self.shape:
+            model = self.with_terms(tuple(term.restricted(rows, columns) for term in self.terms), shape)
         k = min(self.k, len(rows) - 1, len(columns) - 1)
-        if self.terms is None:
-            return replace(self, k=k)
-        terms = self.terms.restricted(rows, columns)
-        if k and not self.equal_scores:
-            k = min(k, terms.rows.dimensions, terms.columns.dimensions)
-        return replace(self, k=k, terms=terms)
+        if k and self.terms and not model.predictor.equal_scores:
+            k = min(k, model.predictor.rows.dimensions, model.predictor.columns.dimensions)
+        return replace(model, k=k)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is the paper's model: free scores, and no penalty or further term."""
-        return self.terms is None and (self.k == 0 or not (self.equal_scores or self.ridge_weights))
+    def predictor(self) -> Predictor:
+        """Return what the terms make of log Q, as plain arrays."""
+        if "predictor" not in self.cache:
+            self.cache["predictor"] = predictor_of(self.terms, *self.shape)
+        return self.cache["predictor"]
 
     @property
-    def has_equal_scores(self) -> bool:
-        layers = self.terms and self.terms.layers
-        return self.k > 0 and (layers.equal_scores if layers else self.equal_scores)
+    def design(self) -> "Design":
+        """Return the layout of the free parameters, for a dense table."""
+        from gslfast.model.design import Design  # it imports Numba
+
+        if (key := ("design", self.k)) not in self.cache:
+            self.cache[key] = Design(self.predictor, self.k)
+        return self.cache[key]
+
+    @property
+    def coefficients(self) -> list[Coefficients]:
+        """List the terms' blocks of coefficients."""
+        return coefficients_of(self.terms)
+
+    @property
+    def coefficient_names(self) -> list[str]:
+        """Name the terms' coefficients, in the order of their blocks."""
+        return [name for block in self.coefficients for name in block.names]
+
+    @property
+    def equal_scores(self) -> bool:
+        """Say whether f and g are the same array."""
+        return EqualScores() in self.terms
+
+    @property
+    def has_values(self) -> bool:
+        """Say whether a term has values for the lines, so that they cannot be put in another order."""
+        return any(term.has_values for term in self.terms)
 
     @property
     def has_features(self) -> bool:
-        terms = self.terms
-        return terms is not None and (terms.rows.features is not None or terms.columns.features is not None)
+        """Say whether the scores of the rows, or of the columns, are confined to a span."""
+        return bool(self.terms) and not (
+            self.predictor.rows.span is None and self.predictor.columns.span is None
+        )
+
+    @property
+    def has_effects(self) -> bool:
+        """Say whether log Q at k = 0 has more than intercepts."""
+        return bool(self.terms) and self.predictor.has_effects
+
+    @property
+    def has_structure(self) -> bool:
+        """Say whether log Q has more than intercepts and free scores."""
+        return self.has_effects or (self.k > 0 and bool(self.terms))
+
+    @property
+    def has_links(self) -> bool:
+        """Say whether a term is more than an offset, covariates or features, so that only Newton takes it."""
+        return bool(self.terms) and self.predictor.has_links
 
     @property
     def is_general(self) -> bool:
-        """Whether it has more than intercepts and free scores."""
-        terms = self.terms
-        return self.has_equal_scores or (terms is not None and (self.k > 0 or not terms.has_only_features))
+        """Say whether it is anything but the KL fit of intercepts and free scores, penalised or not."""
+        return self.has_structure or not self.likelihood.is_poisson
 
-    def design(self, n: int, m: int) -> "Design":
-        from gslfast.model.design import Design
+    @property
+    def is_plain(self) -> bool:
+        """Say whether it is the paper's model: the KL fit of free scores, with no penalty."""
+        return not self.is_general and not (self.k and self.ridge_weights)
 
-        return Design.of(self.terms or Terms.none(n, m), self.k, self.equal_scores)
+    @property
+    def is_saturated(self) -> bool:
+        """Say whether its free and unpenalised scores fit every table exactly."""
+        is_free = not self.has_structure and not (self.k and self.ridge_weights)
+        return is_free and self.k >= min(self.shape) - 1
 
-    def is_saturated(self, n: int, m: int) -> bool:
-        """Whether it fits every table of this shape exactly."""
-        return self.is_plain and self.k >= min(n, m) - 1
-
-    def is_dense(self, n: int, m: int) -> bool:
-        """Whether a table of this shape is held as an array. A saturated one is no larger than its scores."""
-        if (terms := self.terms) is not None:
-            features = sum(
-                side.features.shape[1] for side in (terms.rows, terms.columns) if side.features is not None
-            )
-            covariates = max(terms.rows.covariates.shape[1], terms.columns.covariates.shape[1])
-            small = suits_newton(max(n, m), min(n, m) + features // 2, self.k + covariates)
-            return small or self.equal_scores or terms.is_per_cell or terms.layers is not None
-        return self.equal_scores or self.is_saturated(n, m) or suits_newton(n, m, self.k)
+    @property
+    def is_dense(self) -> bool:
+        """Say whether its tables are held as arrays. A saturated one is no larger than its scores."""
+        n, m = self.shape
+        if not self.likelihood.is_poisson and iteration_cost(n, m, self.k) <= _MAX_NEWTON_COST:
+            return True
+        if not self.terms:
+            return self.is_saturated or suits_newton(n, m, self.k)
+        if self.has_links or self.predictor.offset is not None:
+            return True
+        sides = self.predictor.rows, self.predictor.columns
+        features = sum(side.dimensions for side in sides if not side.is_free)
+        covariates = max(side.covariates.shape[1] for side in sides)
+        return suits_newton(max(n, m), min(n, m) + features // 2, self.k + covariates)
 
     def log_q(self, parameters: Parameters) -> np.ndarray:
-        return parameters.log_q() if self.terms is None else self.terms.log_q(parameters)
+        """Return log Q as a dense array (tables, n, m)."""
+        return self.predictor.log_q(parameters) if self.terms else parameters.log_q()
+
+    def score_weights(self, row_marginal: np.ndarray, column_marginal: np.ndarray, kind: str) -> Weights:
+        """Return the rows' and the columns' weights that the option `weights` names."""
+        rows, columns = score_weights(row_marginal, column_marginal, kind, self.equal_scores)
+        if kind == "none" and self.terms and self.predictor.groups is not None:
+            rows = rows / self.predictor.groups.count  # so that a score which all groups share counts once
+        return rows, columns
 
     def gauge(
         self,
@@ -113,31 +180,66 @@ class Model:
         column_marginal: np.ndarray,
         weights: str = "marginal",
     ) -> tuple[Parameters, np.ndarray]:
-        """The same Q in the gauge that the option `weights` names, and φ."""
-        rows, columns = score_weights(row_marginal, column_marginal, weights, self.equal_scores)
-        if self.terms is None:
+        """Return the same Q in the gauge that the option `weights` names, and φ (tables, k)."""
+        rows, columns = self.score_weights(row_marginal, column_marginal, weights)
+        for term in self.terms:
+            parameters = term.absorb(parameters, self.predictor, (rows, columns))
+        if not self.terms or self.predictor.groups is None:
             return gauge(parameters, rows, columns)
-        if self.terms.layers is not None:  # turning the scores would part them from their layers' factors
-            squares = rows[:, None] @ parameters.f**2 + columns[:, None] @ parameters.g**2
-            return parameters, squares[:, 0] / 2
-        return gauge(self.terms.separated(parameters, rows, columns, self.equal_scores), rows, columns)
+        # Turning the scores would part them from their groups' factors.
+        squares = rows[:, None] @ parameters.f**2 + columns[:, None] @ parameters.g**2
+        return parameters, squares[:, 0] / 2
 
-    def degrees_of_freedom(self, n: int, m: int, excluded: np.ndarray) -> float:
-        """With `excluded` as (cells, 2). NaN under a penalty, whose parameters do not count in full."""
+    def in_given_units(self, gauged: Parameters, weights: Weights) -> Parameters:
+        """Convert gauged parameters to those of the values that the user gave. That can cost them digits."""
+        for term in reversed(self.terms):
+            gauged = term.in_given_units(gauged, self.predictor, weights)
+        return gauged
+
+    def in_own_units(self, given: Parameters) -> Parameters:
+        """Convert parameters of the values that the user gave to those of the standardised ones."""
+        for term in self.terms:
+            given = term.in_own_units(given)
+        return given
+
+    def degrees_of_freedom(self, excluded: np.ndarray) -> float:
+        """Return the kept cells less the parameters that they determine, with `excluded` as (cells, 2).
+
+        It is NaN under a penalty, whose parameters do not count in full.
+        """
+        (n, m), k = self.shape, self.k
         if self.ridge_weights:
             return np.nan
-        if not self.is_general:
-            return counting.degrees_of_freedom(n, m, self.k, excluded)
-        terms = self.terms or Terms.none(n, m)
-        tied = self.has_equal_scores or terms.layers is not None or terms.cells is not None
-        if self.is_dense(n, m) and (tied or len(excluded)):
-            return n * m - len(excluded) - self.design(n, m).rank(kept_mask(excluded, (n, m)))
-        return counting.degrees_of_freedom_with_terms(terms, self.k, len(excluded))
+        if not self.has_structure:
+            k = min(k, n - 1, m - 1)
+            return max((n - 1 - k) * (m - 1 - k) - _determined_cells(n, m, k, excluded), 0)
+        if self.has_links or (self.is_dense and len(excluded)):
+            return n * m - len(excluded) - self.design.rank(kept_mask(excluded, self.shape))
+        rows, columns = self.predictor.rows, self.predictor.columns
+        scores = k * (rows.dimensions + columns.dimensions - k)
+        return max((n - rows.basis.rank) * (m - columns.basis.rank) - scores - len(excluded), 0)
 
-    def is_identified(self, n: int, m: int, excluded: np.ndarray) -> bool:
-        """Whether the kept cells fix the excluded ones too. A table too large to check is taken to."""
+    def is_identified(self, excluded: np.ndarray) -> bool:
+        """Say whether the kept cells fix the excluded ones too. A table too large to check is taken to."""
         model = replace(self, k=0) if self.ridge_weights else self  # a ridge fixes the scores
-        if not (model.is_general and self.is_dense(n, m) and len(excluded)):
-            return counting.determined_cells(n, m, model.k, excluded) == len(excluded)
-        design = model.design(n, m)
-        return design.rank(kept_mask(excluded, (n, m))) == design.rank(np.ones((n, m), bool))
+        if not (model.has_structure and self.is_dense and len(excluded)):
+            return _determined_cells(*self.shape, model.k, excluded) == len(excluded)
+        return model.design.rank(kept_mask(excluded, self.shape)) == model.design.rank(
+            np.ones(self.shape, bool)
+        )
+
+
+def _determined_cells(n: int, m: int, k: int, excluded: np.ndarray) -> int:
+    """Count the excluded cells that the kept ones predict. If not all, the scores are not identified.
+
+    Residuals lie in the space orthogonal to (1, f) on the left and to (1, g) on the right. This is the rank
+    of its projector on the excluded cells, which is the same for almost all scores, so random ones serve.
+    """
+    if not 0 < len(excluded) <= _MAX_COUNTED_CELLS:
+        return len(excluded)
+    rng, projector = np.random.default_rng(0), np.ones((len(excluded), len(excluded)))
+    for size, lines in zip((n, m), excluded.T, strict=True):
+        scores = rng.normal(size=(size, min(k, size - 1)))
+        basis = np.linalg.qr(np.column_stack([np.ones(size), scores]))[0][lines]
+        projector *= np.equal.outer(lines, lines) - basis @ basis.T
+    return int((np.linalg.eigvalsh(projector) > 1e-12).sum())

@@ -1,4 +1,4 @@
-"""From counts to problems: finding faults, leaving out empty lines, normalising and smoothing."""
+"""Turn counts into problems: find their faults, leave out empty lines, normalise and smooth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,10 +11,11 @@ from gslfast.model.distributions import faults, is_probabilities, normalised, sm
 from gslfast.model.masks import exclusion_mask, kept_mask, sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.problems import AnyProblem, Problems, SparseProblem
+from gslfast.model.solved import Solved
 from gslfast.options import Options
 from gslfast.records import PerTable
 
-_MAX_EQUAL_SCORES_CELLS = 10**7
+_MAX_LINKED_CELLS = 25_000_000
 
 
 @dataclass
@@ -38,99 +39,119 @@ class Prepared:
     total: np.ndarray  # of all cells, the excluded ones too
     blocks: list[Block] = field(default_factory=list)
 
-    def at_ridges(self, ridges: np.ndarray, options: Options) -> "Prepared":
-        """Return the tables under the ridges (tables,) that they were solved with. NaN keeps a table's own.
+    def as_solved(self, solved: Solved, options: Options) -> "Prepared":
+        """Return the tables under the ridges and dispersions that they were solved with, if those are known.
 
         The default ridge penalises only some tables, so it may split a block in two.
         """
         blocks = []
         for block in self.blocks:
-            ridge = np.where(np.isnan(ridges[block.tables]), block.problem.ridge, ridges[block.tables])
+            ridge, dispersion = (solved.columns[name][block.tables] for name in ("ridge", "dispersion"))
+            ridge = np.where(np.isnan(ridge), block.problem.ridge, ridge)
+            dispersion = np.where(np.isnan(dispersion), block.problem.dispersion, dispersion)
             for chosen in filter(np.any, (ridge == 0, ridge != 0)):
                 part = block if chosen.all() else block[chosen]
-                blocks.append(
-                    replace(part, problem=part.problem.with_ridge(ridge[chosen], options.ridge_weights))
-                )
+                problem = part.problem.with_ridge(ridge[chosen], options.ridge_weights)
+                blocks.append(replace(part, problem=problem.with_dispersion(dispersion[chosen])))
         return replace(self, blocks=blocks)
 
 
 def prepare_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Prepared:
-    """An array (tables, n, m). `kept` is False in cells to leave out, and follows `exclude` by default."""
-    stack = np.ascontiguousarray(stack, np.float64)
-    tables, n, m = stack.shape
+    """Prepare the `kept` cells of an array (tables, n, m), by default those that `exclude` leaves."""
+    _, n, m = stack.shape
     model = Model.of((n, m), k, options)
-    kept = kept_cells(stack.shape, options) if kept is None else kept
+    return prepare_for(model, stack, kept_cells(stack.shape, options) if kept is None else kept, options)
+
+
+def prepare_for(model: Model, stack: np.ndarray, kept: np.ndarray, options: Options) -> Prepared:
+    """Prepare the `kept` cells of an array (tables, n, m) for this model."""
+    stack = np.ascontiguousarray(stack, np.float64)
     counts = stack if kept.all() else np.where(kept, stack, 0)
     with np.errstate(over="ignore", invalid="ignore"):
         total = (stack if counts is stack else np.nan_to_num(stack)).sum(axis=(1, 2))
     zero_cells = np.count_nonzero((counts == 0) & kept, axis=(1, 2))
-    errors = faults(counts, model.equal_scores)
-    prepared = Prepared((tables, n, m), k, errors, zero_cells, total)
+    prepared = Prepared(
+        (len(stack), *model.shape), model.k, faults(counts, model.equal_scores), zero_cells, total
+    )
     _refuse_probabilities(prepared, options)
-    sound = np.flatnonzero(np.equal(errors, None))  # type: ignore[call-overload]
-    if model.is_dense(n, m):
+    sound = np.flatnonzero([error is None for error in prepared.errors])
+    if model.is_dense:
         prepared.blocks += _dense_blocks(sound, counts[sound], kept[sound], model, options)
     else:
-        prepared.blocks += (
-            _block(each, counts[each], np.argwhere(~kept[each]), model, options) for each in sound.tolist()
-        )
-    return prepared
+        for table in sound.tolist():
+            prepared.blocks.append(_block(table, counts[table], np.argwhere(~kept[table]), model, options))
+    return _with_weights(prepared, options)
 
 
 def prepare_table(values: Any, excluded: np.ndarray, k: int, options: Options) -> Prepared:
-    """One checked table, an array or a CSR array, without the `excluded` cells (cells, 2)."""
+    """Prepare one checked table, an array or a CSR array, without the `excluded` cells (cells, 2)."""
     n, m = values.shape
     model, counts = Model.of((n, m), k, options), _without(values, excluded)
-    dense = isinstance(counts, np.ndarray)
-    error = faults(counts[None], model.equal_scores)[0] if dense else sparse_fault(counts, model.equal_scores)
-    zero_cells = n * m - len(excluded) - np.count_nonzero(counts if dense else counts.data)
+    if isinstance(counts, np.ndarray):
+        error, filled = faults(counts[None], model.equal_scores)[0], np.count_nonzero(counts)
+    else:
+        error, filled = sparse_fault(counts, model.equal_scores), np.count_nonzero(counts.data)
     with np.errstate(over="ignore"):
         total = np.array([values.sum()])
-    prepared = Prepared((1, n, m), k, np.array([error], object), np.array([zero_cells]), total)
+    zero_cells = np.array([n * m - len(excluded) - filled])
+    prepared = Prepared((1, n, m), k, np.array([error], object), zero_cells, total)
     _refuse_probabilities(prepared, options)
     if prepared.errors[0]:
         raise InputError(prepared.errors[0])
     prepared.blocks.append(_block(0, counts, excluded, model, options))
-    return prepared
+    return _with_weights(prepared, options)
 
 
 def kept_cells(shape: tuple[int, ...], options: Options) -> np.ndarray:
-    """What `exclude` leaves of a stack of this shape."""
+    """Return the mask of the cells that `exclude` leaves of a stack of this shape."""
     return np.broadcast_to(~exclusion_mask(options.exclude, shape, shape[1:]), shape)
 
 
 def _refuse_probabilities(prepared: Prepared, options: Options) -> None:
+    """Give an error to each table of probabilities, if the options need counts."""
     if options.ridge == "auto":
         prepared.errors[is_probabilities(prepared.total)] = (
             "ridge='auto' holds out some of the counts, and a table of probabilities has none to hold out: "
             "give the counts, or a number as ridge"
         )
+    if options.likelihood != "poisson" and options.effective_n is None:
+        prepared.errors[is_probabilities(prepared.total)] = (
+            f"likelihood={options.likelihood!r} weighs each cell by its count, and a table of probabilities "
+            "has none: give the counts, or effective_n"
+        )
+
+
+def _with_weights(prepared: Prepared, options: Options) -> Prepared:
+    """Tell each problem what a count is worth, if `effective_n` says that the counts are weighted."""
+    if options.effective_n is not None:
+        for block in prepared.blocks:
+            block.problem.observations_per_count = options.effective_n / prepared.total[block.tables]
+    return prepared
 
 
 def _dense_blocks(
     tables: np.ndarray, counts: np.ndarray, kept: np.ndarray, model: Model, options: Options
 ) -> Iterator[Block]:
+    """Group the tables by their shape without empty lines, and by whether they exclude cells."""
     _, n, m = counts.shape
     filled = counts > 0
-    used_rows, used_columns = filled.any(axis=2), filled.any(axis=1)
+    used_rows, used_columns = np.asarray(filled.any(axis=2)), np.asarray(filled.any(axis=1))
     kinds = (used_rows.sum(axis=1) * (m + 1) + used_columns.sum(axis=1)) * 2 + kept.all(axis=(1, 2))
-    if model.terms is not None and not (used_rows.all() and used_columns.all()):  # a block shares its terms
+    if model.has_values and not (used_rows.all() and used_columns.all()):  # a block shares those values
         patterns = np.unique(np.hstack([used_rows, used_columns]), axis=0, return_inverse=True)[1]
         kinds += patterns * (kinds.max() + 1)
     for kind in set(kinds.tolist()):
         group = np.flatnonzero(kinds == kind)
-        rows, columns = (
-            np.nonzero(np.asarray(used)[group])[1].reshape(len(group), -1)
-            for used in (used_rows, used_columns)
-        )
-        whole = (rows.shape[1], columns.shape[1]) == (n, m)
-        cells = group if whole else (group[:, None, None], rows[:, :, None], columns[:, None, :])
+        rows = np.nonzero(used_rows[group])[1].reshape(len(group), -1)
+        columns = np.nonzero(used_columns[group])[1].reshape(len(group), -1)
+        is_whole = (rows.shape[1], columns.shape[1]) == (n, m)
+        cells = group if is_whole else (group[:, None, None], rows[:, :, None], columns[:, None, :])
         problems = _dense_problems(counts[cells], kept[cells], model.restricted(rows[0], columns[0]), options)
         yield Block(tables[group], rows, columns, problems)
 
 
 def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options: Options) -> Block:
-    """One table, dense or sparse as its size calls for."""
+    """Prepare one table, dense or sparse as its size calls for."""
     with np.errstate(over="ignore"):
         rows, columns = np.flatnonzero(counts.sum(axis=1)), np.flatnonzero(counts.sum(axis=0))
     if (len(rows), len(columns)) != counts.shape:
@@ -139,9 +160,11 @@ def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options:
         excluded = np.column_stack([rows.searchsorted(excluded[:, 0]), columns.searchsorted(excluded[:, 1])])
     model, (n, m) = model.restricted(rows, columns), counts.shape
     problem: AnyProblem
-    if model.is_dense(n, m):
-        if model.equal_scores and n * m > _MAX_EQUAL_SCORES_CELLS:
-            raise InputError(f"equal_scores is for small tables, not {n} x {m}")
+    if model.is_dense:
+        if model.has_links and n * m > _MAX_LINKED_CELLS:
+            raise InputError(
+                f"this model is for small tables, of up to {_MAX_LINKED_CELLS:,} cells, not {n} x {m}"
+            )
         counts = np.ascontiguousarray(counts if isinstance(counts, np.ndarray) else counts.toarray())
         problem = _dense_problems(counts[None], kept_mask(excluded, (1, n, m)), model, options)
     else:
@@ -163,7 +186,7 @@ def _dense_problems(counts: np.ndarray, kept: np.ndarray, model: Model, options:
 
 
 def _sizes(counts: np.ndarray, options: Options) -> dict[str, np.ndarray]:
-    """Each table's total, ridge and dispersion. The last two are NaN while they are still to be chosen."""
+    """Return each table's total, ridge and dispersion. The last two are NaN while they are to be chosen."""
     dispersion = np.nan if options.dispersion is None else options.dispersion
     ridge = np.nan if options.ridge == "auto" else options.ridge or 0.0
     with np.errstate(over="ignore"):
@@ -176,6 +199,7 @@ def _sizes(counts: np.ndarray, options: Options) -> dict[str, np.ndarray]:
 
 
 def _without(values: Any, cells: np.ndarray) -> Any:
+    """Return a dense or sparse table with 0 in these cells (cells, 2)."""
     if not len(cells):
         return values
     if isinstance(values, np.ndarray):

@@ -94,6 +94,9 @@ def fitted_log_q(options: Options, fits: "Fits") -> np.ndarray:
     own = fits.parameters
     log_q = Model.of((own.a.shape[1], own.b.shape[1]), own.k, options).log_q(own)
     log_q[np.isnan(log_q) | ~kept_cells(log_q.shape, options)] = -np.inf
+    if options.likelihood != "poisson":  # its means need not have the table's total
+        with np.errstate(invalid="ignore"):
+            log_q -= np.logaddexp.reduce(log_q.reshape(len(log_q), -1), axis=1)[:, None, None]
     log_q[fits.columns["status"] == "failed"] = np.nan
     return log_q
 

@@ -199,7 +199,7 @@ def _sampled_fit(folder: _Results, row: Row) -> Fit:
     _refuse_failed(row)
     point, (stack, _, solved) = folder.point(row), folder.sampled(row, np.array([row["replicate"]]))
     table = as_table(stack[0])
-    options = options_of(point, None, table)
+    options = options_of(point, None)  # with the terms that the stored parameters are for
     if point.solver == DEFAULT_SOLVER and ("grid_point" not in row or fit_seconds(point) < _QUICK_SECONDS):
         # The other local optima are not stored. A search that ends at the stored fit finds them again.
         again = solve_table(table, point.k, options)

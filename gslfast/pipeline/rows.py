@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gslfast.tables.table import Table
 
 _REALS, _WHOLES = (pa.large_list(pa.field("element", kind, nullable=False)) for kind in (REAL, WHOLE))
-_ARRAYS = [each.name for each in fields(Parameters)]
+_ARRAYS = ["a", "b", "f", "g", "blocks"]  # the last holds all other blocks, one after another
 _ANNOTATIONS = ("row_annotations", "column_annotations")  # as in an .h5ad; each is stored as a Parquet file
 
 TABLES = pa.schema(
@@ -103,10 +103,12 @@ def table_of(row: pa.Table) -> "Table":
 
 
 def solved_rows(fits: FitRange, solved: Solved, warnings: str | None = None) -> pa.Table:
-    arrays = {name: values for name in _ARRAYS if (values := getattr(solved.parameters, name)) is not None}
+    arrays = solved.parameters.arrays()
     values = {"grid_point": fits.point.key, "table": table_ids(fits), "k": fits.point.k, "warnings": warnings}
     values["shapes"] = json.dumps({name: each.shape[1:] for name, each in arrays.items()})
     values["history"] = None if fits.point.is_sampled else _packed(solved.history)
+    if blocks := [arrays.pop(name).reshape(fits.size, -1) for name in solved.parameters.blocks]:
+        arrays["blocks"] = np.hstack(blocks)
     return rows_of(
         PARAMETERS, fits.size, values | solved.columns | {name: _lists(arrays[name]) for name in arrays}
     )
@@ -114,12 +116,19 @@ def solved_rows(fits: FitRange, solved: Solved, warnings: str | None = None) -> 
 
 def solved_of(rows: pa.Table) -> Solved:
     shapes = json.loads(rows["shapes"][0].as_py())
-    arrays = {name: _flat(rows[name]).reshape(len(rows), *shape).copy() for name, shape in shapes.items()}
+    arrays, first = {}, 0
+    for name, shape in shapes.items():
+        if name in rows.column_names:
+            values = _flat(rows[name])
+        else:
+            values = _flat(rows["blocks"]).reshape(len(rows), -1)[:, first : first + int(np.prod(shape))]
+            first += values.shape[1]
+        arrays[name] = values.reshape(len(rows), *shape).copy()
     columns = {
         name: _array(rows[name]) if name in rows.column_names else np.full(len(rows), blank)
         for name, blank in Solved.BLANKS.items()
     }
-    solved = Solved(Parameters(**arrays), columns)
+    solved = Solved(Parameters.from_arrays(arrays), columns)
     if history := rows["history"][0].as_py():
         solved.history = _unpacked(history)
     return solved
@@ -181,6 +190,10 @@ def _unpacked(content: bytes) -> Any:
     def restored(value: dict[str, Any]) -> Any:
         if "record" in value:
             kind = vars(solved_module)[value["record"]]
+            if kind is Parameters and "blocks" not in value["fields"]:
+                return kind.from_arrays(
+                    {name: each for name, each in value["fields"].items() if each is not None}
+                )
             return kind(**value["fields"]) if is_dataclass(kind) else None  # type: ignore[operator]
         return arrays[value["array"]] if "array" in value else value
 

@@ -57,7 +57,7 @@ def options_of(point: GridPoint, threads: int | None, table: "Table | None" = No
         values["exclude"] = read_mask(locate(values["exclude"]), table or as_table(np.ones(shape)))
     options = Options(**values, threads=threads)
     if table is None and options.asks_for_terms:
-        from gslfast.terms.resolving import with_terms
+        from gslfast.model.terms.resolving import with_terms
 
         return with_terms(options, shape)
     return options

@@ -1,4 +1,4 @@
-"""What a fit says of each cell: probabilities, fitted counts and residuals."""
+"""Compute what a fit says of each cell: probabilities, fitted counts and residuals."""
 
 from typing import Any
 
@@ -6,40 +6,53 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError
+from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.result.data import FitData, observations_per_count, total
+from gslfast.result.data import FitData, model_of, observations_per_count, total
 
 MAX_DENSE_CELLS = 500_000_000
-_CHUNK = 65_536
+_CELLS_AT_ONCE = 65_536
 _LARGEST = np.finfo(float).max
 _ALL = slice(None)
 
 
 def parameters_of(fit: FitData) -> Parameters:
-    """The parameters of a `Fit`, NaN in its empty rows and columns."""
+    """Return the parameters of a `Fit`, with NaN in its empty rows and columns."""
+    model = model_of(fit)
+    return model.in_own_units(given_parameters(fit, model))
+
+
+def given_parameters(fit: FitData, model: Model) -> Parameters:
+    """Return those of a fit's reported parameters that this model has, in the units that the user gave."""
     with np.errstate(divide="ignore"):
         a = np.log(fit.row_marginal.to_numpy()) - fit.alpha.to_numpy()
         b = np.log(fit.column_marginal.to_numpy()) - fit.beta.to_numpy()
-    c = None if fit.coefficients is None else fit.coefficients["estimate"]
-    others = fit.f, fit.g, fit.row_covariate_effects, fit.column_covariate_effects, c
-    return Parameters(a[None], b[None], *(each if each is None else each.to_numpy()[None] for each in others))  # type: ignore[arg-type]
+    given = Parameters(a[None], b[None], fit.f.to_numpy()[None], fit.g.to_numpy()[None])
+    for term in model.terms:
+        given.blocks |= term.reported_blocks(vars(fit))
+    return given
 
 
 def log_q_at(fit: FitData, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The model's log Q in the cells (rows[i], columns[i]), excluded or not."""
-    a, b, f, g, per_cell = _addends(fit)
-    log_q = a[rows] + b[columns] + (0 if per_cell is None else per_cell[rows, columns])
-    for first in range(0, len(rows), _CHUNK):
-        part = slice(first, first + _CHUNK)
-        log_q[part] += np.einsum("cd,cd->c", f[rows[part]], g[columns[part]])
+    """Return the log of the fitted count over N in the cells (rows[i], columns[i]), excluded or not."""
+    parts = _log_q_parts(fit)
+    log_q = parts["a"][rows] + parts["b"][columns]
+    if "cells" in parts:
+        log_q += parts["cells"][rows, columns]
+    for first in range(0, len(rows), _CELLS_AT_ONCE):
+        some = slice(first, first + _CELLS_AT_ONCE)
+        log_q[some] += np.einsum("cd,cd->c", parts["f"][rows[some]], parts["g"][columns[some]])
     return log_q
 
 
 def joint(fit: FitData) -> pd.DataFrame:
-    return np.exp(_log_q(fit, _ALL, _ALL, -np.inf))
+    """Return the fitted distribution."""
+    q = np.exp(_log_q(fit, _ALL, _ALL, -np.inf))
+    return q if model_of(fit).likelihood.is_poisson else q / q.to_numpy().sum()
 
 
 def conditional(fit: FitData, given: str, labels: Any = None) -> pd.DataFrame:
+    """Return the fitted distribution within each "row" or "column", or within those with these labels."""
     if given not in ("row", "column"):
         raise InputError(f"given must be 'row' or 'column', not {given!r}")
     if given == "row":
@@ -52,50 +65,49 @@ def conditional(fit: FitData, given: str, labels: Any = None) -> pd.DataFrame:
 
 
 def fitted(fit: FitData) -> pd.DataFrame:
+    """Return the fitted counts, with NaN in excluded cells."""
     return total(fit) * np.exp(_log_q(fit, _ALL, _ALL, np.nan))
 
 
 def residuals(fit: FitData, kind: str, rows: Any = _ALL, columns: Any = _ALL) -> pd.DataFrame:
-    """Residuals in the block of these row and column numbers."""
+    """Return the residuals, under the fit's likelihood, in the block of these row and column numbers."""
     if kind not in ("pearson", "deviance", "raw"):
         raise InputError(f"kind must be 'pearson', 'deviance' or 'raw', not {kind!r}")
-    log_q = _log_q(fit, rows, columns, np.nan)
-    counts = fit.table.values[rows][:, columns]
-    log_total = np.log(total(fit))
-    found, height = np.empty(log_q.shape), max(1, _CHUNK // log_q.shape[1])
-    for top in range(0, len(found), height):
-        part = slice(top, top + height)
-        block = counts[part].toarray() if fit.table.is_sparse else counts[part]
-        found[part] = _residuals(block, log_total + log_q.iloc[part].to_numpy(), kind)
-    with np.errstate(over="ignore"):
-        found *= 1 if kind == "raw" else observations_per_count(fit) ** 0.5
+    log_q, counts = _log_q(fit, rows, columns, np.nan), fit.table.values[rows][:, columns]
+    likelihood, log_total, worth = model_of(fit).likelihood, np.log(total(fit)), observations_per_count(fit)
+    dispersion = 0.0 if likelihood.is_poisson else (fit.dispersion or 0.0) * worth
+    found, height = np.empty(log_q.shape), max(1, _CELLS_AT_ONCE // log_q.shape[1])
+    # They come from logs, since a fitted count can underflow.
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        for top in range(0, len(found), height):
+            some = slice(top, top + height)
+            observed = counts[some].toarray() if fit.table.is_sparse else counts[some]
+            log_fitted = log_total + log_q.iloc[some].to_numpy()
+            raw = observed - np.exp(log_fitted)
+            if kind == "raw":
+                found[some] = raw
+            elif kind == "pearson":
+                scaled = np.where(observed > 0, np.exp(np.log(observed) - log_fitted / 2), 0)
+                inflation = 1 + dispersion * np.exp(log_fitted)
+                found[some] = (scaled - np.exp(log_fitted / 2)) * np.sqrt(worth / inflation)
+            else:
+                loss = np.maximum(likelihood.loss(observed, log_fitted, dispersion), 0)
+                found[some] = np.sign(raw) * np.sqrt(2 * worth * loss)
     # A count whose fitted count underflows can have a Pearson residual past what float64 holds.
     np.clip(found, -_LARGEST, _LARGEST, out=found)
     return pd.DataFrame(found, log_q.index, log_q.columns, copy=False)
 
 
-def _residuals(counts: np.ndarray, log_fitted: np.ndarray, kind: str) -> np.ndarray:
-    raw = counts - np.exp(log_fitted)
-    if kind == "raw":
-        return raw
-    # From logs, since a fitted count can underflow.
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        if kind == "pearson":
-            return np.where(counts > 0, np.exp(np.log(counts) - log_fitted / 2), 0) - np.exp(log_fitted / 2)
-        half_deviance = np.where(counts > 0, counts * (np.log(counts) - log_fitted), 0) - raw
-    return np.sign(raw) * np.sqrt(2 * np.maximum(half_deviance, 0))
-
-
 def excluded_cells(fit: FitData) -> pd.DataFrame:
+    """Return a row for each excluded cell, with its count and the count that the other cells predict."""
     rows, columns = fit.excluded.T
     counts = np.asarray(fit.table.values[rows, columns]) if len(rows) else np.empty(0)
     if fit.table.missing is not None:
         counts = np.where(fit.table.missing[rows, columns], np.nan, counts)
     log_predicted = np.log(total(fit)) + log_q_at(fit, rows, columns)
     log_predicted[np.isinf(log_predicted)] = np.nan  # nothing is known of a row with no kept count
-    for given in (fit.options.offset, *(fit.options.cell_covariates or {}).values()):
-        if given is not None:
-            log_predicted[~np.isfinite(given[rows, columns])] = np.nan
+    if (unknown := model_of(fit).predictor.unknown) is not None:
+        log_predicted[unknown[rows, columns]] = np.nan
     labels = [fit.table.rows[rows].to_flat_index(), fit.table.columns[columns].to_flat_index()]
     with np.errstate(divide="ignore", over="ignore"):
         return pd.DataFrame(
@@ -108,29 +120,39 @@ def excluded_cells(fit: FitData) -> pd.DataFrame:
         )
 
 
-def _addends(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-    """log Q = a + b + f·g + per_cell, with covariates among the scores, and −inf in an empty line."""
-    q, terms, per_cell = parameters_of(fit), fit.options.terms, None
-    if terms is not None:
-        per_cell = terms.per_cell(q).reshape(fit.table.shape) if terms.is_per_cell else None
-        q = terms.folded(q)
-    a, b = np.where(fit.row_marginal > 0, q.a[0], -np.inf), np.where(fit.column_marginal > 0, q.b[0], -np.inf)
-    return a, b, np.nan_to_num(q.f[0]), np.nan_to_num(q.g[0]), per_cell
+def _log_q_parts(fit: FitData) -> dict[str, np.ndarray]:
+    """Return the arrays of log Q = a + b + f·g + cells, with covariates among the scores.
+
+    An empty line has an intercept of −inf.
+    """
+    parts = fit._log_q_parts
+    if parts is None:
+        predictor, parameters = model_of(fit).predictor, parameters_of(fit)
+        parts = {name: values[0] for name, values in predictor.folded(parameters).arrays().items()}
+        if predictor.is_per_cell:
+            parts["cells"] = predictor.per_cell(parameters)[0]
+    return parts | {
+        "a": np.where(fit.row_marginal > 0, parts["a"], -np.inf),
+        "b": np.where(fit.column_marginal > 0, parts["b"], -np.inf),
+        "f": np.nan_to_num(parts["f"]),
+        "g": np.nan_to_num(parts["g"]),
+    }
 
 
 def _log_q(fit: FitData, rows: Any, columns: Any, if_excluded: float) -> pd.DataFrame:
+    """Return the log of the fitted count over N in the block of these row and column numbers."""
     row_numbers, column_numbers = np.arange(len(fit.f))[rows], np.arange(len(fit.g))[columns]
     if len(row_numbers) * len(column_numbers) > MAX_DENSE_CELLS:
         raise InputError(
             f"a dense result of {len(row_numbers):,} × {len(column_numbers):,} cells is past the limit of "
             f"{MAX_DENSE_CELLS:,}; conditional(labels=...) gives chosen rows or columns"
         )
-    a, b, f, g, per_cell = _addends(fit)
-    log_q = f[rows] @ g[columns].T
-    log_q += a[rows, None]
-    log_q += b[columns]
-    if per_cell is not None:
-        log_q += per_cell[rows][:, columns]
+    parts = _log_q_parts(fit)
+    log_q = parts["f"][rows] @ parts["g"][columns].T
+    log_q += parts["a"][rows, None]
+    log_q += parts["b"][columns]
+    if "cells" in parts:
+        log_q += parts["cells"][rows][:, columns]
     at_row = pd.Index(row_numbers).get_indexer(fit.excluded[:, 0])
     at_column = pd.Index(column_numbers).get_indexer(fit.excluded[:, 1])
     inside = (at_row >= 0) & (at_column >= 0)

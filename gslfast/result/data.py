@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gslfast.model.model import Model
 from gslfast.options import Options
 from gslfast.tables.table import Table
 
@@ -46,7 +47,7 @@ class FitData:
     deviance: float | None
     df: int | None
     zero_cells: int
-    pythagorean_residual: float
+    pythagorean_residual: float | None
     stationarity_residual: float
     pmi_rank: int | None
     interaction_rank: int | None
@@ -54,7 +55,7 @@ class FitData:
     starts: int
     hits: int
     optima: int
-    first_kl: float
+    first_kl: float | None
     certified: bool
     lower_bound: float
     miss_chance: float | None = None  # estimated chance that a better optimum was missed
@@ -82,6 +83,10 @@ class FitData:
     row_feature_weights: pd.DataFrame | None = None  # C: (row features, k)
     column_feature_weights: pd.DataFrame | None = None
     diverging_effects: list[str] = field(default_factory=list)  # those that run to infinity
+    is_layer: bool = False  # whether it is one layer of a joint fit
+
+    # With effects, log Q as it was fitted. Those in the user's units can have too few digits to give it.
+    _log_q_parts: dict[str, np.ndarray] | None = None
 
     @property
     def mu(self) -> pd.DataFrame:
@@ -108,7 +113,7 @@ class FitData:
     @property
     def explained(self) -> float | None:
         """The share of the mutual information that the scores account for."""
-        if self.mutual_information <= _NO_INFORMATION:
+        if self.mutual_information <= _NO_INFORMATION or self.options.likelihood != "poisson":
             return None
         return min(max(1 - self.kl / self.mutual_information, 0.0), 1.0)
 
@@ -141,9 +146,9 @@ def bic_sample_size(fit: FitData) -> float:
     return counts * observations_per_count(fit)
 
 
-def is_layer(fit: FitData) -> bool:
-    """Whether it is one layer of a joint fit: no other fit without a penalty lacks degrees of freedom."""
-    return fit.df is None and not fit.ridge
+def model_of(fit: FitData) -> Model:
+    """Return the model of a fit's whole table."""
+    return Model.of(fit.table.shape, fit.k, fit.options)
 
 
 def observations_per_count(fit: FitData) -> float:

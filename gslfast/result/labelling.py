@@ -1,4 +1,4 @@
-"""From the solvers' arrays to a labelled `Fit`."""
+"""Turn the solvers' arrays into a labelled `Fit`."""
 
 from dataclasses import replace
 from typing import Any
@@ -12,12 +12,13 @@ from gslfast.measures.fits import Fits
 from gslfast.measures.verdict import status_of
 from gslfast.model.distributions import sample_size
 from gslfast.model.diverging import diverging
-from gslfast.model.gauge import intercepts, score_weights
+from gslfast.model.gauge import intercepts
 from gslfast.model.masks import sparse_mask
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Block
 from gslfast.model.problems import AnyProblem
 from gslfast.model.solved import ENDING_NAMES, LocalOptima
+from gslfast.model.terms.term import Estimates
 from gslfast.options import Options
 from gslfast.result.fit import Fit
 from gslfast.tables.table import Table
@@ -26,46 +27,50 @@ from gslfast.tables.table import Table
 def labelled_fit(
     table: Table, k: int, options: Options, excluded: np.ndarray, block: Block, fits: Fits
 ) -> Fit:
-    """`block` is the part of the table that was fitted."""
-    scalars, history = fits.row(0), fits.history
+    """Make the `Fit` of a table. `block` is the part that was fitted, under the ridge that was used."""
+    scalars, history, problem = fits.row(0), fits.history, block.problem
     if scalars["status"] == "failed":
         raise InputError(scalars["error"])
-    rows, columns = block.rows[0], block.columns[0]
-    problem = replace(block.problem, ridge=fits.columns["ridge"], dispersion=fits.columns["dispersion"])
-    best, optima = fits.parameters.restricted(rows, columns), history.optima
-    arrays = {name: each[0] for name, each in reported(best, block, table.values, k, options).items()}
+    (n, m), [rows], [columns] = table.shape, block.rows, block.columns
+    best = fits.parameters.restricted(rows, columns).trimmed(problem.model.k)
+    arrays, estimates = _reported(best, block, table.values, k, options)
     dimensions = pd.RangeIndex(1, k + 1)
-    far_rows, far_columns = [], []
+    fields = {name: _frame(each, table, dimensions) for name, each in estimates.items()}
+    if "coefficients" in arrays:
+        size = sample_size(problem.total[0], table.values.sum(), options.effective_n)
+        values = {
+            "estimate": arrays["coefficients"][0],
+            "se": coefficient_errors(problem, best)[0] / np.sqrt(size),
+        }
+        fields["coefficients"] = pd.DataFrame(values, problem.model.coefficient_names)
+    if history.optima is not None:
+        each_optimum = reported(history.optima.parameters, block, table.values, k, options)
+        fields["local_optima"] = _local_optima(history.optima, each_optimum, problem, scalars)
     if scalars["status"] == "unbounded":
         x, y = _diverging(best, problem)
-        far_rows, far_columns = table.rows[rows[x]].tolist(), table.columns[columns[y]].tolist()
+        fields["diverging_rows"] = table.rows[rows[x]].tolist()
+        fields["diverging_columns"] = table.columns[columns[y]].tolist()
+    if problem.model.has_effects:
+        fields["diverging_effects"] = infinite_effects(
+            problem, best, (table.rows[rows], table.columns[columns])
+        )
+        fields["_log_q_parts"] = _log_q_parts(best, block, n, m)
     row_marginal, column_marginal = problem.marginals
-    local_optima, effects = None, {}
-    if optima is not None:
-        each_optimum = reported(optima.parameters, block, table.values, k, options)
-        local_optima = _local_optima(optima, each_optimum, problem, scalars)
-    if options.terms is not None:
-        effects = _effects(arrays, best, replace(block, problem=problem), table, options)
     return Fit(
         table=table,
         k=k,
         options=options,
-        f=pd.DataFrame(arrays["f"], table.rows, dimensions),
-        g=pd.DataFrame(arrays["g"], table.columns, dimensions),
-        alpha=pd.Series(arrays["alpha"], table.rows, name="alpha"),
-        beta=pd.Series(arrays["beta"], table.columns, name="beta"),
-        phi=pd.Series(arrays["phi"], dimensions, name="phi"),
-        row_marginal=pd.Series(_spread(row_marginal, block.rows, len(table.rows), 0)[0], table.rows),
-        column_marginal=pd.Series(
-            _spread(column_marginal, block.columns, len(table.columns), 0)[0], table.columns
-        ),
+        f=pd.DataFrame(arrays["f"][0], table.rows, dimensions),
+        g=pd.DataFrame(arrays["g"][0], table.columns, dimensions),
+        alpha=pd.Series(arrays["alpha"][0], table.rows, name="alpha"),
+        beta=pd.Series(arrays["beta"][0], table.columns, name="beta"),
+        phi=pd.Series(arrays["phi"][0], dimensions, name="phi"),
+        row_marginal=pd.Series(_spread(row_marginal, block.rows, n, 0)[0], table.rows),
+        column_marginal=pd.Series(_spread(column_marginal, block.columns, m, 0)[0], table.columns),
         excluded=excluded,
-        local_optima=local_optima,
         trace=None if history.trace is None else pd.DataFrame(history.trace),
         ridge_path=None if history.ridge_path is None else pd.DataFrame(history.ridge_path),
-        diverging_rows=far_rows,
-        diverging_columns=far_columns,
-        **effects,
+        **fields,
         **scalars,
     )
 
@@ -73,84 +78,84 @@ def labelled_fit(
 def reported(
     parameters: Parameters, block: Block, counts: Any, k: int, options: Options
 ) -> dict[str, np.ndarray]:
-    """The arrays of a `Fit` by name, from parameters of the lines that were fitted. Empty lines get NaN.
+    """Return the arrays of a `Fit` by name, from parameters of the fitted lines. Empty lines get NaN.
 
     `counts` is the one table, or the stack, that the block is a part of.
     """
+    return _reported(parameters, block, counts, k, options)[0]
+
+
+def _reported(
+    parameters: Parameters, block: Block, counts: Any, k: int, options: Options
+) -> tuple[dict[str, np.ndarray], dict[str, Estimates]]:
+    """Return the arrays of `reported`, and those that the terms report with their names."""
     model, (n, m) = block.problem.model, counts.shape[-2:]
     marginals = block.problem.marginals if options.margins == "kept" else _whole_marginals(counts, block)
-    weights = score_weights(*marginals, options.weights, model.equal_scores)
+    weights = model.score_weights(*marginals, options.weights)
     gauged, phi = model.gauge(parameters.trimmed(model.k), *marginals, options.weights)
-    alpha, beta = intercepts(gauged, *block.problem.marginals, weights[0])
-    gauged = gauged.padded(k)
+    given = model.in_given_units(gauged, weights).padded(k)
+    alpha, beta = intercepts(given, *block.problem.marginals, weights[0])
     arrays = {
-        "f": _spread(gauged.f, block.rows, n),
-        "g": _spread(gauged.g, block.columns, m),
+        "f": _spread(given.f, block.rows, n),
+        "g": _spread(given.g, block.columns, m),
         "alpha": _spread(alpha, block.rows, n),
         "beta": _spread(beta, block.columns, m),
         "phi": np.hstack([phi, np.zeros((len(phi), k - model.k))]),
     }
-    if (terms := model.terms) is None:
-        return arrays
-    B, A, c = terms.effects(gauged)
-    effects = {
-        "coefficients": c,
-        "row_covariate_effects": _spread(B, block.columns, m),
-        "column_covariate_effects": _spread(A, block.rows, n),
-    }
-    for name, side, scores in (("row", terms.rows, gauged.f), ("column", terms.columns, gauged.g)):
-        if side.score_basis is not None:
-            solution = side.score_basis.regress(scores, np.ones(scores.shape[:2]))[0]
-            arrays[f"{name}_feature_weights"] = solution[:, 1 + side.covariates.shape[1] :]
-    return arrays | {name: values for name, values in effects.items() if values.size}
+    if model.coefficients:
+        arrays["coefficients"] = np.hstack([given.blocks[each.block] for each in model.coefficients])
+    estimates, lines = {}, {"row": (block.rows, n), "column": (block.columns, m)}
+    for term in model.terms:
+        for name, own in term.report(given, model.predictor).items():
+            arrays[name] = own.values if own.side is None else _spread(own.values, *lines[own.side])
+            estimates[name] = own._replace(values=arrays[name])
+    return arrays, estimates
+
+
+def _frame(estimates: Estimates, table: Table, dimensions: pd.Index) -> Any:
+    if estimates.side is None:
+        return pd.DataFrame(estimates.values[0], list(estimates.names), dimensions)
+    labels = table.rows if estimates.side == "row" else table.columns
+    return pd.DataFrame(estimates.values[0], labels, list(estimates.names))
 
 
 def _whole_marginals(counts: Any, block: Block) -> tuple[np.ndarray, np.ndarray]:
-    """The marginals of the block's rows and columns, counting their excluded cells."""
-    rows, columns = (
-        np.atleast_2d(counts.sum(axis=counts.ndim - axis))[block.tables[:, None], lines]
-        for axis, lines in ((1, block.rows), (2, block.columns))
-    )
+    """Return the marginals of the block's rows and columns, counting their excluded cells."""
+    tables = block.tables[:, None]
+    rows = np.atleast_2d(counts.sum(axis=counts.ndim - 1))[tables, block.rows]
+    columns = np.atleast_2d(counts.sum(axis=counts.ndim - 2))[tables, block.columns]
     return rows / rows.sum(axis=1, keepdims=True), columns / columns.sum(axis=1, keepdims=True)
 
 
 def _spread(values: np.ndarray, places: np.ndarray, size: int, blank: float = np.nan) -> np.ndarray:
+    """Put values (tables, lines, ...) at their places among `size` lines."""
     whole = np.full((len(values), size, *values.shape[2:]), blank, np.float64)
     whole[np.arange(len(values))[:, None], places] = values
     return whole
 
 
-def _effects(
-    arrays: dict[str, np.ndarray], best: Parameters, block: Block, table: Table, options: Options
-) -> dict[str, Any]:
-    """The fields of the terms that the model has."""
-    terms, problem, dimensions = options.terms, block.problem, pd.RangeIndex(1, len(arrays["phi"]) + 1)
-    labels = {
-        "row_covariate_effects": (table.columns, list(terms.rows.covariate_names)),
-        "column_covariate_effects": (table.rows, list(terms.columns.covariate_names)),
-        "row_feature_weights": (list(terms.rows.feature_names), dimensions),
-        "column_feature_weights": (list(terms.columns.feature_names), dimensions),
-    }
-    fields: dict[str, Any] = {
-        name: pd.DataFrame(arrays[name], *labels[name]) for name in labels.keys() & arrays
-    }
-    best = best.trimmed(problem.model.k)
-    if "coefficients" in arrays:
-        size = sample_size(problem.total[0], table.values.sum(), options.effective_n)
-        errors = coefficient_errors(problem, best)[0] / np.sqrt(size)
-        fields["coefficients"] = pd.DataFrame(
-            {"estimate": arrays["coefficients"], "se": errors}, list(terms.cell_names)
-        )
-    lines = table.rows[block.rows[0]], table.columns[block.columns[0]]
-    return fields | {"diverging_effects": infinite_effects(problem, best, *lines)}
+def _log_q_parts(best: Parameters, block: Block, n: int, m: int) -> dict[str, np.ndarray]:
+    """Return log Q as a + b + f·g + cells, for the whole table, with the covariates among the scores."""
+    predictor = block.problem.model.predictor
+    whole = Parameters.filled(np.nan, 1, n, m, (folded := predictor.folded(best)).k)
+    whole.place(np.zeros(1, int), block.rows, block.columns, folded)
+    parts = whole.arrays()
+    if predictor.is_per_cell:
+        parts["cells"] = np.zeros((1, n, m))
+        parts["cells"][0][np.ix_(block.rows[0], block.columns[0])] = predictor.per_cell(best)[0]
+    return {name: values[0] for name, values in parts.items()}
 
 
 def _local_optima(
     optima: LocalOptima, arrays: dict[str, np.ndarray], problem: AnyProblem, scalars: dict[str, Any]
 ) -> pd.DataFrame:
-    """The table `Fit.local_optima`. Its first row is the fit itself, so it takes the measured values."""
-    ridge = problem.penalty
-    kl = optima.objective - (0 if ridge is None else ridge.balanced(optima.parameters)[1])
+    """Make the table `Fit.local_optima`. Its first row is the fit itself, so it takes the measured values."""
+    if not problem.model.likelihood.is_poisson:
+        kl = np.full(len(optima.objective), np.nan)  # the search knows only the loss
+    elif (ridge := problem.penalty) is not None:
+        kl = optima.objective - ridge.balanced(optima.parameters)[1]
+    else:
+        kl = optima.objective
     return pd.DataFrame(
         {
             "kl": [scalars["kl"], *kl[1:]],
@@ -164,11 +169,12 @@ def _local_optima(
 
 
 def _diverging(best: Parameters, problem: AnyProblem) -> tuple[np.ndarray, np.ndarray]:
-    p = problem.p[0] if isinstance(problem.p, np.ndarray) else problem.p
-    if (terms := problem.model.terms) is not None:
-        fitted, best = replace(terms, offset=None).per_cell(best), terms.folded(best)
-        if terms.cells is not None:  # as one more dimension for each column
-            best = replace(
-                best, f=np.dstack([best.f, fitted]), g=np.dstack([best.g, np.eye(p.shape[1])[None]])
-            )
-    return diverging(p, best, sparse_mask(problem.excluded_cells(), p.shape))
+    """Return the numbers of the rows and columns that carry an unbounded fit off."""
+    predictor, p = problem.model.predictor, problem.table()
+    folded = predictor.folded(best)
+    if predictor.cells:  # as one more dimension for each column
+        fitted = replace(predictor, offset=None).per_cell(best)
+        folded = replace(
+            folded, f=np.dstack([folded.f, fitted]), g=np.dstack([folded.g, np.eye(p.shape[1])[None]])
+        )
+    return diverging(p, folded, sparse_mask(problem.excluded_cells(), p.shape))

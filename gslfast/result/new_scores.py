@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
+from gslfast.model.basis import Basis, Coding
 from gslfast.model.masks import sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.model.terms import Terms
+from gslfast.model.predictor import Predictor
 from gslfast.result.cells import parameters_of
 from gslfast.result.data import NEGLIGIBLE_PHI, FitData
 from gslfast.solvers.softmax.fixed_weights import best_features
@@ -31,7 +32,7 @@ class _Fixed:
 
     used: np.ndarray  # a mask of the columns
     column_marginal: np.ndarray  # with the empty ones
-    terms: Terms
+    terms: Predictor
     reported: Parameters
     penalised: Parameters  # in the gauge in which the ridge acts
     phi: np.ndarray  # in that gauge
@@ -41,7 +42,7 @@ class _Fixed:
         marginals = fit.row_marginal.to_numpy(), fit.column_marginal.to_numpy()
         rows, columns = map(np.flatnonzero, marginals)
         model = Model.of(fit.table.shape, fit.k, fit.options).restricted(rows, columns)
-        terms = model.terms or Terms.none(len(rows), len(columns))
+        terms = model.predictor
         reported = penalised = parameters_of(fit).restricted(rows, columns)
         phi = fit.phi.to_numpy()[None]
         if fit.ridge:
@@ -65,7 +66,7 @@ def score(fit: FitData, side: str, counts: Any, features: Any, covariates: Any, 
             )
         labels, _, scores = _from_features(fit, fixed, side, features, covariates)
         return pd.DataFrame(scores, labels, fit.f.columns)
-    if fixed.terms.cells is not None:
+    if fixed.terms.cells:
         raise InputError(f"a fit with cell_covariates cannot score new {side}s")
     new = _new_table(counts, side)
     scores = _from_counts(fit, fixed, side, new, covariates, offset)
@@ -86,7 +87,7 @@ def predict(fit: FitData, features: Any, covariates: Any) -> pd.DataFrame:
         raise InputError("a fit with an offset, cell_covariates or column_covariates cannot predict new rows")
     labels, known, scores = _from_features(fit, fixed, "row", features, covariates)
     q, logits = fixed.reported, np.full((len(labels), len(fixed.used)), -np.inf)
-    logits[:, fixed.used] = q.b[0] + known @ fixed.terms.effects(q)[0][0].T + scores @ q.g[0].T
+    logits[:, fixed.used] = q.b[0] + known @ fixed.terms.effects(q)[1][0].T + scores @ q.g[0].T
     odds = np.exp(logits - logits.max(axis=1, keepdims=True))
     return pd.DataFrame(odds / odds.sum(axis=1, keepdims=True), labels, fit.table.columns)
 
@@ -96,14 +97,14 @@ def _from_features(
 ) -> tuple[pd.Index, np.ndarray, np.ndarray]:
     """The new rows' labels, covariates and scores."""
     own, f = fixed.terms.rows, fixed.reported.f
-    if own.score_basis is None:
+    if own.features is None:
         raise InputError(f"this fit has no {side}_features, so score new {side}s by their counts")
     if features is not None and not pd.api.types.is_list_like(features):
         raise InputError(f"features must be a DataFrame, a Series or an array, not {type(features).__name__}")
     labels = pd.DataFrame(features.toarray() if hasattr(features, "toarray") else features).index
-    z = _design(fit, side, "features", features, labels, own.feature_names)
-    known = _design(fit, side, "covariates", covariates, labels, own.covariate_names)
-    weights = own.score_basis.regress(f, np.ones(f.shape[:2]))[0][0]
+    z = _design(fit, side, "features", features, labels, own.feature_coding)
+    known = _design(fit, side, "covariates", covariates, labels, own.coding)
+    weights = Basis.of(np.hstack([own.covariates, own.features])).regress(f, np.ones(f.shape[:2]))[0][0]
     return labels, known, weights[0] + np.hstack([known, z]) @ weights[1:]
 
 
@@ -113,7 +114,7 @@ def _design(
     kind: str,
     given: Any,
     labels: pd.Index,
-    names: tuple[str, ...],
+    coding: Coding,
     annotations: Any = None,
 ) -> np.ndarray:
     """New rows' covariates or features, coded as the fit's own were."""
@@ -145,7 +146,9 @@ def _design(
         elif frame[name].dtype != dtype:
             raise InputError(f"{kind} {name!r} must hold numbers, as it did in the fit")
     variables = Variables(frame)
-    return variables.design()[:, pd.Index(variables.design_names).get_indexer(names)]
+    return coding.standardise(
+        variables.design()[:, pd.Index(variables.design_names).get_indexer(coding.names)]
+    )
 
 
 def _from_counts(
@@ -157,9 +160,7 @@ def _from_counts(
     used = fixed.used
     labels = (fit.g if side == "row" else fit.f).index
     positions = label_positions(new.columns, labels, _other(side), f"the new {side}s", partial=True)[used]
-    z = _design(
-        fit, side, "covariates", covariates, new.rows, terms.rows.covariate_names, new.row_annotations
-    )
+    z = _design(fit, side, "covariates", covariates, new.rows, terms.rows.coding, new.row_annotations)
     offsets = _offsets(offset, terms, side, new.rows, labels)
     dimensions = fixed.phi > NEGLIGIBLE_PHI
     size = np.sqrt(fixed.phi[dimensions])
@@ -175,9 +176,12 @@ def _from_counts(
         if own is not None:
             known &= ~own[part].toarray()[:, used]
             counts = counts * known
-        logits = q.b[0] + z[part] @ terms.effects(q)[0][0].T + offsets[part][:, used]
+        logits = q.b[0] + z[part] @ terms.effects(q)[1][0].T + offsets[part][:, used]
         if not np.isfinite(logits[known]).all():
             raise InputError(f"offset must be finite in every known cell of the new {side}s")
+        logits = logits - np.max(logits, axis=1, where=known, initial=-1e300, keepdims=True) * known.any(
+            1, keepdims=True
+        )
         prior = known * fixed.column_marginal[used]
         smoothing = fit.options.smoothing
         totals = counts.sum(1, keepdims=True)
@@ -199,7 +203,7 @@ def _from_counts(
     )
 
 
-def _offsets(offset: Any, terms: Terms, side: str, new: pd.Index, labels: pd.Index) -> np.ndarray:
+def _offsets(offset: Any, terms: Predictor, side: str, new: pd.Index, labels: pd.Index) -> np.ndarray:
     if offset is None:
         if terms.offset is not None:
             raise InputError(f"this fit has an offset: give that of the new {side}s as offset=")

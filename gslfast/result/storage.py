@@ -13,15 +13,15 @@ import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
 from gslfast.files import atomic_path
+from gslfast.model.terms.resolving import with_terms
 from gslfast.options import Options
 from gslfast.result.cells import log_q_at
 from gslfast.result.data import FitData, kept_counts
 from gslfast.tables.table import Table
-from gslfast.terms.resolving import with_terms
 
 Loaded = TypeVar("Loaded", bound=FitData)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CONTENTS = "fit.json"
 _RECORDS: dict[str, Any] = {"dict": dict, "Table": Table, "Options": Options}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
@@ -50,6 +50,8 @@ def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
                     fields["options"] = with_terms(
                         fields["options"], fields["table"], fields["excluded"], check=False
                     )
+                if version == 2:  # no other fit without a penalty lacked degrees of freedom
+                    fields["is_layer"] = fields["df"] is None and not fields["ridge"]
                 return kind(**(_from_format_1(fields) if version == 1 else fields))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None

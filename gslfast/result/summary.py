@@ -6,7 +6,7 @@ import pandas as pd
 
 from gslfast.model.distributions import is_probabilities
 from gslfast.result import cells
-from gslfast.result.data import EFFECTS, FitData, heaviest, is_layer, observations_per_count, total
+from gslfast.result.data import EFFECTS, FitData, heaviest, model_of, observations_per_count, total
 from gslfast.result.page import Page
 from gslfast.text import elided, shortened, some_of
 
@@ -102,22 +102,12 @@ def _setting(fit: FitData) -> dict[str, str]:
         "empty column": int((fit.column_marginal == 0).sum()),
     }
     table += [_counted(count, noun) for noun, count in counts.items() if count]
-    model = ["equal row and column scores"] * fit.options.equal_scores
-    model += ["one layer of a joint fit, whose status and evidence these are"] * is_layer(fit)
+    model = ["one layer of a joint fit, whose status and evidence these are"] * fit.is_layer
     model += [f"smoothing {fit.options.smoothing:g}"] * bool(fit.options.smoothing)
     if fit.ridge:
         chosen = ", chosen by held-out counts" * (fit.ridge_path is not None)
         model.append(f"ridge {fit.ridge:g} with {fit.options.ridge_weights} weights{chosen}")
-    if (terms := fit.options.terms) is not None:
-        names = {
-            "row covariates": terms.rows.covariate_names,
-            "column covariates": terms.columns.covariate_names,
-            "cell covariates": terms.cell_names,
-            "row features": terms.rows.feature_names,
-            "column features": terms.columns.feature_names,
-        }
-        model += ["an offset"] * (terms.offset is not None)
-        model += [f"{term} {some_of(each, 5)}" for term, each in names.items() if each]
+    model += [phrase for term in model_of(fit).terms for phrase in term.describe()]
     return {"table": ", ".join(table)} | ({"model": "; ".join(model)} if model else {})
 
 
@@ -162,7 +152,7 @@ def _verdict(fit: FitData) -> dict[str, str]:
         return facts | {"certified": f"yes: proved to be {bound}"}
     facts["certified"] = f"no: not proved to be {bound}"
     is_large = fit.trace is not None  # there the ridge's bound does not extend to terms
-    if (is_large or not fit.ridge) and (fit.options.equal_scores or fit.options.terms is not None):
+    if (is_large or not fit.ridge) and model_of(fit).is_general:
         facts["certified"] += " There is no proof for scores in a model of this kind." * bool(fit.k)
     elif not fit.ridge and fit.status == "converged" and fit.local_optima is not None:
         facts["certified"] += " --certify thorough tries harder." * (fit.options.certify == "quick")
@@ -181,7 +171,7 @@ def _verdict(fit: FitData) -> dict[str, str]:
 
 def _measures(fit: FitData) -> dict[str, str]:
     facts = {"kl": f"{fit.kl:.6g} nats"}
-    if fit.options.terms is None or fit.options.terms.has_only_features:
+    if not model_of(fit).has_effects:
         facts["kl"] += f", of a mutual information of {fit.mutual_information:.6g}"
     elif fit.k:
         facts["kl"] += f", of {fit.mutual_information:.6g} at k = 0"
@@ -203,9 +193,9 @@ def _measures(fit: FitData) -> dict[str, str]:
             )
     if fit.dissimilarity is not None:
         facts["misplaced"] = f"{fit.dissimilarity:.2%} of the table (the dissimilarity)"
-    facts["residuals"] = (
-        f"Pythagorean {fit.pythagorean_residual:.1e}, stationarity {fit.stationarity_residual:.1e}"
-    )
+    facts["residuals"] = f"stationarity {fit.stationarity_residual:.1e}"
+    if fit.pythagorean_residual is not None:
+        facts["residuals"] = f"Pythagorean {fit.pythagorean_residual:.1e}, {facts['residuals']}"
     return facts
 
 

@@ -26,7 +26,7 @@ class Arrangement(PerTable):
             return Arrangement(np.zeros(1, np.uint64))
         rows, columns = _line_hashes(problem)
         by_rows, by_columns = rows.sum(axis=1), columns.sum(axis=1)
-        if problem.model.terms is not None:  # all tables share the terms, so the starts are arranged instead
+        if problem.model.has_values:  # all tables share the terms, so the starts are arranged instead
             return Arrangement(by_rows + by_columns)
         tables, n, m = problem.shape
         transposed = by_rows < by_columns if n == m else np.full(tables, n < m)

@@ -29,7 +29,7 @@ def in_chunks(
 ) -> Results:
     """Fill `results` with the `work` on each chunk. `kept` is False in further cells to leave out."""
     tables, n, m = stack.shape
-    alone = not Model.of((n, m), k, options).is_dense(n, m) or options.certify == "thorough"
+    alone = not Model.of((n, m), k, options).is_dense or options.certify == "thorough"
     included = kept_cells(stack.shape, options) if kept is None else kept_cells(stack.shape, options) & kept
     most = 1 if alone else max(1, min(_CHUNK_CELLS // (n * m), _CHUNK_STARTS // (options.starts or 1)))
     threads = max(1, min(options.thread_count, tables, tables if alone else stack.size // _CELLS_PER_THREAD))

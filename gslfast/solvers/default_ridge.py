@@ -82,7 +82,7 @@ def _ran_off(problem: AnyProblem, solved: Solved, options: Options) -> np.ndarra
     """Return whether each fit is unbounded, or has zeros and lies too far out for its descent to arrive."""
     ending = solved.columns["ending"]
     ran_off = ending == "unbounded"
-    if problem.model.terms is not None and ran_off.any():
+    if problem.model.has_values and ran_off.any():
         # A ridge does not hold the coefficients, so it is no cure if only they diverge.
         gauged = problem[ran_off].gauged(solved.parameters[ran_off])
         f, g = (np.linalg.norm(scores, axis=2).max(axis=1) for scores in (gauged.f, gauged.g))

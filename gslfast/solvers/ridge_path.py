@@ -91,7 +91,7 @@ class _Fold:
             log_q = model.log_q(fits)[table, x, y]
         else:
             fit, log_q = (
-                fits if model.terms is None else model.terms.folded(fits),
+                model.predictor.folded(fits),
                 fits.a[0, x] + fits.b[0, y],
             )
             for at in range(0, len(x), _CELLS_AT_ONCE):
@@ -199,11 +199,11 @@ def _fold(
     problem: Any, cells: tuple[np.ndarray, ...], counts: np.ndarray, held: np.ndarray, total: np.ndarray
 ) -> _Fold:
     """A line that would be empty keeps its counts, and is not predicted unless it has features."""
-    training, terms, shape = counts - held, problem.model.terms, problem.shape
+    training, predictor, shape = counts - held, problem.model.predictor, problem.shape
     kept, faint = np.zeros((2, len(counts)), bool)
-    for axis, side in ((1, terms and terms.rows), (2, terms and terms.columns)):
+    for axis, side in ((1, predictor.rows), (2, predictor.columns)):
         lines = cells[0].astype(np.int64) * shape[axis] + cells[axis]
-        marked = kept if side is None or side.features is None else faint
+        marked = kept if side.span is None else faint
         marked |= (np.bincount(lines, training) == 0)[lines]
     training[faint], training[kept] = _FAINT * counts[faint], counts[kept]
     sums, scored = np.bincount(cells[0], training), (held > 0) & ~kept

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.model.distributions import sample_size
+from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, AnyProblem, Problems, row_intercepts
@@ -16,6 +16,7 @@ from gslfast.solvers.chunks import in_chunks
 from gslfast.solvers.clock import Clock, running_clock
 from gslfast.solvers.default_ridge import solve_with_default_ridge
 from gslfast.solvers.descent import Descent
+from gslfast.solvers.dispersion import solve_with_estimated_dispersion
 from gslfast.solvers.noise import scramble
 from gslfast.solvers.optima import DISTANT_OBJECTIVE
 from gslfast.solvers.search import search
@@ -37,27 +38,30 @@ def solve(
 ) -> Solved:
     """`resume` has a first start for each table, of the same or a lower k."""
 
-    def at_own_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
-        return solve_problem(problem, options, clock, start, progress)
-
-    def with_options(problem: AnyProblem, own: Options, start: Parameters | None) -> Solved:
+    def as_it_is(problem: AnyProblem, own: Options, start: Parameters | None) -> Solved:
         return solve_problem(problem, own, clock, start, progress)
+
+    def choosing_ridge(problem: AnyProblem, own: Options, start: Parameters | None) -> Solved:
+        if np.isnan(problem.ridge).any():
+            from gslfast.solvers.ridge_path import solve_with_chosen_ridge
+
+            def at_own_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
+                return as_it_is(problem, own, start)
+
+            size = problem.total * problem.observations_per_count
+            return solve_with_chosen_ridge(problem, size, own, clock, start, at_own_ridge, _descent_for)
+        if own.ridge is None and problem.model.k:
+            return solve_with_default_ridge(problem, own, start, as_it_is)
+        return as_it_is(problem, own, start)
 
     solved = Solved.failed(*prepared.shape, prepared.k)
     solved.columns["error"] = prepared.errors.copy()
     for block in prepared.blocks:
         start = resume and resume[block.tables].restricted(block.rows, block.columns)
-        if np.isnan(block.problem.ridge).any():
-            from gslfast.solvers.ridge_path import solve_with_chosen_ridge
-
-            size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
-            part = solve_with_chosen_ridge(
-                block.problem, size, options, clock, start, at_own_ridge, _descent_for
-            )
-        elif options.ridge is None and block.problem.model.k:
-            part = solve_with_default_ridge(block.problem, options, start, with_options)
+        if np.isnan(block.problem.scaled_dispersion).any():
+            part = solve_with_estimated_dispersion(block.problem, options, start, as_it_is, choosing_ridge)
         else:
-            part = at_own_ridge(block.problem, start)
+            part = choosing_ridge(block.problem, options, start)
         solved.set_columns(block.tables, part.columns)
         solved.parameters.place(block.tables, block.rows, block.columns, part.parameters)
         solved.history = part.history
@@ -71,8 +75,6 @@ def solve_problem(
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solved:
-    if not problem.model.likelihood.is_poisson:
-        raise NotImplementedError("no descent fits the negative binomial yet")
     if closed_forms.applies(problem):
         solved = _closed_form(problem, options)
     else:
@@ -83,7 +85,7 @@ def solve_problem(
         solved.parameters = arrangement.undo(solved.parameters)
         if optima := solved.history.optima:
             optima.parameters = arrangement[np.zeros(len(optima.starts), int)].undo(optima.parameters)
-    if isinstance(problem, Problems):
+    if isinstance(problem, Problems) and problem.model.likelihood.is_poisson:
         _match_row_totals(problem, solved)
     solved.columns["ridge"][:] = problem.ridge
     solved.columns["dispersion"][:] = problem.dispersion
@@ -121,7 +123,9 @@ def examine(
 
 def _descent_for(problem: AnyProblem) -> type[Descent]:
     """Imported on demand, since each brings its own kernels and libraries."""
-    if not isinstance(problem, Problems):
+    if not problem.is_dense:
+        if not problem.model.likelihood.is_poisson:
+            raise InputError("this table is too large for the negative binomial")
         from gslfast.solvers.large.descent import LargeDescent
 
         return LargeDescent

@@ -118,7 +118,7 @@ def dense():
 def all_tables_are_large():
     """Small ones are quick, and have known answers."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Model, "is_dense", lambda *_: False)
+        patch.setattr(Model, "is_dense", False)
         yield
 
 

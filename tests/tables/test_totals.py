@@ -10,8 +10,8 @@ import pytest
 from scipy import sparse
 
 from gslfast import InputError, read_table
-from gslfast.layers.reading import layer_tables
 from gslfast.tables.convert import as_table
+from gslfast.tables.layers import layer_tables
 from gslfast.tables.layouts.sums import find_sums
 
 RANDOM = np.random.default_rng(1)

@@ -108,7 +108,7 @@ def test_effective_n_is_that_of_all_layers():
 
 def test_a_cell_that_is_empty_in_all_layers_has_no_finite_fit_until_it_is_smoothed():
     counts = COUNTS * (np.arange(25).reshape(5, 5) != 1)
-    assert gslfast.fit_layers(counts, None, "common").status == "unbounded"
+    assert gslfast.fit_layers(counts, None, "common", ridge=0).status == "unbounded"
     smoothed = gslfast.fit_layers(counts, None, "common", smoothing=0.01)
     assert (smoothed.status, smoothed.p_value) == ("converged", None)
     assert gslfast.fit_layers(COUNTS, 1, max_iterations=1).status == "stopped"
@@ -132,7 +132,6 @@ def test_the_summary_and_the_figure_show_the_coefficients():
         (COUNTS[:1], 1, {}, "at least two layers"),
         (COUNTS, 1, {"association": "uniform"}, "one of common, unidiff, scores, separate"),
         (COUNTS, None, {"association": "scores"}, "needs a number of dimensions"),
-        (COUNTS, 1, {"ridge": 1}, "ridge only with association='separate'"),
         (COUNTS * np.array([1, -1, 1])[:, None, None], 1, {}, "layer 1: .*negative"),
         ([COUNTS[0], COUNTS[1, :4]], 1, {}, "layer 1 has 4 rows, and the first has 5"),
         (
@@ -176,6 +175,6 @@ def test_scores_that_run_off_in_a_layers_empty_column_do_not_fail_the_fit():
     mask = np.zeros(counts.shape, bool)
     mask[[0, 0, 0, 1, 1, 1, 1, 1], [3, 0, 3, 2, 4, 5, 3, 4], [1, 2, 5, 3, 3, 3, 4, 5]] = True
     with pytest.warns(gslfast.InputWarning):
-        result = gslfast.fit_layers(counts, 2, "scores", exclude=mask)
+        result = gslfast.fit_layers(counts, 2, "scores", exclude=mask, ridge=0)
     assert result.status == "unbounded"
     assert [each.joint().sum(axis=None) for each in result.fits.values()] == pytest.approx([1, 1])

@@ -1,25 +1,38 @@
-"""Damped Newton descents, one after another."""
+"""Run damped Newton descents, one after another.
+
+A descent begins with Gauss-Newton steps and goes on with exact ones. Each kind has a damping of its own.
+"""
 
 import numpy as np
 
-from gslfast.kernels.general.objective import Counts, State, Structure, evaluate, second_order
-from gslfast.kernels.general.system import System, eliminate, factorise, solve, solve_rows
+from gslfast.kernels.general.objective import Counts, State, Structure, evaluate, least_loss, second_order
+from gslfast.kernels.general.system import Curvature, System, factorise, solve, solve_rows
 from gslfast.kernels.jit import kernel, subroutine
 
-# The columns of a descent's progress, from which a later call goes on. Fisher scoring has a damping and a
-# last gain, and Newton's method has them in the next columns.
-OBJECTIVE, GAIN, ENDING, ITERATIONS, EXACT, BLEND, DAMPING, _, LAST_GAIN, _, PROGRESS = range(11)
-RUNNING, MINIMUM, SADDLE, STALLED = range(4)
-SCRATCH_ROWS = 6  # each as long as a point
+# The columns of a descent's progress, from which a later call goes on.
+OBJECTIVE = 0
+GAIN = 1  # of the last call
+ENDING = 2
+ITERATIONS = 3
+IS_NEAR = 4  # whether exact steps have begun
+BLEND = 5
+DAMPING = 6  # of Gauss-Newton steps, with that of exact steps in the next column
+LAST_GAIN = 8  # likewise
+PROGRESS_COLUMNS = 10
 
-_STATIONARY = 1e-12  # the gradient, relative to the mass behind each parameter
-# Far from the origin such a gradient can still leave a Pythagorean residual, which a few more steps remove.
-_PYTHAGOREAN, _POLISHING_STEPS = 1e-10, 8
-_FLAT = 1e-8  # a curvature, on the same scale
+RUNNING, MINIMUM, SADDLE, STALLED = range(4)
+
+# The rows of the scratch space, each as long as a point.
+_GRADIENT, _STEP, _BEND, _TRIAL, _CORRECTION, SCRATCH_ROWS = range(6)
+
+_STATIONARY = 1e-12  # the largest gradient at a minimum, relative to the mass behind each parameter
+_RADIAL = 1e-10  # the largest slope along the point itself, which is about the Pythagorean residual
+_PATIENCE = 24  # iterations at a minimum, after which a larger slope than that is taken for rounding
+_FLAT = 1e-8  # a curvature, relative to the mass
 _LEAST_DAMPING, _MOST_DAMPING = 1e-15, 1e12
-_NEWTON_BELOW = 1e-3  # Fisher scoring, which cannot be indefinite, until a step gains less than this
-# Fisher scoring is far better in deep valleys, and far worse elsewhere. So slow descents keep trying both.
-_SLOW, _TRY_EVERY = 16, 4  # iterations
+_NEAR_GAIN = 1e-3  # exact steps begin once a step gains less
+# Gauss-Newton steps are far better in deep valleys and far worse elsewhere, so slow descents try both kinds.
+_SLOW_ITERATIONS, _TRY_OTHER_EVERY = 16, 4
 _HALVINGS = 8
 _ROW_STEPS = 3  # to return to the floor of a deep valley, before a step is halved
 
@@ -28,7 +41,7 @@ _ROW_STEPS = 3  # to return to the floor of a deep valley, before a step is halv
 def descend(
     model: Structure,
     tables: Counts,
-    scales: np.ndarray,
+    masses: np.ndarray,
     table_of_point: np.ndarray,
     points: np.ndarray,
     progress: np.ndarray,
@@ -38,113 +51,84 @@ def descend(
     iterations: int,
     halt: np.ndarray,
 ) -> None:
-    """Move each point in place. `tables` and `scales` have a leading axis of tables."""
+    """Move each point in place, for up to `iterations` or until `halt` is set, and update its progress."""
+    gradient = scratch[_GRADIENT]
     for number in range(len(points)):
         t, point, own = table_of_point[number], points[number], progress[number]
-        counts = Counts(tables.p[t], tables.offset[t], tables.row_ridge[t], tables.column_ridge[t])
-        own[OBJECTIVE] = before = evaluate(model, counts, state, point, scratch[0])
-        steepness = np.inf
+        counts = Counts(
+            tables.p[t], tables.offset[t], tables.row_ridge[t], tables.column_ridge[t], tables.dispersion[t]
+        )
+        initial = evaluate(model, counts, state, point, gradient)
+        objective, steepness, waited = initial, np.inf, 0
         for iteration in range(iterations + 1):
-            earlier, steepness, size = steepness, _steepness(scratch[0], scales[t]), _size(model, state)
-            if steepness < _STATIONARY * (size if steepness > 0.3 * earlier else 1):
-                is_minimum = _factored(
-                    model, counts, state, system, point, scales[t], _FLAT * size**2, 0.0, 1
-                )
-                own[ENDING] = MINIMUM if is_minimum else SADDLE
-                if is_minimum:
-                    own[OBJECTIVE] = _polish(
-                        model, counts, state, system, point, scales[t], own, scratch, size
-                    )
-                break
+            earlier_steepness = steepness
+            steepness = _steepness(gradient, masses[t])
+            rounding = _rounding_factor(model, state)
+            if steepness < _STATIONARY * rounding:
+                waited += 1
+                if _radial_slope(gradient, point) < _RADIAL or waited > _PATIENCE:
+                    test = Curvature(_FLAT * rounding**2, 0.0, 1.0)
+                    is_minimum = factorise(model, counts, state, system, point, masses[t], test)
+                    own[ENDING] = MINIMUM if is_minimum else SADDLE
+                    break
             if iteration == iterations or halt[0]:
                 break
+
             exact = _is_exact_next(own)
             damping = own[DAMPING + exact]
-            if damping < _FLAT and steepness < 0.05 * earlier:
+            if damping < _FLAT and steepness < 0.05 * earlier_steepness:
                 damping = min(10 * damping, _FLAT)  # less only lets rounding move the point along the gauge
-            while damping < _MOST_DAMPING and not _factored(
-                model, counts, state, system, point, scales[t], damping, own[BLEND], exact
-            ):
-                damping = max(4 * damping, min(steepness, 1.0) * exact)
+            while damping < _MOST_DAMPING:
+                curvature = Curvature(damping, own[BLEND], float(exact))
+                if factorise(model, counts, state, system, point, masses[t], curvature):
+                    break
+                damping *= 4
+                if exact:
+                    damping = max(damping, min(steepness, 1.0))
             if not damping < _MOST_DAMPING:
                 own[ENDING] = STALLED
                 break
-            objective, length = _step(model, counts, state, system, point, own[OBJECTIVE], scratch, size)
-            eased = max(min(0.2 * damping, max(steepness, _FLAT)), _LEAST_DAMPING)
-            _record(
-                own,
-                exact,
-                objective,
-                eased if length == 1 else damping if length == 0.5 else damping / length,
-            )
-        own[GAIN] = before - own[OBJECTIVE]
-
-
-@subroutine
-def _polish(
-    model: Structure,
-    counts: Counts,
-    state: State,
-    system: System,
-    point: np.ndarray,
-    scale: np.ndarray,
-    progress: np.ndarray,
-    scratch: np.ndarray,
-    size: float,
-) -> float:
-    """Step on from a minimum to the stationary point with the least radial slope, and give its objective."""
-    gradient, moving = scratch[0], scratch[5]
-    least, damping = _radial_slope(gradient, point), progress[DAMPING + 1]
-    kept = objective = float(progress[OBJECTIVE])
-    _move(point, point, 0.0, moving)
-    for _ in range(_POLISHING_STEPS):
-        if least < _PYTHAGOREAN:
-            break
-        if not _factored(model, counts, state, system, moving, scale, damping, 0.0, 1):
-            damping *= 4
-            continue
-        objective, _length = _step(model, counts, state, system, moving, objective, scratch, size)
-        slope, damping = _radial_slope(gradient, moving), 0.2 * damping
-        if slope < least and _steepness(gradient, scale) < _STATIONARY * size:
-            least, kept = slope, objective
-            _move(moving, moving, 0.0, point)
-    return kept
+            lower, length = _step(model, counts, state, system, point, objective, scratch, rounding)
+            _record(own, exact, objective - lower, _next_damping(damping, length, steepness))
+            objective = lower
+        own[OBJECTIVE] = objective - least_loss(counts)
+        own[GAIN] = initial - objective
 
 
 @subroutine
 def _is_exact_next(progress: np.ndarray) -> int:
-    if progress[ITERATIONS] < _SLOW or not progress[EXACT]:
-        return int(progress[EXACT])
-    return int(
-        (progress[LAST_GAIN + 1] + 1e-14 > progress[LAST_GAIN]) != (progress[ITERATIONS] % _TRY_EVERY == 0)
-    )
+    """Return 1 if the next step is to use the exact Hessian, and 0 for a Gauss-Newton step."""
+    if not progress[IS_NEAR]:
+        return 0
+    if progress[ITERATIONS] < _SLOW_ITERATIONS:
+        return 1
+    exact_gained_more = progress[LAST_GAIN + 1] + 1e-14 > progress[LAST_GAIN]
+    if progress[ITERATIONS] % _TRY_OTHER_EVERY == 0:
+        return int(not exact_gained_more)
+    return int(exact_gained_more)
 
 
 @subroutine
-def _record(progress: np.ndarray, exact: int, objective: float, damping: float) -> None:
-    gain = progress[OBJECTIVE] - objective
-    progress[OBJECTIVE], progress[LAST_GAIN + exact], progress[DAMPING + exact] = objective, gain, damping
+def _next_damping(damping: float, length: float, steepness: float) -> float:
+    """Ease the damping after a full step, keep it after a halved one, and raise it after a shorter one."""
+    if length == 1:
+        return max(min(0.2 * damping, max(steepness, _FLAT)), _LEAST_DAMPING)
+    if length == 0.5:
+        return damping
+    return damping / length
+
+
+@subroutine
+def _record(progress: np.ndarray, exact: int, gain: float, damping: float) -> None:
+    """Note an iteration in a descent's progress."""
     progress[ITERATIONS] += 1
+    progress[LAST_GAIN + exact] = gain
+    progress[DAMPING + exact] = damping
     progress[BLEND] = 0.3 * progress[BLEND] if progress[BLEND] > 0.01 else 0.0
-    if not progress[EXACT] and gain < _NEWTON_BELOW:
-        progress[EXACT], progress[BLEND], progress[DAMPING + 1] = 1.0, 0.0, damping
-
-
-@subroutine
-def _factored(
-    model: Structure,
-    counts: Counts,
-    state: State,
-    system: System,
-    point: np.ndarray,
-    scale: np.ndarray,
-    damping: float,
-    blend: float,
-    exact: int,
-) -> bool:
-    return eliminate(model, counts, state, system, point, scale, damping, blend, float(exact)) and factorise(
-        model, system
-    )
+    if not progress[IS_NEAR] and gain < _NEAR_GAIN:
+        progress[IS_NEAR] = 1.0
+        progress[BLEND] = 0.0
+        progress[DAMPING + 1] = damping
 
 
 @subroutine
@@ -156,83 +140,94 @@ def _step(
     point: np.ndarray,
     before: float,
     scratch: np.ndarray,
-    size: float,
+    rounding: float,
 ) -> tuple[float, float]:
-    """The new objective, and the step's length. Leaves the point evaluated, its gradient in `scratch[0]`."""
-    gradient, step, bend, trial = scratch[0], scratch[1], scratch[2], scratch[3]
-    length, rounding = 1.0, 4e-15 * size**2
+    """Move and evaluate the point, and return its objective and the share of the full step that was taken."""
+    gradient, step, bend = scratch[_GRADIENT], scratch[_STEP], scratch[_BEND]
+    trial, correction = scratch[_TRIAL], scratch[_CORRECTION]
+    slack = 4e-15 * rounding**2
     solve(model, system, gradient, step)
     _move(point, step, 1.0, trial)
-    objective = _corrected(model, counts, state, system, scratch, rounding)
-    if not objective <= before + rounding:
-        # Follow a parabola, along which the other parameters make up for the product of the scores' moves.
-        evaluate(model, counts, state, point, gradient)
-        _move(point, step, 1.0, trial)
-        second_order(model, counts, state, point, trial, gradient)
-        solve(model, system, gradient, bend)
-        for _ in range(_HALVINGS):
-            _move(point, step, length, trial)
-            _move(trial, bend, length * length, trial)
-            objective = _corrected(model, counts, state, system, scratch, rounding)
-            for _ in range(_ROW_STEPS):
-                if objective <= before + rounding or not objective < before + 1:
-                    break
-                solve_rows(model, counts, state, system, gradient, scratch[4])
-                _move(trial, scratch[4], 1.0, trial)
-                objective = evaluate(model, counts, state, trial, gradient)
-            if objective <= before + rounding:
+    objective = _corrected(model, counts, state, system, scratch, slack)
+    if objective <= before + slack:
+        _copy(trial, point)
+        return objective, 1.0
+
+    # Follow a parabola, along which the other parameters make up for the product of the scores' moves.
+    evaluate(model, counts, state, point, gradient)
+    _move(point, step, 1.0, trial)
+    second_order(model, counts, state, point, trial, gradient)
+    solve(model, system, gradient, bend)
+    length = 1.0
+    for _ in range(_HALVINGS):
+        _move(point, step, length, trial)
+        _move(trial, bend, length * length, trial)
+        objective = _corrected(model, counts, state, system, scratch, slack)
+        for _ in range(_ROW_STEPS):
+            if not before + slack < objective < before + 1:
                 break
-            length *= 0.5
-    if objective <= before + rounding:
-        _move(trial, step, 0.0, point)
-    else:
-        objective = evaluate(model, counts, state, point, gradient)
-    return objective, length
+            solve_rows(model, counts, state, system, gradient, correction)
+            _move(trial, correction, 1.0, trial)
+            objective = evaluate(model, counts, state, trial, gradient)
+        if objective <= before + slack:
+            _copy(trial, point)
+            return objective, length
+        length *= 0.5
+    return evaluate(model, counts, state, point, gradient), length
 
 
 @subroutine
 def _corrected(
-    model: Structure, counts: Counts, state: State, system: System, scratch: np.ndarray, rounding: float
+    model: Structure, counts: Counts, state: State, system: System, scratch: np.ndarray, slack: float
 ) -> float:
-    """The objective at the trial point, after a second step with the same matrix, if that helps."""
-    gradient, trial, further = scratch[0], scratch[3], scratch[4]
-    plain = evaluate(model, counts, state, trial, gradient)
-    solve(model, system, gradient, further)
-    _move(trial, further, 1.0, further)
-    objective = evaluate(model, counts, state, further, gradient)
-    if not objective <= plain + rounding:
+    """Return the objective at the trial point, after a second step with the same matrix if that helps."""
+    gradient, trial, corrected = scratch[_GRADIENT], scratch[_TRIAL], scratch[_CORRECTION]
+    uncorrected = evaluate(model, counts, state, trial, gradient)
+    solve(model, system, gradient, corrected)
+    _move(trial, corrected, 1.0, corrected)
+    objective = evaluate(model, counts, state, corrected, gradient)
+    if not objective <= uncorrected + slack:
         return evaluate(model, counts, state, trial, gradient)
-    _move(further, further, 0.0, trial)
+    _copy(corrected, trial)
     return objective
 
 
 @subroutine
 def _move(source: np.ndarray, step: np.ndarray, length: float, target: np.ndarray) -> None:
     for i in range(len(source)):
-        target[i] = source[i] - length * step[i] if length else source[i]
+        target[i] = source[i] - length * step[i]
 
 
 @subroutine
-def _steepness(gradient: np.ndarray, scale: np.ndarray) -> float:
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@subroutine
+def _steepness(gradient: np.ndarray, masses: np.ndarray) -> float:
+    """Return the largest derivative relative to its parameter's mass, or infinity if one is not finite."""
     steepest = 0.0
     for i in range(len(gradient)):
-        steepness = abs(gradient[i]) / scale[i]
-        steepest = max(steepest, steepness) if steepness < np.inf else np.inf
+        steepness = abs(gradient[i]) / masses[i]
+        if not steepness < np.inf:
+            return np.inf
+        steepest = max(steepest, steepness)
     return steepest
 
 
 @subroutine
 def _radial_slope(gradient: np.ndarray, point: np.ndarray) -> float:
-    """How fast the objective changes as all parameters grow in proportion."""
-    slope = 0.0
+    """Return how fast the objective changes as all parameters grow in proportion."""
+    total = 0.0
     for i in range(len(point)):
-        slope += gradient[i] * point[i]
-    return abs(slope)
+        total += gradient[i] * point[i]
+    return abs(total)
 
 
 @subroutine
-def _size(model: Structure, state: State) -> float:
-    """Rounding errors grow with the scores."""
+def _rounding_factor(model: Structure, state: State) -> float:
+    """Return the factor by which the size of the scores magnifies rounding errors."""
     largest = 0.0
     for x in range(len(state.u)):
         for d in range(model.scores, model.scores + model.k):

@@ -1,10 +1,14 @@
-"""Newton's equations. Each row's own parameters are eliminated, which leaves a dense system in the shared."""
+"""Form and solve Newton's equations by a Cholesky factor that follows the structure of the model.
+
+Each row's own parameters are eliminated first, and then each group's local ones. That leaves a dense system
+in the shared parameters, so the cost is linear in the numbers of rows and of groups.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gslfast.kernels.general.objective import Counts, State, Structure, evaluate, multiplier, slope
+from gslfast.kernels.general.objective import NO_PARTNER, Counts, State, Structure, evaluate, slope
 from gslfast.kernels.jit import kernel, subroutine
 from gslfast.kernels.lanes import LANES, lane, lane_sum, splat, vectors
 
@@ -12,271 +16,364 @@ _PANEL = 48  # rows of the factor that stay in cache together
 
 
 class System(NamedTuple):
-    """The Cholesky factor, and the room to make it in."""
+    """Hold the Cholesky factor, with its diagonal inverted, and the room to make it in.
+
+    A field whose name ends in `_vectors` is the memory of the one before, with its last axis split.
+    """
 
     blocks: np.ndarray  # (n, variables, variables): each row's Hessian, and then the factor of its own part
-    # (n·own + padded, padded): a row for each eliminated parameter, and then the shared ones' upper triangle
-    factor: np.ndarray
-    factor_vectors: np.ndarray  # the same memory, as (rows, vectors, LANES)
-    coupling: np.ndarray  # (variables, padded): between one row's variables and the shared parameters
+    factor: np.ndarray  # (parameters, slots): the rows' own parameters, and then the linked ones in order
+    factor_vectors: np.ndarray
+    coupling: np.ndarray  # (variables, slots): the Hessian between one row's variables and linked parameters
     coupling_vectors: np.ndarray
-    weighted: np.ndarray  # like v: the weight of one row's cells times each multiplier
-    column_blocks: np.ndarray  # (len(v), len(v), vectors, LANES)
-    solution: np.ndarray  # (1, padded)
+    weights: np.ndarray  # (1, vectors, LANES): those of one row's cells
+    column_blocks: np.ndarray  # (len(v), len(v), vectors, LANES): each column's Hessian
+    solution: np.ndarray  # (1, slots)
     solution_vectors: np.ndarray
+
+
+class Curvature(NamedTuple):
+    """Say which matrix a step uses."""
+
+    damping: float  # this multiple of each parameter's mass is added to the diagonal
+    blend: float  # this multiple of each cell's weight at a perfect fit is added to its weight
+    exactness: float  # 1 for the Hessian, and 0 for the Gauss-Newton matrix, which cannot be indefinite
 
 
 @kernel
 def information(
     model: Structure, counts: Counts, state: State, system: System, point: np.ndarray, damping: np.ndarray
 ) -> None:
-    """Leave in `system` the Fisher information under the weights Q + P, with the rows' own eliminated."""
+    """Leave in `system` the Fisher information under the weights Q + P, reduced to the shared parameters."""
     evaluate(model, counts, state, point, np.empty(len(point)))
-    eliminate(model, counts, state, system, point, damping, 1.0, 1.0, 0.0)
+    _eliminate(model, counts, state, system, point, damping, Curvature(1.0, 1.0, 0.0))
 
 
 @subroutine
-def eliminate(
+def factorise(
     model: Structure,
     counts: Counts,
     state: State,
     system: System,
     point: np.ndarray,
-    scale: np.ndarray,
-    damping: float,
-    blend: float,
-    exactness: float,
+    masses: np.ndarray,
+    curvature: Curvature,
 ) -> bool:
-    """Form the Schur complement, if the rows' blocks are positive definite.
-
-    Cells weigh Q + blend·P. `exactness` is 1 for the Hessian and 0 for the Fisher information.
-    """
-    factor, wide, columns = system.factor, vectors(system.factor_vectors), vectors(system.column_blocks)
-    n, padded = len(state.u), factor.shape[1]
-    top = n * model.own
-    for i in range(top, len(wide)):
-        for j in range(wide.shape[1]):
-            wide[i, j] = splat(0.0)
-    for d in range(model.scores, len(columns)):
-        for e in range(model.scores, d + 1):
-            for y in range(columns.shape[2]):
-                penalised = d == e and d < model.scores + model.k
-                columns[d, e, y] = vectors(counts.column_ridge)[y] if penalised else splat(0.0)
-
-    # Half of each symmetric term goes into the whole square, which is then added to its transpose.
-    for x in range(n):
-        _weigh_row(model, counts, state, system, x, blend)
-        _couple_row(model, counts, state, system, point, x, exactness)
-        block = system.blocks[x]
-        for d in range(model.own):
-            block[d, d] += damping * scale[padded + x * model.own + d]
-        if not _factor_block(block, model.own):
-            return False
-        for d in range(model.own):
-            row = x * model.own + d
-            for j in range(wide.shape[1]):
-                rests = vectors(system.coupling_vectors)[d, j]
-                for e in range(d):
-                    rests -= block[d, e] * wide[row - d + e, j]
-                wide[row, j] = rests * block[d, d]
-    _add_columns(model, system, top)
-    for i in range(model.shared):
-        for j in range(i, model.shared):
-            factor[top + i, j] += factor[top + j, i]
-        factor[top + i, i] += damping * scale[i]
-    for first in range(0, top, _PANEL):
-        for i in range(0, model.shared, 4):
-            _subtract_from_four(factor, wide, first, min(first + _PANEL, top), top, i)
-    return True
-
-
-@subroutine
-def factorise(model: Structure, system: System) -> bool:
-    """Overwrite the Schur complement with its factor, whose diagonal is inverted, if it has one."""
-    factor, wide = system.factor, vectors(system.factor_vectors)
-    top = len(factor) - factor.shape[1]
-    for first in range(0, model.shared, _PANEL):
-        for four in range(first, model.shared, 4):
-            _subtract_from_four(factor, wide, top + first, top + min(four, first + _PANEL), top, four)
-            for i in range(four, min(four + 4, first + _PANEL, model.shared)):
-                pivot = factor[top + i, i]
-                for earlier in range(top + four, top + i):
-                    pivot -= factor[earlier, i] * factor[earlier, i]
-                if not pivot > 0:
-                    return False
-                inverse = 1 / np.sqrt(pivot)
-                for j in range(i // LANES, wide.shape[1]):
-                    rest = wide[top + i, j]
-                    for earlier in range(top + four, top + i):
-                        rest -= factor[earlier, i] * wide[earlier, j]
-                    wide[top + i, j] = rest * inverse
-                for j in range(i // LANES * LANES, i):
-                    factor[top + i, j] = 0.0
-                factor[top + i, i] = inverse
-    return True
+    """Factorise the matrix at the point evaluated last, and say whether it is positive definite."""
+    if not _eliminate(model, counts, state, system, point, masses, curvature):
+        return False
+    first_slot = _padded(model.local)
+    return _cholesky(
+        system, len(system.factor) - system.factor.shape[1], first_slot, first_slot + model.shared
+    )
 
 
 @subroutine
 def solve(model: Structure, system: System, gradient: np.ndarray, step: np.ndarray) -> None:
-    factor, wide, blocks, own = system.factor, vectors(system.factor_vectors), system.blocks, model.own
-    shared, shared_wide = system.solution[0], vectors(system.solution_vectors)
-    padded, top = len(shared), len(blocks) * own
+    """Solve the factorised equations for this gradient."""
+    factor, blocks = vectors(system.factor_vectors), system.blocks
+    work, work_vectors = system.solution[0], vectors(system.solution_vectors)
+    own, first_own, stride = model.own, len(model.slot), _padded(model.local)
+    top, groups = len(blocks) * own, len(model.first_rows) - 1
+    shared_base = first_own - len(work)  # a slot's parameter, less the slot
     for i in range(len(step)):
         step[i] = gradient[i]
-    for i in range(padded):
-        shared[i] = gradient[i]
-    for x in range(len(blocks)):
-        _forward(blocks[x], own, step, padded + x * own)
-    for row in range(top):
-        for j in range(len(shared_wide)):
-            shared_wide[j] -= step[padded + row] * wide[row, j]
-    for i in range(model.shared):
-        step[i] = rest = lane(shared_wide[i // LANES], i % LANES) * factor[top + i, i]
-        for j in range(i // LANES, len(shared_wide)):
-            shared_wide[j] -= rest * wide[top + i, j]
-    for j in range(len(shared_wide)):
-        shared_wide[j] = splat(0.0)
-    for i in range(model.shared - 1, -1, -1):
-        step[i] = shared[i] = (step[i] - _dot(wide, top + i, shared_wide, i // LANES)) * factor[top + i, i]
-    for row in range(top):
-        step[padded + row] -= _dot(wide, row, shared_wide, 0)
-    for x in range(len(blocks)):
-        _backward(blocks[x], own, step, padded + x * own)
+
+    for i in range(stride, len(work)):
+        work[i] = gradient[shared_base + i]
+    for group in range(groups):
+        for i in range(stride):
+            work[i] = gradient[group * stride + i]
+        for x in range(model.first_rows[group], model.first_rows[group + 1]):
+            _forward(blocks[x], own, step, first_own + x * own)
+            for row in range(x * own, (x + 1) * own):
+                for j in range(len(work_vectors)):
+                    work_vectors[j] -= step[first_own + row] * factor[row, j]
+        _forward_linked(system, top, group * stride, 0, model.local, step)
+    _forward_linked(system, top, shared_base, stride, stride + model.shared, step)
+
+    for j in range(len(work_vectors)):
+        work_vectors[j] = splat(0.0)
+    _backward_linked(system, top, shared_base, stride, stride + model.shared, step)
+    for group in range(groups):
+        for i in range(stride):
+            work[i] = 0.0
+        _backward_linked(system, top, group * stride, 0, model.local, step)
+        for x in range(model.first_rows[group], model.first_rows[group + 1]):
+            for row in range(x * own, (x + 1) * own):
+                step[first_own + row] -= _dot(factor, row, work_vectors, 0)
+            _backward(blocks[x], own, step, first_own + x * own)
 
 
 @subroutine
 def solve_rows(
     model: Structure, counts: Counts, state: State, system: System, gradient: np.ndarray, step: np.ndarray
 ) -> None:
-    """Each row's Newton step in its own parameters, at the point evaluated last. The factor is left alone."""
-    q, v, block, padded = vectors(state.q), vectors(state.v), system.coupling, system.factor.shape[1]
-    for i in range(padded):
+    """Find each row's Newton step in its own parameters, at the point evaluated last. The factor is kept."""
+    weight, v, block = vectors(state.weight), vectors(state.v), system.coupling
+    first_own = len(model.slot)
+    for i in range(first_own):
         step[i] = 0.0
-    for x in range(len(q)):
-        at = padded + x * model.own
+    for x in range(len(weight)):
+        first = first_own + x * model.own
         for d in range(model.own):
             for e in range(d + 1):
                 total = splat(0.0)
-                for y in range(q.shape[1]):
-                    total += q[x, y] * v[d, y] * v[e, y]
+                for y in range(weight.shape[1]):
+                    total += weight[x, y] * v[d, y] * v[e, y]
                 block[d, e] = lane_sum(total)
-            block[d, d] += 1e-12 * (block[d, d] + block[0, 0]) + counts.row_ridge[x] * (d >= model.scores)
-            step[at + d] = gradient[at + d]
+            block[d, d] += 1e-12 * (block[d, d] + block[0, 0])
+            if d >= model.scores:
+                block[d, d] += counts.row_ridge[x]
+            step[first + d] = gradient[first + d]
         _factor_block(block, model.own)
-        _forward(block, model.own, step, at)
-        _backward(block, model.own, step, at)
+        _forward(block, model.own, step, first)
+        _backward(block, model.own, step, first)
 
 
 @subroutine
-def _factor_block(block: np.ndarray, size: int) -> bool:
-    """Cholesky's lower factor in place, with its diagonal inverted, if there is one."""
-    for d in range(size):
-        for e in range(d + 1):
-            rest = block[d, e]
-            for earlier in range(e):
-                rest -= block[d, earlier] * block[e, earlier]
-            if e == d and not rest > 0:
+def _padded(count: int) -> int:
+    return (count + LANES - 1) // LANES * LANES
+
+
+@subroutine
+def _eliminate(
+    model: Structure,
+    counts: Counts,
+    state: State,
+    system: System,
+    point: np.ndarray,
+    masses: np.ndarray,
+    curvature: Curvature,
+) -> bool:
+    """Form the Schur complement in the shared parameters, and say whether all before it had a factor.
+
+    Each symmetric term is added to the linked parameters' matrix just once, on either side of its diagonal.
+    """
+    top, stride = len(state.u) * model.own, _padded(model.local)
+    _clear(model, counts, system, top)
+    for group in range(len(model.first_rows) - 1):
+        first_row, last_row = model.first_rows[group], model.first_rows[group + 1]
+        for x in range(first_row, last_row):
+            _weigh_row(model, counts, state, system, x, curvature.blend)
+            _couple_columns(model, state, system, x, curvature.exactness)
+            _couple_cells(model, state, system, point, x, curvature.exactness)
+            _couple_row(model, state, system, point, x, curvature.exactness)
+            if not _eliminate_row(model, system, masses, x, curvature.damping):
                 return False
-            block[d, e] = 1 / np.sqrt(rest) if e == d else rest * block[e, e]
+        base = top + group * stride
+        _move_local_columns(model, system, base)
+        _symmetrise(system, masses, curvature.damping, top, base, 0, model.local)
+        _subtract_rows(system, first_row * model.own, last_row * model.own, base, 0, model.local)
+        if not _cholesky(system, base, 0, model.local):
+            return False
+    base = len(system.factor) - system.factor.shape[1]
+    _add_columns(model, system, top)
+    _symmetrise(system, masses, curvature.damping, top, base, stride, stride + model.shared)
+    _subtract_rows(system, 0, base + stride, base, stride, stride + model.shared)
     return True
 
 
 @subroutine
-def _forward(block: np.ndarray, size: int, values: np.ndarray, at: int) -> None:
-    for d in range(size):
-        for e in range(d):
-            values[at + d] -= block[d, e] * values[at + e]
-        values[at + d] *= block[d, d]
-
-
-@subroutine
-def _backward(block: np.ndarray, size: int, values: np.ndarray, at: int) -> None:
-    for d in range(size - 1, -1, -1):
-        for e in range(d + 1, size):
-            values[at + d] -= block[e, d] * values[at + e]
-        values[at + d] *= block[d, d]
+def _clear(model: Structure, counts: Counts, system: System, top: int) -> None:
+    """Zero the linked parameters' matrix, and start the columns' blocks at the penalty's curvature."""
+    factor, columns = vectors(system.factor_vectors), vectors(system.column_blocks)
+    for i in range(top, len(factor)):
+        for j in range(factor.shape[1]):
+            factor[i, j] = splat(0.0)
+    for d in range(model.scores, len(columns)):
+        for e in range(model.scores, d + 1):
+            is_penalised = d == e and d < model.scores + model.k
+            for y in range(columns.shape[2]):
+                columns[d, e, y] = vectors(counts.column_ridge)[y] if is_penalised else splat(0.0)
 
 
 @subroutine
 def _weigh_row(model: Structure, counts: Counts, state: State, system: System, x: int, blend: float) -> None:
-    """Row x's block, and its share of the columns' blocks."""
-    p, q, v, cells = vectors(counts.p), vectors(state.q), vectors(state.v), vectors(model.cells)
-    weighted, columns, block = vectors(system.weighted), vectors(system.column_blocks), system.blocks[x]
+    """Fill in the weights and the block of row x, and add its share of the columns' blocks."""
+    p, u, v = vectors(counts.p), state.u, vectors(state.v)
+    weights, columns, block = vectors(system.weights), vectors(system.column_blocks), system.blocks[x]
     for y in range(p.shape[1]):
-        weighted[0, y] = weight = q[x, y] + blend * p[x, y]
+        weight = vectors(state.weight)[x, y]
+        if blend:
+            weight += blend * p[x, y] / (1 + counts.dispersion[0] * p[x, y])
+        weights[0, y] = weight
         for d in range(model.scores, len(v)):
-            weighted[d, y] = product = weight * multiplier(state.u, cells, x, d, y)
             for e in range(model.scores, d + 1):
-                columns[d, e, y] += product * multiplier(state.u, cells, x, e, y)
+                columns[d, e, y] += weight * (u[x, d] * u[x, e])
     for d in range(len(block)):
         for e in range(d + 1):
             total = splat(0.0)
             for y in range(p.shape[1]):
-                total += weighted[0, y] * v[d, y] * v[e, y]
+                total += weights[0, y] * v[d, y] * v[e, y]
             block[d, e] = block[e, d] = lane_sum(total)
         if d >= model.scores:
             block[d, d] += counts.row_ridge[x]
 
 
 @subroutine
-def _couple_row(
-    model: Structure,
-    counts: Counts,
-    state: State,
-    system: System,
-    point: np.ndarray,
-    x: int,
-    exactness: float,
-) -> None:
-    """Fill `coupling` for row x, and add what comes of its linked scores to the shared parameters' square."""
-    coupling, factor, rows, columns, v = system.coupling, system.factor, model.rows, model.columns, state.v
-    wide, across = vectors(system.factor_vectors), vectors(system.coupling_vectors)
-    variables, top = len(coupling), len(state.u) * model.own
-    for d in range(variables):
-        for j in range(across.shape[1]):
-            across[d, j] = splat(0.0)
-    for y in range(len(columns.first) - 1):
+def _couple_columns(model: Structure, state: State, system: System, x: int, exactness: float) -> None:
+    """Start `coupling` with the Hessian between the variables of row x and the columns' parameters."""
+    coupling, coupling_vectors, links = system.coupling, vectors(system.coupling_vectors), model.columns
+    for d in range(len(coupling)):
+        for j in range(coupling_vectors.shape[1]):
+            coupling_vectors[d, j] = splat(0.0)
+    for y in range(len(links.parameter)):
         vector, place = y // LANES, y % LANES
-        residual = exactness * (state.q[x, vector, place] - counts.p[x, vector, place])
-        for link in range(columns.first[y], columns.first[y + 1]):
-            i, e, weight = columns.parameter[link], columns.variable[link], columns.weight[link]
-            product = weight * system.weighted[e, vector, place]
-            for d in range(variables):
-                coupling[d, i] += product * v[d, vector, place]
-            if e < variables:
-                coupling[e, i] += weight * residual
-    for link in range(rows.first[x], rows.first[x + 1]):
-        weight = slope(rows, link, point)
-        for d in range(variables):
-            share = 1.0 if d < model.own else 0.5
-            coupling[d, rows.parameter[link]] += share * weight * system.blocks[x, rows.variable[link], d]
-    for link in range(rows.first[x], rows.first[x + 1]):
-        row, d, weight = top + rows.parameter[link], rows.variable[link], slope(rows, link, point)
-        for j in range(across.shape[1]):
-            wide[row, j] += weight * across[d, j]
-        if rows.partner[link] >= 0:
-            factor[row, rows.partner[link]] += 0.5 * exactness * rows.weight[link] * state.by_u[x, d]
+        weight, residual = system.weights[0, vector, place], exactness * state.residual[x, vector, place]
+        for link in range(len(links.variable)):
+            slot, e = model.slot[links.parameter[y, link]], links.variable[link]
+            product = links.weight[y, link] * weight * state.u[x, e]
+            for d in range(len(coupling)):
+                coupling[d, slot] += product * state.v[d, vector, place]
+            if e < len(coupling):
+                coupling[e, slot] += links.weight[y, link] * residual
+
+
+@subroutine
+def _couple_cells(
+    model: Structure, state: State, system: System, point: np.ndarray, x: int, exactness: float
+) -> None:
+    """Add the Hessian between the parameters of the cells of row x and all that meet them there."""
+    cells, columns, slots = model.cells, model.columns, model.slot
+    coupling, factor = system.coupling, system.factor
+    top, m = len(state.u) * model.own, len(columns.parameter)
+    for y in range(m):
+        cell, vector, place = x * m + y, y // LANES, y % LANES
+        for link in range(len(cells.variable)):
+            parameter, own_slope = cells.parameter[cell, link], slope(cells, cell, link, point)
+            row, slot = top + parameter, slots[parameter]
+            product = own_slope * system.weights[0, vector, place]
+            for d in range(len(coupling)):
+                coupling[d, slot] += product * state.v[d, vector, place]
+            for other in range(len(columns.variable)):
+                other_slope = columns.weight[y, other] * state.u[x, columns.variable[other]]
+                factor[row, slots[columns.parameter[y, other]]] += product * other_slope
+            for other in range(link):
+                factor[row, slots[cells.parameter[cell, other]]] += product * slope(cells, cell, other, point)
+            factor[row, slot] += 0.5 * product * own_slope
+            if cells.partner[cell, link] != NO_PARTNER:
+                residual = exactness * state.residual[x, vector, place]
+                factor[row, slots[cells.partner[cell, link]]] += 0.5 * cells.weight[cell, link] * residual
+
+
+@subroutine
+def _couple_row(
+    model: Structure, state: State, system: System, point: np.ndarray, x: int, exactness: float
+) -> None:
+    """Add the Hessian of the parameters that the scores of row x are linked to."""
+    coupling, coupling_vectors = system.coupling, vectors(system.coupling_vectors)
+    factor, links, top = vectors(system.factor_vectors), model.rows, len(state.u) * model.own
+    for link in range(len(links.variable)):
+        slot, own_slope = model.slot[links.parameter[x, link]], slope(links, x, link, point)
+        for d in range(len(coupling)):
+            share = 1.0 if d < model.own else 0.5  # two linked variables meet twice
+            coupling[d, slot] += share * own_slope * system.blocks[x, links.variable[link], d]
+    for link in range(len(links.variable)):
+        row, d, own_slope = top + links.parameter[x, link], links.variable[link], slope(links, x, link, point)
+        for j in range(factor.shape[1]):
+            factor[row, j] += own_slope * coupling_vectors[d, j]
+        if links.partner[x, link] != NO_PARTNER:
+            slot = model.slot[links.partner[x, link]]
+            system.factor[row, slot] += 0.5 * exactness * links.weight[x, link] * state.by_u[x, d]
+
+
+@subroutine
+def _eliminate_row(model: Structure, system: System, masses: np.ndarray, x: int, damping: float) -> bool:
+    """Make the factor's rows for the own parameters of row x, and say whether there are such."""
+    block, factor, first = system.blocks[x], vectors(system.factor_vectors), x * model.own
+    for d in range(model.own):
+        block[d, d] += damping * masses[len(model.slot) + first + d]
+    if not _factor_block(block, model.own):
+        return False
+    for d in range(model.own):
+        for j in range(factor.shape[1]):
+            rest = vectors(system.coupling_vectors)[d, j]
+            for e in range(d):
+                rest -= block[d, e] * factor[first + e, j]
+            factor[first + d, j] = rest * block[d, d]
+    return True
 
 
 @subroutine
 def _add_columns(model: Structure, system: System, top: int) -> None:
+    """Add the columns' blocks to the shared parameters' matrix."""
     links = model.columns
-    for y in range(len(links.first) - 1):
-        for link in range(links.first[y], links.first[y + 1]):
-            for other in range(links.first[y], links.first[y + 1]):
+    for y in range(len(links.parameter)):
+        for link in range(len(links.variable)):
+            for other in range(len(links.variable)):
                 d, e = links.variable[link], links.variable[other]
                 value = system.column_blocks[max(d, e), min(d, e), y // LANES, y % LANES]
-                value *= 0.5 * links.weight[link] * links.weight[other]
-                system.factor[top + links.parameter[link], links.parameter[other]] += value
+                value *= 0.5 * links.weight[y, link] * links.weight[y, other]
+                system.factor[top + links.parameter[y, link], model.slot[links.parameter[y, other]]] += value
 
 
 @subroutine
-def _subtract_from_four(factor: np.ndarray, wide: Any, first: int, last: int, top: int, i: int) -> None:
-    """Take the products of the factor's rows `first` to `last` from the shared rows i to i + 3."""
-    row = top + i
+def _move_local_columns(model: Structure, system: System, base: int) -> None:
+    """Move what the shared rows hold in the local slots into the group's own rows, which begin at `base`."""
+    factor, stride = system.factor, _padded(model.local)
+    shared_base = len(factor) - factor.shape[1]
+    for i in range(model.local):
+        for j in range(stride, stride + model.shared):
+            factor[base + i, j] += factor[shared_base + j, i]
+            factor[shared_base + j, i] = 0.0
+
+
+# In what follows, the parameter in slot i has the row base + i of the factor.
+
+
+@subroutine
+def _symmetrise(
+    system: System, masses: np.ndarray, damping: float, top: int, base: int, first: int, last: int
+) -> None:
+    """Add the transpose and the damping to the upper triangle of the slots from `first` to `last`."""
+    factor = system.factor
+    for i in range(first, last):
+        for j in range(i, last):
+            factor[base + i, j] += factor[base + j, i]
+        factor[base + i, i] += damping * masses[base - top + i]
+
+
+@subroutine
+def _subtract_rows(system: System, first_row: int, last_row: int, base: int, first: int, last: int) -> None:
+    """Subtract the products of finished rows of the factor from the slots from `first` to `last`."""
+    for panel in range(first_row, last_row, _PANEL):
+        for i in range(first, last, 4):
+            _subtract_from_four(system, panel, min(panel + _PANEL, last_row), base, i)
+
+
+@subroutine
+def _cholesky(system: System, base: int, first: int, last: int) -> bool:
+    """Finish the factor for the slots from `first` to `last`, and say whether all pivots are positive."""
+    factor, wide = system.factor, vectors(system.factor_vectors)
+    for panel in range(first, last, _PANEL):
+        for four in range(panel, last, 4):
+            _subtract_from_four(system, base + panel, base + min(four, panel + _PANEL), base, four)
+            for i in range(four, min(four + 4, panel + _PANEL, last)):
+                pivot = factor[base + i, i]
+                for earlier in range(base + four, base + i):
+                    pivot -= factor[earlier, i] * factor[earlier, i]
+                if not pivot > 0:
+                    return False
+                inverse = 1 / np.sqrt(pivot)
+                for j in range(i // LANES, wide.shape[1]):
+                    rest = wide[base + i, j]
+                    for earlier in range(base + four, base + i):
+                        rest -= factor[earlier, i] * wide[earlier, j]
+                    wide[base + i, j] = rest * inverse
+                for j in range(i // LANES * LANES, i):
+                    factor[base + i, j] = 0.0
+                factor[base + i, i] = inverse
+    return True
+
+
+@subroutine
+def _subtract_from_four(system: System, first_row: int, last_row: int, base: int, i: int) -> None:
+    """Subtract the products of finished rows of the factor from the slots i to i + 3."""
+    factor, wide, row = system.factor, vectors(system.factor_vectors), base + i
     for j in range(i // LANES, wide.shape[1]):
         one, two, three, four = wide[row, j], wide[row + 1, j], wide[row + 2, j], wide[row + 3, j]
-        for earlier in range(first, last):
+        for earlier in range(first_row, last_row):
             across = wide[earlier, j]
             one -= factor[earlier, i] * across
             two -= factor[earlier, i + 1] * across
@@ -286,8 +383,63 @@ def _subtract_from_four(factor: np.ndarray, wide: Any, first: int, last: int, to
 
 
 @subroutine
-def _dot(wide: Any, row: int, other: Any, first: int) -> float:
+def _forward_linked(system: System, top: int, shift: int, first: int, last: int, step: np.ndarray) -> None:
+    """Substitute forwards through the slots from `first` to `last`. Slot i is the parameter shift + i."""
+    factor, work = vectors(system.factor_vectors), vectors(system.solution_vectors)
+    for i in range(first, last):
+        row = top + shift + i
+        value = lane(work[i // LANES], i % LANES) * system.factor[row, i]
+        step[shift + i] = value
+        for j in range(i // LANES, len(work)):
+            work[j] -= value * factor[row, j]
+
+
+@subroutine
+def _backward_linked(system: System, top: int, shift: int, first: int, last: int, step: np.ndarray) -> None:
+    """Substitute backwards through the slots from `first` to `last`. Slot i is the parameter shift + i."""
+    factor, work = vectors(system.factor_vectors), vectors(system.solution_vectors)
+    for i in range(last - 1, first - 1, -1):
+        row = top + shift + i
+        value = (step[shift + i] - _dot(factor, row, work, i // LANES)) * system.factor[row, i]
+        step[shift + i] = system.solution[0, i] = value
+
+
+@subroutine
+def _dot(factor: Any, row: int, other: Any, first: int) -> float:
     total = splat(0.0)
     for j in range(first, len(other)):
-        total += wide[row, j] * other[j]
+        total += factor[row, j] * other[j]
     return lane_sum(total)
+
+
+@subroutine
+def _factor_block(block: np.ndarray, size: int) -> bool:
+    """Overwrite a block with its lower Cholesky factor, and say whether it has one."""
+    for d in range(size):
+        for e in range(d + 1):
+            rest = block[d, e]
+            for earlier in range(e):
+                rest -= block[d, earlier] * block[e, earlier]
+            if e < d:
+                block[d, e] = rest * block[e, e]
+            elif rest > 0:
+                block[d, d] = 1 / np.sqrt(rest)
+            else:
+                return False
+    return True
+
+
+@subroutine
+def _forward(block: np.ndarray, size: int, values: np.ndarray, first: int) -> None:
+    for d in range(size):
+        for e in range(d):
+            values[first + d] -= block[d, e] * values[first + e]
+        values[first + d] *= block[d, d]
+
+
+@subroutine
+def _backward(block: np.ndarray, size: int, values: np.ndarray, first: int) -> None:
+    for d in range(size - 1, -1, -1):
+        for e in range(d + 1, size):
+            values[first + d] -= block[e, d] * values[first + e]
+        values[first + d] *= block[d, d]

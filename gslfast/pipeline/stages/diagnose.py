@@ -10,11 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from gslfast.errors import InputError
-from gslfast.measures.dense import divergence
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure_stack
 from gslfast.measures.ranks import ranks
-from gslfast.model.distributions import normalised
+from gslfast.model.distributions import divergence, normalised
 from gslfast.model.preparation import kept_cells
 from gslfast.model.solved import Solved
 from gslfast.options import Options

@@ -1,1 +1,1 @@
-"""The descent for dense tables with an offset, covariates, features, layers or equal scores."""
+"""The descent for dense tables under any terms and either likelihood."""

@@ -1,134 +1,155 @@
-"""Newton descents from given starts, and what each one's ending means."""
+"""Run Newton descents from given starts, and say what each one's ending means."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gslfast.kernels.general import descent as kernel
-from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems
+from gslfast.model.problems import VANISHED, Problems
 from gslfast.model.solved import Ending
-from gslfast.model.terms import Terms
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.descent import Ends
 
 DEFAULT_ITERATIONS = 2_560
 _FIRST_STAGE = 40  # iterations. Each later stage is as long as all before it.
-_SETTLED = 2e-7  # the gain in a stage, below which a descent to infinity is over
-_EXACT = 1e-14  # the running objective cannot tell a smaller kl from 0
-_VANISHED = np.log(1e-10)  # a zero cell fitted below this may be on its way to 0
-_RUNAWAY = 60.0  # and an excluded cell with a larger |log Q| on its way to 0 or infinity
+_SETTLED = 2e-7  # a descent to infinity is over once a stage gains less
+_NO_GAIN = 1e-15
+_EXACT = 1e-14  # the running objective cannot tell a smaller loss from 0
+_LOG_VANISHED = np.log(VANISHED)
+_RUNAWAY = 60.0  # an excluded cell with a larger |log Q| may be on its way to 0 or infinity
 _TOO_DEEP = 1e4  # beyond this |log Q|, a way to infinity is too flat to tell from a minimum
-_ENDINGS = np.array([Ending.CUT_SHORT, Ending.MINIMUM, Ending.SADDLE, Ending.STALLED])
+_ENDINGS = np.array([Ending.CUT_SHORT, Ending.MINIMUM, Ending.SADDLE, Ending.STALLED])  # by the kernel's
 
 
-@dataclass
 class Newton:
-    problems: Problems
-    clock: Clock
+    """Damped Newton descents on the tables of one problem."""
 
-    def __post_init__(self) -> None:
-        problems, p = self.problems, self.problems.p
-        self.model, self.penalty = problems.model, problems.penalty if problems.model.k else None
-        self.design = self.model.design(*p.shape[1:])
-        self._counts = self.design.counts(p, problems.kept, self.penalty.curvatures if self.penalty else None)
-        self._masses = self.design.masses(*problems.marginals)
-        self._floor = 1 + entropy(p)
+    def __init__(self, problems: Problems, clock: Clock) -> None:
+        self.problems, self.clock, self.model = problems, clock, problems.model
+        self.penalty = problems.penalty if self.model.k else None
+        self.design = self.model.design
+        p, dispersion = problems.p, problems.scaled_dispersion
+
+        # The kernel's tolerances suppose that the cells' weights sum to 1, so its objective is in that unit.
+        weights = self.model.likelihood.weight(p, dispersion[:, None, None])
+        self.unit = np.ones(len(p)) if self.model.likelihood.is_poisson else weights.sum(axis=(1, 2))
+        curvatures = None if self.penalty is None else self.penalty.curvatures
+        self._counts = self.design.counts(p, problems.kept, curvatures, dispersion, self.unit)
+        self._masses = self.design.masses(weights / self.unit[:, None, None])
         self._workspace = *self.design.workspace(), np.zeros((kernel.SCRATCH_ROWS, self.design.size))
-        terms = self.model.terms or Terms.none(*p.shape[1:])
+
         # The limit of a level without counts is known, and does the scores no harm.
-        empty = (p == 0) & ~terms.absent_cells(p)
+        empty = (p == 0) & ~self.model.predictor.absent_cells(p)
         self._open_zeros, self._open_excluded = empty & problems.kept, empty & ~problems.kept
-        self._offset = 0.0 if terms.offset is None else terms.offset
+        self._offset = 0.0 if self.model.predictor.offset is None else self.model.predictor.offset
 
     def descend(self, tables: np.ndarray, starts: Parameters, limit: int | None, near: bool = False) -> Ends:
-        """From each start on its table. Starts that are `near` an optimum begin with full Newton steps."""
+        """Descend from each start on its table. Starts that are `near` an optimum begin with exact steps."""
         limit, design = limit or DEFAULT_ITERATIONS, self.design
-        points, progress = design.points(starts), np.zeros((len(tables), kernel.PROGRESS))
-        progress[:, kernel.EXACT : kernel.LAST_GAIN] = (1, 0, 1e-4, 1e-4) if near else (0, 1, 1e-2, 1e-2)
+        points, progress = design.points(starts), _first_progress(len(tables), near)
         running, spent = np.arange(len(tables)), 0
         while len(running) and spent < limit and not (spent and self.clock.expired):
-            own, moved, more = tables[running], points[running], min(limit - spent, max(spent, _FIRST_STAGE))
+            own_tables, own_points, own_progress = tables[running], points[running], progress[running]
             if (spent or self.penalty) and self.model.k:
-                moved = design.points(self._balanced(own, design.parameters(moved)))
-            part = progress[running]
-            arguments = design.structure, self._counts, self._masses, own, moved, part, *self._workspace
-            kernel.descend(*arguments, more, self.clock.halt)
-            spent += more
-            late = np.flatnonzero(part[:, kernel.ENDING] == kernel.RUNNING)
-            if len(late) and more >= _FIRST_STAGE and not self.clock.expired:
-                escaping = self._escaping(own[late], self.model.log_q(design.parameters(moved[late])))
-                least = np.where(escaping, _SETTLED if spent < DEFAULT_ITERATIONS else np.inf, 1e-15)
-                part[late[part[late, kernel.GAIN] < least], kernel.ENDING] = kernel.STALLED
-            points[running], progress[running] = moved, part
-            running = running[part[:, kernel.ENDING] == kernel.RUNNING]
+                own_points = design.points(self._balanced(own_tables, design.parameters(own_points)))
+            iterations = min(limit - spent, max(spent, _FIRST_STAGE))
+            tables_and_points = self._counts, self._masses, own_tables, own_points, own_progress
+            kernel.descend(
+                design.structure, *tables_and_points, *self._workspace, iterations, self.clock.halt
+            )
+            spent += iterations
+            if iterations >= _FIRST_STAGE and not self.clock.expired:
+                self._end_stalled(own_tables, own_points, own_progress, spent)
+            points[running], progress[running] = own_points, own_progress
+            running = running[own_progress[:, kernel.ENDING] == kernel.RUNNING]
         with np.errstate(over="ignore", invalid="ignore"):
             return self._ends(tables, design.parameters(points), progress)
 
     def objective(self, tables: np.ndarray, points: Parameters) -> np.ndarray:
-        """At any parameters, also those that the model does not allow."""
-        log_q, kept = self.model.log_q(points), self.problems.kept[tables]
+        """Return the objective at any parameters, also those that the model does not allow."""
         with np.errstate(over="ignore", invalid="ignore"):
-            total = (np.exp(np.where(kept, log_q, -np.inf)) - self.problems.p[tables] * log_q).sum(
-                axis=(1, 2)
-            )
-        return total - self._floor[tables] + (self.penalty[tables].balanced(points)[1] if self.penalty else 0)
+            loss = self.problems[tables].loss(points)
+        return loss if self.penalty is None else loss + self.penalty[tables].balanced(points)[1]
+
+    def _end_stalled(self, tables: np.ndarray, points: np.ndarray, progress: np.ndarray, spent: int) -> None:
+        """Mark as stalled the running descents whose last stage gained too little."""
+        running = np.flatnonzero(progress[:, kernel.ENDING] == kernel.RUNNING)
+        if len(running):
+            log_q = self.model.log_q(self.design.parameters(points[running]))
+            least_if_escaping = _SETTLED if spent < DEFAULT_ITERATIONS else np.inf
+            least = np.where(self._is_escaping(tables[running], log_q), least_if_escaping, _NO_GAIN)
+            progress[running[progress[running, kernel.GAIN] < least], kernel.ENDING] = kernel.STALLED
 
     def _balanced(self, tables: np.ndarray, points: Parameters) -> Parameters:
-        """The same Q in the gauge of least scores, which a descent would reach only by a long valley."""
-        if self.penalty is None:
-            least = self.problems[tables].gauged(points)
-            least = least if self.design.layers else _about_medians(least)
-        else:
+        """Return the same Q in the gauge of least scores, which a descent reaches only by a long valley."""
+        if self.penalty is not None:
             least = self.penalty[tables].balanced(points)[0]
-        unused = ~points.f.any(axis=1, keepdims=True)
-        least.g = np.where(unused & ~least.g.any(axis=1, keepdims=True), points.g, least.g)
-        return least
+        elif self.model.predictor.groups is None:
+            least = _about_medians(self.problems[tables].gauged(points))
+        else:
+            least = self.problems[tables].gauged(points)
+        # A dimension that is not yet used keeps its g, or the descent could never take it up.
+        unused = ~points.f.any(axis=1, keepdims=True) & ~least.g.any(axis=1, keepdims=True)
+        return replace(least, g=np.where(unused, points.g, least.g))
 
     def _ends(self, tables: np.ndarray, points: Parameters, progress: np.ndarray) -> Ends:
-        objective = np.maximum(progress[:, kernel.OBJECTIVE] - self._floor[tables], 0)
-        ending, log_q = _ENDINGS[progress[:, kernel.ENDING].astype(int)], self.model.log_q(points)
+        """Turn the kernel's endings into the search's, telling ways to infinity from minima."""
+        objective, log_q = np.maximum(progress[:, kernel.OBJECTIVE], 0), self.model.log_q(points)
+        ending = _ENDINGS[progress[:, kernel.ENDING].astype(int)]
         # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
-        exact = (objective < _EXACT) & (ending != Ending.CUT_SHORT)
-        ending[exact] = Ending.MINIMUM
-        pinned: dict[tuple[int, float], bool] = {}
-        for end in np.flatnonzero(self._escaping(tables, log_q) & (ending != Ending.CUT_SHORT)):
-            if (place := (tables[end], round(objective[end], 11))) not in pinned:
-                stationary = progress[end, kernel.ENDING] != kernel.STALLED
-                pinned[place] = stationary and self._is_pinned(tables[end], points[end : end + 1], log_q[end])
-            if not pinned[place] and ending[end] != Ending.SADDLE:
+        ending[(objective < _EXACT) & (ending != Ending.CUT_SHORT)] = Ending.MINIMUM
+        is_pinned: dict[tuple[int, float], bool] = {}
+        for end in np.flatnonzero(self._is_escaping(tables, log_q) & (ending != Ending.CUT_SHORT)):
+            place = tables[end], round(objective[end], 11)
+            if place not in is_pinned:
+                is_stationary = progress[end, kernel.ENDING] != kernel.STALLED
+                is_pinned[place] = is_stationary and self._is_pinned(tables[end], points[[end]], log_q[end])
+            if not is_pinned[place] and ending[end] != Ending.SADDLE:
                 ending[end] = Ending.UNBOUNDED
         failed = ~(np.isfinite(objective) & points.is_finite)
         ending[failed], objective[failed] = Ending.FAILED, np.inf
-        q = np.exp(np.where(self.problems.kept[tables], log_q, -np.inf)).reshape(len(tables), -1)
-        signature = np.einsum("tc,c->t", q, np.sin(np.arange(q.shape[1]) ** 2.0))
-        if self.model.terms is None:
-            points = Parameters(points.a, points.b, points.f, points.g)
-        return Ends(points, objective, ending, signature, progress[:, kernel.ITERATIONS].astype(np.int64))
 
-    def _escaping(self, tables: np.ndarray, log_q: np.ndarray) -> np.ndarray:
-        away = self._open_zeros[tables] & (log_q < _VANISHED)
+        q = np.exp(np.where(self.problems.kept[tables], log_q, -np.inf)).reshape(len(tables), -1)
+        weights = self.model.likelihood.weight(q, self.problems.scaled_dispersion[tables, None])
+        signature = np.einsum("tc,c->t", weights, np.sin(np.arange(q.shape[1]) ** 2.0)) / self.unit[tables]
+        iterations = progress[:, kernel.ITERATIONS].astype(np.int64)
+        return Ends(points, objective * self.unit[tables], ending, signature, iterations)
+
+    def _is_escaping(self, tables: np.ndarray, log_q: np.ndarray) -> np.ndarray:
+        """Say for each point whether a cell without counts may be on its way to 0 or infinity."""
+        away = self._open_zeros[tables] & (log_q < _LOG_VANISHED + np.log(self.unit[tables, None, None]))
         if self.model.k and self.penalty is None:
             away |= self._open_excluded[tables] & (np.abs(log_q - self._offset) > _RUNAWAY)
         return np.asarray(away.any(axis=(1, 2)))
 
     def _is_pinned(self, table: int, point: Parameters, log_q: np.ndarray) -> bool:
-        """Whether every move that changes a vanished cell changes another kept cell too, to first order."""
+        """Say whether, to first order, no move changes a vanished cell and leaves the other kept cells."""
         design, zeros = self.design, self._open_zeros[table]
         if np.abs(log_q - self._offset)[zeros | self._open_excluded[table]].max() > _TOO_DEEP:
             return False
-        cells = (self.problems.p[table] > 0) | zeros
-        if self.penalty is not None:  # it holds the scores, but not the covariates' effects
-            design, point = self.problems.with_k(0).model.design(*cells.shape), point.trimmed(0)
+        if self.penalty is not None:  # it holds the scores, but not the other terms
+            design, point = self.problems.with_k(0).model.design, point.trimmed(0)
         elif self.model.k:
             point = self.model.gauge(point, np.ones(point.a.shape), np.ones(point.b.shape), "uniform")[0]
-        return design.rank(cells & ~(zeros & (log_q < _VANISHED)), point) == design.rank(cells, point)
+        cells = (self.problems.p[table] > 0) | zeros
+        vanished = zeros & (log_q < _LOG_VANISHED + np.log(self.unit[table]))
+        return design.rank(cells & ~vanished, point) == design.rank(cells, point)
+
+
+def _first_progress(count: int, near: bool) -> np.ndarray:
+    progress = np.zeros((count, kernel.PROGRESS_COLUMNS))
+    progress[:, kernel.IS_NEAR] = near
+    progress[:, kernel.BLEND] = not near
+    progress[:, [kernel.DAMPING, kernel.DAMPING + 1]] = 1e-4 if near else 1e-2
+    return progress
 
 
 def _about_medians(points: Parameters) -> Parameters:
-    """A line that runs off drags the mean along. About the medians, the others' scores keep their digits."""
-    middle_f, middle_g = (np.median(each, axis=1, keepdims=True) for each in (points.f, points.g))
+    """Centre the scores on their medians, since a line that runs off drags the mean far from the others."""
+    middle_f = np.median(points.f, axis=1, keepdims=True)
+    middle_g = np.median(points.g, axis=1, keepdims=True)
     f, g = points.f - middle_f, points.g - middle_g
-    a, b = points.a + (f * middle_g).sum(axis=2), points.b + (points.g * middle_f).sum(axis=2)
+    a = points.a + (f * middle_g).sum(axis=2)
+    b = points.b + (points.g * middle_f).sum(axis=2)
     return replace(points, a=a, b=b, f=f, g=g)

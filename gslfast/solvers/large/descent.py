@@ -70,12 +70,12 @@ class LargeDescent(Descent):
 
     def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
         problem, (_, n, m), bound = self.problem, self.problem.shape, 0.0
-        if problem.model.terms is None and problem.model.ridge_weights and points.k:
+        if not problem.model.terms and problem.model.ridge_weights and points.k:
             (target, merger), rng = self._merged, np.random.default_rng(self.options.seed)
             with working(target, self.options.thread_count) as objectives:
                 x = target.point(merger.merged(points))[0]
                 bound = ridge_bound(objectives, x, rng, lambda: self.clock.expired)
-        elif problem.model.terms is None and thorough and n * m <= _MAX_PROOF_CELLS:
+        elif not problem.model.terms and thorough and n * m <= _MAX_PROOF_CELLS:
             kept = np.ones((1, n, m), bool) if problem.excluded is None else ~problem.excluded.toarray()[None]
             dense = Problems(smoothed(problem.p.toarray()[None], kept, problem.model.smoothing), kept)
             return certify(dense, problem.gauged(points), thorough=True, clock=self.clock)

@@ -20,9 +20,9 @@ def has_vanished_cells(target: Target, point: Evaluation) -> bool:
     if not target.has_zeros:
         return False
     problem, parameters, bound = target.problem, target.parameters(point.x, point.intercepts), _VANISHED
-    if (terms := problem.model.terms) is not None:  # the cells of absent levels are meant to vanish
+    if problem.model.terms:  # the cells of absent levels are meant to vanish
         shift = target.with_absent_levels(parameters.map(np.zeros_like))
-        parameters = terms.folded(parameters.map(np.subtract, shift))
+        parameters = problem.model.predictor.folded(parameters.map(np.subtract, shift))
     if target.smoothing > 0 and problem.excluded is not None:
         # Smoothed cells cannot vanish, however small, so an excluded one must lie far beyond them all.
         bound = min(bound, 2 * lowest_log_ratio(problem.p + problem.excluded * 1e-300, parameters))

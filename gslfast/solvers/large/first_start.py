@@ -25,7 +25,7 @@ def first_start(
 ) -> np.ndarray:
     target, (n, m) = objective.target, objective.target.shape
     size = max(_ROWS_PER_COLUMN * m, _LEAST_ROWS, n // _STRIDE[1])
-    if n < _STRIDE[0] * size or target.problem.model.terms is not None or len(target.excluded[0]):
+    if n < _STRIDE[0] * size or target.problem.model.terms or len(target.excluded[0]):
         return spectral_start(objective, null, k, rng, stopped)
     chances = np.minimum(size / 2 * (target.rows.mass + 1 / n), 1)
     rows = np.flatnonzero(rng.random(n) < chances)

@@ -40,7 +40,7 @@ class Merger:
 def merge(problem: SparseProblem) -> tuple[Target, Merger]:
     """A target with the same objective at every fit, and the way between its parameters and the problem's."""
     p, model, ridge = problem.p, problem.model, problem.penalty
-    if problem.excluded is None and model.terms is None and p.nnz <= _CELLS_PER_LINE * max(p.shape):
+    if problem.excluded is None and not model.terms and p.nnz <= _CELLS_PER_LINE * max(p.shape):
         masses = [each[0] for each in problem.marginals]
         weights = masses if ridge is None else [ridge.rows[0], ridge.columns[0]]
         groups = _groups(p, weights[0]), _groups(p.T, weights[1])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gslfast.model.parameters import Parameters
+from gslfast.model.parameters import COLUMN_EFFECTS, ROW_EFFECTS, Parameters
+from gslfast.model.predictor import Side
 from gslfast.model.problems import SparseProblem
-from gslfast.model.terms import Side
 
 _CELLS_AT_ONCE = 2**16
 _BALANCING_STEPS = 100
@@ -70,7 +70,7 @@ class Target:
     def __init__(self, problem: SparseProblem, curvatures: Curvatures | None = None) -> None:
         self.problem, self.smoothing = problem, problem.model.smoothing
         self.share, self.transposed = 1 - self.smoothing, problem.p.shape[1] > 2 * problem.p.shape[0]
-        turn, terms = -1 if self.transposed else 1, problem.model.terms
+        turn, predictor = -1 if self.transposed else 1, problem.model.predictor
         self.shape = n, m = problem.p.shape[::turn]
         self.p = problem.p.T.tocsr() if self.transposed else problem.p
         self.excluded = rows, columns = tuple(problem.excluded_cells().T[::turn])
@@ -79,7 +79,7 @@ class Target:
         masses = [each[0] for each in problem.marginals[::turn]]
         r, c = (self.p.sum(axis=1), self.p.sum(axis=0)) if self.smoothing and len(rows) else masses
         floors = self.smoothing / (1 - r[rows] @ c[columns]) * r, c
-        given = (Side.plain(n), Side.plain(m)) if terms is None else (terms.rows, terms.columns)[::turn]
+        given = (predictor.rows, predictor.columns)[::turn]
         parts = (slice(0, n), slice(n, n + m)), masses, (curvatures or (None, None))[::turn], floors, given
         self.sides = self.rows, self.columns = tuple(Margin(*each) for each in zip(*parts, strict=True))
         self._total_weight = self.rows.weights.sum() + self.columns.weights.sum()
@@ -189,11 +189,11 @@ class Target:
         )
 
     def with_absent_levels(self, parameters: Parameters) -> Parameters:
-        terms = self.problem.model.terms
+        model = self.problem.model
         return (
             parameters
-            if terms is None or self.smoothing
-            else terms.with_absent_levels(parameters, self.problem.p)
+            if not model.terms or self.smoothing
+            else model.predictor.with_absent_levels(parameters, self.problem.p)
         )
 
     def balanced(self, x: np.ndarray, principal: bool = False) -> np.ndarray:
@@ -233,8 +233,8 @@ class Target:
     def point(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
         """The point of one fit, and its rows' intercepts."""
         own = parameters.transposed() if self.transposed else parameters
-        a_and_A = self._on_basis(self.columns, own.a[0], own.A)
-        b_and_B = self._on_basis(self.rows, own.b[0], own.B)
+        a_and_A = self._on_basis(self.columns, own.a[0], own.blocks.get(ROW_EFFECTS))
+        b_and_B = self._on_basis(self.rows, own.b[0], own.blocks.get(COLUMN_EFFECTS))
         x = np.empty((sum(self.shape), self._before + own.k + self._after))
         np.concatenate([self.rows.covariates, own.f[0], a_and_A[:, 1:]], axis=1, out=x[self.rows.lines])
         np.concatenate([b_and_B, own.g[0], self.columns.covariates[:, 1:]], axis=1, out=x[self.columns.lines])
@@ -250,8 +250,7 @@ class Target:
         own = Parameters(
             by_row[None, :, 0], by_column[None, :, 0], rows[None, :, scores], columns[None, :, scores]
         )
-        if self.problem.model.terms is not None:
-            own = replace(own, B=by_column[None, :, 1:], A=by_row[None, :, 1:], c=np.zeros((1, 0)))
+        own = self.problem.model.predictor.with_effects(own, by_row[None], by_column[None])
         return own.transposed() if self.transposed else own
 
     @staticmethod

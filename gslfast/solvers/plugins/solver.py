@@ -144,4 +144,4 @@ def _checked(result: Any, p: np.ndarray, k: int, path: str) -> Parameters:
         if not np.isfinite(values[used]).all():
             raise InputError(f"{path}: solve returned NaN or infinity in {name}")
         arrays[name] = values[None]
-    return Parameters(**arrays)
+    return Parameters.from_arrays(arrays)

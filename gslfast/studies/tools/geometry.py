@@ -64,7 +64,7 @@ def displaced(q: Parameters, direction: Parameters, size: np.ndarray) -> Paramet
 
 
 def random_direction(q: Parameters, rng: np.random.Generator) -> Parameters:
-    return Parameters(*(rng.standard_normal(part.shape) for part in (q.a, q.b, q.f, q.g)))
+    return q.map(lambda part: rng.standard_normal(part.shape))
 
 
 def with_row_marginal(q: Parameters, p: np.ndarray) -> Parameters:

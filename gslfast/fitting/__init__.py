@@ -23,9 +23,9 @@ from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Block, Prepared, kept_cells, prepare_stack, prepare_table
 from gslfast.model.problems import row_intercepts
 from gslfast.model.solved import Solved
-from gslfast.model.terms import Terms
+from gslfast.model.terms.resolving import with_terms
 from gslfast.options import TERM_OPTIONS, Options, checked_k
-from gslfast.result.cells import parameters_of
+from gslfast.result.cells import given_parameters
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
 from gslfast.solvers.blas import one_blas_thread
@@ -35,7 +35,6 @@ from gslfast.tables.convert import as_table
 from gslfast.tables.labels import check_paired, label_positions
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
-from gslfast.terms.resolving import with_terms
 from gslfast.text import some_of
 
 _NAMED_EFFECTS = 8
@@ -60,7 +59,7 @@ def fit(
     k, settings = checked_k(k), Options(**options)
     table = as_table(table, settings.exclude)
     settings, excluded, prepared = _prepared(table, k, settings)
-    start = None if resume is None else _start_from(resume, table, prepared, options)
+    start = None if resume is None else _start_from(resume, table, prepared, settings)
     shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
     with stoppable() as stop:
         solved = _solved(prepared, settings, start, shown)
@@ -134,7 +133,7 @@ def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFr
         settings = with_terms(settings, _shared_labels(stack, values.shape[1:]), excluded)
     warn_of_fractions(values, settings)
     fits = fit_stack(values, k, settings, kept)
-    if settings.cell_covariates is None:
+    if not settings.terms:
         return fits.frame()
     return fits.frame().join(_coefficients(values, k, settings, ~unknown, fits))
 
@@ -175,7 +174,8 @@ def _prepared(table: Table, k: int, options: Options) -> tuple[Options, np.ndarr
     if table.missing is not None:
         excluded = np.concatenate([excluded, np.argwhere(table.missing)])
     excluded = np.unique(excluded, axis=0) if len(excluded) else excluded
-    options = with_terms(options, table, excluded)
+    if not options.has_terms:
+        options = with_terms(options, table, excluded)
     return options, excluded, prepare_table(table.values, excluded, k, options)
 
 
@@ -189,7 +189,7 @@ def _solved(
 def _measured(
     table: Table, options: Options, excluded: np.ndarray, prepared: Prepared, solved: Solved
 ) -> Fit:
-    [block] = prepared.at_ridges(solved.columns["ridge"], options).blocks
+    [block] = prepared.as_solved(solved, options).blocks
     with one_blas_thread():
         fitted = labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
     warn_of_fractions(table.values.data[None] if table.is_sparse else table.values[None], options, 4)
@@ -220,8 +220,8 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
         if len(used) < len(labels):
             empty = labels.delete(used)
             yield f"empty {side} are left out of the fit, and get NaN scores ({len(empty)}): {some_of(empty)}"
-    (_, n, m), model = block.problem.shape, block.problem.model
-    if not model.is_identified(n, m, block.problem.excluded_cells()):
+    model = block.problem.model
+    if not model.is_identified(block.problem.excluded_cells()):
         yield (
             f"too many cells are excluded to identify the parameters at k = {model.k}: the fit of the kept "
             "cells stands, but other scores and another phi would give it too"
@@ -299,14 +299,18 @@ def _shared_labels(stack: Any, shape: tuple[int, int]) -> Any:
 
 
 def _coefficients(stack: np.ndarray, k: int, options: Options, known: np.ndarray, fits: Fits) -> pd.DataFrame:
-    names = options.terms.cell_names
-    prepared = prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known)
-    prepared = prepared.at_ridges(fits.columns["ridge"], options)
+    """Return the columns `coefficient[NAME]` and `se[NAME]` of each coefficient that the terms have."""
+    names = Model.of((stack.shape[1], stack.shape[2]), k, options).coefficient_names
     values = np.full((len(stack), len(names), 2), np.nan)
-    for block, fitted in fits.fitted_blocks(prepared) if names else ():
-        size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
-        errors = coefficient_errors(block.problem, fitted) / np.sqrt(size)[:, None]
-        values[block.tables] = np.dstack([options.terms.effects(fitted)[2], errors])
+    if names:
+        prepared = prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known)
+        for block, fitted in fits.fitted_blocks(prepared.as_solved(fits, options)):
+            size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
+            errors = coefficient_errors(block.problem, fitted) / np.sqrt(size)[:, None]
+            estimates = [
+                fitted.blocks[each.block] @ each.recipe.T for each in block.problem.model.coefficients
+            ]
+            values[block.tables] = np.dstack([np.hstack(estimates), errors])
     columns = [f"{kind}[{name}]" for name in names for kind in ("coefficient", "se")]
     return pd.DataFrame(values.reshape(len(stack), len(columns)), columns=columns)
 
@@ -334,7 +338,7 @@ def check_labels(
                 raise InputError("the mask for exclude has the table's labels in another order")
 
 
-def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeywords) -> Parameters:
+def _start_from(resume: Any, table: Table, prepared: Prepared, options: Options) -> Parameters:
     earlier = Fit.load(resume) if isinstance(resume, str | os.PathLike) else resume
     if not isinstance(earlier, Fit):
         raise InputError(f"resume must be an earlier Fit or its file, not {type(resume).__name__}")
@@ -349,22 +353,17 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, given: OptionKeyw
         "ridge": bool(earlier.options.ridge),
         **{name: getattr(earlier.options, name) is not None for name in TERM_OPTIONS},
     }
-    if dropped := [name for name in used if used[name] and name not in given]:
+    if dropped := [name for name in used if used[name] and name not in options.given]:
         message = (
             f"resume was fitted with {' and '.join(dropped)}, and this fit is not: options do not carry over"
         )
         warnings.warn(message, InputWarning, stacklevel=3)
     rows = label_positions(earlier.table.rows, table.rows, "row", "resume")
     columns = label_positions(earlier.table.columns, table.columns, "column", "resume")
-    start, [block] = parameters_of(earlier).restricted(rows, columns), prepared.blocks
-    if _effect_names(earlier.options.terms) != _effect_names(block.problem.model.terms):
-        start = Parameters(start.a, start.b, start.f, start.g)
+    [block], model = prepared.blocks, Model.of(table.shape, prepared.k, options)
+    start = model.in_own_units(given_parameters(earlier, model).restricted(rows, columns))
     if not start.restricted(block.rows, block.columns).is_finite[0]:
         raise InputError(
             "resume has no scores for some rows or columns of this table: they were empty in its own"
         )
     return start
-
-
-def _effect_names(terms: Terms | None) -> tuple | None:
-    return (terms.rows.covariate_names, terms.columns.covariate_names, terms.cell_names) if terms else None

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
-from gslfast.model.masks import exclusion_mask
 from gslfast.tables.convert import as_table
 from gslfast.tables.labels import is_unlabelled
 from gslfast.tables.layouts.sums import find_sums
@@ -40,19 +39,6 @@ def layer_tables(layers: Any, variables: Sequence[Any] | None, exclude: Any) -> 
     if len(tables) < 2:
         raise InputError(f"fit_layers needs at least two layers, not {len(tables)}; use fit for one table")
     return names, tables
-
-
-def excluded_mask(exclude: Any, tables: list[Table]) -> np.ndarray:
-    """Mark, in an array (layers, n, m), the cells that are missing or that `exclude` names.
-
-    `exclude` is for all layers, or has a mask for each.
-    """
-    shape = len(tables), *tables[0].shape
-    mask = np.broadcast_to(exclusion_mask(exclude, shape[1:], shape), shape).copy()
-    for layer_mask, table in zip(mask, tables, strict=True):
-        if table.missing is not None:
-            layer_mask |= table.missing
-    return mask
 
 
 def _from_tables(layers: Any, exclude: Any) -> tuple[pd.Index, list[Table]]:

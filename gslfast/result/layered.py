@@ -43,7 +43,12 @@ class LayeredFit:
     fits: dict[Any, Fit]
     # estimate and se, as ratios to the first layer: for each dimension in "scores", and None in "separate".
     layer_coefficients: pd.DataFrame | None
+    # estimate and se of each cell covariate: in each layer, unless they are "common".
+    coefficients: pd.DataFrame | None = None
     certified: bool
+    ridge: float | None = None  # the values used by a joint fit
+    dispersion: float | None = None
+    _stacked: dict[str, Any] | None = None  # the parameters of a joint fit
     starts: int | None = None  # of the joint search
     hits: int | None = None
     optima: int | None = None

@@ -1,1 +1,0 @@
-"""Several tables with the same rows and columns, and what their associations have in common."""

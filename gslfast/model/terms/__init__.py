@@ -1,0 +1,1 @@
+"""The terms of a model beyond its intercepts and free scores, one module each."""

@@ -1,0 +1,102 @@
+"""Fit the negative binomial with no dispersion given, by alternating the fit and the estimate.
+
+Maximising the likelihood over both would set the dispersion too low, since the scores take up some noise.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from gslfast.model.dispersion import estimate_dispersion
+from gslfast.model.parameters import Parameters
+from gslfast.model.problems import AnyProblem
+from gslfast.model.solved import Solved
+from gslfast.options import Options
+from gslfast.solvers.closed_forms import independence
+
+Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
+
+TOO_FEW_CELLS = "the fit leaves too few degrees of freedom to estimate the dispersion: give one, or a lower k"
+
+_SETTLED = 0.02  # a relative change that is well within the estimate's standard error
+_ROUGH_ITERATIONS = 15  # the means settle long before the scores do
+_MOST_ROUGH_ROUNDS = 8
+_MOST_SEARCHES = 4
+
+
+def solve_with_estimated_dispersion(
+    problem: AnyProblem, options: Options, resume: Parameters | None, solve: Solve, search: Solve
+) -> Solved:
+    """Solve each table at the dispersion that its own fit gives.
+
+    `solve` takes a problem as it is, and `search` also chooses its ridge as the options say.
+    """
+    tables, n, m = problem.shape
+    solved = Solved.failed(tables, n, m, problem.model.k)
+    for table in np.arange(tables)[:, None]:
+        found = _solve_table(problem[table], options, resume and resume[table], solve, search)
+        solved[table], solved.history = found, found.history
+    return solved
+
+
+def _solve_table(
+    problem: AnyProblem, options: Options, resume: Parameters | None, solve: Solve, search: Solve
+) -> Solved:
+    """Settle the dispersion by short descents, and search at it, until the best fit agrees with it."""
+    _, n, m = problem.shape
+    penalised = problem
+    if options.ridge is None or options.ridge == "auto":
+        # Until the search has chosen a ridge, a standard normal prior keeps the scores finite.
+        penalised = problem.with_ridge(np.ones(1) / problem.observations_per_count, "unit")
+    dispersion, start = _first_estimate(problem), resume
+    solved = Solved.failed(1, n, m, problem.model.k)
+    solved.columns["error"][:] = TOO_FEW_CELLS
+    for _ in range(_MOST_SEARCHES):
+        dispersion = _settled(penalised, dispersion, options, start, solve)
+        if math.isnan(dispersion):
+            break
+        solved = search(problem.with_dispersion(np.array([dispersion])), options, resume)
+        if solved.columns["ending"][0] == "failed":
+            break
+        penalised, start = (
+            problem.with_ridge(solved.columns["ridge"], options.ridge_weights),
+            solved.parameters,
+        )
+        used, dispersion = dispersion, _estimate(penalised, start)
+        if math.isnan(dispersion):
+            solved.set_columns(0, {"ending": "failed", "error": TOO_FEW_CELLS})
+        if not _has_moved(used, dispersion):
+            break
+    return solved
+
+
+def _first_estimate(problem: AnyProblem) -> float:
+    """Estimate the dispersion about independence, which is too high if the table has any structure."""
+    null = problem.with_k(0).with_ridge(np.zeros(1), "unit")
+    null.model = null.model.with_terms((), null.model.shape)
+    return _estimate(null, independence(null))
+
+
+def _settled(
+    problem: AnyProblem, dispersion: float, options: Options, start: Parameters | None, solve: Solve
+) -> float:
+    """Alternate short descents from one start with estimates, until the estimate stands still."""
+    rough = options.changed(starts=1, max_iterations=_ROUGH_ITERATIONS, certify="quick")
+    used = math.inf
+    for _ in range(_MOST_ROUGH_ROUNDS):
+        if math.isnan(dispersion) or (math.isfinite(used) and not _has_moved(used, dispersion)):
+            break
+        start = solve(problem.with_dispersion(np.array([dispersion])), rough, start).parameters
+        if not start.is_finite[0]:
+            break
+        used, dispersion = dispersion, _estimate(problem, start)
+    return dispersion
+
+
+def _estimate(problem: AnyProblem, parameters: Parameters) -> float:
+    return float(estimate_dispersion(problem, parameters, problem.total * problem.observations_per_count)[0])
+
+
+def _has_moved(before: float, after: float) -> bool:
+    return abs(after - before) > _SETTLED * max(before, after)
