@@ -71,7 +71,11 @@ def _least_cells(problems: Problems) -> np.ndarray:
 def _log_ratios(problems: Problems, log_null: np.ndarray) -> np.ndarray:
     """Return the clipped log of P over the fit at k = 0. A zero counts as a tenth of the least cell."""
     ratios = np.log(np.maximum(problems.p, _least_cells(problems) / 10)) - log_null
-    return np.clip(ratios, -_DEEPEST_RATIO, np.where(problems.p > 0, _DEEPEST_RATIO, 0)) * problems.kept
+    lowest, highest = -_DEEPEST_RATIO, np.where(problems.p > 0, _DEEPEST_RATIO, 0)
+    if (offset := problems.model.predictor.offset) is not None:  # the scores may have to undo it
+        width = np.ptp(problems.model.predictor.decomposed(offset[None])[2])
+        lowest, highest = lowest - width, highest + width
+    return np.clip(ratios, lowest, highest) * problems.kept
 
 
 def _is_heavy_tailed(numbers: range) -> np.ndarray:
