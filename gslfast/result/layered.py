@@ -63,6 +63,7 @@ class LayeredFit:
             df=_sum([fit.df for fit in fits.values()]),
             fits=fits,
             layer_coefficients=None,
+            coefficients=_separate_coefficients(fits),
             certified=all(fit.certified for fit in fits.values()),
         )
 
@@ -143,6 +144,23 @@ class LayeredFit:
                 for each in coefficients.index.unique(0):
                     add_labelled(page, f"{title}, in dimension {each}", formatted(coefficients.loc[each]))
         return page
+
+
+def _separate_coefficients(fits: dict[Any, Fit]) -> pd.DataFrame | None:
+    """Gather the coefficients of layers that were fitted apart, by covariate and then by layer."""
+    rows = {
+        (covariate, layer): values
+        for layer, fit in fits.items()
+        if fit.coefficients is not None
+        for covariate, values in fit.coefficients.iterrows()
+    }
+    if not rows:
+        return None
+    covariates = list(dict.fromkeys(covariate for covariate, _ in rows))
+    keys = [(covariate, layer) for covariate in covariates for layer in fits if (covariate, layer) in rows]
+    return pd.DataFrame(
+        [rows[key] for key in keys], pd.MultiIndex.from_tuples(keys, names=["covariate", "layer"])
+    )
 
 
 def _sum(values: list[Any]) -> Any:

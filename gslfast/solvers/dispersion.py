@@ -32,9 +32,8 @@ def solve_with_estimated_dispersion(
 
     `solve` takes a problem as it is, and `search` also chooses its ridge as the options say.
     """
-    tables, n, m = problem.shape
-    solved = Solved.failed(tables, n, m, problem.model.k)
-    for table in np.arange(tables)[:, None]:
+    solved = Solved.failed(*problem.shape, problem.model.k)
+    for table in np.arange(problem.shape[0])[:, None]:
         found = _solve_table(problem[table], options, resume and resume[table], solve, search)
         solved[table], solved.history = found, found.history
     return solved
@@ -43,31 +42,30 @@ def solve_with_estimated_dispersion(
 def _solve_table(
     problem: AnyProblem, options: Options, resume: Parameters | None, solve: Solve, search: Solve
 ) -> Solved:
-    """Settle the dispersion by short descents, and search at it, until the best fit agrees with it."""
-    _, n, m = problem.shape
+    """Settle the dispersion by short descents and search at it, until the best fit agrees with it."""
     penalised = problem
     if options.ridge is None or options.ridge == "auto":
         # Until the search has chosen a ridge, a standard normal prior keeps the scores finite.
         penalised = problem.with_ridge(np.ones(1) / problem.observations_per_count, "unit")
-    dispersion, start = _first_estimate(problem), resume
-    solved = Solved.failed(1, n, m, problem.model.k)
-    solved.columns["error"][:] = TOO_FEW_CELLS
+    dispersion, start = _settled(penalised, _first_estimate(problem), options, resume, solve)
+    ridge_path = None
     for _ in range(_MOST_SEARCHES):
-        dispersion = _settled(penalised, dispersion, options, start, solve)
         if math.isnan(dispersion):
             break
-        solved = search(problem.with_dispersion(np.array([dispersion])), options, resume)
+        solved = search(problem.with_dispersion(np.array([dispersion])), options, start)
+        solved.history.ridge_path = ridge_path = ridge_path or solved.history.ridge_path
         if solved.columns["ending"][0] == "failed":
-            break
-        penalised, start = (
-            problem.with_ridge(solved.columns["ridge"], options.ridge_weights),
-            solved.parameters,
-        )
-        used, dispersion = dispersion, _estimate(penalised, start)
-        if math.isnan(dispersion):
-            solved.set_columns(0, {"ending": "failed", "error": TOO_FEW_CELLS})
-        if not _has_moved(used, dispersion):
-            break
+            return solved
+        chosen = problem.with_ridge(solved.columns["ridge"], options.ridge_weights)
+        if chosen.ridge[0]:  # choosing it again would cost more than the search
+            problem, search = chosen, solve
+        estimate = _estimate(chosen, solved.parameters)
+        if _agree(dispersion, estimate):
+            return solved
+        dispersion, start = _settled(chosen, estimate, options, solved.parameters, solve)
+    if math.isnan(dispersion):
+        solved = Solved.failed(*problem.shape, problem.model.k)
+        solved.columns["error"][:] = TOO_FEW_CELLS
     return solved
 
 
@@ -80,23 +78,25 @@ def _first_estimate(problem: AnyProblem) -> float:
 
 def _settled(
     problem: AnyProblem, dispersion: float, options: Options, start: Parameters | None, solve: Solve
-) -> float:
-    """Alternate short descents from one start with estimates, until the estimate stands still."""
+) -> tuple[float, Parameters | None]:
+    """Alternate short descents from one start with estimates, and return the last estimate and fit."""
     rough = options.changed(starts=1, max_iterations=_ROUGH_ITERATIONS, certify="quick")
-    used = math.inf
     for _ in range(_MOST_ROUGH_ROUNDS):
-        if math.isnan(dispersion) or (math.isfinite(used) and not _has_moved(used, dispersion)):
+        if math.isnan(dispersion):
             break
-        start = solve(problem.with_dispersion(np.array([dispersion])), rough, start).parameters
-        if not start.is_finite[0]:
+        fitted = solve(problem.with_dispersion(np.array([dispersion])), rough, start).parameters
+        if not fitted.is_finite[0]:
             break
-        used, dispersion = dispersion, _estimate(problem, start)
-    return dispersion
+        used, start = dispersion, fitted
+        dispersion = _estimate(problem, fitted)
+        if _agree(used, dispersion):
+            break
+    return dispersion, start
 
 
 def _estimate(problem: AnyProblem, parameters: Parameters) -> float:
     return float(estimate_dispersion(problem, parameters, problem.total * problem.observations_per_count)[0])
 
 
-def _has_moved(before: float, after: float) -> bool:
-    return abs(after - before) > _SETTLED * max(before, after)
+def _agree(used: float, estimate: float) -> bool:
+    return math.isclose(used, estimate, rel_tol=_SETTLED)

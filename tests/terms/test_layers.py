@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gslfast
-from tests.terms.oracles import poisson_fit
+from tests.terms.oracles import naive_fit
 
 RANDOM = np.random.default_rng(0)
 SCORES = RANDOM.normal(size=(5, 2))
@@ -29,7 +29,7 @@ def oracle(counts, kept, k, association, equal_scores=False):
         return 5 + a + b + np.einsum("ld,dxy->lxy", factors, pattern)
 
     shapes = {"a": (layers, n, 1), "b": (layers, 1, m), "phi": (layers, k if association == "scores" else 1)}
-    return poisson_fit(counts, kept, formula, shapes | {"mu": (n, k or m), "nu": (m, k or 0)}, starts=2)
+    return naive_fit(counts, kept, formula, shapes | {"mu": (n, k or m), "nu": (m, k or 0)}, starts=2)
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,79 @@ def test_layers_match_plain_fisher_scoring(association, k, options):
         gradients = (np.eye(3) - np.outer(phi / phi[0], [1, 0, 0])) / phi[0]
         errors = np.sqrt(np.diag(gradients @ expected.covariance[np.ix_(places, places)] @ gradients.T))
         assert_allclose(fit.layer_coefficients, np.column_stack([phi / phi[0], errors]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("association", "k", "options"),
+    [
+        ("common", 1, {}),
+        ("unidiff", 0, {}),
+        ("unidiff", 1, {}),
+        ("scores", 1, {}),
+        ("unidiff", 1, {"ridge": 30.0}),
+        ("scores", 1, {"likelihood": "negative_binomial", "dispersion": 0.01}),
+    ],
+)
+def test_cell_covariates_are_common_or_scaled_as_the_association_is(association, k, options):
+    s = np.eye(5) + 0.3 * np.random.default_rng(1).normal(size=(5, 5))
+    counts = np.round(COUNTS * np.exp(0.3 * STRENGTHS[:, :1, None] * s))
+
+    def factors(phi):
+        return np.ones(3) if association == "common" else 1 + phi
+
+    def formula(a, b, phi, c, mu, nu):
+        slopes = c if association == "scores" else c[0] * factors(phi)
+        return 5 + a + b + slopes[:, None, None] * s + factors(phi)[:, None, None] * (mu @ nu.T)
+
+    def penalty(phi, mu, nu, **_):
+        return np.sqrt(options["ridge"]) * np.concatenate(
+            [np.outer(factors(phi), mu).ravel() / 3**0.5, nu.ravel()]
+        )
+
+    shapes = {"a": (3, 5, 1), "b": (3, 1, 5), "phi": (3,), "c": (3,), "mu": (5, k), "nu": (5, k)}
+    ridged, dispersion = "ridge" in options, options.get("dispersion", 0)
+    expected = naive_fit(counts, counts > -1, formula, shapes, 3, penalty if ridged else None, dispersion)
+    fit = gslfast.fit_layers(counts, k, association, cell_covariates={"s": s}, **options)
+    assert (fit.status, fit.df) == ("converged", None if ridged else expected.df)
+    assert fit.deviance + 2 * counts.sum() * fit[0].penalty == pytest.approx(expected.deviance)
+    assert_allclose(np.ravel([each.fitted() for each in fit.fits.values()]), expected.fitted, rtol=1e-4)
+
+    phi, c = (expected.places[name] for name in ("phi", "c"))
+    gradients = np.eye(len(expected.estimate))[c[:1] if association == "common" else c]
+    estimates = gradients @ expected.estimate
+    if association == "unidiff":
+        scale = 1 + expected.estimate[phi]
+        gradients = np.outer(scale, gradients[0]) + estimates[0] * np.eye(len(expected.estimate))[phi]
+        estimates = estimates[0] * scale
+    errors = np.sqrt(np.diag(gradients @ expected.covariance @ gradients.T)) * (np.nan if ridged else 1)
+    assert_allclose(fit.coefficients, np.column_stack([estimates, errors]), atol=1e-5)
+    assert_allclose(fit[2].coefficients.iloc[0], fit.coefficients.iloc[-1])
+
+
+def test_an_offset_and_features_are_shared_and_the_effects_of_covariates_are_each_layers_own():
+    normal = np.random.default_rng(2).normal
+    offset, z, w, features = 0.1 * normal(size=(5, 5)), normal(size=(5, 1)), normal(size=5), SCORES + 0.1
+
+    def formula(a, b, A, B, phi, C, nu):
+        return 5 + offset + a + b + A * w + z * B + (1 + phi) * (features @ C @ nu)
+
+    shapes = dict.fromkeys("aA", (3, 5, 1)) | dict.fromkeys("bB", (3, 1, 5))
+    expected = naive_fit(COUNTS, COUNTS > -1, formula, shapes | {"phi": (3, 1, 1), "C": (2, 1), "nu": (1, 5)})
+    terms = {"offset": offset, "row_covariates": z, "column_covariates": w, "row_features": features}
+    fit = gslfast.fit_layers(COUNTS, 1, **terms)
+    assert (fit.status, fit.df, fit.deviance) == ("converged", expected.df, pytest.approx(expected.deviance))
+    assert_allclose(np.ravel([each.fitted() for each in fit.fits.values()]), expected.fitted, rtol=1e-4)
+
+
+@pytest.mark.parametrize("association", ["common", "unidiff"])
+@pytest.mark.parametrize("ridge", [{"ridge": 40}, {"ridge": 0.05, "ridge_weights": "counts"}])
+def test_copies_of_a_table_get_the_ridge_fit_of_their_sum(association, ridge):
+    fit, pooled = (
+        gslfast.fit_layers([COUNTS[0]] * 3, 2, association, **ridge),
+        gslfast.fit(3 * COUNTS[0], 2, **ridge),
+    )
+    assert (fit.status, fit[1].objective) == ("converged", pytest.approx(pooled.objective))
+    assert_allclose(fit[1].f, pooled.f, atol=1e-7)
 
 
 def test_lines_that_are_empty_in_a_layer_are_left_out_of_it():

@@ -57,7 +57,10 @@ def test_the_built_in_cell_covariates(example):
             "'dose' holds numbers, but 'n/a'",
         ),
         ({"row_covariates": "absent.csv"}, "there is no file 'absent.csv'"),
-        ({"offset": CELLS.where(CELLS.loc["b", "y"] != CELLS)}, "offset is nan in row 'b', column 'y'"),
+        (
+            {"offset": CELLS.where(CELLS.loc["b", "y"] != CELLS)},
+            "offset has no finite value in row 'b', column 'y'",
+        ),
         ({"offset": np.zeros((4, 5))}, r"offset has shape \(4, 5\)"),
         (
             {"cell_covariates": {"far": CELLS.drop(columns="x")}},
@@ -165,7 +168,7 @@ def test_covariates_may_come_from_several_places(tmp_path):
 
 
 def test_a_masked_offset_is_missing():
-    with pytest.raises(gslfast.InputError, match="offset is nan in row 'a', column 'w'"):
+    with pytest.raises(gslfast.InputError, match="offset has no finite value in row 'a', column 'w'"):
         gslfast.fit(TABLE, 0, offset=np.ma.array(CELLS, mask=np.eye(5, 4)))
 
 

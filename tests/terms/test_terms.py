@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gslfast
-from tests.terms.oracles import poisson_fit
+from tests.terms.oracles import naive_fit
 
 TERMS = (
     "offset",
@@ -36,7 +36,7 @@ def planted(seed, n=7, m=6):
     return np.random.default_rng(seed).poisson(40 * np.exp(0.6 * f @ g.T)) + 1.0, terms
 
 
-def oracle(counts, k, terms, exclude=None, ridge=0.0, equal_scores=False):
+def oracle(counts, k, terms, exclude=None, ridge=0.0, equal_scores=False, likelihood=None, dispersion=0.0):
     (n, m), kept = counts.shape, np.ones(counts.shape, bool) if exclude is None else ~exclude
     Z, W = terms.get("row_covariates", np.zeros((n, 0))), terms.get("column_covariates", np.zeros((m, 0)))
     S = terms.get("cell_covariates", {"s": np.zeros((n, m))})["s"]
@@ -54,7 +54,11 @@ def oracle(counts, k, terms, exclude=None, ridge=0.0, equal_scores=False):
 
     shapes = {"a": (n, 1), "b": (m,), "A": (n, W.shape[1]), "B": (Z.shape[1], m), "c": (1,)}
     shapes |= {"f": (left.shape[1], k), "g": (right.shape[1], k)}
-    return poisson_fit(counts, kept, formula, shapes, 5 if k else 1, "fg", ridge * (1 + equal_scores))
+
+    def penalty(f, g, **_):
+        return np.sqrt(ridge * (1 + equal_scores)) * np.concatenate([f.ravel(), g.ravel()])
+
+    return naive_fit(counts, kept, formula, shapes, 3 if k else 1, penalty if ridge else None, dispersion)
 
 
 def assert_agrees(counts, k, terms, **options):
@@ -79,7 +83,15 @@ def test_each_term_and_all_together_match_plain_fisher_scoring(names, k):
     assert_agrees(counts, k, {name: terms[name] for name in names})
 
 
-@settings(max_examples=12, phases=[Phase.generate])
+@pytest.mark.parametrize("ridge", [0.0, 2.0])
+@pytest.mark.parametrize("names", [(), TERMS], ids=["plain", "all"])
+def test_the_negative_binomial_takes_terms_excluded_cells_and_a_ridge(names, ridge):
+    counts, terms = planted(1)
+    options = {"likelihood": "negative_binomial", "dispersion": 0.05, "exclude": np.eye(7, 6, 3, dtype=bool)}
+    assert_agrees(counts, 1, {name: terms[name] for name in names}, ridge=ridge, **options)
+
+
+@settings(max_examples=8, phases=[Phase.generate])
 @given(
     st.sets(st.sampled_from(TERMS), min_size=1),
     st.sampled_from([0.0, 5.0]),

@@ -58,10 +58,10 @@ class Request:
         unknown = ~np.isfinite(values)
         if (unknown & self.kept).any():
             row, column = np.argwhere(unknown & self.kept)[0]
-            raise InputError(
-                f"{option} is {values[row, column]} in row {some_of([self.labels['row'][row]])}, column "
-                f"{some_of([self.labels['column'][column]])}; give a finite number, or exclude that cell"
+            place = (
+                f"row {some_of([self.labels['row'][row]])}, column {some_of([self.labels['column'][column]])}"
             )
+            raise InputError(f"{option} has no finite value in {place}; give one, or exclude that cell")
         return unknown if unknown.any() else None
 
 

@@ -1,0 +1,108 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gslfast
+
+NB = {"likelihood": "negative_binomial"}
+
+
+def clumped(seed, dispersion, n=30, m=20):
+    """Draw overdispersed counts with one dimension."""
+    random = np.random.default_rng(seed)
+    mean = 10 * np.exp(np.outer(random.normal(size=n), random.normal(size=m)) * 0.6)
+    return random.negative_binomial(1 / dispersion, 1 / (1 + dispersion * mean))
+
+
+def test_every_reference_fit_is_reached(data_folder):
+    for case in pd.read_csv(data_folder / "overdispersed" / "reference.csv").itertuples():
+        fit = gslfast.fit(
+            data_folder / case.table, case.k, ridge=case.ridge, dispersion=case.dispersion, **NB
+        )
+        assert (fit.status, fit.objective) == ("converged", pytest.approx(case.objective, rel=1e-6))
+        assert fit.deviance == pytest.approx(case.deviance, rel=1e-5)
+
+
+def test_the_deviance_is_that_of_gnm(example):
+    # gnm(Freq ~ row + column + Mult(row, column), family = MASS::negative.binomial(1 / dispersion))
+    for name, dispersion, deviance in (
+        ("occupational_status", 0.02, 52.20726901),
+        ("caith", 0.05, 3.779005885),
+    ):
+        assert gslfast.fit(example(name), 1, dispersion=dispersion, **NB).deviance == pytest.approx(deviance)
+
+
+@pytest.mark.parametrize("dispersion", [0, 1e-12])
+@pytest.mark.parametrize("options", [{}, {"ridge": 3, "exclude": "diagonal"}, {"equal_scores": True}])
+def test_a_vanishing_dispersion_gives_the_poisson_fit(example, options, dispersion):
+    table = example("occupational_status")
+    fit, poisson = (
+        gslfast.fit(table, 2, dispersion=dispersion, **NB, **options),
+        gslfast.fit(table, 2, **options),
+    )
+    assert (fit.status, fit.objective) == ("converged", pytest.approx(poisson.objective, rel=1e-8))
+    assert_allclose(fit.f, poisson.f, atol=1e-8)
+    assert_allclose(fit.fitted(), poisson.fitted(), rtol=1e-8)
+
+
+def test_the_measures_follow_their_definitions_and_poissons_own_are_null():
+    counts = clumped(0, 0.5, 9, 7)
+    fit = gslfast.fit(counts, 1, dispersion=0.5, ridge=1, **NB)
+    mean, p = fit.fitted().to_numpy(), counts / counts.sum()
+    q, positive = mean / mean.sum(), counts > 0
+    assert abs(mean.sum() / counts.sum() - 1) > 1e-3
+    assert_allclose(fit.joint(), q)
+    assert fit.kl == pytest.approx(p[positive] @ np.log(p[positive] / q[positive]))
+    assert fit.dissimilarity == pytest.approx(abs(p - q).sum() / 2)
+    assert fit.mutual_information == pytest.approx(gslfast.fit(counts, 0).kl)
+    assert fit.objective == pytest.approx(fit.deviance / (2 * counts.sum()) + fit.penalty)
+    assert (fit.residuals("deviance") ** 2).sum(axis=None) == pytest.approx(fit.deviance)
+    assert_allclose(fit.residuals(), (counts - mean) / np.sqrt(mean + 0.5 * mean**2))
+    assert {fit.pythagorean_residual, fit.explained, fit.first_kl, fit.log_likelihood} == {None}
+    assert (fit.certified, fit.lower_bound) == (False, 0)
+
+
+def test_huge_counts_converge_to_the_gamma_fit():
+    counts = clumped(1, 0.3, 9, 7) + 1
+    fits = [gslfast.fit(counts * scale, 1, dispersion=0.3, **NB) for scale in (1e7, 1e13)]
+    assert [fit.status for fit in fits] == ["converged"] * 2
+    assert_allclose(fits[0].f, fits[1].f, atol=1e-6)
+    relative = counts * 1e13 / fits[1].fitted().to_numpy() - 1
+    assert_allclose([*relative.sum(axis=0), *(relative @ fits[1].g[1])], 0, atol=1e-9)
+
+
+def test_weighted_counts_are_fitted_as_what_they_are_worth():
+    counts = clumped(2, 0.5, 9, 7) + 1
+    expected = gslfast.fit(counts, 1, dispersion=0.5, **NB)
+    fit = gslfast.fit(counts / counts.sum(), 1, dispersion=0.5, effective_n=counts.sum(), **NB)
+    assert fit.deviance == pytest.approx(expected.deviance)
+    assert_allclose(fit.residuals(), expected.residuals(), atol=1e-8)
+    with pytest.raises(gslfast.InputError, match="probabilities has none"):
+        gslfast.fit(counts / counts.sum(), 1, dispersion=0.5, **NB)
+
+
+def test_the_dispersion_is_estimated_for_each_table_and_gives_its_fit():
+    dispersions = [0.3, 0.3, 1.5, 1.5]
+    stack = np.array([clumped(seed, each) for seed, each in enumerate(dispersions)])
+    rows = gslfast.fit_many(stack, 1, ridge=1, **NB)
+    assert_allclose(rows["dispersion"], dispersions, rtol=0.25)
+    fit = gslfast.fit(stack[2], 1, ridge=1, **NB)
+    given = gslfast.fit(stack[2], 1, ridge=1, dispersion=fit.dispersion, **NB)
+    assert [fit.dispersion, given.objective] == pytest.approx(
+        rows.loc[2, ["dispersion", "objective"]].tolist()
+    )
+
+
+def test_a_table_too_small_to_estimate_it_asks_for_the_dispersion(example):
+    with pytest.raises(gslfast.InputError, match="too few degrees of freedom to estimate the dispersion"):
+        gslfast.fit(example("caith"), 1, **NB)
+    assert gslfast.fit_many([example("caith")], 1, **NB)["status"][0] == "failed"
+
+
+def test_a_saved_fit_keeps_its_likelihood(tmp_path):
+    fit = gslfast.fit(clumped(3, 1), 1, **NB)
+    fit.save(tmp_path / "fit.npz")
+    loaded = gslfast.Fit.load(tmp_path / "fit.npz")
+    assert repr(loaded) == repr(fit)
+    pd.testing.assert_frame_equal(loaded.residuals("deviance"), fit.residuals("deviance"))
