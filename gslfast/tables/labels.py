@@ -7,6 +7,8 @@ from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gslfast.errors import InputError
 from gslfast.tables.messages import warn
@@ -72,14 +74,14 @@ def locate(given: pd.Index, wanted: pd.Index) -> np.ndarray:
 
     Labels are compared as text. If that leaves some unmatched they are compared as numbers, so 01 matches 1.
     """
-    positions = _first_positions(given.map(str), wanted.map(str))
+    positions = _first_positions(_as_texts(given), _as_texts(wanted))
     if (positions >= 0).all():
         return positions
     numbers = _as_numbers(wanted)
     known = numbers.dropna()
     if known.empty or not known.is_unique:
         return positions
-    by_number = _first_positions(_as_numbers(given), numbers)
+    by_number = _first_positions(pa.array(_as_numbers(given)), pa.array(numbers))
     return np.where((positions < 0) & numbers.notna(), by_number, positions)
 
 
@@ -100,7 +102,7 @@ def label_positions(
     positions = locate(given, wanted)
     absent = positions < 0
     unused = given.delete(positions[~absent])
-    if len(repeated := unused[locate(wanted, unused) >= 0].intersection(given[given.duplicated()])):
+    if len(unused) and len(repeated := unused.intersection(given[positions[~absent]])):
         raise InputError(f"{source} has a {side} twice: {some_of(repeated)}")
     if absent.all() or (absent.any() and not partial):
         others = f"; it has instead: {some_of(unused)}" if len(unused) else ""
@@ -135,7 +137,9 @@ def _as_numbers(labels: pd.Index) -> pd.Index:
     return numbers.where(abs(numbers) < 2**53)
 
 
-def _first_positions(given: pd.Index, wanted: pd.Index) -> np.ndarray:
-    firsts = np.flatnonzero(~given.duplicated())
-    found = given[firsts].get_indexer(wanted)
-    return np.append(firsts, -1)[found]
+def _as_texts(labels: pd.Index) -> pa.Array:
+    return pa.array([str(label).encode(errors="replace") for label in labels.tolist()], pa.large_binary())
+
+
+def _first_positions(given: pa.Array, wanted: pa.Array) -> np.ndarray:
+    return pc.index_in(wanted, given).fill_null(-1).to_numpy().astype(np.intp)

@@ -28,7 +28,7 @@ _NUMBER = rb"[-+]?(?:(?:\d++\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?
 _PAIR = rb"[ \t]++" + _INDEX + rb":" + _NUMBER
 _DOCUMENT = rb"[ \t]*+" + _NUMBER + rb"(?:[ \t]++qid:\d++)?(?:" + _PAIR + rb")*+[ \t]*+(?:#.*+)?\n"
 _CORPUS_START = re.compile(
-    rb"(?:#.*\n|\S+[ \t]*\n){0,1000}+[ \t]*[-+\d.,]+(?: qid:\d+)?(?:" + _PAIR + rb")++[ \t]*(?:#.*)?\n"
+    rb"(?:#.*\n|[-+\d.]+[ \t]*\n){0,1000}+[ \t]*[-+\d.,]+(?: qid:\d+)?(?:" + _PAIR + rb")++[ \t]*(?:#.*)?\n"
 )
 
 

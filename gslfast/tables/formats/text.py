@@ -1,7 +1,6 @@
 """Turn a file's bytes into UTF-8 text with plain line ends."""
 
 import codecs
-import io
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -11,7 +10,7 @@ from gslfast.tables.messages import parsing, warn
 from gslfast.tables.paths import open_unpacked
 
 MAX_TEXT_BYTES = 2_000_000_000  # Arrow's strings have 32-bit offsets
-_CHUNK_BYTES = 1 << 20
+_LEAST_CHUNK_BYTES = 1 << 26
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _EXAMPLES = "as in encoding='cp1250' for Central European or 'cp1251' for Cyrillic letters"
 _UTF_16_ADVICE = "UTF-16 without a byte-order mark needs encoding='utf-16-le' or 'utf-16-be'"
@@ -41,15 +40,16 @@ def line_at(data: bytes, position: int) -> int:
 def _read_bytes(path: Path) -> bytes:
     """Read and unpack a file, and refuse it as soon as it is known to pass the limit."""
     too_large = InputError(f"the file is too large: the limit is {MAX_TEXT_BYTES:,} bytes of text")
-    if path.stat().st_size > MAX_TEXT_BYTES:
+    file_bytes = path.stat().st_size
+    if file_bytes > MAX_TEXT_BYTES:
         raise too_large
-    data = io.BytesIO()
+    chunks = []
     with parsing("compressed"), open_unpacked(path) as (content, _):
-        while chunk := content.read(_CHUNK_BYTES):
-            data.write(chunk)
-            if data.tell() > MAX_TEXT_BYTES:
+        while chunk := content.read(max(file_bytes, _LEAST_CHUNK_BYTES)):
+            chunks.append(chunk)
+            if sum(map(len, chunks)) > MAX_TEXT_BYTES:
                 raise too_large
-    return data.getvalue()
+    return b"".join(chunks)
 
 
 def _as_utf8(data: bytes, encoding: str | None) -> bytes:

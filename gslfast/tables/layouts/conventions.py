@@ -64,10 +64,11 @@ def spss_advice(grid: Grid) -> str:
 
 def _check_not_star_strands(grid: Grid, options: ReadOptions) -> None:
     """Refuse STAR's three counts of the same reads, which agree in the reads that were not mapped."""
-    if options.skip_columns is not None or options.variables:
+    labels = grid.words.spell(grid.codes[:10, 0])
+    lines = [line for line, label in enumerate(labels) if label in ("N_unmapped", "N_multimapping")]
+    if not lines or options.skip_columns is not None or options.variables:
         return
-    top = grid.part(slice(10))
-    unmapped = top.codes[np.isin(top.column(0), ["N_unmapped", "N_multimapping"]), 1:]
+    unmapped = grid.codes[lines, 1:]
     has_reads = np.nansum(grid.words.rough_numbers(unmapped), axis=0) > 0
     is_like_next = (unmapped[:, :-1] == unmapped[:, 1:]).all(axis=0) & has_reads[1:]
     if (is_like_next[:-1] & is_like_next[1:]).any():

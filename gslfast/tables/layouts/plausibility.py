@@ -105,8 +105,9 @@ def _advice(
     is_odd = np.zeros(len(labels), bool)
     reasons = []
     for sign in signs:
-        new = labels[sign.found & ~is_odd]
-        if len(new) and not sign.found.all():
+        is_new = sign.found & ~is_odd
+        if is_new.any() and not sign.found.all():
+            new = labels[is_new]
             wording = sign.of_one if len(new) == 1 else sign.of_several
             reasons.append(wording.format(named(noun, new)))
             is_odd |= sign.found

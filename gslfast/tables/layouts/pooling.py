@@ -18,7 +18,7 @@ from gslfast.text import some_of
 # The numbers cannot show that persons and households are different units, but such a header does.
 _UNIT_NAME = re.compile(r"(?i)(units?|uom|measures?|statistics?)([ _:].*)?")
 _DERIVED_UNIT = re.compile(r"(?i)%|\bper|rate")  # only to choose the example in the advice
-_SAMPLE_LINES = 20_000
+_SAMPLE_LINES = 10_000
 _MOST_LEVELS = 1000
 _MOST_UNITS = 12
 _MOST_CELLS = 1000
@@ -42,6 +42,8 @@ def check_pooling(whole: Grid, lines: Grid, has_header: bool, options: ReadOptio
     others = np.flatnonzero(~np.isin(whole.column_numbers, lines.column_numbers))
     if not len(others):
         return
+    if has_header:
+        check_one_unit(whole, others.tolist(), options)
     lines = _sample(lines)
     sample = whole.part(np.searchsorted(whole.line_numbers, lines.line_numbers))
     counts = _likely_counts(lines, options)
@@ -52,25 +54,36 @@ def check_pooling(whole: Grid, lines: Grid, has_header: bool, options: ReadOptio
     variables = [column for column, count in level_counts.items() if 1 < count <= most_levels]
     for column in variables:
         name = names[column] or str(whole.column_numbers[column])
-        is_chosen = not {name, str(whole.column_numbers[column])}.isdisjoint(options.where or ())
+        is_chosen = _is_in_where(whole, column, options)
         # The other variables are added up first, and then held fixed, since a file may have margins alone.
         crossed = [other for other in variables if _are_crossed(sample, column, other)]
         for fixed in [[], crossed] if crossed else [[]]:
             breakdown = _breakdown(sample, lines, counts, column, fixed)
             if len(breakdown.levels) < 2:
                 continue
-            if not is_chosen and (is_unit_name(name) or _differ_in_unit(breakdown)):
-                raise units_error(name, _most_count_like_first(breakdown), options)
+            if not is_chosen and _differ_in_unit(breakdown):
+                raise _units_error(name, _most_count_like_first(breakdown), options)
             if options.totals != "keep":
                 _check_no_total(name, breakdown, options)
 
 
-def is_unit_name(name: str) -> bool:
-    """Say whether a column's name is one that statistical offices give to the unit of their values."""
-    return bool(_UNIT_NAME.fullmatch(name))
+def check_one_unit(grid: Grid, columns: list[int], options: ReadOptions) -> None:
+    """Refuse a grid if one of these columns is named as offices name the unit, and has several values."""
+    for column in columns:
+        name = grid.text(0, column)
+        if _UNIT_NAME.fullmatch(name) and not _is_in_where(grid, column, options):
+            codes = pd.unique(grid.codes[1:, column])
+            units = grid.words.spell(codes[codes != EMPTY])
+            if len(units) > 1:
+                raise _units_error(name, units, options)
 
 
-def units_error(name: str, levels: list[str], options: ReadOptions) -> InputError:
+def _is_in_where(grid: Grid, column: int, options: ReadOptions) -> bool:
+    """Say whether `where` names a column, by its header or its number."""
+    return any(key in (grid.text(0, column), str(grid.column_numbers[column])) for key in options.where or ())
+
+
+def _units_error(name: str, levels: list[str], options: ReadOptions) -> InputError:
     """Build the refusal of lines in several units, whose advice picks the first level that is no rate."""
     example = min(levels, key=lambda level: bool(_DERIVED_UNIT.search(level)))
     return InputError(
@@ -88,14 +101,15 @@ def _where(options: ReadOptions, name: str, wanted: str | list[str]) -> str:
 
 
 def _sample(lines: Grid) -> Grid:
-    """Return all lines of a small file, and of a large one all the lines of some of its rows."""
-    if lines.height <= _SAMPLE_LINES:
-        return lines
-    rows = lines.codes[:, 0]
-    labels = pd.unique(rows[:: lines.height // _SAMPLE_LINES])
-    is_sampled = np.zeros(len(lines.words.texts), bool)
-    is_sampled[labels[:: lines.height // _SAMPLE_LINES]] = True
-    return lines.part(np.flatnonzero(is_sampled[rows])[: 10 * _SAMPLE_LINES])
+    """Return all lines of a small file, and of a large one all the lines of some rows and columns."""
+    for axis in (0, 1):
+        step = lines.height // _SAMPLE_LINES
+        if step > 1:
+            labels = lines.codes[:, axis]
+            is_sampled = np.zeros(len(lines.words.texts), bool)
+            is_sampled[pd.unique(labels[::step])[::step]] = True
+            lines = lines.part(np.flatnonzero(is_sampled[labels]))
+    return lines
 
 
 def _likely_counts(lines: Grid, options: ReadOptions) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 LEAST_LOG_ODDS = math.log(1e4)
 _LEAST_LOG_ODDS_IF_EXACT = math.log(1e5)  # higher, since tables that are typed by hand have round numbers
 _LEAST_LOG_ODDS_IF_SUSPECTED = math.log(30)
+_SAMPLE_CELLS = 50_000
 _MOST_LINES_FOR_SUBSETS = 100
 _MOST_PARTS_TO_TRY_ALL = 10
 _MOST_LINES_FOR_RUNS = 20_000
@@ -26,7 +27,7 @@ def find_sums(lines: Any, suspected: np.ndarray) -> dict[int, np.ndarray]:
         return {}
     if lines.shape[0] > _MOST_LINES_FOR_RUNS:
         return _grand_total_of_many(lines, suspected)
-    sample = _heaviest_columns(lines, 256 if lines.shape[0] <= _MOST_LINES_FOR_SUBSETS else 48)
+    sample = _heaviest_columns(lines, int(np.clip(_SAMPLE_CELLS // lines.shape[0], 8, 256)))
     unit = rounding_unit(sample)
     found: dict[int, np.ndarray] = {}
     remaining = np.flatnonzero(np.nan_to_num(sample).any(axis=1))

@@ -80,8 +80,8 @@ def _labelled_totals(lines: Any, labels: pd.Index) -> tuple[list[int], list[int]
     if isinstance(labels, pd.RangeIndex) or len(labels) < 2:
         return labelled, mislabelled
     last = len(labels) - 1
-    places = list(range(len(labels))) if len(labels) <= _LONGEST_LABELLED else [0, last]
-    for place, label in zip(places, labels[places].tolist(), strict=True):
+    is_short = len(labels) <= _LONGEST_LABELLED
+    for place, label in enumerate(labels.tolist()) if is_short else [(0, labels[0]), (last, labels[last])]:
         if not isinstance(label, str) or len(label) > 60:
             continue
         is_at_edge = place in (0, last)

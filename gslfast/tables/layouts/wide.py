@@ -12,7 +12,7 @@ from gslfast.tables.labels import axis_names, joined
 from gslfast.tables.layouts.counts import PlaceNamer, read_counts, settle_blanks
 from gslfast.tables.layouts.edges import find_label_columns, has_header, has_row_labels
 from gslfast.tables.layouts.plausibility import doubts, key_columns_advice, unusable_columns_advice
-from gslfast.tables.layouts.pooling import is_unit_name, units_error
+from gslfast.tables.layouts.pooling import check_one_unit
 from gslfast.tables.layouts.selection import skipped
 from gslfast.tables.layouts.totals import find_totals
 from gslfast.tables.messages import shown, warn
@@ -58,7 +58,7 @@ def _cells_and_labels(
     if not label_columns and options.row_labels is None:
         grid, label_columns = find_label_columns(grid)
         if len(label_columns) > 1:
-            _check_one_unit(grid.part(columns=label_columns), options)
+            check_one_unit(grid, label_columns, options)
     levels = grid.part(columns=label_columns or [0])
     if label_columns:
         others = [column for column in range(grid.width) if column not in label_columns]
@@ -80,15 +80,6 @@ def _cells_and_labels(
     rows = pd.Index(row_texts[top:], name=row_name) if row_labels else pd.RangeIndex(cells.height)
     columns = pd.Index(grid.line(0)[left:], name=column_name) if header else pd.RangeIndex(cells.width)
     return cells, rows, columns
-
-
-def _check_one_unit(levels: Grid, options: ReadOptions) -> None:
-    """Refuse rows in several units, if one of the columns that seem to name them is that of the unit."""
-    for column, name in enumerate(levels.line(0)):
-        if is_unit_name(name) and name not in (options.where or ()):
-            units = list(dict.fromkeys(levels.body().column(column)))
-            if len(units) > 1:
-                raise units_error(name, units, options)
 
 
 def _joined_labels(levels: Grid) -> list[str]:
