@@ -1,4 +1,4 @@
-"""Reading large files, against the bare library call: `python -m benchmarks.reading [--quick]`.
+"""Time the reading of large files against bare library calls: `python -m benchmarks.reading [--quick]`.
 
 Each reading runs in a process of its own, after the imports and one reading of a tiny file. Memory is the
 rise of that process's peak. The real matrix, pbmc, is found through GSLFAST_DATA.
@@ -28,7 +28,7 @@ QUICK = "--quick" in sys.argv
 
 
 def read_and_tabulate(path: Path) -> Any:
-    """What a user of pandas writes to get the table of a long file."""
+    """Build the sparse table of a long file as a user of pandas would."""
     frame = pd.read_csv(path)
     places = [frame[name].factorize()[0] for name in frame.columns[:2]]
     return scipy.sparse.csr_array((frame.iloc[:, 2].to_numpy(float), places))
@@ -50,8 +50,9 @@ def write_wide(path: Path, side: int) -> None:
 
 
 def write_long(path: Path, lines: int) -> None:
-    """A tenth of the cells of a square table, in random order."""
-    random, side = np.random.default_rng(0), int((10 * lines) ** 0.5)
+    """Write a long file with a tenth of the cells of a square table, in random order."""
+    random = np.random.default_rng(0)
+    side = int((10 * lines) ** 0.5)
     rows, columns = np.divmod(random.choice(side * side, lines, replace=False), side)
     words = pa.array([f"w{number}" for number in range(side)])
     write_csv(
@@ -68,19 +69,22 @@ def write_csv(path: Path, columns: dict[str, Any]) -> None:
 
 
 def peak_megabytes() -> float:
-    """Linux's own count: `getrusage` starts from the peak of the parent."""
+    """Return this process's peak memory from Linux, since `getrusage` starts from the parent's peak."""
     [line] = (line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     return int(line.split()[1]) / 1000
 
 
 def measure(reader: str, tiny: Path, path: Path) -> tuple[float, float]:
+    """Return the seconds and the rise in peak megabytes of one reading, after a warm-up on a tiny file."""
     READERS[reader](tiny)
-    before, start = peak_megabytes(), time.perf_counter()
+    before = peak_megabytes()
+    start = time.perf_counter()
     READERS[reader](path)
     return time.perf_counter() - start, peak_megabytes() - before
 
 
 def best(reader: str, tiny: Path, path: Path) -> np.ndarray:
+    """Return the least seconds and megabytes of readings that each have a new process."""
     runs = []
     for _ in range(1 if QUICK else 2):
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
@@ -89,8 +93,10 @@ def best(reader: str, tiny: Path, path: Path) -> np.ndarray:
 
 
 def rows(folder: Path) -> Iterator[list[str]]:
+    """Write the files into `folder`, and yield a row of the report for each file and peer."""
     side, lines = (500, 200_000) if QUICK else (3000, 10_000_000)
-    write_long(tiny := folder / "tiny.csv", 1000)
+    tiny = folder / "tiny.csv"
+    write_long(tiny, 1000)
     write_wide(folder / "wide.csv", side)
     write_long(folder / "long.csv", lines)
     scipy.io.mmwrite(folder / "tiny.mtx", scipy.sparse.eye_array(3))

@@ -66,6 +66,7 @@ def some_of(labels: Any, most: int = 10) -> str:
 
 
 def _escaped(character: str) -> str:
+    """Return an escape sequence for a character that would steer a terminal, and any other unchanged."""
     is_control = unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
     changes_direction = "\u202a" <= character <= "\u202e"
     if is_control or changes_direction:

@@ -191,6 +191,7 @@ def _is_list_of_sources(given: Any, labels: pd.Index, annotations: pd.DataFrame 
 
 
 def _is_source(given: Any) -> bool:
+    """Say whether an item of a list is a Series, a DataFrame or a file, and not a single value."""
     if isinstance(given, str):  # any other text is a level of a factor
         return os.path.isfile(os.path.expanduser(given)) or suffix(given) == ".parquet"
     return isinstance(given, pd.Series | pd.DataFrame | os.PathLike) or is_sheet(given)

@@ -99,6 +99,7 @@ def number_fault(value: float) -> str:
 
 
 def _check_distinct(labels: pd.Index, noun: str) -> None:
+    """Refuse a label that occurs twice, and name both of its positions."""
     if labels.is_unique:
         return
     codes, _ = labels.factorize(use_na_sentinel=False)
@@ -129,6 +130,7 @@ def _object_floats(table: Table) -> np.ndarray:
 
 
 def _sparse_floats(matrix: Any) -> Any:
+    """Convert any sparse matrix to a float64 `csr_array` without duplicates or stored zeros."""
     from scipy.sparse import csr_array, safely_cast_index_arrays  # a dense table does without SciPy
 
     # Built from the parts: SciPy's own `astype` sums the caller's duplicates in place, in their narrow type.
@@ -147,6 +149,7 @@ def _sparse_floats(matrix: Any) -> Any:
 
 
 def _cell_name(table: Table, row: int, column: int) -> str:
+    """Name a cell for a message, by its row label and its column label."""
     return f"the cell in row {shown(table.rows[row])}, column {shown(table.columns[column])}"
 
 

@@ -62,6 +62,7 @@ def _as_labels(labels: Any) -> pd.Index:
 
 
 def _from_array(data: Any, rows: pd.Index | None = None, columns: pd.Index | None = None) -> Table:
+    """Wrap a nested list, or a dense, masked or sparse array, in an unchecked `Table`."""
     if np.ma.isMaskedArray(data):
         return unchecked(_as_array(data.data), rows, columns, missing=np.ma.getmaskarray(data).copy())
     return unchecked(data if hasattr(data, "tocoo") else _as_array(data), rows, columns)

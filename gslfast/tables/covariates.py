@@ -79,7 +79,7 @@ def read_covariates(
 
 
 def read_sheet(options: SheetOptions, frame: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Do the work of `read_covariates`, on `frame` if there is one, and otherwise on the options' file."""
+    """Read the variables that the options pick from their file, or from `frame` if one is given."""
     with reading(options.path):
         file_options = _file_options(options)
         cells = _read(options.path, file_options) if frame is None else frame
@@ -116,6 +116,7 @@ def read_cell_values(
 
 
 def _file_options(options: SheetOptions) -> ReadOptions:
+    """Return those of a sheet's options that split its file into cells, for a file with a header."""
     return ReadOptions(header=True, **{name: getattr(options, name) for name in FileOptions.model_fields})
 
 
@@ -177,17 +178,17 @@ def _reliability_of_types(columns: list[Grid]) -> Reliability:
 
 
 def _without_comments(grid: Grid) -> tuple[Grid, dict[int, str]]:
-    """Drop QIIME's directives and the comments below a header, and return its types by column number."""
-    first_cells = pd.Series(grid.column(0))
-    is_directive = first_cells.str.lower().str.startswith(("#q2:", "#sk:")).to_numpy()
+    """Drop comments and QIIME's directives, and return the types that QIIME declares by column number."""
+    words = grid.words
+    is_dropped = words.matches("(?i)^#(q2|sk):")[grid.codes].any(axis=1)
     types = {}
-    for line in np.flatnonzero(is_directive).tolist():
-        if first_cells[line].lower().endswith(":types"):
-            types = dict(zip(grid.column_numbers, map(str.lower, grid.line(line)), strict=True))
-    is_comment = first_cells.str.startswith("#").to_numpy() & ~grid.codes[:, 1:].any(axis=1)
-    if grid.width == 1:
-        return grid.part(~is_directive), types
-    return grid.part(~(is_directive | is_comment)), types
+    for line in np.flatnonzero(is_dropped).tolist():
+        cells = [cell.lower() for cell in grid.line(line)]
+        if any(cell.endswith(":types") for cell in cells):
+            types = dict(zip(grid.column_numbers, cells, strict=True))
+    if grid.width > 1:
+        is_dropped |= words.matches("^#")[grid.codes[:, 0]] & ~grid.codes[:, 1:].any(axis=1)
+    return grid.part(~is_dropped), types
 
 
 def _data_section(grid: Grid) -> Grid:
@@ -218,6 +219,8 @@ def _sheet_of_frame(frame: pd.DataFrame, options: SheetOptions) -> pd.DataFrame:
         index = flat_labels(frame.index)
         name = "" if index.name is None or index.name in frame.columns else str(index.name)
         columns.insert(0, (name, index.to_series()))
+    if not columns:
+        raise InputError("there are no columns")
     sheet = []
     for name, column in columns:
         column = column.reset_index(drop=True)
@@ -241,6 +244,7 @@ def _spelt_numbers(column: pd.Series) -> pd.Series | None:
 
 
 def _is_wanted(name: str, options: SheetOptions) -> bool:
+    """Say whether `columns` picks this variable, as it does all of them by default."""
     return options.columns is None or name in options.columns
 
 
@@ -281,6 +285,7 @@ def _as_factor(column: pd.Series) -> pd.Series:
 
 
 def _level_name(value: Any) -> str:
+    """Write a value as a level of a factor, so that 2.0 is "2"."""
     return str(value).removesuffix(".0")
 
 
@@ -327,6 +332,7 @@ def _picked(sheet: pd.DataFrame, options: SheetOptions, is_file: bool) -> pd.Dat
 
 
 def _check_names(names: list[str]) -> None:
+    """Refuse a variable that has no name, or has the name of another."""
     advice = "name it, or pick the others with `columns`"
     if "" in names:
         raise InputError(f"a column has no name in the header; {advice}")

@@ -77,7 +77,7 @@ def _are_labels(source: str, keys: pd.Index, labels: pd.Index) -> bool:
 
 
 def _for_unlabelled_table(source: str, frame: pd.DataFrame, notes: SheetNotes) -> pd.DataFrame:
-    """Ready a sheet to be matched by position: sort lines numbered from 0, and query other numeric labels."""
+    """Sort a file whose lines are numbered from 0, and refuse or warn of other numbers taken for labels."""
     index = frame.index
     if not notes.path or index.dtype.kind not in "iu":
         return frame
@@ -135,6 +135,8 @@ def _with_index_as_variable(source: str, frame: pd.DataFrame) -> pd.DataFrame:
     if is_numbering(index) and index.is_monotonic_increasing:
         warn(f"{source}: {index.name!r} numbers the lines and is left out, unless `columns` names it")
         return frame
+    if index.name in frame.columns:
+        raise InputError(f"{source} has two columns named {index.name!r}")
     return frame.reset_index()
 
 

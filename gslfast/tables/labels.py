@@ -138,8 +138,10 @@ def _as_numbers(labels: pd.Index) -> pd.Index:
 
 
 def _as_texts(labels: pd.Index) -> pa.Array:
+    """Convert labels to an Arrow array of their text, in which they can be looked up quickly."""
     return pa.array([str(label).encode(errors="replace") for label in labels.tolist()], pa.large_binary())
 
 
 def _first_positions(given: pa.Array, wanted: pa.Array) -> np.ndarray:
+    """Return where each wanted value first stands among the given ones, or −1."""
     return pc.index_in(wanted, given).fill_null(-1).to_numpy().astype(np.intp)

@@ -134,6 +134,7 @@ def _aligned(table: Table, template: Table) -> Table:
 
 
 def _positions(own: pd.Index, wanted: pd.Index) -> np.ndarray:
+    """Return where each wanted label stands among a layer's own, or −1; by position if unlabelled."""
     if is_unlabelled(own) or is_unlabelled(wanted) or own.equals(wanted):
         return np.arange(len(own))
     return own.map(str).get_indexer(wanted.map(str))
@@ -149,5 +150,6 @@ def _errors_of(source: str) -> Iterator[None]:
 
 
 def _check_size(cells: int) -> None:
+    """Refuse layers that have too many cells in all."""
     if cells > MAX_CELLS:
         raise InputError(f"fit_layers takes up to {MAX_CELLS:,} cells in all, not {cells:,}")

@@ -44,6 +44,7 @@ Conditions = Annotated[dict[str, tuple[str, ...]], BeforeValidator(_conditions)]
 
 
 def _option(description: str, **bounds: Any) -> Any:
+    """Declare an option whose default is None."""
     return option(None, description, **bounds)
 
 
@@ -63,6 +64,7 @@ class FileOptions(CheckedOptions):
 
     @model_validator(mode="after")
     def _check_format(self) -> Self:
+        """Refuse a delimiter, a range of cells or an encoding that cannot be used."""
         if self.separator is not None and not re.fullmatch(r"[\t !#-~]", self.separator):
             raise InputError(
                 f"delimiter must be one ASCII character, 'tab' or 'space', not {self.delimiter!r}"
@@ -104,6 +106,7 @@ class ReadOptions(FileOptions):
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
+        """Refuse `variables` or `label_columns` that do not suit the layout."""
         names = self.variables
         if names is not None:
             if len(names) not in (2, 3) or len(set(names)) < len(names):

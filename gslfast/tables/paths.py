@@ -66,6 +66,7 @@ def open_unpacked(path: Path) -> Iterator[tuple[BinaryIO, BinaryIO]]:
 
 
 def _uncompressed(path: Path) -> Path:
+    """Return a path without its ending of compression, if it has one."""
     return path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path
 
 

@@ -33,6 +33,8 @@ Reader = Callable[[Path, ReadOptions], Cells]
 
 
 class _BinaryFormat(NamedTuple):
+    """Pair a reader with the endings and the first bytes by which its files are known."""
+
     reader: Reader
     endings: tuple[str, ...]
     first_bytes: tuple[bytes, ...] = ()
@@ -171,6 +173,7 @@ def read_cells(source: Any, options: ReadOptions, mark_text: bool = False) -> Ce
 
 
 def _as_grid_or_table(cells: Cells, options: ReadOptions) -> Grid | Table:
+    """Turn a data frame into a grid, and return a grid or a table unchanged."""
     if not isinstance(cells, pd.DataFrame):
         return cells
     with parsing("data frame"):
@@ -178,6 +181,7 @@ def _as_grid_or_table(cells: Cells, options: ReadOptions) -> Grid | Table:
 
 
 def _warn_of_unmatched_patterns(options: ReadOptions, log: ReadingLog) -> None:
+    """Warn of the entries of `skip_rows` and `skip_columns` that matched no label."""
     for option in ("skip_rows", "skip_columns"):
         patterns = getattr(options, option) or ()
         if unmatched := [each for each in patterns if (option, each) not in log.matched_patterns]:
@@ -213,6 +217,7 @@ def _binary_reader(path: Path) -> Reader | None:
 
 
 def _read_text_file(path: Path, options: ReadOptions, mark_text: bool) -> Grid | Table:
+    """Read a text file as Matrix Market, a corpus, BIOM's JSON or, by default, delimited cells."""
     data = read_text(path, options.encoding)
     ending = suffix(path)
     if ending == ".mtx" or sparse_text.is_matrix_market(data):

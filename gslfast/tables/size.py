@@ -20,6 +20,8 @@ _HEADERS = (
 
 
 class Size(NamedTuple):
+    """Hold the estimated size of a table."""
+
     rows: int
     columns: int
     entries: int  # the cells, or the lines of a long or sparse file
@@ -41,6 +43,7 @@ def estimate_size(path: str | os.PathLike[str]) -> Size:
 
 
 def _size_by_format(file: Path) -> Size | None:
+    """Read or estimate a table's size by its file's format, or return None if that tells nothing."""
     ending = suffix(file)
     if file.is_dir() or ending in (".parquet", ".pq"):
         return _parquet_size(file)
@@ -73,6 +76,7 @@ def _head(file: Path) -> tuple[bytes, float]:
 
 
 def _parquet_size(path: Path) -> Size:
+    """Estimate a Parquet table's size from its metadata and, if it is long, from its distinct labels."""
     from pyarrow.dataset import dataset
 
     data = dataset(path, partitioning="hive")
@@ -85,6 +89,7 @@ def _parquet_size(path: Path) -> Size:
 
 
 def _sparse_npz_size(path: Path) -> Size:
+    """Read the size of a SciPy sparse matrix without loading its entries."""
     import numpy as np
 
     with np.load(path) as arrays:
@@ -94,6 +99,7 @@ def _sparse_npz_size(path: Path) -> Size:
 
 
 def _hdf5_size(path: Path) -> Size:
+    """Read the size of the main matrix in an AnnData, Cell Ranger or loom file."""
     import h5py
 
     with h5py.File(path, "r") as file:

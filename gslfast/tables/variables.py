@@ -183,7 +183,7 @@ def stray_text_fault(name: str, column: pd.Series, used: np.ndarray | slice) -> 
     mixture = f"holds numbers, but {stray.iloc[0]!r} for {owners}"
     if is_stray[used].sum() > is_number[used].sum():
         return None
-    if len(numbers) == 2 and not (numbers % 1).any() and is_stray[used].any():
+    if len(numbers) == 2 and (numbers == numbers.round()).all() and is_stray[used].any():
         warn(f"{mixture}, so it is taken for a factor")
         return None
     return f"{mixture}; correct that or, if it is a factor, give factors={[name]} or make it categorical"
@@ -202,10 +202,12 @@ def _common_unit(name: str, levels: pd.Index) -> str | None:
 
 
 def _design_names(name: str, levels: list[Any] | None) -> list[str]:
+    """Name a variable's columns in the design: itself, or each of its levels but the first."""
     if levels is None:
         return [name]
     return [f"{name}[{level}]" for level in levels[1:]]
 
 
 def _indicators(positions: np.ndarray, level_count: int) -> np.ndarray:
+    """Turn positions of levels into a last axis of indicators, one for each level but the first."""
     return positions[..., None] == np.arange(1, level_count)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 from gslfast import InputError
+from gslfast.tables.aligning import cell_variable, line_variables
 from gslfast.tables.formats.delimited import read_delimited
 from gslfast.tables.options import ReadOptions
 from tests.tables.test_formats import BANNER, BARE, LABELLED
@@ -51,8 +52,10 @@ OPTIONS = {
     "skip_columns": ["b", "?"],
     "label_columns": ["1,2", "a"],
     "skip_lines": [1],
+    "where": [{"1": "1"}, {"a": ["b", "2"]}],
     "transpose": [True],
 }
+SHEET_OPTIONS = [{}, {"columns": "a"}, {"factors": "b"}, {"factors": []}, {"label_column": 2}]
 options = st.lists(st.sampled_from([(name, v) for name in OPTIONS for v in OPTIONS[name]]), max_size=2).map(
     dict
 )
@@ -76,6 +79,26 @@ def assert_sound(read, *arguments, **keywords):
 @given(lines, st.sampled_from(",;\t "), options)
 def test_any_lines_of_cells(read, lines, delimiter, options):
     assert_sound(read, "\n".join(map(delimiter.join, lines)), **options)
+
+
+@many
+@given(lines, st.sampled_from([["a", "b"], ["1", "2", "3"], range(2)]), st.sampled_from(SHEET_OPTIONS))
+def test_any_sheet_of_covariates(tmp_path_factory, lines, labels, options):
+    path = tmp_path_factory.getbasetemp() / "any_sheet.csv"
+    path.write_text("\n".join(map(",".join, lines)), encoding="utf-8")
+    labels = pd.Index(labels)
+    with suppress(InputError):
+        variables = line_variables("row_covariates", {"path": path, **options}, labels, "row")
+        assert variables.design().shape == (len(labels), len(variables.design_names))
+        assert np.isfinite(variables.design()).all()
+    with suppress(InputError):
+        assert cell_variable("zone", path, labels, labels).values.shape == (len(labels), len(labels))
+
+
+@many
+@given(st.lists(st.lists(cells, min_size=5, max_size=5), min_size=1, max_size=14))
+def test_any_long_file_with_further_columns(read, lines):
+    assert_sound(read, "\n".join(map(",".join, lines)), variables="1,2,3", empty_cells="missing")
 
 
 @many

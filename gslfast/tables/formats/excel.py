@@ -91,6 +91,7 @@ def _checked_workbook(path: Path, options: ReadOptions) -> bytes:
 
 
 def _is_sheet(name: str) -> bool:
+    """Say whether a member of a workbook's zip archive holds cells."""
     return bool(_SHEET_PART.fullmatch(name))
 
 
@@ -152,6 +153,7 @@ def _cells_with_merged_labels(sheet: Any) -> list[list[Any]]:
 
 
 def _as_text(cell: Any, decimal: str) -> str:
+    """Write a cell as text: a number with this decimal mark, and a date without a time of midnight."""
     if isinstance(cell, float):
         return repr(cell).removesuffix(".0").replace(".", decimal)
     if isinstance(cell, datetime.datetime):

@@ -102,6 +102,7 @@ def _check_cell_count(height: int, width: int) -> None:
 
 
 def _as_texts(cells: pd.Index) -> pa.Array:
+    """Convert a column's values to Arrow text, with null for a missing one, and 1 and 0 for booleans."""
     if cells.dtype.kind == "b":
         return pa.array(cells.to_numpy(np.float64, na_value=np.nan), from_pandas=True).cast(pa.string())
     if cells.dtype.kind in "iuf":

@@ -77,11 +77,13 @@ def _check_anndata_size(file: Any) -> None:
 
 
 def _biom_table(file: Any) -> Table:
+    """Read an open BIOM 2 file as a sparse table of taxa by samples."""
     values = _csc_matrix(file["sample/matrix"], file.attrs["shape"])
     return unchecked(values, _texts(file["observation/ids"]), _texts(file["sample/ids"]))
 
 
 def _cell_ranger_table(group: Any) -> Table:
+    """Read a group of a Cell Ranger file as a sparse table of features by barcodes."""
     values = _csc_matrix(group, group["shape"][:2])
     barcodes = _texts(group["barcodes"])
     if "features" not in group:  # before version 3
@@ -136,5 +138,6 @@ def _csc_matrix(group: Any, shape: Any) -> Any:
 
 
 def _texts(node: Any) -> pd.Index:
+    """Read an HDF5 array of labels as an index of text."""
     check_size((len(node), 1))
     return pd.Index([text.decode() if isinstance(text, bytes) else str(text) for text in node[()]])

@@ -104,6 +104,7 @@ def read_corpus(data: bytes) -> Table:
 
 
 def _parse_header(data: bytes) -> _Header:
+    """Parse the header of a Matrix Market file or a UCI bag of words, or refuse it."""
     if match := _UCI_HEADER.match(data):
         return _Header(b"coordinate", b"integer", b"general", list(map(int, match.groups())), match.end())
     if match := _MATRIX_MARKET_HEADER.match(data):
@@ -171,6 +172,7 @@ def _standard_text(data: bytes, header: _Header, size_line: int) -> tuple[bytes,
 
 
 def _banner(header: _Header, field: bytes) -> bytes:
+    """Write the first line of a Matrix Market file, with `field` in place of the header's own."""
     return b" ".join([b"%%MatrixMarket matrix", header.storage, field, header.symmetry]) + b"\n"
 
 

@@ -47,6 +47,7 @@ def is_long(grid: Grid, is_numeric: bool) -> bool:
 
 
 def _table(grid: Grid, options: ReadOptions) -> Table:
+    """Apply the options to a grid that has no titles or notes, and read it in its layout."""
     if options.feature_type:
         raise InputError("feature_type does not apply: the file does not give the types of its features")
     grid, options = lines_where(grid, options)
@@ -228,6 +229,7 @@ def _hold_text(body: Grid, columns: list[int]) -> bool:
 
 
 def _ambiguous_layout(grid: Grid, layout: Literal["long", "pairs"]) -> InputError:
+    """Build the refusal of a file that could have this layout or be wide."""
     line = "one observation" if layout == "pairs" else "a row label, a column label and a count"
     return InputError(
         f"the layout is ambiguous ({some_of(grid.line(0))}); give layout={layout!r} if each line is {line}, "
@@ -236,6 +238,7 @@ def _ambiguous_layout(grid: Grid, layout: Literal["long", "pairs"]) -> InputErro
 
 
 def _too_many_variables(grid: Grid) -> InputError:
+    """Build the refusal of a long file that has more variables than a table takes."""
     return InputError(
         f"there are more than two variables ({some_of(grid.line(0), 30)}); give `variables` the names of the "
         "row, the column and any count or, if a line is a row of counts, give `label_columns`"

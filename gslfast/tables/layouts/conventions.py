@@ -82,6 +82,7 @@ def _check_not_star_strands(grid: Grid, options: ReadOptions) -> None:
 def _without_extra_columns(
     grid: Grid, convention: Convention, options: ReadOptions, warning: str
 ) -> tuple[Grid, ReadOptions]:
+    """Drop a program's extra columns if the header shows that program; what is left is then wide."""
     names = grid.words.texts.take(grid.codes[0])
     if not _match(names, convention.header_mark).any():
         return grid, options
@@ -97,6 +98,7 @@ def _without_extra_columns(
 def _without_extra_rows(
     grid: Grid, convention: Convention, options: ReadOptions, warning: str
 ) -> tuple[Grid, ReadOptions]:
+    """Drop a program's summary rows, and take a first line of numbers for counts if there were any."""
     codes = np.flatnonzero(_match(grid.words.texts, convention.extra_rows))
     if len(codes):
         codes = codes[grid.present(0)[codes]]
@@ -114,4 +116,5 @@ def _without_extra_rows(
 
 
 def _match(labels: pa.Array, pattern: str) -> np.ndarray:
+    """Mark the labels that match a pattern in full, in either case."""
     return as_mask(pc.match_substring_regex(labels, f"(?i)^({pattern})$"))

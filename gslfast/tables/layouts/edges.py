@@ -209,12 +209,14 @@ def _is_evenly_spaced(words: Words, codes: np.ndarray, least: int) -> bool:
 
 
 def _describe(grid: Grid, edge: Edge) -> str:
+    """Name the first line or the first column for a message, and quote its first cells."""
     if edge == "header":
         return f"{grid.place(0)} ({some_of(grid.line(0)[:6])})"
     return f"the first column ({some_of(grid.part(slice(6)).column(0))})"
 
 
 def _refuse(grid: Grid, edge: Edge) -> NoReturn:
+    """Refuse a file because its first line, or first column, could hold labels or counts."""
     raise InputError(
         f"{_describe(grid, edge)} could hold labels or counts; give {edge}=True if they are labels, or "
         f"{edge}=False"
@@ -222,5 +224,6 @@ def _refuse(grid: Grid, edge: Edge) -> NoReturn:
 
 
 def _warn_of_guess(grid: Grid, edge: Edge, are_labels: bool) -> None:
+    """Warn of how the first line, or first column, is read, with the option that reverses it."""
     chosen, other = ("labels", "counts") if are_labels else ("counts", "labels")
     warn(f"{_describe(grid, edge)} is read as {chosen}; if it holds {other}, give {edge}={not are_labels}")

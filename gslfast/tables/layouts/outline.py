@@ -48,6 +48,7 @@ def _gaps_below(is_used: np.ndarray) -> np.ndarray:
 
 
 def _without_empty_right_edge(grid: Grid) -> Grid:
+    """Drop the empty columns at the right of a grid."""
     width = grid.width
     while not grid.codes[:, width - 1].any():
         width -= 1
@@ -55,6 +56,7 @@ def _without_empty_right_edge(grid: Grid) -> Grid:
 
 
 def _without_title_and_notes(grid: Grid, gaps: np.ndarray, options: ReadOptions) -> Grid:
+    """Drop the lines above the header and the notes below the table, with a warning for each."""
     start = _title_length(grid, gaps) if options.skip_lines is None else 0
     if start:
         advice = f"if that is part of the table, give skip_lines={grid.line_numbers[start - 1] - 1}"

@@ -181,6 +181,7 @@ def _signs_of_columns(lines: np.ndarray, labels: pd.Index) -> list[_Sign]:
 
 
 def _named_like(pattern: re.Pattern[str], labels: pd.Index) -> np.ndarray:
+    """Mark the labels that match a pattern in full."""
     return np.array([bool(pattern.fullmatch(str(label)[:100])) for label in labels.tolist()])
 
 

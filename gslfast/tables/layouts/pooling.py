@@ -161,6 +161,7 @@ def _share_of_fractions(breakdown: _Breakdown) -> np.ndarray:
 
 
 def _most_count_like_first(breakdown: _Breakdown) -> list[str]:
+    """List the levels with those of whole numbers first, and among them the largest first."""
     order = np.lexsort([-np.nansum(breakdown.counts, axis=1), _share_of_fractions(breakdown) > 0])
     return breakdown.levels[order].tolist()
 

@@ -107,6 +107,7 @@ def _adds_up(lines: Any, place: int, tolerance: float) -> bool:
 
 
 def _describe_sums(noun: str, labels: pd.Index, sums: dict[int, np.ndarray]) -> str:
+    """Say which rows or columns are sums, and what the parts of the first are."""
     place, parts = next(iter(sums.items()))
     of_what = f"the other {noun}s" if len(parts) == len(labels) - 1 else some_of(labels[parts], 4)
     description = f"the {noun} {shown(labels[place])} is the sum of {of_what}"
