@@ -45,11 +45,16 @@ def made_unique(labels: pd.Index, quietly: bool = False) -> pd.Index:
     return pd.Index(unique, name=labels.name)
 
 
+def plain_spelling(label: Any) -> str:
+    """Write a label without case, spaces or a final `.` or `.0`, so that slips of typing compare equal."""
+    return re.sub(r"\.0*$|\s", "", normalize("NFKC", str(label)).casefold())
+
+
 def spelling_variants(labels: Iterable[Any]) -> list[Any]:
     """Return the first two labels that differ only in case, spacing or a final `.0`, or an empty list."""
     seen: dict[str, Any] = {}
     for label in labels:
-        plain = re.sub(r"\.0*$|\s", "", normalize("NFKC", str(label)).casefold())
+        plain = plain_spelling(label)
         if plain in seen:
             return [seen[plain], label]
         seen[plain] = label

@@ -165,6 +165,8 @@ def test_where_picks_lines_in_every_layout(read):
     with pytest.raises(InputError, match=r"where=\{'unit': 'NR'\}"):
         read(wide)
     assert np.array_equal(read(wide, where={"unit": "NR"}).values, WIDE)
+    with pytest.raises(InputError, match="'kind' also has 'C'"):
+        read(long.replace("2021,c", "2021,C"), where={"kind": "c"})
     for where, message in [
         ({"kind": "d"}, "no line has 'd' for 'kind', only"),
         ({"sort": "c"}, "'sort' does not name one column"),

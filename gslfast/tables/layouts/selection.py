@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gslfast.errors import InputError
 from gslfast.tables.formats.grid import Grid, as_mask
+from gslfast.tables.labels import plain_spelling
 from gslfast.tables.messages import current_log, leave_out, named, shown
 from gslfast.tables.options import ReadOptions
 from gslfast.text import as_number, some_of
@@ -70,18 +71,25 @@ def lines_where(grid: Grid, options: ReadOptions) -> tuple[Grid, ReadOptions]:
 
 
 def _codes_of_values(grid: Grid, present: np.ndarray, name: str, wanted: tuple[str, ...]) -> np.ndarray:
-    """Return those of a column's distinct codes that hold a wanted value, as text or else as a number."""
+    """Return those of a column's distinct codes that hold a wanted value, as text or as a number."""
     texts = grid.words.spell(present)
     found = np.zeros(len(present), bool)
     for value in wanted:
         holds_value = np.array(texts, object) == value
-        if not holds_value.any() and not isinstance(number := as_number(value), str):
-            holds_value = grid.words.numbers["."][present] == number
+        if not isinstance(number := as_number(value), str):
+            holds_value |= grid.words.numbers["."][present] == number
         if not holds_value.any():
             raise InputError(
                 f"where: no line has {shown(value)} for {shown(name)}, only {some_of(texts, _MOST_NAMES)}"
             )
         found |= holds_value
+    picked = set(map(plain_spelling, wanted))
+    for text, is_found in zip(texts, found, strict=True):
+        if not is_found and plain_spelling(text) in picked:
+            raise InputError(
+                f"where: {shown(name)} also has {shown(text)}, which differs only in case or spacing; "
+                "list it too or, if it is another value, pick the lines of a DataFrame"
+            )
     return present[found]
 
 
