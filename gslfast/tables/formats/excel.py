@@ -21,6 +21,7 @@ from gslfast.text import some_of
 MAX_SHEET_CELLS = 50_000_000
 _SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml|content\.xml")
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_FAR_CELL = re.compile(rb' r="(?:[A-Z]{3}|[A-Z]+\d{5})')  # beyond ZZ9999, up to which any sheet is small
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 # An .xlsx cell with a formula and no value. One of type "str" has a value, which is the empty text.
 _FORMULA_WITHOUT_VALUE = re.compile(
@@ -109,6 +110,8 @@ def _revised_sheet(xml: bytes) -> bytes | None:
 
 def _check_reach(xml: bytes) -> None:
     """Refuse a sheet whose cells reach too far, since Calamine ends the process if memory runs out."""
+    if not _FAR_CELL.search(xml):
+        return
     places = _FILLED_CELL.findall(xml)  # not empty ones: formatting often reaches to the edge of a sheet
     if not places:
         return

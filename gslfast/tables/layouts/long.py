@@ -170,7 +170,7 @@ def _label_orders(grid: Grid) -> list[np.ndarray]:
     """Order the codes of each axis: numbers by size, text of pairs by alphabet, other text as it appears."""
     orders = []
     for axis in (0, 1):
-        codes = pd.unique(grid.codes[:, axis])
+        codes = pc.unique(grid.codes[:, axis]).to_numpy()
         if grid.words.is_number[codes].all():
             codes = codes[np.argsort(grid.words.rough_numbers(codes), kind="stable")]
         elif grid.width == 2:

@@ -18,7 +18,7 @@ from gslfast.text import some_of
 # The numbers cannot show that persons and households are different units, but such a header does.
 _UNIT_NAME = re.compile(r"(?i)(units?|uom|measures?|statistics?)([ _:].*)?")
 _DERIVED_UNIT = re.compile(r"(?i)%|\bper|rate")  # only to choose the example in the advice
-_SAMPLE_LINES = 10_000
+_SAMPLE_LINES = 5_000
 _MOST_LEVELS = 1000
 _MOST_UNITS = 12
 _MOST_CELLS = 1000
@@ -108,7 +108,7 @@ def _sample(lines: Grid) -> Grid:
             labels = lines.codes[:, axis]
             is_sampled = np.zeros(len(lines.words.texts), bool)
             is_sampled[pd.unique(labels[::step])[::step]] = True
-            lines = lines.part(np.flatnonzero(is_sampled[labels]))
+            lines = lines.part(np.flatnonzero(is_sampled.take(labels)))
     return lines
 
 
