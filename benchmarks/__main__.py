@@ -12,7 +12,7 @@ NAMES = (
     "reading",
     "sweeps",
     "bootstrap",
-    "bootstrap_coverage",
+    "inference",
     "certificate",
     "certificate_soundness",
 )

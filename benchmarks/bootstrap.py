@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 import gslfast
-from benchmarks.bootstrap_coverage import EXAMPLES
+from benchmarks.inference import EXAMPLES
 from benchmarks.reporting import markdown, report
 
 CASES = [

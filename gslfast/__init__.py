@@ -22,6 +22,7 @@ _HOMES = {
     "interaction_rank": "gslfast.fitting",
     "load_fit": "gslfast.pipeline.load",
     "load_fits": "gslfast.pipeline.load",
+    "permutation_test": "gslfast.analysis.permutation",
     "pmi_rank": "gslfast.fitting",
     "read_covariates": "gslfast.tables.covariates",
     "read_table": "gslfast.tables.read",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from gslfast.analysis.bootstrap import bootstrap as bootstrap
     from gslfast.analysis.choose_k import choose_k as choose_k
     from gslfast.analysis.compare import compare as compare
+    from gslfast.analysis.permutation import permutation_test as permutation_test
     from gslfast.errors import InputError as InputError
     from gslfast.errors import InputWarning as InputWarning
     from gslfast.fitting import assess as assess

@@ -47,7 +47,8 @@ NAMES = {
     "gslfast": (
         lambda: gslfast.__all__,
         """Fit InputError InputWarning Table assess bootstrap choose_k compare fit fit_layers fit_many
-        interaction_rank load_fit load_fits pmi_rank read_covariates read_table snakefile softmax""",
+        interaction_rank load_fit load_fits permutation_test pmi_rank read_covariates
+        read_table snakefile softmax""",
     ),
     "gslfast.softmax": (lambda: softmax.__all__, "Softmax from_gsl regress train"),
     "gslfast.studies": (lambda: studies.__all__, "Check Count Grid K Positive Samples Shape Sizes Starts"),
@@ -56,7 +57,7 @@ NAMES = {
         f"""{COLUMNS} table k options excluded f g alpha beta phi row_marginal column_marginal local_optima
         trace diverging_rows diverging_columns joint conditional fitted residuals excluded_cells score_rows
         score_columns biplot residual_map save load mu nu p_value aic bic explained {EFFECTS} annotate
-        predict ridge_path ridge_plot diverging_effects is_layer""",
+        predict ridge_path ridge_plot diverging_effects is_layer contributions""",
     ),
     "LayeredFit": (
         lambda: set(members(LayeredFit)) - {"of_separate"},

@@ -1,25 +1,32 @@
-"""Standard errors and intervals for phi, the scores and the effects, from fits to resampled tables."""
+"""Give standard errors and intervals for phi, the scores and the effects, from fits to redrawn tables."""
 
 import warnings
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
-from gslfast.analysis.resampling import ReplicateFits, estimates, fit_replicates
+from gslfast.analysis.resampling import LEAST_LINE_TOTAL, estimates, fit_replicates
 from gslfast.errors import InputError, InputWarning
-from gslfast.model.model import Model
 from gslfast.options import whole_number
-from gslfast.randomness import counts_generator
-from gslfast.result.data import NEGLIGIBLE_PHI, root_of_phi
+from gslfast.result import cells
+from gslfast.result.data import (
+    gauge_weights,
+    model_of,
+    observations_per_count,
+    refit_options,
+    root_of_phi,
+    total,
+)
 from gslfast.result.fit import Fit
-from gslfast.result.summary import remedy
+from gslfast.result.summary import advice
 from gslfast.result.uncertainty import Bootstrap
 
 _BY_DIMENSION = {"f", "g", "mu", "nu", "row_feature_weights", "column_feature_weights"}
-_NOTABLE_SHARE = 0.05
-_SKEWED = 2  # the upper tail over the lower
+_CELLS_AT_ONCE = 2**21
+_NOTABLE_SHARE = 0.05  # of the replicates, for a change in the order of their dimensions to be told
 
 
 def bootstrap(
@@ -32,7 +39,7 @@ def bootstrap(
     threads: int | None = None,
     max_seconds: float | None = None,
 ) -> Bootstrap:
-    """Redraw the table's N observations `replicates` times, and fit each table as `fit` was.
+    """Redraw the table `replicates` times, with the fit's dispersion, and fit each table as `fit` was.
 
     `align="axes"` matches each replicate's dimensions and signs to the fit's. `"rotation"` also turns it to
     face the fit, which suits nearly equal phi: the errors are then those of the map, not of each axis.
@@ -43,43 +50,40 @@ def bootstrap(
     count = whole_number("replicates", replicates, 2, MAX_REPLICATES)
     level = AnalysisOptions(level=level, align=align).level
     given = {"seed": seed, "threads": threads, "max_seconds": max_seconds}
-    options = fit.options.changed(
-        ridge=fit.ridge, certify="quick", **{name: each for name, each in given.items() if each is not None}
-    )
-    found = fit_replicates(fit, count, counts_generator(options.seed), options)
+    options = refit_options(fit).changed(**{name: each for name, each in given.items() if each is not None})
+    found = fit_replicates(fit, count, options)
     converged = found.status == "converged"
-    limited = options.max_seconds is not None and "stopped" in found.status
-    advice = "a larger max_seconds" if limited else f"{remedy(fit)}, smoothing or a lower k"
+    if options.max_seconds is not None and "stopped" in found.status:
+        cure = "a larger max_seconds"
+    else:
+        cure = "the default ridge" if options.ridge == 0 and fit.k else "a simpler model"
     if converged.sum() < 2:
-        raise InputError(
-            f"too few replicates converged for a bootstrap: {_tally(found.status)}; try {advice}"
-        )
+        raise InputError(f"too few replicates converged for a bootstrap: {_tally(found.status)}; try {cure}")
+
     draws, reordered = aligned(fit, found.draws, align)
-    cautions = _cautions(fit, found, reordered, advice)
+    cautions = _cautions(fit, found.status, reordered, cure)
     for caution in cautions:
         warnings.warn(caution, InputWarning, stacklevel=2)
+    least = _least_errors(fit)
     tables = {
-        name: _summarise(estimate, draws[name], converged, level)
+        name: _summarise(estimate, draws[name], converged, level, least.get(name, 0.0))
         for name, estimate in (estimates(fit) | {"mu": fit.mu, "nu": fit.nu}).items()
     }
-    # Noise inflates phi, and percentiles would count that bias twice. Reflecting them takes it out.
-    phi = tables["phi"]
-    phi["low"], phi["high"] = (np.maximum(2 * phi["estimate"] - phi[end], 0) for end in ("high", "low"))
+    tables["phi"]["low"] = tables["phi"]["low"].clip(lower=0)
     return Bootstrap(
         fit=fit, level=level, status=found.status, draws=draws, align=align, cautions=cautions, **tables
     )
 
 
 def aligned(fit: Fit, draws: dict[str, np.ndarray], align: str) -> tuple[dict[str, np.ndarray], float]:
-    """The replicates, turned to face the fit, and the share whose dimensions changed order."""
-    size, marginal = root_of_phi(draws["phi"])[:, None], fit.options.weights == "marginal"
-    draws = draws | {"mu": draws["f"] / size, "nu": draws["g"] / size}
-    overlap = np.zeros((len(size), fit.k, fit.k))  # of a replicate's dimensions with the fit's
-    for name, mass in zip(
-        ("mu", "nu") if align == "axes" else "fg", (fit.row_marginal, fit.column_marginal), strict=True
-    ):
-        weights = mass.to_numpy()[:, None] if marginal else 1 / len(mass)
-        overlap += np.nan_to_num(draws[name]).mT @ (weights * np.nan_to_num(getattr(fit, name).to_numpy()))
+    """Turn the replicates to face the fit. Return them, and the share whose dimensions changed order."""
+    scale = root_of_phi(draws["phi"])[:, None]
+    draws = draws | {"mu": draws["f"] / scale, "nu": draws["g"] / scale}
+    overlap = np.zeros((len(scale), fit.k, fit.k))  # of a replicate's dimensions with the fit's
+    names = ("mu", "nu") if align == "axes" else ("f", "g")
+    for name, weights in zip(names, gauge_weights(fit), strict=True):
+        own = np.nan_to_num(getattr(fit, name).to_numpy())
+        overlap += np.nan_to_num(draws[name]).mT @ (own * weights[:, None] / weights.sum())
     if align == "axes":
         turns = _signed_permutations(overlap)
         reordered = float((np.diagonal(turns, axis1=1, axis2=2) == 0).any(axis=1).mean())
@@ -88,13 +92,13 @@ def aligned(fit: Fit, draws: dict[str, np.ndarray], align: str) -> tuple[dict[st
         turns, reordered = left @ right, 0.0
     # phi is defined in decreasing order, so it keeps that order.
     for name in draws.keys() & _BY_DIMENSION:
-        absent = np.isnan(draws[name]).all(axis=2, keepdims=True)
-        draws[name] = np.where(absent, np.nan, np.nan_to_num(draws[name]) @ turns)
+        is_empty = np.isnan(draws[name]).all(axis=2, keepdims=True)
+        draws[name] = np.where(is_empty, np.nan, np.nan_to_num(draws[name]) @ turns)
     return draws, reordered
 
 
 def _signed_permutations(overlap: np.ndarray) -> np.ndarray:
-    """Each of the fit's dimensions, strongest first, takes the free dimension that is most like it."""
+    """Match each of the fit's dimensions, strongest first, with the free dimension that is most like it."""
     turns, every = np.zeros_like(overlap), np.arange(len(overlap))
     for dimension in range(overlap.shape[2]):
         match = np.where(turns.any(axis=2), -1, np.abs(overlap[:, :, dimension])).argmax(axis=1)
@@ -102,14 +106,65 @@ def _signed_permutations(overlap: np.ndarray) -> np.ndarray:
     return turns
 
 
-def _summarise(estimate: Any, draws: np.ndarray, converged: np.ndarray, level: float) -> pd.DataFrame:
-    """A replicate that diverged has no finite error, but it does count in the tails of the interval."""
+def _least_errors(fit: Fit) -> dict[str, np.ndarray]:
+    """Return the errors that a line's own observations allow its free scores, where replicates may show less.
+
+    A score that is held in by a ridge or by smoothing, or that rests on a few counts, cannot move far among
+    the replicates. That makes it steady, but not well known.
+    """
+    predictor, worth = model_of(fit).predictor, observations_per_count(fit)
+    observations, scale = total(fit) * worth, root_of_phi(fit.phi.to_numpy())
+    # A dimension that is weaker than noise counts as having the phi that noise alone would give it.
+    noise = sum(np.count_nonzero(weights) ** 0.5 for weights in gauge_weights(fit)) / observations**0.5
+    strength = (fit.row_marginal @ fit.f.fillna(0) ** 2 * (fit.column_marginal @ fit.g.fillna(0) ** 2)) ** 0.5
+    weakness = np.fmax(noise / root_of_phi(strength.to_numpy()) ** 2, 1)
+    errors = {}
+    for name, standardised, side, marginal in (
+        ("f", "mu", predictor.rows, fit.row_marginal.to_numpy()),
+        ("g", "nu", predictor.columns, fit.column_marginal.to_numpy()),
+    ):
+        is_held = marginal > 0
+        if not (fit.ridge or fit.options.smoothing):
+            is_held &= observations * marginal < LEAST_LINE_TOTAL
+        if fit.k and side.is_free and not predictor.equal_scores and is_held.any():
+            information = _information(fit, name, np.flatnonzero(is_held)) * worth * weakness
+            errors[name] = np.zeros((len(marginal), fit.k))
+            # Centring takes away a line's own share of its error.
+            errors[name][is_held] = (1 - marginal[is_held, None]) / np.sqrt(np.maximum(information, 1e-12))
+            errors[name][:, np.isnan(scale)] = 0
+            errors[standardised] = errors[name] / scale
+    return errors
+
+
+def _information(fit: Fit, name: str, lines: np.ndarray) -> np.ndarray:
+    """Return the Poisson information (lines, k) of these lines' counts about their scores "f" or "g"."""
+    others = (fit.g if name == "f" else fit.f).fillna(0).to_numpy()
+    parts = []
+    for some in np.array_split(lines, 1 + len(lines) * len(others) // _CELLS_AT_ONCE):
+        log_means = cells.log_fitted(fit, rows=some) if name == "f" else cells.log_fitted(fit, columns=some).T
+        means = np.nan_to_num(np.exp(log_means))
+        parts.append(means @ others**2 - (means @ others) ** 2 / means.sum(axis=1, keepdims=True))
+    return np.vstack(parts)
+
+
+def _summarise(
+    estimate: Any, draws: np.ndarray, converged: np.ndarray, level: float, least_error: Any
+) -> pd.DataFrame:
+    """Return the estimate with its standard error, and the interval about it that holds `level` of the draws.
+
+    Noise inflates an estimate and a ridge shrinks it, and both do so again to the replicates. So their
+    percentiles would lie further still from the truth, where their distance from the estimate does reach it.
+    """
     values = estimate.to_numpy()
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty row is NaN in all
+        # A replicate that diverged has no finite error, but it does count in the tails of the interval.
         se = np.nanstd(draws[converged], axis=0, ddof=1)
         quantile = np.nanquantile if np.isnan(draws).any() else np.quantile
-        low, high = quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
-    table = np.where(np.isnan(values)[..., None], np.nan, np.stack([values, se, low, high], axis=-1))
+        reach = quantile(np.abs(draws - values), level, axis=0)
+    se = np.fmax(se, least_error)
+    reach = np.fmax(reach, NormalDist().inv_cdf((1 + level) / 2) * least_error)
+    table = np.stack([values, se, values - reach, values + reach], axis=-1)
+    table[np.isnan(values)] = np.nan
     columns: Any = ["estimate", "se", "low", "high"]
     if values.ndim == 2:
         columns = pd.MultiIndex.from_product([estimate.columns, columns])
@@ -117,11 +172,13 @@ def _summarise(estimate: Any, draws: np.ndarray, converged: np.ndarray, level: f
 
 
 def _check(fit: Any) -> None:
+    """Refuse a fit that cannot be bootstrapped."""
     if not isinstance(fit, Fit):
         raise InputError(f"bootstrap takes the result of gslfast.fit, not a {type(fit).__name__}")
     if fit.status != "converged":
-        advice = f"; for finite scores, fit with {remedy(fit)} or smoothing" * (fit.status == "unbounded")
-        raise InputError(f"a bootstrap needs a converged fit, and this one is {fit.status}{advice}")
+        raise InputError(
+            f"a bootstrap needs a converged fit, and this one is {fit.status}; {advice(fit).rstrip('.')}"
+        )
     if fit.is_layer:
         raise InputError(
             "this is one layer of a joint fit, and a bootstrap would fit it alone: use layer_coefficients, "
@@ -129,41 +186,31 @@ def _check(fit: Any) -> None:
         )
     if fit.deviance is None:
         raise InputError("a bootstrap needs counts, and this table holds probabilities")
+    if fit.dispersion is None:
+        raise InputError(
+            "a bootstrap needs the dispersion, and the fit leaves too few degrees of freedom to estimate it: "
+            "lower k, or give a dispersion, which is 0 for independent observations"
+        )
     if not any(each.size for each in estimates(fit).values()):
         raise InputError("a fit at k = 0 without covariates has nothing to bootstrap")
 
 
-def _cautions(fit: Fit, found: ReplicateFits, reordered: float, advice: str) -> list[str]:
-    cautions, status = [], found.status
+def _cautions(fit: Fit, status: np.ndarray, reordered: float, cure: str) -> list[str]:
+    """List the reasons to doubt the errors."""
+    cautions = []
     if (status != "converged").any():
         cautions.append(
             f"Not every replicate converged ({_tally(status)}). The standard errors use the converged ones, "
-            f"so they may be too small; the intervals use all that have a fit. Try {advice}."
+            f"so they may be too small; the intervals use all that have a fit. Try {cure}."
         )
     if reordered > _NOTABLE_SHARE:
         cautions.append(
             f"The dimensions changed order in {reordered:.0%} of the replicates, so the table does not fix "
             "the axes. align='rotation' gives the errors of the map as a whole."
         )
-    used = fit.row_marginal.to_numpy() > 0, fit.column_marginal.to_numpy() > 0
-    model = Model.of(fit.table.shape, fit.k, fit.options)
-    if all(map(all, used)) and not model.is_identified(fit.excluded):
+    has_empty_lines = not (fit.row_marginal.all() and fit.column_marginal.all())
+    if not (has_empty_lines or fit.ridge or model_of(fit).is_identified(fit.excluded)):
         cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
-    low, middle, high = np.quantile(
-        found.draws["phi"][np.isfinite(found.draws["phi"]).all(axis=1)], [0.025, 0.5, 0.975], axis=0
-    )
-    for dimension in np.flatnonzero(
-        (high - middle > _SKEWED * (middle - low)) & (low > NEGLIGIBLE_PHI) & (len(status) >= 200)
-    ):
-        cautions.append(
-            f"The replicates of phi in dimension {dimension + 1} have a long upper tail, so its interval "
-            f"lies too low. 95% of them run from {low[dimension]:.4f} to {high[dimension]:.4f}."
-        )
-    if (inflated := (low > fit.phi) & (fit.phi > NEGLIGIBLE_PHI) & (len(status) >= 20)).any():
-        cautions.append(
-            f"Nearly every replicate has a larger phi in dimension {inflated.idxmax()} than the fit, so its "
-            "interval lies below the estimate. With so few counts a cell, bias outweighs the errors."
-        )
     if fit.ties:
         cautions.append("Other fits tie with this one, and the replicates wander between them.")
     return cautions

@@ -1,6 +1,5 @@
 """The analysis of association: how the fit improves with k."""
 
-import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,33 +9,37 @@ import numpy as np
 import pandas as pd
 
 from gslfast.analysis.options import AnalysisOptions, checked_ks
-from gslfast.analysis.resampling import MAX_TOTAL, table_like
-from gslfast.errors import InputError, InputWarning
+from gslfast.errors import InputWarning
 from gslfast.fitting import fit as fit_table
 from gslfast.interrupt import stop_requested
 from gslfast.keywords import OptionKeywords, shows_options
-from gslfast.options import checked_k
-from gslfast.randomness import counts_generator
-from gslfast.result.cells import log_q_at
-from gslfast.result.data import STATISTICS, kept_counts, model_of, observations_per_count
+from gslfast.model.preparation import prepare_table
+from gslfast.options import Options, checked_k
+from gslfast.result.data import STATISTICS, model_of, refit_options
 from gslfast.result.fit import Fit
+from gslfast.solvers.blas import one_blas_thread
+from gslfast.solvers.clock import running_clock
+from gslfast.solvers.default_ridge import default_ridge
+from gslfast.solvers.held_out import Fold, Folds
+from gslfast.solvers.solve import solve, solve_problem
 from gslfast.tables.convert import as_table
 
 _DEFAULT_HIGHEST_K = 5
-_FAINT = 1e-4  # the weight of a held-out line that stays in the table, so that its features give it scores
-_NULLABLE = ["deviance", "p_value", "aic", "bic", "explained", "held_out_kl"]
+_ITERATIONS = 60  # for the fit of a fold
+_FLOAT_COLUMNS = ["deviance", *STATISTICS, "dispersion", "held_out_kl"]
 
 
 @shows_options
 def choose_k(
     table: Any, k: Iterable[int] | int | None = None, *, folds: int = 5, **options: Unpack[OptionKeywords]
 ) -> pd.DataFrame:
-    """A row for each k: status, kl, deviance, df, p_value, aic, bic, explained and held_out_kl.
+    """Fit each k, and return a row for each: status, kl, deviance, df, p_value, aic, bic, explained and
+    held_out_kl.
 
     `k` lists the values, or is the highest, counting from 0. By default that is 5, or less where the table
     is saturated sooner. `options` are those of `fit`. `folds=0` skips the held-out KL, which costs that many
-    more fits of each k. Statistics that need counts are NaN for a table of probabilities, and those
-    that need df are NaN with a ridge, whose value is then a column too.
+    more fits of each k. A statistic that has no meaning for a fit is NaN. The ridge and the dispersion are
+    columns too, if any fit has one.
     """
     folds = AnalysisOptions(folds=folds).folds
     table = as_table(table, options.get("exclude"))
@@ -52,61 +55,62 @@ def choose_k(
 
 
 def choice_table(fits: Sequence[Fit], folds: int) -> pd.DataFrame:
-    """The table of `choose_k` for fits of one table."""
-    names = ["k", "status", "kl", "deviance", "df", *STATISTICS] + ["ridge"] * bool(fits[0].options.ridge)
-    rows = [
-        {name: getattr(fit, name) for name in names} | {"held_out_kl": held_out_kl(fit, folds)}
-        for fit in fits
-    ]
-    table = pd.DataFrame(rows).astype(dict.fromkeys(_NULLABLE, float))
+    """Return the table of `choose_k` for fits of one table with the same options."""
+    names = ["k", "status", "kl", "deviance", "df", *STATISTICS]
+    names += [name for name in ("ridge", "dispersion") if any(getattr(fit, name) for fit in fits)]
+    table = pd.DataFrame([{name: getattr(fit, name) for name in names} for fit in fits])
+    table["held_out_kl"] = _held_out_kls(fits, folds)
+    table = table.astype(dict.fromkeys(table.columns.intersection(_FLOAT_COLUMNS), float))
     return table.astype({"df": "Int64"}) if table["df"].isna().any() else table
 
 
-def held_out_kl(fit: Fit, folds: int) -> float:
-    """The mean, over folds of the observations, of D(the fold ‖ the fit to the other folds).
-
-    Every k gets the same folds. Observations in a row or column that the other folds lack are passed over,
-    unless its features predict them.
-    """
-    (rows, columns, counts), scale = kept_counts(fit), observations_per_count(fit)
-    if not folds or fit.deviance is None or not folds <= counts.sum() * scale <= MAX_TOTAL:
-        return math.nan
-    divergences = []
-    for held in split(counts * scale, folds, counts_generator(fit.options.seed)):
-        log_q = _predicted(fit, rows, columns, np.maximum(counts * scale - held, 0) / scale, held)
-        if stop_requested.is_set():
-            return math.nan
-        if (scored := (held > 0) & np.isfinite(log_q)).any():
-            p = held[scored] / held[scored].sum()
-            divergences.append(p @ (np.log(p) - log_q[scored]))
-    return float(np.mean(divergences)) if divergences else math.nan
-
-
-def _predicted(
-    fit: Fit, rows: np.ndarray, columns: np.ndarray, training: np.ndarray, held: np.ndarray
-) -> np.ndarray:
-    """log Q in these cells by the same model and ridge on the training counts. NaN if they have no fit."""
-    factor = np.ones(len(held))
-    for lines, features in ((rows, fit.options.row_features), (columns, fit.options.column_features)):
-        if features is not None and (absent := np.bincount(lines, training)[lines] == 0).any():
-            shares, mass = held[absent] / held.sum(), _FAINT * training.sum()
-            training[absent], factor[absent] = mass * shares, 1 / _FAINT
-    options: dict[str, Any] = vars(fit.options) | {"ridge": fit.ridge, "certify": "quick", "progress": False}
-    with warnings.catch_warnings(action="ignore", category=InputWarning):  # a rare row is often empty
-        try:
-            trained = fit_table(
-                replace(fit.table, values=table_like(fit, rows, columns, training)), fit.k, **options
-            )
-        except InputError:
-            return np.full(len(held), np.nan)
-    return log_q_at(trained, rows, columns) + np.log(factor * (training.sum() / training[factor == 1].sum()))
+def _held_out_kls(fits: Sequence[Fit], count: int) -> np.ndarray:
+    """Return each fit's loss per held-out observation, over `count` folds that all the fits share."""
+    first, unknown = fits[0], np.full(len(fits), np.nan)
+    if not count or first.deviance is None:
+        return unknown
+    [block] = prepare_table(first.table.values, first.excluded, first.k, first.options).blocks
+    folds = Folds(block.problem, first.options, count)
+    # Too few dimensions inflate the dispersion and too many deflate it, but any one value scores fairly.
+    dispersions = [fit.dispersion for fit in fits if fit.dispersion is not None]
+    dispersion = np.median(dispersions or [0.0], keepdims=True)
+    with one_blas_thread():
+        options = [_training_options(fit, folds) for fit in fits]
+        losses, held_out = np.zeros(len(fits)), 0.0
+        for fold in folds:
+            losses += [_loss(fit, own, fold, dispersion) for fit, own in zip(fits, options, strict=True)]
+            held_out += fold.held_out()[0]
+            if stop_requested.is_set():
+                return unknown
+    return losses / held_out if held_out else unknown
 
 
-def split(counts: np.ndarray, folds: int, random: np.random.RandomState) -> Iterable[np.ndarray]:
-    """Deal each observation to a fold at random. The fraction of a weighted count goes whole to one fold."""
-    left = np.floor(counts).astype(np.int64)
-    fraction, fold_of_fraction = counts - left, random.randint(folds, size=len(counts))
-    for fold in range(folds):
-        dealt = random.binomial(left, 1 / (folds - fold))
-        left -= dealt
-        yield dealt + fraction * (fold_of_fraction == fold)
+def _training_options(fit: Fit, folds: Folds) -> Options:
+    """Return the options with which to fit a fold's training counts."""
+    options = refit_options(fit)
+    if not folds.is_whole_cells:
+        return options
+    # The optima of a table this large predict alike, and long before they are reached.
+    options = options.changed(
+        starts=options.starts or 1, max_iterations=options.max_iterations or _ITERATIONS
+    )
+    if options.ridge is not None or not fit.k:
+        return options
+    # Unpenalised scores follow the noise of the cells that they see, and predict the others wildly.
+    [block] = prepare_table(fit.table.values, fit.excluded, fit.k, options).blocks
+    with running_clock(options.max_seconds) as clock:
+        [ridge] = default_ridge(
+            block.problem, options, lambda problem, own, start: solve_problem(problem, own, clock, start)
+        )
+    return options.changed(ridge=ridge)
+
+
+def _loss(fit: Fit, options: Options, fold: Fold, dispersion: np.ndarray) -> float:
+    """Fit the same model to the fold's training counts, and return its loss on the held-out ones."""
+    prepared = prepare_table(fit.table.values, fit.excluded, fit.k, options)
+    [block] = prepared.blocks
+    training = fold.training(block.problem)
+    with running_clock(options.max_seconds) as clock:
+        solved = solve(replace(prepared, blocks=[replace(block, problem=training)]), options, clock)
+    parameters = solved.parameters.restricted(block.rows, block.columns).trimmed(training.model.k)
+    return fold.losses(training, np.zeros(1, int), parameters, dispersion)[0]

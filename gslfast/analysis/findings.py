@@ -14,11 +14,11 @@ from gslfast.analysis.options import AnalysisOptions
 from gslfast.analysis.resampling import estimates
 from gslfast.errors import InputError, InputWarning
 from gslfast.result.fit import Fit
+from gslfast.result.new_scores import match_new_lines
 from gslfast.result.summary import add_labelled, describe, describe_choice, formatted
 from gslfast.result.uncertainty import Bootstrap, describe_bootstrap
-from gslfast.tables.labels import label_positions
 from gslfast.tables.read import read_table
-from gslfast.tables.table import Table
+from gslfast.tables.table import Table, transposed
 
 
 @dataclass
@@ -77,10 +77,10 @@ def read_new_tables(table: Table, options: AnalysisOptions, read_options: dict[s
     tables, reading = {}, read_options | {"sheet": None, "cell_range": None}
     if options.new_rows is not None:
         tables["new_rows"] = new = read_table(options.new_rows, **reading)
-        label_positions(new.columns, table.columns, "column", "the new rows", partial=True)
+        match_new_lines(new, table.columns, "row")
     if options.new_columns is not None:
         tables["new_columns"] = new = read_table(options.new_columns, **reading)
-        label_positions(new.rows, table.rows, "row", "the new columns", partial=True)
+        match_new_lines(transposed(new), table.rows, "column")
     return tables
 
 

@@ -1,32 +1,43 @@
-"""Fitting the same model to other counts in the same cells."""
+"""Draw tables like a fit's own, and fit the same model to each."""
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 from tqdm import tqdm
 
 from gslfast.errors import InputError
 from gslfast.interrupt import stop_requested
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
+from gslfast.model.dispersion import MOST_OBSERVATIONS
 from gslfast.model.masks import kept_mask
-from gslfast.model.model import Model
 from gslfast.model.preparation import Prepared, prepare_table
 from gslfast.options import Options
-from gslfast.result.cells import parameters_of
-from gslfast.result.data import EFFECTS, FitData, counted_cells, observations_per_count
+from gslfast.randomness import counts_generator
+from gslfast.result import cells
+from gslfast.result.data import (
+    EFFECTS,
+    FitData,
+    assumes_independence,
+    counted_cells,
+    model_of,
+    observations_per_count,
+    total,
+)
 from gslfast.result.labelling import reported
 from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.chunks import in_chunks
 from gslfast.solvers.clock import Clock, running_clock
 from gslfast.solvers.solve import solve
 
-MAX_TOTAL = 2**62  # NumPy draws counts as 64-bit integers
-_MAX_DRAWS = 100_000_000  # replicates × the scores and effects of each, all of which are kept
-_BATCH_CELLS = 100_000
-_PILOT = 48  # replicates that get a full search, to learn whether the others need one
+_MOST_NUMBERS = 100_000_000  # replicates × the scores and effects of each, all of which are kept
+_BATCH_CELLS = 100_000  # smaller tables are fitted in stacks of about this many cells
+_CELLS_AT_ONCE = 2**21
+_PILOT_REPLICATES = 48  # these get a full search, to learn whether the others need one
+LEAST_LINE_TOTAL = 10  # of observations, for a line's own counts to show how they could have fallen
 
 
 @dataclass
@@ -38,60 +49,125 @@ class ReplicateFits:
 
     @classmethod
     def unfitted(cls, count: int, fit: FitData) -> "ReplicateFits":
+        """Make room for `count` replicates of the fit, which are `stopped` until they are filled in."""
         draws = {name: np.full((count, *like.shape), np.nan) for name, like in estimates(fit).items()}
         return cls(draws, np.full(count, "stopped", object))
 
     def view(self, part: slice) -> "ReplicateFits":
+        """Return some of the replicates, in the same memory."""
         return ReplicateFits({name: values[part] for name, values in self.draws.items()}, self.status[part])
 
 
 def estimates(fit: FitData) -> dict[str, Any]:
-    """What each replicate estimates anew, by name."""
-    named = {
-        name: getattr(fit, name) for name in ("phi", "f", "g", *EFFECTS) if getattr(fit, name) is not None
-    }
-    return named if fit.coefficients is None else named | {"coefficients": fit.coefficients["estimate"]}
+    """Return, by name, what each replicate estimates anew."""
+    named = {name: getattr(fit, name) for name in ("phi", "f", "g", *EFFECTS)}
+    if fit.coefficients is not None:
+        named["coefficients"] = fit.coefficients["estimate"]
+    return {name: values for name, values in named.items() if values is not None}
 
 
-def table_like(fit: FitData, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> Any:
-    """A table of the fit's shape with counts in these cells alone. It is sparse if the fit's is."""
-    if fit.table.is_sparse:
-        values = type(fit.table.values)((counts.astype(float), (rows, columns)), shape=fit.table.shape)
-        values.eliminate_zeros()
-    else:
-        values = np.zeros(fit.table.shape)
-        values[rows, columns] = counts
-    return values
+class TableSampler(Protocol):
+    """A way to draw tables like a fit's own."""
+
+    def stack(self, count: int) -> np.ndarray:
+        """Draw an array (count, n, m) of small tables."""
+
+    def table(self) -> Any:
+        """Draw one table, which is sparse if the fit's is."""
 
 
-def fit_replicates(
-    fit: FitData, count: int, random: np.random.RandomState, options: Options
-) -> ReplicateFits:
-    """Fits to `count` tables, each of N observations drawn from the fit's.
+def sampler_for(fit: FitData, seed: int) -> TableSampler:
+    """Choose between resampling the table's observations and drawing from the fit.
+
+    Resampling assumes no model, and serves for independent counts that fill every row and column. Elsewhere
+    it would mislead: it has no dispersion, and it keeps the single count of a rare column in the same row.
+    """
+    observations = total(fit) * observations_per_count(fit)
+    if not 2 <= observations <= MOST_OBSERVATIONS:
+        raise InputError(
+            f"a bootstrap needs from 2 to {MOST_OBSERVATIONS:.0e} observations, not {observations:g}"
+        )
+    marginals = np.concatenate([fit.row_marginal, fit.column_marginal])
+    is_filled = observations * marginals[marginals > 0].min() >= LEAST_LINE_TOTAL
+    if assumes_independence(fit) and is_filled and not fit.ridge:
+        return _Resampler(fit, seed)
+    return _Simulator(fit, seed)
+
+
+class _Resampler:
+    """Draw the table's N observations again, with replacement."""
+
+    def __init__(self, fit: FitData, seed: int) -> None:
+        self._table, self._rng, self._worth = fit.table, counts_generator(seed), observations_per_count(fit)
+        self._rows, self._columns, self._counts = counted_cells(fit)
+
+    def stack(self, count: int) -> np.ndarray:
+        stack = np.zeros((count, *self._table.shape))
+        stack[:, self._rows, self._columns] = self._draw(count)
+        return stack
+
+    def table(self) -> Any:
+        if not self._table.is_sparse:
+            return self.stack(1)[0]
+        table = sparse.csr_array((self._draw(1)[0], (self._rows, self._columns)), shape=self._table.shape)
+        table.eliminate_zeros()
+        return table
+
+    def _draw(self, count: int) -> np.ndarray:
+        size = self._counts.sum()
+        return self._rng.multinomial(round(size * self._worth), self._counts / size, count) / self._worth
+
+
+class _Simulator:
+    """Draw each cell around its fitted count, with the fit's dispersion."""
+
+    def __init__(self, fit: FitData, seed: int) -> None:
+        self._fit, self._rng, self._worth = fit, np.random.default_rng(seed), observations_per_count(fit)
+
+    def stack(self, count: int) -> np.ndarray:
+        means = self._means(slice(None))
+        return self._draw(np.broadcast_to(means, (count, *means.shape)))
+
+    def table(self) -> Any:
+        n, m = self._fit.table.shape
+        height = max(1, _CELLS_AT_ONCE // m)
+        parts = (self._draw(self._means(slice(top, top + height))) for top in range(0, n, height))
+        if self._fit.table.is_sparse:
+            return sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
+        return np.vstack(list(parts))
+
+    def _means(self, rows: slice) -> np.ndarray:
+        fitted = np.exp(cells.log_fitted(self._fit, rows))
+        is_excluded = np.isnan(fitted)
+        return np.where(is_excluded, cells.counts(self._fit, rows), fitted)
+
+    def _draw(self, means: np.ndarray) -> np.ndarray:
+        likelihood = model_of(self._fit).likelihood
+        return likelihood.draw(self._rng, means * self._worth, self._fit.dispersion or 0.0) / self._worth
+
+
+def fit_replicates(fit: FitData, count: int, options: Options) -> ReplicateFits:
+    """Draw `count` tables and fit each, starting from the fit.
 
     As in `fit_many`, small tables share one `max_seconds`. Each large table has its own.
     """
-    (rows, columns, counts), scale = counted_cells(fit), observations_per_count(fit)
-    (n, m), total = fit.table.shape, counts.sum() * scale
-    if not 2 <= total <= MAX_TOTAL:
-        raise InputError(f"a bootstrap needs from 2 to {MAX_TOTAL:.1e} observations, not {total:g}")
-    if count > (most := _MAX_DRAWS // sum(each.size for each in estimates(fit).values())):
+    sampler = sampler_for(fit, options.seed)
+    most = _MOST_NUMBERS // sum(each.size for each in estimates(fit).values())
+    if count > most:
         raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
-    found, near = ReplicateFits.unfitted(count, fit), options.changed(starts=1)
-    is_small = Model.of((n, m), fit.k, options).is_dense
-    size = max(_BATCH_CELLS // (n * m), 1) if is_small else 1
-    with running_clock(options.max_seconds if is_small else None) as clock:
-        for first in tqdm(range(0, count, size), "bootstrap", disable=None, delay=2, leave=False):
-            drawn = random.multinomial(round(total), counts / counts.sum(), min(size, count - first)) / scale
-            part = found.view(slice(first, first + size))
-            if size == 1:
-                _fit_table(fit, table_like(fit, rows, columns, drawn[0]), near, part)
+    found, (n, m) = ReplicateFits.unfitted(count, fit), fit.table.shape
+    batch = max(_BATCH_CELLS // (n * m), 1)
+    replicate_options = options.changed(starts=1)
+    with running_clock(options.max_seconds if batch > 1 else None) as clock:
+        for first in tqdm(range(0, count, batch), "bootstrap", disable=None, delay=2, leave=False):
+            part = found.view(slice(first, first + batch))
+            if batch == 1:
+                _fit_table(fit, sampler.table(), replicate_options, part)
             else:
-                stack = np.zeros((len(drawn), n, m))
-                stack[:, rows, columns] = drawn
-                if first == 0 and fit.k and _search_matters(fit, stack[:_PILOT], options, clock):
-                    near = options
-                _fit_stack(fit, stack, near, clock, part)
+                stack = sampler.stack(len(part.status))
+                if first == 0 and _search_matters(fit, stack[:_PILOT_REPLICATES], options, clock):
+                    replicate_options = options
+                _fit_stack(fit, stack, replicate_options, clock, part)
             if stop_requested.is_set():
                 raise InputError("it was interrupted")
             if clock.expired:
@@ -103,20 +179,24 @@ def fit_replicates(
 
 
 def _search_matters(fit: FitData, stack: np.ndarray, options: Options, clock: Clock) -> bool:
-    """Whether a search over starts ends elsewhere than a descent from the fit, on any of these tables."""
+    """Return whether a search over starts ends elsewhere than a descent from the fit, on any table."""
+    if not fit.k or options.starts == 1:
+        return False
     near, best = ReplicateFits.unfitted(len(stack), fit), ReplicateFits.unfitted(len(stack), fit)
     _fit_stack(fit, stack, options.changed(starts=1), clock, near)
     _fit_stack(fit, stack, options, clock, best)
-    moved = ~np.isclose(near.draws["phi"], best.draws["phi"], rtol=1e-5).all(axis=1)
-    return bool((moved & (best.status == "converged") | (near.status != best.status)).any())
+    has_moved = ~np.isclose(near.draws["phi"], best.draws["phi"], rtol=1e-3).all(axis=1)
+    return bool((has_moved & (best.status == "converged")).any() or (near.status != best.status).any())
 
 
 def _fit_stack(fit: FitData, stack: np.ndarray, options: Options, clock: Clock, found: ReplicateFits) -> None:
     def work(prepared: Prepared, chunk: slice, own: Options) -> Fits:
         return _descend(fit, stack[chunk], prepared, own, clock, found.view(chunk))
 
-    kept = kept_mask(fit.excluded, stack.shape)
-    in_chunks(work, Fits.failed(*stack.shape, fit.k), stack, fit.k, options, kept)  # type: ignore[call-arg]
+    tables, n, m = stack.shape
+    in_chunks(
+        work, Fits.failed(tables, n, m, fit.k), stack, fit.k, options, kept_mask(fit.excluded, stack.shape)
+    )
 
 
 def _fit_table(fit: FitData, values: Any, options: Options, found: ReplicateFits) -> None:
@@ -128,8 +208,8 @@ def _fit_table(fit: FitData, values: Any, options: Options, found: ReplicateFits
 def _descend(
     fit: FitData, counts: Any, prepared: Prepared, options: Options, clock: Clock, found: ReplicateFits
 ) -> Fits:
-    """Fill `found`. The first start of each table is the fit."""
-    start = parameters_of(fit).map(np.nan_to_num)[np.zeros(prepared.shape[0], int)]
+    """Fit the prepared tables, with the fit as the first start of each, and write the results to `found`."""
+    start = cells.parameters_of(fit).map(np.nan_to_num)[np.zeros(prepared.shape[0], int)]
     fits = measure(prepared, solve(prepared, options, clock, start), options)
     found.status[:] = fits.columns["status"]
     for block, parameters in fits.fitted_blocks(prepared):

@@ -1,4 +1,4 @@
-"""Figures full of users' labels: fonts that have their characters, and places where they do not collide."""
+"""Draw users' labels in fonts that have their characters, and in places where they do not collide."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ _FALLBACK_FONTS = (
     *("Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic"),
 )
 _DIRECTIONS = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)])
-_DISTANCES = (4.5, 12, 22, 34, 50)  # points from a marker to its label, nearest first
+_DISTANCES = (4.5, 12, 22, 34, 50, 70)  # points from a marker to its label, nearest first
 _MARKER_RADIUS = 3
 
 
@@ -34,7 +34,7 @@ class NotebookFigure(Figure):
 
 @contextmanager
 def labelled_style() -> Iterator[None]:
-    """The usual style, with whichever installed fonts add scripts that the default one lacks."""
+    """Apply the usual style, with any installed fonts that have the scripts which the default one lacks."""
     installed = {font.name for font in fontManager.ttflist}
     families = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
     with paper_style(), mpl.rc_context({"font.family": families, "text.usetex": False}):
@@ -42,14 +42,21 @@ def labelled_style() -> Iterator[None]:
 
 
 def label_width(label: str) -> float:
-    """In points."""
+    """Return the width of a label, in points."""
     return text_to_path.get_text_width_height_descent(label, FontProperties(size=LABEL_SIZE), False)[0]
 
 
-def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours: Sequence[str]) -> np.ndarray:
-    """Label the points in order, each at the nearest free place, and say which found one.
+def place_labels(
+    axes: Axes,
+    points: np.ndarray,
+    labels: Sequence[str],
+    colours: Sequence[str],
+    obstacles: np.ndarray | None = None,
+) -> np.ndarray:
+    """Label the points in order, each at the nearest free place, and return which of them found one.
 
-    This freezes the figure's layout, so call it last.
+    No label covers one of the points, or of the further points in `obstacles`. This freezes the figure's
+    layout, so call it last.
     """
     figure = axes.figure
     assert isinstance(figure, Figure)
@@ -59,6 +66,9 @@ def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours:
     centres = axes.transData.transform(points) * 72 / figure.dpi
     frame = np.array(axes.bbox.extents) * 72 / figure.dpi
     taken = np.hstack([centres - _MARKER_RADIUS, centres + _MARKER_RADIUS])
+    if obstacles is not None:
+        others = axes.transData.transform(obstacles) * 72 / figure.dpi
+        taken = np.vstack([taken, np.hstack([others - 1, others + 1])])
     placed = np.zeros(len(points), bool)
     for number, (label, colour) in enumerate(zip(labels, colours, strict=True)):
         half = np.array([label_width(label) + 2, LABEL_SIZE + 2]) / 2
@@ -79,13 +89,14 @@ def place_labels(axes: Axes, points: np.ndarray, labels: Sequence[str], colours:
 def _free_place(
     centre: np.ndarray, half: np.ndarray, taken: np.ndarray, frame: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
-    """The point of a label's box that is nearest its marker, and the box's middle."""
+    """Find room for a label near its marker. Return the nearest point of its box, and the box's middle."""
     for distance in _DISTANCES:
         for direction in _DIRECTIONS:
             anchor = centre + distance * direction / np.hypot(*direction)
             middle = anchor + half * direction
             low, high = middle - half, middle + half
-            inside = (low >= frame[:2]).all() and (high <= frame[2:]).all()
-            if inside and not ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1).any():
+            is_inside = (low >= frame[:2]).all() and (high <= frame[2:]).all()
+            overlaps = ((low < taken[:, 2:]) & (high > taken[:, :2])).all(axis=1)
+            if is_inside and not overlaps.any():
                 return anchor, middle
     return None

@@ -1,4 +1,4 @@
-"""How well each value of the ridge predicted held-out counts."""
+"""Draw how well each value of the ridge predicted held-out counts."""
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,6 +10,7 @@ from gslfast.figures.style import COLOURS
 
 @labelled_style()
 def draw_ridge_path(path: pd.DataFrame, chosen: float, title: str) -> Figure:
+    """Plot the held-out loss and the dimensions in use against the ridge, and mark the chosen value."""
     figure = NotebookFigure(figsize=(5.6, 4.2))
     above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
     for axes, name in ((above, "held_out_kl"), (below, "dimensions")):
@@ -19,7 +20,8 @@ def draw_ridge_path(path: pd.DataFrame, chosen: float, title: str) -> Figure:
     above.ticklabel_format(axis="y", useOffset=False)
     above.legend()
     below.set(xlabel="ridge", ylabel="dimensions\nin use", ylim=(-0.5, 1.1 * path["dimensions"].max() + 0.5))
-    ticks = path["ridge"][:: 1 + len(path) // 10]
+    tick_step = 1 + len(path) // 10
+    ticks = path["ridge"][::tick_step]
     below.set_xticks(ticks, [f"{value:.4g}" for value in ticks])
     below.xaxis.set_minor_locator(NullLocator())
     below.yaxis.set_major_locator(MaxNLocator(3, integer=True, min_n_ticks=1))

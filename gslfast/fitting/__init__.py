@@ -10,22 +10,23 @@ import numpy as np
 import pandas as pd
 
 from gslfast.errors import InputError, InputWarning
+from gslfast.fitting.empty_lines import whole_log_row_totals, with_mass_in_empty_lines
 from gslfast.interrupt import InterruptedFit, stoppable
 from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.measures import ranks
 from gslfast.measures.effects import coefficient_errors
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure, measure_stack
-from gslfast.model.distributions import is_probabilities, normalised, sample_size
+from gslfast.model.distributions import came_as_float32, is_probabilities, normalised, sample_size
 from gslfast.model.masks import excluded_cells
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Block, Prepared, kept_cells, prepare_stack, prepare_table
-from gslfast.model.problems import row_intercepts
 from gslfast.model.solved import Solved
 from gslfast.model.terms.resolving import with_terms
 from gslfast.options import TERM_OPTIONS, Options, checked_k
 from gslfast.result.cells import given_parameters
+from gslfast.result.data import shown_unit
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
 from gslfast.solvers.blas import one_blas_thread
@@ -94,9 +95,17 @@ def assess(
     [block] = prepared.blocks
     if not given.restricted(block.rows, block.columns).is_finite[0]:
         raise InputError("f, g, a and b must be finite, apart from those of empty rows and columns")
-    if a is None:
-        given.a[:, block.rows[0]] = row_intercepts(block.problem, given.restricted(block.rows, block.columns))
-    return _measured(table, settings, excluded, prepared, Solved.of(given))
+    log_row_totals = whole_log_row_totals(given, settings, excluded)
+    if a is None:  # each row is a softmax over all the columns, also those without a count
+        given.a[0] = -np.inf
+        given.a[0, block.rows[0]] = np.log(block.problem.marginals[0][0]) - log_row_totals[block.rows[0]]
+    fitted = _measured(table, settings, excluded, prepared, Solved.of(given))
+    if block.problem.shape[1:] == table.shape or settings.likelihood != "poisson":
+        return fitted
+    in_block = block.problem.log_row_totals(given.restricted(block.rows, block.columns))
+    in_table = given.a[0] + log_row_totals
+    log_share = np.logaddexp.reduce(in_block[0]) - np.logaddexp.reduce(in_table[np.isfinite(in_table)])
+    return with_mass_in_empty_lines(fitted, float(log_share))
 
 
 def solve_table(table: Table, k: int, options: Options) -> Solved:
@@ -153,7 +162,8 @@ def _rank(table: Any, name: str) -> int | None:
     n, m = table.shape
     if (table.values > 0).sum() < n * m:
         return None
-    rank = getattr(ranks.ranks(normalised(np.asarray(table)[None])), name)[0]
+    stack = np.asarray(table)[None]
+    rank = getattr(ranks.ranks(normalised(stack), is_float32=came_as_float32(stack)), name)[0]
     return None if np.isnan(rank) else int(rank)
 
 
@@ -192,7 +202,8 @@ def _measured(
     [block] = prepared.as_solved(solved, options).blocks
     with one_blas_thread():
         fitted = labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
-    warn_of_fractions(table.values.data[None] if table.is_sparse else table.values[None], options, 4)
+    if shown_unit(fitted) is None:
+        warn_of_fractions(table.values.data[None] if table.is_sparse else table.values[None], options, 4)
     for message in _cautions(fitted, block):
         warnings.warn(message, InputWarning, stacklevel=3)
     return fitted
@@ -236,7 +247,12 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
             f"these coefficients run to infinity ({len(infinite):,}), so their values mean nothing: "
             f"{'; '.join(infinite[:_NAMED_EFFECTS])}{'; …' * (len(infinite) > _NAMED_EFFECTS)}"
         )
-    if fitted.coefficients is not None and fitted.deviance is not None and not model.ridge_weights:
+    if (
+        fitted.coefficients is not None
+        and fitted.deviance is not None
+        and not model.ridge_weights
+        and fitted.dispersion is not None
+    ):
         for name, (_, error) in zip(fitted.coefficients.index, fitted.coefficients.to_numpy(), strict=True):
             if np.isnan(error) and name not in infinite:
                 yield f"the scores can stand in for {name!r}, so its coefficient means nothing"
@@ -306,7 +322,10 @@ def _coefficients(stack: np.ndarray, k: int, options: Options, known: np.ndarray
         prepared = prepare_stack(stack, k, options, kept_cells(stack.shape, options) & known)
         for block, fitted in fits.fitted_blocks(prepared.as_solved(fits, options)):
             size = sample_size(block.problem.total, prepared.total[block.tables], options.effective_n)
-            errors = coefficient_errors(block.problem, fitted) / np.sqrt(size)[:, None]
+            errors = coefficient_errors(
+                block.problem.with_dispersion(fits.columns["dispersion"][block.tables]), fitted, options
+            )
+            errors[np.isnan(size)] = np.nan
             estimates = [
                 fitted.blocks[each.block] @ each.recipe.T for each in block.problem.model.coefficients
             ]

@@ -13,7 +13,7 @@ from gslfast.fitting import check_labels, fit, warn_of_fractions
 from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
-from gslfast.model.dispersion import MOST_CELLS_WITHOUT_DISPERSION
+from gslfast.model.dispersion import is_dispersion_estimable
 from gslfast.model.distributions import UNEQUAL_EMPTIES, normalised, sample_size, smoothed
 from gslfast.model.masks import exclusion_mask
 from gslfast.model.model import Model
@@ -108,7 +108,7 @@ class Stack:
         if (
             options.dispersion is None
             and options.likelihood == "poisson"
-            and n * m <= MOST_CELLS_WITHOUT_DISPERSION
+            and not is_dispersion_estimable(n, m)
         ):
             options = options.changed(dispersion=0.0)  # as each layer would have alone
         single = Model.of((n, m), k, options)

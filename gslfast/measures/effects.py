@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 
 from gslfast.model.design import Design
+from gslfast.model.dispersion import observations_in
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
 from gslfast.model.terms.term import Coefficients, Zeros
+from gslfast.options import Options
+
+_SANDWICH_STEP = 1e-4
 
 
-def coefficient_errors(problem: AnyProblem, parameters: Parameters) -> np.ndarray:
-    """Return the standard errors (tables, coefficients) for N = 1, from the expected information.
+def coefficient_errors(problem: AnyProblem, parameters: Parameters, options: Options) -> np.ndarray:
+    """Return the standard errors (tables, coefficients), from the expected information and the dispersion.
 
     They are NaN for a coefficient that is infinite or that the scores can stand in for, and under a ridge.
     """
@@ -22,8 +26,19 @@ def coefficient_errors(problem: AnyProblem, parameters: Parameters) -> np.ndarra
         return errors
     parameters = parameters.trimmed(model.k)
     weights = problem.information_weights(parameters)
+    observations = observations_in(problem, options)
+    # The dispersion that the likelihood has not weighed the cells by.
+    ignored = problem.dispersion if model.likelihood.is_poisson else np.zeros(len(errors))
     for table, point in enumerate(model.design.points(parameters)):
-        errors[table] = _errors(model.design, blocks, weights[table], point)
+        own = weights[table]
+        unit_variances = _errors(model.design, blocks, own, point) ** 2
+        variances = unit_variances / observations[table]
+        if ignored[table] != 0:
+            # The sandwich adds dispersion · I⁻¹ (Σ Q² x xᵀ) I⁻¹, which is how I⁻¹ falls as Q² is added to Q.
+            step = _SANDWICH_STEP / own.max()
+            stepped = _errors(model.design, blocks, own + step * own**2, point) ** 2
+            variances += ignored[table] * (unit_variances - stepped) / step
+        errors[table] = np.sqrt(variances)
     return errors
 
 

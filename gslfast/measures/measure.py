@@ -53,12 +53,17 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
             columns["deviance"] = 2 * columns.pop("loss") * size
             columns["log_likelihood"] = columns.pop("mean_log_q") * size
             if options.dispersion is None and problem.model.likelihood.is_poisson:
-                weighted = options.effective_n is not None
-                columns["dispersion"] = default_dispersion(problem, parameters, size, weighted)
+                counted = ~np.isnan(size)  # probabilities have no dispersion
+                if counted.any():
+                    columns["dispersion"][counted] = default_dispersion(
+                        problem[counted], parameters[counted], options
+                    )
+            if options.margins == "all":  # the excluded cells count, as fitted exactly
+                columns["dissimilarity"] *= problem.total / prepared.total[block.tables]
         columns["zero_cells"] = prepared.zero_cells[block.tables]
         columns["df"] = _degrees_of_freedom(problem)
         if problem.shape[1:] == prepared.shape[1:] and _has_ranks(problem):
-            columns |= vars(ranks(problem.dense_p(), prepared.k))
+            columns |= vars(ranks(problem.dense_p(), prepared.k, prepared.is_float32[block.tables]))
         fits.set_columns(block.tables, columns)
         fits.parameters.place(block.tables, block.rows, block.columns, parameters)
     return fits

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gslfast.model.parameters import Parameters
+from gslfast.model.predictor import Side
 from gslfast.model.problems import AnyProblem, Problems
+from gslfast.options import Options
 
-# In a table of at most this many cells, dispersion cannot be told from lack of fit.
-MOST_CELLS_WITHOUT_DISPERSION = 225
 MOST_OBSERVATIONS = 1e15  # float64 holds whole numbers up to about here
 
+_MOST_CELLS_WITHOUT_DISPERSION = 225
 _LEAST_RESIDUAL_DF = 20
 _LARGEST_DISPERSION = 1e3
 _LEAST_BLOCK_CELLS = 20_000
@@ -25,25 +26,33 @@ _MOST_UNITS_IN_LEAST_CELL = 10_000
 _COMMON_ZEROS = 0.1  # from this share of zeros, a table's small cells are single observations
 
 
-def default_dispersion(
-    problem: AnyProblem, parameters: Parameters, size: np.ndarray, has_effective_n: bool
-) -> np.ndarray:
-    """Return the dispersion of KL fits that were given none: 0 for a small table, and else the estimate.
+def is_dispersion_estimable(n: int, m: int) -> bool:
+    """Return whether a table of this shape is large enough to tell dispersion from lack of fit."""
+    return n * m > _MOST_CELLS_WITHOUT_DISPERSION
 
-    `size` (tables,) is the N of the deviance. Probabilities have NaN for it, and no dispersion.
+
+def judges_unit(n: int, m: int, options: Options) -> bool:
+    """Return whether a fit of this shape judges from its cells what one observation adds to them.
+
+    It does where it estimates the dispersion of a KL fit, so that rescaled counts get the same errors.
     """
-    _, n, m = problem.shape
-    dispersion = np.where(np.isnan(size), np.nan, 0.0)
-    counted = np.flatnonzero(~np.isnan(size))
-    if n * m <= MOST_CELLS_WITHOUT_DISPERSION or not len(counted):
-        return dispersion
-    observations = np.minimum(size, MOST_OBSERVATIONS)
-    if not has_effective_n:
-        for table in counted.tolist():
-            cells, zero_share = positive_cells(problem, table)
-            observations[table] /= observed_unit(observations[table] * cells, zero_share) or 1
-    dispersion[counted] = estimate_dispersion(problem[counted], parameters[counted], observations[counted])
-    return dispersion
+    is_estimated = options.dispersion is None and is_dispersion_estimable(n, m)
+    return is_estimated and options.effective_n is None and options.likelihood == "poisson"
+
+
+def observations_in(problem: AnyProblem, options: Options) -> np.ndarray:
+    """Return the number of observations (tables,) that tests and errors take the kept cells for."""
+    if judges_unit(*problem.shape[1:], options):
+        return observations_shown(problem)
+    return problem.total * problem.observations_per_count
+
+
+def default_dispersion(problem: AnyProblem, parameters: Parameters, options: Options) -> np.ndarray:
+    """Return the dispersion of KL fits that were given none: 0 for a small table, and else the estimate."""
+    tables, n, m = problem.shape
+    if not is_dispersion_estimable(n, m):
+        return np.zeros(tables)
+    return estimate_dispersion(problem, parameters, observations_in(problem, options))
 
 
 def estimate_dispersion(problem: AnyProblem, parameters: Parameters, observations: np.ndarray) -> np.ndarray:
@@ -87,6 +96,15 @@ def observed_unit(cells: np.ndarray, zero_share: float) -> float | None:
     if zero_share >= _COMMON_ZEROS or cells.mean() < 1:
         return _small_cell(cells, zero_share)
     return None
+
+
+def observations_shown(problem: AnyProblem) -> np.ndarray:
+    """Return the number of observations (tables,) by the unit that the cells show, or else their total."""
+    observations = np.minimum(problem.total, np.finfo(float).max)
+    for table, total in enumerate(observations):
+        cells, zero_share = positive_cells(problem, table)
+        observations[table] /= observed_unit(total * cells, zero_share) or 1
+    return observations
 
 
 @dataclass
@@ -148,6 +166,8 @@ def _estimate(
     model = problem.model.restricted(rows.lines, columns.lines)
     [log_q] = model.log_q(parameters.restricted(rows.lines, columns.lines))
     counts, means = size * p, size * kept * np.exp(np.minimum(log_q, 0))
+    if counts.max() < 1.5:  # presences, or a row for each sample: no cell can show a clump
+        return 0.0
     # The digamma function is slow, and counts take few distinct values.
     distinct, which = np.unique(counts.ravel(), return_inverse=True)
     frequencies = np.bincount(which, np.outer(rows.weights, columns.weights).ravel())
@@ -186,30 +206,25 @@ def _parameters_per_line(problem: AnyProblem, parameters: Parameters) -> tuple[n
 
     A penalised score counts by the share of its curvature that comes from the counts.
     """
-    (_, n, m), terms, penalty = problem.shape, problem.model.predictor, problem.penalty
-    rows, columns = problem.marginals
-    by_row, by_column = (
-        np.full(rows.shape, float(problem.model.k)),
-        np.full(columns.shape, float(problem.model.k)),
-    )
+    predictor, penalty, (rows, columns) = problem.model.predictor, problem.penalty, problem.marginals
+    row_scores = np.full(rows.shape, float(problem.model.k))
+    column_scores = np.full(columns.shape, float(problem.model.k))
     if penalty is not None:
         balanced = penalty.balanced(parameters)[0]
-        by_row = _penalised_scores(rows, penalty.curvatures[0], balanced.g, columns)
-        by_column = _penalised_scores(columns, penalty.curvatures[1], balanced.f, rows)
-    if terms.equal_scores:
-        by_row, by_column = by_row / 2, by_column / 2
-    if not problem.model.terms:
-        by_row, by_column = by_row + 1, by_column + 1
-    else:
-        by_row = (
-            by_row * (terms.rows.dimensions / (n - terms.rows.basis.rank or 1)) + terms.columns.basis.rank
-        )
-        by_column = by_column * (terms.columns.dimensions / (m - terms.columns.basis.rank or 1))
-        by_column += terms.rows.basis.rank
+        row_scores = _penalised_scores(rows, penalty.curvatures[0], balanced.g, columns)
+        column_scores = _penalised_scores(columns, penalty.curvatures[1], balanced.f, rows)
+    sharing = 2 if predictor.equal_scores else 1
+    by_row = predictor.columns.basis.rank + row_scores * _free_share(predictor.rows) / sharing
+    by_column = predictor.rows.basis.rank + column_scores * _free_share(predictor.columns) / sharing
     # The gauge ties some of the rows' parameters to the columns'.
     tied = by_row.mean(axis=1) * by_column.mean(axis=1)
     untied = 1 - tied / (by_row.sum(axis=1) + by_column.sum(axis=1))
     return by_row * untied[:, None], by_column * untied[:, None]
+
+
+def _free_share(side: Side) -> float:
+    """Return the free parameters for each of a side's scores: 1, unless features or layers tie the scores."""
+    return side.dimensions / max(len(side.covariates) - side.basis.rank, 1)
 
 
 def _penalised_scores(

@@ -35,6 +35,15 @@ def sparse_fault(counts: Any, equal_scores: bool) -> str | None:
     return faults(counts.data[None, None])[0]
 
 
+def came_as_float32(stack: np.ndarray) -> np.ndarray:
+    """Say for each table whether its cells were rounded to single precision, whatever their type is now."""
+    cells = stack.reshape(len(stack), -1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        fits_single = (cells.astype(np.float32) == cells).all(axis=1)
+        # Whole numbers below 2²⁴ fit too, but are exact.
+        return fits_single & ((cells != np.rint(cells)) | (cells > 2**24)).any(axis=1)
+
+
 def is_probabilities(total: np.ndarray) -> np.ndarray:
     return np.abs(total - 1) <= _PROBABILITY_SLACK
 

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.model.distributions import faults, is_probabilities, normalised, smoothed, sparse_fault
+from gslfast.model.distributions import (
+    came_as_float32,
+    faults,
+    is_probabilities,
+    normalised,
+    smoothed,
+    sparse_fault,
+)
 from gslfast.model.masks import exclusion_mask, kept_mask, sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.problems import AnyProblem, Problems, SparseProblem
@@ -37,6 +44,7 @@ class Prepared:
     errors: np.ndarray
     zero_cells: np.ndarray
     total: np.ndarray  # of all cells, the excluded ones too
+    is_float32: np.ndarray  # whether the cells have only single precision
     blocks: list[Block] = field(default_factory=list)
 
     def as_solved(self, solved: Solved, options: Options) -> "Prepared":
@@ -71,7 +79,12 @@ def prepare_for(model: Model, stack: np.ndarray, kept: np.ndarray, options: Opti
         total = (stack if counts is stack else np.nan_to_num(stack)).sum(axis=(1, 2))
     zero_cells = np.count_nonzero((counts == 0) & kept, axis=(1, 2))
     prepared = Prepared(
-        (len(stack), *model.shape), model.k, faults(counts, model.equal_scores), zero_cells, total
+        (len(stack), *model.shape),
+        model.k,
+        faults(counts, model.equal_scores),
+        zero_cells,
+        total,
+        came_as_float32(stack),
     )
     _refuse_probabilities(prepared, options)
     sound = np.flatnonzero([error is None for error in prepared.errors])
@@ -94,7 +107,10 @@ def prepare_table(values: Any, excluded: np.ndarray, k: int, options: Options) -
     with np.errstate(over="ignore"):
         total = np.array([values.sum()])
     zero_cells = np.array([n * m - len(excluded) - filled])
-    prepared = Prepared((1, n, m), k, np.array([error], object), zero_cells, total)
+    # Only the ranks depend on the precision, and a table with zeros has none.
+    cells = counts if isinstance(counts, np.ndarray) else counts.data
+    is_float32 = came_as_float32(cells[None]) if filled == n * m else np.zeros(1, bool)
+    prepared = Prepared((1, n, m), k, np.array([error], object), zero_cells, total, is_float32)
     _refuse_probabilities(prepared, options)
     if prepared.errors[0]:
         raise InputError(prepared.errors[0])

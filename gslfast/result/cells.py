@@ -8,7 +8,7 @@ import pandas as pd
 from gslfast.errors import InputError
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.result.data import FitData, model_of, observations_per_count, total
+from gslfast.result.data import FitData, effective_n_per_count, model_of, total
 
 MAX_DENSE_CELLS = 500_000_000
 _CELLS_AT_ONCE = 65_536
@@ -69,12 +69,23 @@ def fitted(fit: FitData) -> pd.DataFrame:
     return total(fit) * np.exp(_log_q(fit, _ALL, _ALL, np.nan))
 
 
+def counts(fit: FitData, rows: Any = _ALL, columns: Any = _ALL) -> np.ndarray:
+    """Return the table's counts in the block of these row and column numbers, as a dense array."""
+    block = fit.table.values[rows][:, columns]
+    return block.toarray() if fit.table.is_sparse else block
+
+
+def log_fitted(fit: FitData, rows: Any = _ALL, columns: Any = _ALL) -> np.ndarray:
+    """Return the log of the fitted counts in such a block, with NaN in excluded cells."""
+    return np.log(total(fit)) + _log_q(fit, rows, columns, np.nan).to_numpy()
+
+
 def residuals(fit: FitData, kind: str, rows: Any = _ALL, columns: Any = _ALL) -> pd.DataFrame:
     """Return the residuals, under the fit's likelihood, in the block of these row and column numbers."""
     if kind not in ("pearson", "deviance", "raw"):
         raise InputError(f"kind must be 'pearson', 'deviance' or 'raw', not {kind!r}")
     log_q, counts = _log_q(fit, rows, columns, np.nan), fit.table.values[rows][:, columns]
-    likelihood, log_total, worth = model_of(fit).likelihood, np.log(total(fit)), observations_per_count(fit)
+    likelihood, log_total, worth = model_of(fit).likelihood, np.log(total(fit)), effective_n_per_count(fit)
     dispersion = 0.0 if likelihood.is_poisson else (fit.dispersion or 0.0) * worth
     found, height = np.empty(log_q.shape), max(1, _CELLS_AT_ONCE // log_q.shape[1])
     # They come from logs, since a fitted count can underflow.

@@ -1,12 +1,14 @@
-"""The numbers of one fit, and the statistics that follow from them."""
+"""Hold the numbers of one fit, and derive what follows from them and its table."""
 
-import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from gslfast.errors import InputError
+from gslfast.model.dispersion import is_dispersion_estimable, judges_unit, observed_unit
+from gslfast.model.gauge import score_weights
 from gslfast.model.model import Model
 from gslfast.options import Options
 from gslfast.tables.table import Table
@@ -90,60 +92,67 @@ class FitData:
 
     @property
     def mu(self) -> pd.DataFrame:
-        """f over the root of phi: row scores of variance 1."""
+        """Return f over the root of phi: row scores of variance 1."""
         return self.f / root_of_phi(self.phi.to_numpy())
 
     @property
     def nu(self) -> pd.DataFrame:
-        """g over the root of phi."""
+        """Return g over the root of phi: column scores of variance 1."""
         return self.g / root_of_phi(self.phi.to_numpy())
 
     @property
-    def p_value(self) -> float | None:
-        return chi_squared_p(self.deviance, self.df, self.options)
-
-    @property
-    def aic(self) -> float | None:
-        return penalised_deviance(self.deviance, self.df, 2)
-
-    @property
-    def bic(self) -> float | None:
-        return penalised_deviance(self.deviance, self.df, math.log(bic_sample_size(self)))
-
-    @property
     def explained(self) -> float | None:
-        """The share of the mutual information that the scores account for."""
+        """Return the share of the mutual information that the scores account for."""
         if self.mutual_information <= _NO_INFORMATION or self.options.likelihood != "poisson":
             return None
         return min(max(1 - self.kl / self.mutual_information, 0.0), 1.0)
 
-
-def chi_squared_p(deviance: float | None, df: int | None, options: Options) -> float | None:
-    """A smoothed table is no sample, so its deviance has no p-value."""
-    from scipy.special import chdtrc
-
-    return None if deviance is None or not df or options.smoothing else float(chdtrc(df, max(deviance, 0)))
-
-
-def penalised_deviance(deviance: float | None, df: int | None, cost: float) -> float | None:
-    """The deviance less `cost` for each degree of freedom, if there are both."""
-    return None if deviance is None or df is None else deviance - cost * df
+    def contributions(self, side: Literal["row", "column"] = "row") -> pd.DataFrame:
+        """Return each row's share, or each column's, of each phi. A dimension that is not used has NaN."""
+        if side not in ("row", "column"):
+            raise InputError(f"side must be 'row' or 'column', not {side!r}")
+        row_weights, column_weights = gauge_weights(self)
+        scores, weights = (self.f, row_weights) if side == "row" else (self.g, column_weights)
+        squares = (scores.fillna(0) ** 2).mul(weights, axis=0)
+        return squares / squares.sum().where(self.phi > NEGLIGIBLE_PHI)
 
 
-def kept_counts(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row, the column and the count of every positive cell that was fitted, row by row."""
-    return _positive_cells(fit.table, fit.excluded)
+def assumes_independence(fit: FitData) -> bool:
+    """Return whether tests and errors take the counts for independent observations."""
+    if fit.options.dispersion is not None:
+        return fit.options.dispersion == 0
+    n, m = np.count_nonzero(fit.row_marginal), np.count_nonzero(fit.column_marginal)
+    return fit.options.likelihood == "poisson" and not is_dispersion_estimable(int(n), int(m))
 
 
-def counted_cells(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Like `kept_counts`, but with margins="all" it has the excluded cells too."""
-    return _positive_cells(fit.table, fit.excluded if fit.options.margins == "kept" else fit.excluded[:0])
+def effective_n_per_count(fit: FitData) -> float:
+    """Return the share of `effective_n` that a count of 1 has, or 1 without that option."""
+    return 1.0 if fit.options.effective_n is None else fit.options.effective_n / fit.table.values.sum()
 
 
-def bic_sample_size(fit: FitData) -> float:
-    """The observations in the kept cells, or with margins="all" in all cells."""
-    counts = total(fit) if fit.options.margins == "kept" else fit.table.values.sum()
-    return counts * observations_per_count(fit)
+def observations_per_count(fit: FitData) -> float:
+    """Return how many observations a count of 1 is worth, by `effective_n` or by the unit of the cells."""
+    unit = shown_unit(fit)
+    return effective_n_per_count(fit) if unit is None else 1 / unit
+
+
+def shown_unit(fit: FitData) -> float | None:
+    """Return what one observation adds to a cell, if the fit judged that from the table."""
+    n, m = int(np.count_nonzero(fit.row_marginal)), int(np.count_nonzero(fit.column_marginal))
+    if fit.deviance is None or not judges_unit(n, m, fit.options):
+        return None
+    counts = kept_counts(fit)[2]
+    rows, columns = fit.excluded.T
+    excluded = np.count_nonzero(fit.row_marginal.to_numpy()[rows] * fit.column_marginal.to_numpy()[columns])
+    return observed_unit(counts, 1 - len(counts) / (n * m - int(excluded)))
+
+
+def refit_options(fit: FitData) -> Options:
+    """Return the options that fit the same model to other counts, at the same ridge and dispersion."""
+    # A fit that needed no ridge keeps the default, in case the other counts do need one.
+    ridge = fit.ridge or fit.options.ridge
+    dispersion = 0.0 if fit.options.likelihood == "poisson" else fit.dispersion
+    return fit.options.changed(ridge=ridge, dispersion=dispersion, certify="quick")
 
 
 def model_of(fit: FitData) -> Model:
@@ -151,24 +160,49 @@ def model_of(fit: FitData) -> Model:
     return Model.of(fit.table.shape, fit.k, fit.options)
 
 
-def observations_per_count(fit: FitData) -> float:
-    """1, unless the counts are weighted and `effective_n` says what they are worth."""
-    return 1.0 if fit.options.effective_n is None else fit.options.effective_n / fit.table.values.sum()
+def gauge_weights(fit: FitData) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows' and the columns' weights under which the scores are scaled. Empty lines have 0."""
+    rows, columns = fit.row_marginal.to_numpy(), fit.column_marginal.to_numpy()
+    is_row_used, is_column_used = rows > 0, columns > 0
+    if fit.options.margins == "all":
+        rows, columns = (
+            fit.table.values.sum(axis=1) * is_row_used,
+            fit.table.values.sum(axis=0) * is_column_used,
+        )
+    rows, columns = score_weights(rows, columns, fit.options.weights, fit.options.equal_scores)
+    return rows * is_row_used, columns * is_column_used
+
+
+def kept_counts(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the row, the column and the count of every positive cell that was fitted, row by row."""
+    return _positive_cells(fit.table, fit.excluded)
+
+
+def counted_cells(fit: FitData) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the `kept_counts` or, with margins="all", all the positive cells."""
+    if fit.options.margins == "kept":
+        return kept_counts(fit)
+    return _positive_cells(fit.table, np.zeros((0, 2), int))
 
 
 def total(fit: FitData) -> float:
-    """The sum of the kept cells."""
+    """Return the sum of the kept cells."""
     return float(kept_counts(fit)[2].sum() if len(fit.excluded) else fit.table.values.sum())
 
 
+def counted_total(fit: FitData) -> float:
+    """Return the sum of the kept cells or, with margins="all", of all cells."""
+    return total(fit) if fit.options.margins == "kept" else float(fit.table.values.sum())
+
+
 def root_of_phi(phi: np.ndarray) -> np.ndarray:
-    """What the scores are divided by to give Goodman's mu and nu: NaN where phi is 0."""
+    """Return what the scores are divided by to give Goodman's mu and nu, with NaN where phi is 0."""
     return np.sqrt(np.where(phi > NEGLIGIBLE_PHI, phi, np.nan))
 
 
-def heaviest(marginal: Any, most: int) -> np.ndarray:
-    """The positions, in order, of the `most` largest of a marginal's entries."""
-    return np.sort(np.argsort(-np.asarray(marginal), kind="stable")[:most])
+def largest(values: Any, most: int) -> np.ndarray:
+    """Return the positions, in rising order, of the `most` largest values."""
+    return np.sort(np.argsort(-np.asarray(values), kind="stable")[:most])
 
 
 def _positive_cells(table: Table, without: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,7 +10,6 @@ from gslfast.errors import InputError
 from gslfast.measures.effects import coefficient_errors, infinite_effects
 from gslfast.measures.fits import Fits
 from gslfast.measures.verdict import status_of
-from gslfast.model.distributions import sample_size
 from gslfast.model.diverging import diverging
 from gslfast.model.gauge import intercepts
 from gslfast.model.masks import sparse_mask
@@ -37,11 +36,9 @@ def labelled_fit(
     dimensions = pd.RangeIndex(1, k + 1)
     fields = {name: _frame(each, table, dimensions) for name, each in estimates.items()}
     if "coefficients" in arrays:
-        size = sample_size(problem.total[0], table.values.sum(), options.effective_n)
-        values = {
-            "estimate": arrays["coefficients"][0],
-            "se": coefficient_errors(problem, best)[0] / np.sqrt(size),
-        }
+        [errors] = coefficient_errors(problem.with_dispersion(fits.columns["dispersion"]), best, options)
+        is_counts = scalars["deviance"] is not None
+        values = {"estimate": arrays["coefficients"][0], "se": errors if is_counts else np.nan}
         fields["coefficients"] = pd.DataFrame(values, problem.model.coefficient_names)
     if history.optima is not None:
         each_optimum = reported(history.optima.parameters, block, table.values, k, options)

@@ -1,6 +1,5 @@
 """The result of `fit_layers`."""
 
-import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +7,11 @@ import pandas as pd
 
 from gslfast.errors import InputError
 from gslfast.options import Options
-from gslfast.result.data import bic_sample_size, chi_squared_p, penalised_deviance, total
+from gslfast.result import criteria
+from gslfast.result.data import counted_total, total
 from gslfast.result.fit import Fit
 from gslfast.result.page import Page
-from gslfast.result.summary import add_labelled, deviance_with_tests, formatted
+from gslfast.result.summary import add_labelled, deviance_with_tests, formatted, search_evidence
 from gslfast.text import shortened
 
 if TYPE_CHECKING:
@@ -76,21 +76,22 @@ class LayeredFit:
 
     @property
     def p_value(self) -> float | None:
-        return chi_squared_p(self.deviance, self.df, self.options)
+        return criteria.p_value(list(self.fits.values()), self.df)
 
     @property
     def aic(self) -> float | None:
-        return penalised_deviance(self.deviance, self.df, 2)
+        return criteria.aic(list(self.fits.values()), self.df)
 
     @property
     def bic(self) -> float | None:
-        size = sum(map(bic_sample_size, self.fits.values()))
-        return penalised_deviance(self.deviance, self.df, math.log(size))
+        return criteria.bic(list(self.fits.values()), self.df)
 
     @property
     def dissimilarity(self) -> float:
         fits = self.fits.values()
-        return sum((fit.dissimilarity or 0) * total(fit) for fit in fits) / sum(map(total, fits))
+        return sum((fit.dissimilarity or 0) * counted_total(fit) for fit in fits) / sum(
+            map(counted_total, fits)
+        )
 
     def plot(self) -> "Figure":
         """The layers' coefficients, with 95% intervals."""
@@ -123,11 +124,9 @@ class LayeredFit:
             "certified": proof,
         }
         if self.starts and not self.certified:
-            facts["evidence"] = (
-                f"{self.hits} of {self.starts} starts reached this fit; optima seen: {self.optima}."
-            )
-        if self.aic is not None:
-            facts["deviance"] = deviance_with_tests(self)
+            facts["evidence"] = search_evidence(self.starts, self.hits or 0, self.optima or 0, "fit")
+        if self.deviance is not None:
+            facts["deviance"] = deviance_with_tests(list(fits), self.df)
         facts["misplaced"] = f"{self.dissimilarity:.2%} of the counts (the dissimilarity)"
         page.add(f"Fit of {len(fits):,} layers of {n:,} rows by {m:,} columns", facts)
 

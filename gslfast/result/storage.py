@@ -46,6 +46,10 @@ def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
             if version <= FORMAT_VERSION:
                 reader = _Reader(archive, contents["indexes"])
                 fields = reader.decode({"dict": contents["fields"]})
+                if "dispersion" not in fields:  # every table was taken for independent observations
+                    fields["options"] = fields["options"].changed(
+                        dispersion=0, ridge=fields["options"].ridge or 0
+                    )
                 with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit gave them
                     fields["options"] = with_terms(
                         fields["options"], fields["table"], fields["excluded"], check=False

@@ -1,23 +1,25 @@
-"""ridge="auto": the value at which a fit of four fifths of the counts best predicts the others.
+"""ridge="auto": the value at which fits of four fifths of a table best predict the other fifth.
 
 The values are powers of two. The path begins at a typical one and goes up, then down, each fit from the last,
 until two values in a row predict no better. What one table gets does not depend on the others.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
 
 import numpy as np
 
-from gslfast.model.distributions import normalised, smoothed
+from gslfast.model.dispersion import estimate_dispersion
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
 from gslfast.model.solved import Solved
 from gslfast.options import Options
 from gslfast.solvers.canonical import Arrangement
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.descent import Descent
+from gslfast.solvers.default_ridge import Solve
+from gslfast.solvers.descent import Descent, Ends
+from gslfast.solvers.held_out import Fold, Folds
 from gslfast.solvers.noise import scramble
 
 NOTHING_HELD_OUT = (
@@ -25,201 +27,156 @@ NOTHING_HELD_OUT = (
     "few. Give a number as ridge or, with a row for each sample, give row_features"
 )
 _FOLDS = 5
-_TYPICAL = 4.0  # with unit weights: a prior under which scores are about ±½
-_PATIENCE, _MAX_STEPS = 2, 24
-_ITERATIONS = 50, 25  # for the first fit and for each later one; predictions settle long before scores do
-_WORTHWHILE = 0.01  # nats, over all the held-out counts
-_UNUSED = 1e-6  # the φ of a dimension that the ridge has switched off
-_FAINT = 1e-3  # the weight of a held-out line that stays in the table, so that its features give it scores
-_MOST_COUNTS = 1e15
-_CELLS_AT_ONCE = 2**16
+_MOST_CELLS_FOR_ALL_FOLDS = 100_000  # in a larger table one fold is evidence enough
+_TYPICAL_RIDGE = 4.0  # with unit weights: a prior under which scores are about ±½
+_MOST_MISSES, _MOST_STEPS = 2, 24
+_FIRST_ITERATIONS, _LATER_ITERATIONS = 50, 25  # predictions settle long before scores do
+_LEAST_GAIN = 0.01  # in nats, over all the held-out counts
+_UNUSED_PHI = 1e-6  # that of a dimension which the ridge has switched off
 
 
 def solve_with_chosen_ridge(
     problem: AnyProblem,
-    size: np.ndarray,
     options: Options,
     clock: Clock,
     resume: Parameters | None,
-    solve: Callable[[AnyProblem, Parameters | None], Solved],
+    solve: Solve,
     descent_for: Callable[[AnyProblem], type[Descent]],
 ) -> Solved:
-    """What `solve` gives at each table's chosen value, with the path of a single table.
+    """Solve each table at the ridge that predicts its held-out counts best.
 
-    `size` has the number of observations that each table is worth.
+    The history of a single table gets the values that were tried.
     """
     tables, n, m = problem.shape
-    ridge = _TYPICAL * 2 ** np.round(np.log2(np.fmin(problem.total, 1e300) / np.fmin(size, 1e300)))
-    if problem.model.ridge_weights == "counts":
-        ridge = 2 ** np.clip(np.round(np.log2(_TYPICAL * (n + m) / 2 / np.fmin(size, 1e300))), -60, -2)
     if not problem.model.k:  # there are no scores to penalise
-        return solve(replace(problem, ridge=ridge), resume)
+        return solve(
+            replace(problem, ridge=_typical_ridge(problem, problem.total * problem.observations_per_count)),
+            options,
+            resume,
+        )
 
-    counted = problem
+    unsmoothed = problem
     if isinstance(problem, Problems) and problem.unsmoothed is not None:
-        counted = replace(problem, p=problem.unsmoothed)
-    arrangement = Arrangement.of(counted)
-    counted = replace(arrangement.apply(counted), ridge=ridge)
+        unsmoothed = replace(problem, p=problem.unsmoothed, unsmoothed=None)
+    arrangement = Arrangement.of(unsmoothed)
+    arranged = arrangement.apply(unsmoothed)
+    folds = Folds(arranged, options, _FOLDS)
+    first = _typical_ridge(problem, folds.observations)
     seeds = scramble(arrangement.content + np.uint64(options.seed))
-    descent = descent_for(counted)(counted, seeds, options.changed(starts=1), clock)
-    # A table that is cheap enough for many starts is cheap enough to hold out each fifth in turn.
-    folds = _folds(counted, size, arrangement.content, options.seed, min(_FOLDS, descent.rounds[-1]))
-    path = _Path(list(folds), descent, ridge)
+    descent = descent_for(arranged)(replace(arranged, ridge=first), seeds, options.changed(starts=1), clock)
+    path = _Path(list(islice(folds, _FOLDS if n * m <= _MOST_CELLS_FOR_ALL_FOLDS else 1)), descent)
+    del folds  # like the path's own, they are as large as the table
+
     solved = Solved.failed(tables, n, m, problem.model.k)
-    if path.held.any():
+    if path.held_out.any():
         path.walk()
-        resume = arrangement.undo(path.best_fit) if clock.expired else resume
-        solved = solve(replace(problem, ridge=path.best), resume)
-        solved.history.ridge_path = path.of_first_table() if tables == 1 else None
-    solved.set_columns(path.held == 0, {"ending": "failed", "error": NOTHING_HELD_OUT})
+        if clock.expired:
+            resume = arrangement.undo(path.best_fit)
+        solved = solve(replace(problem, ridge=path.best_ridge), options, resume)
+        if tables == 1:
+            solved.history.ridge_path = path.of_first_table()
+    solved.set_columns(path.held_out == 0, {"ending": "failed", "error": NOTHING_HELD_OUT})
     return solved
 
 
-@dataclass
-class _Fold:
-    training: AnyProblem
-    cells: tuple[np.ndarray, ...]  # the table, the row and the column of each cell with held-out counts
-    counts: np.ndarray
-    weights: np.ndarray  # 1, or that with which the cell's faint line is in the training table
+def _typical_ridge(problem: AnyProblem, observations: np.ndarray) -> np.ndarray:
+    """Return the power of two (tables,) at which the path begins."""
+    _, n, m = problem.shape
+    observations = np.fmin(observations, 1e300)
+    if problem.model.ridge_weights == "counts":
+        return 2 ** np.clip(np.round(np.log2(_TYPICAL_RIDGE * (n + m) / 2 / observations)), -60, -2)
+    return _TYPICAL_RIDGE * 2 ** np.round(np.log2(np.fmin(problem.total, 1e300) / observations))
 
-    def losses(self, tables: np.ndarray, fits: Parameters) -> np.ndarray:
-        """Σ H log(H/Q) of each table, with H its held-out counts as shares of their total."""
-        due, model = np.isin(self.cells[0], tables), self.training.model
-        table, x, y = (each[due] for each in self.cells)
-        table, counts = tables.searchsorted(table), self.counts[due]
-        if isinstance(self.training, Problems):
-            log_q = model.log_q(fits)[table, x, y]
-        else:
-            fit, log_q = (
-                model.predictor.folded(fits),
-                fits.a[0, x] + fits.b[0, y],
-            )
-            for at in range(0, len(x), _CELLS_AT_ONCE):
-                part = slice(at, at + _CELLS_AT_ONCE)
-                log_q[part] += np.einsum("cd,cd->c", fit.f[0, x[part]], fit.g[0, y[part]])
-        shares = counts / np.bincount(table, counts)[table]
-        return np.bincount(table, counts * (np.log(shares * self.weights[due]) - log_q), len(tables))
+
+@dataclass
+class _Step:
+    """What some tables gave at one ridge each."""
+
+    fits: list[Parameters]  # of each fold
+    has_improved: np.ndarray  # whether they predict clearly better than at all earlier values
+    has_no_scores: np.ndarray  # whether the ridge switched every dimension off
 
 
 class _Path:
-    def __init__(self, folds: list[_Fold], descent: Descent, first: np.ndarray) -> None:
-        self._folds, self._descent, self._first = folds, descent, first
-        self.held: np.ndarray = np.sum(
-            [np.bincount(each.cells[0], each.counts, len(first)) for each in folds], axis=0
-        )
-        self.best, self._least = first.copy(), np.full(len(first), np.inf)
+    """The ridges that were tried on each table, and the best of them."""
+
+    def __init__(self, folds: list[Fold], descent: Descent) -> None:
+        self._descent, self._first = descent, descent.problem.ridge
+        self._folds = [(fold, fold.training(descent.problem)) for fold in folds]
+        self._dispersion = np.nan_to_num(descent.problem.dispersion)
+        self._least_loss = np.full(len(self._first), np.inf)
         self._rows: list[dict[str, np.ndarray]] = []
+        self.held_out: np.ndarray = np.sum([fold.held_out() for fold in folds], axis=0)
+        self.best_ridge = self._first.copy()
 
     def walk(self) -> None:
-        everyone = np.arange(len(self._first))
-        centre, _, unused = self._try(everyone, self._first, None)
+        """Try the first value, then double it, and then halve it, for as long as predictions improve."""
+        every_table = np.arange(len(self._first))
+        first = self._try(every_table, self._first, None)
         for factor in (2.0, 0.5):
-            tables, fits, is_null = everyone, centre, unused
-            misses = np.log2(self.best / self._first) * ~unused
-            for step in range(1, _MAX_STEPS):
-                # Past the value that gives independence all fits are the same.
-                due = (misses < _PATIENCE) & (self.held[tables] > 0) & ~(is_null & (factor > 1))
+            tables, step = every_table, first
+            # Each doubling that led to the best value so far counts as a miss on the way down.
+            misses = np.where(first.has_no_scores, 0, np.log2(self.best_ridge / self._first))
+            for power in range(1, _MOST_STEPS):
+                due = (misses < _MOST_MISSES) & (self.held_out[tables] > 0)
+                if factor > 1:  # past the value that switches all scores off, all fits are the same
+                    due &= ~step.has_no_scores
                 if not due.any() or self._descent.clock.expired:
                     break
-                tables, starts = tables[due], [each[due] for each in fits]
-                fits, improved, is_null = self._try(tables, self._first[tables] * factor**step, starts)
-                misses = np.where(improved | is_null, 0, misses[due] + 1)
-        self._folds.clear()  # they are as large as the table
+                tables, starts = tables[due], [fit[due] for fit in step.fits]
+                step = self._try(tables, self._first[tables] * factor**power, starts)
+                misses = np.where(step.has_improved | step.has_no_scores, 0, misses[due] + 1)
+        self._folds.clear()
 
     def of_first_table(self) -> dict[str, np.ndarray]:
+        """Return the columns of `Fit.ridge_path`, from the largest ridge down."""
         rows = sorted(self._rows, key=lambda row: -row["ridge"][0])
         return {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
 
-    def _try(
-        self, tables: np.ndarray, ridge: np.ndarray, starts: list[Parameters] | None
-    ) -> tuple[list[Parameters], np.ndarray, np.ndarray]:
-        """Each fold's fits, whether they clearly beat all before, and whether they use no scores."""
+    def _try(self, tables: np.ndarray, ridge: np.ndarray, starts: list[Parameters] | None) -> _Step:
+        """Fit every fold of these tables at these ridges, and record how well the fits predict."""
         fits, losses, kls, dimensions = [], [], [], []
-        own, limit = np.arange(len(tables)), _ITERATIONS[starts is not None]
-        for number, fold in enumerate(self._folds):
-            problem = replace(fold.training[tables], ridge=ridge)
-            options = self._descent.options.changed(max_iterations=limit)
-            descent = replace(
-                self._descent, problem=problem, seeds=self._descent.seeds[tables], options=options
-            )
-            if starts is None:
-                ends, reached = descent.explore(own, range(1))
-                ends = ends[reached[:, 0]]
-            else:
-                ends = descent.descend(own, starts[number], limit)
-            assert problem.penalty is not None
+        for number, (fold, training) in enumerate(self._folds):
+            problem = replace(training[tables], ridge=ridge)
+            ends = self._descend(problem, tables, None if starts is None else starts[number])
             fit, phi = problem.model.gauge(ends.parameters.map(np.nan_to_num), *problem.marginals)
-            losses.append(fold.losses(tables, fit))
+            if starts is None and number == 0:
+                self._settle_dispersion(fold, problem, fit)
+            assert problem.penalty is not None
+            losses.append(fold.losses(problem, tables, fit, self._dispersion[tables]))
             kls.append(ends.objective - problem.penalty.balanced(fit)[1])
-            dimensions.append((phi > _UNUSED).sum(axis=1))
+            is_used = phi > _UNUSED_PHI
+            dimensions.append(is_used.sum(axis=1))
             # A descent gives fresh scores to a dimension that has none.
-            fits.append(replace(fit, f=fit.f * (phi > _UNUSED)[:, None], g=fit.g * (phi > _UNUSED)[:, None]))
-        held, used = np.maximum(self.held[tables], np.finfo(float).tiny), np.max(dimensions, axis=0)
-        loss, least = np.sum(losses, axis=0) / held, self._least[tables]
+            fits.append(replace(fit, f=fit.f * is_used[:, None], g=fit.g * is_used[:, None]))
+
+        held_out = np.maximum(self.held_out[tables], np.finfo(float).tiny)
+        loss, used = np.sum(losses, axis=0) / held_out, np.max(dimensions, axis=0)
         self._rows.append(
             {"ridge": ridge, "held_out_kl": loss, "kl": np.mean(kls, axis=0), "dimensions": used}
         )
-        better = loss < least
+        gain = (self._least_loss[tables] - loss) * held_out
         if starts is None:
             self.best_fit = fits[0].map(np.copy)
-        self.best[tables[better]], self._least[tables[better]] = ridge[better], loss[better]
-        self.best_fit[tables[better]] = fits[0][better]
-        return fits, (least - loss) * held > _WORTHWHILE, used == 0
+        is_best = gain > 0
+        self.best_ridge[tables[is_best]] = ridge[is_best]
+        self._least_loss[tables[is_best]] = loss[is_best]
+        self.best_fit[tables[is_best]] = fits[0][is_best]
+        return _Step(fits, gain > _LEAST_GAIN, used == 0)
 
+    def _descend(self, problem: AnyProblem, tables: np.ndarray, starts: Parameters | None) -> Ends:
+        """Take a few steps on each table, from its start or else from the descent's own first one."""
+        iterations = _FIRST_ITERATIONS if starts is None else _LATER_ITERATIONS
+        options = self._descent.options.changed(max_iterations=iterations)
+        descent = replace(self._descent, problem=problem, seeds=self._descent.seeds[tables], options=options)
+        numbers = np.arange(len(tables))
+        if starts is not None:
+            return descent.descend(numbers, starts, iterations)
+        ends, reached = descent.explore(numbers, range(1))
+        return ends[reached[:, 0]]
 
-def _folds(
-    problem: AnyProblem, size: np.ndarray, contents: np.ndarray, seed: int, count: int
-) -> Iterator[_Fold]:
-    """Each count goes to one of five parts at random. So does, whole, the fraction of a cell."""
-    tables, n, _ = problem.shape
-    if isinstance(problem, Problems):
-        cells = np.nonzero(problem.p)
-        shares = problem.p[cells]
-    else:
-        indptr, columns = problem.p.indptr, problem.p.indices
-        rows = np.repeat(np.arange(n, dtype=columns.dtype), np.diff(indptr))
-        cells, shares = (np.zeros(len(rows), np.int8), rows, columns), problem.p.data
-    total = np.fmin(size, _MOST_COUNTS)
-    counts = shares * total[cells[0]]
-    rest = (counts * (1 + 1e-12)).astype(np.int64)
-    fractions = np.where(counts - rest > 1e-9 * counts, counts - rest, 0)
-    counts = rest + fractions
-    bounds = cells[0].searchsorted(np.arange(tables + 1))
-    draws = [
-        (np.random.default_rng([seed, each]), slice(*bounds[at : at + 2])) for at, each in enumerate(contents)
-    ]
-    homes = np.concatenate([rng.integers(_FOLDS, size=len(rest[own]), dtype=np.int8) for rng, own in draws])
-    for fold in range(count):
-        whole = np.concatenate([rng.binomial(rest[own], 1 / (_FOLDS - fold)) for rng, own in draws])
-        rest -= whole
-        yield _fold(problem, cells, counts, whole + fractions * (homes == fold), total)
-
-
-def _fold(
-    problem: Any, cells: tuple[np.ndarray, ...], counts: np.ndarray, held: np.ndarray, total: np.ndarray
-) -> _Fold:
-    """A line that would be empty keeps its counts, and is not predicted unless it has features."""
-    training, predictor, shape = counts - held, problem.model.predictor, problem.shape
-    kept, faint = np.zeros((2, len(counts)), bool)
-    for axis, side in ((1, predictor.rows), (2, predictor.columns)):
-        lines = cells[0].astype(np.int64) * shape[axis] + cells[axis]
-        marked = kept if side.span is None else faint
-        marked |= (np.bincount(lines, training) == 0)[lines]
-    training[faint], training[kept] = _FAINT * counts[faint], counts[kept]
-    sums, scored = np.bincount(cells[0], training), (held > 0) & ~kept
-    if isinstance(problem, Problems):
-        p = np.zeros(shape)
-        p[cells] = training
-        problem = replace(
-            problem, p=smoothed(normalised(p), problem.kept, problem.model.smoothing), unsmoothed=None
-        )
-    else:
-        p = type(problem.p)(
-            (training / sums, problem.p.indices.copy(), problem.p.indptr.copy()), shape=shape[1:]
-        )
-        p.eliminate_zeros()
-        problem = replace(problem, p=p)
-    problem = replace(problem, total=problem.total * (sums / total))
-    return _Fold(
-        problem, tuple(each[scored] for each in cells), held[scored], np.where(faint[scored], _FAINT, 1)
-    )
+    def _settle_dispersion(self, fold: Fold, problem: AnyProblem, fit: Parameters) -> None:
+        """Estimate, unless it was given, the dispersion at which all a table's predictions are scored."""
+        if fold.is_whole_cells and np.isnan(problem.dispersion).any():
+            observations = fold.observations * (problem.total / self._descent.problem.total)
+            self._dispersion = np.nan_to_num(estimate_dispersion(problem, fit, observations))

@@ -43,13 +43,10 @@ def solve(
 
     def choosing_ridge(problem: AnyProblem, own: Options, start: Parameters | None) -> Solved:
         if np.isnan(problem.ridge).any():
+            # It imports SciPy, which takes longer than a small table takes to fit.
             from gslfast.solvers.ridge_path import solve_with_chosen_ridge
 
-            def at_own_ridge(problem: AnyProblem, start: Parameters | None) -> Solved:
-                return as_it_is(problem, own, start)
-
-            size = problem.total * problem.observations_per_count
-            return solve_with_chosen_ridge(problem, size, own, clock, start, at_own_ridge, _descent_for)
+            return solve_with_chosen_ridge(problem, own, clock, start, as_it_is, _descent_for)
         if own.ridge is None and problem.model.k:
             return solve_with_default_ridge(problem, own, start, as_it_is)
         return as_it_is(problem, own, start)

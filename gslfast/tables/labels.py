@@ -91,12 +91,12 @@ def locate(given: pd.Index, wanted: pd.Index) -> np.ndarray:
 
 
 def label_positions(
-    given: pd.Index, wanted: pd.Index, side: str, source: str, partial: bool = False
+    given: pd.Index, wanted: pd.Index, side: str, source: str, if_absent: str | None = None
 ) -> np.ndarray:
     """Return where each of a table's `wanted` labels stands among the `given` labels of another `source`.
 
-    If either has no labels they are matched by position. An absent label is refused or, if `partial`, gets
-    −1 and a warning. Given labels that the table lacks get a warning.
+    If either has no labels they are matched by position. An absent label is refused, unless `if_absent` says
+    what becomes of it: then it gets −1 and a warning. Given labels that the table lacks get a warning.
     """
     if is_unlabelled(given) or is_unlabelled(wanted):
         if len(given) != len(wanted):
@@ -109,13 +109,13 @@ def label_positions(
     unused = given.delete(positions[~absent])
     if len(unused) and len(repeated := unused.intersection(given[positions[~absent]])):
         raise InputError(f"{source} has a {side} twice: {some_of(repeated)}")
-    if absent.all() or (absent.any() and not partial):
+    if absent.all() or (absent.any() and not if_absent):
         others = f"; it has instead: {some_of(unused)}" if len(unused) else ""
         raise InputError(
             f"{source} must have every {side} of the table; absent: {some_of(wanted[absent])}{others}"
         )
     if absent.any():
-        warn(f"{side}s absent from {source} count as zero: {some_of(wanted[absent])}")
+        warn(f"{side}s absent from {source} {if_absent}: {some_of(wanted[absent])}")
     if len(unused):
         warn(f"left out of {source}, as not {side}s of the table: {some_of(unused)}")
     return positions

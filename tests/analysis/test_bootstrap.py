@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gslfast
-from benchmarks.bootstrap_coverage import coverage
+from benchmarks.inference import clumped_coverage, clumped_table, survey_coverage
 from gslfast.analysis import resampling
 from gslfast.analysis.bootstrap import aligned
 
@@ -19,8 +19,40 @@ def test_standard_errors_agree_with_logmult_and_gnm(health):
 
 
 def test_intervals_and_ellipses_cover_the_truth(caith):
-    covered = coverage(caith, samples=100, replicates=200)
+    covered = survey_coverage(caith, samples=40, replicates=150)
     assert all(0.89 < share < 0.99 for share in covered.values()), covered
+
+
+def test_intervals_cover_the_truth_of_clumped_counts():
+    covered = clumped_coverage(0.3, range(12), replicates=60, shape=(24, 12))
+    assert all(0.88 < covered[kind] < 0.99 for kind in ("f", "g", "ellipses")) and covered["phi"] > 0.85
+
+
+def test_errors_grow_with_the_dispersion_and_ignore_the_unit():
+    counts = clumped_table(0, 0.3, (24, 12))[0]
+
+    def errors(table, **options):
+        return gslfast.bootstrap(gslfast.fit(table, 2, starts=1, **options), 60).f[1]["se"]
+
+    assert errors(counts).median() > 1.7 * errors(counts, dispersion=0.001).median()
+    assert_allclose(errors(counts / 1000), errors(counts), rtol=0.02)
+
+
+@pytest.mark.parametrize("options", [{}, {"dispersion": 0}, {"smoothing": 0.01}])
+def test_a_single_count_says_little_of_its_column(options):
+    singles = np.eye(16)[np.random.default_rng(0).integers(16, size=40)].T
+    fit = gslfast.fit(np.hstack([clumped_table(0, 0, (16, 8))[0], singles]), 1, starts=1, **options)
+    g = gslfast.bootstrap(fit, 40).g[1]
+    excludes_zero = (g["low"] > 0) | (g["high"] < 0)
+    assert excludes_zero[8:].sum() <= 4 and excludes_zero[:8].sum() >= 4
+
+
+def test_intervals_reach_past_a_ridges_bias(example):
+    counts = 100 * example("occupational_status").values
+    fit, truth = gslfast.fit(counts, 1, ridge=500), gslfast.fit(counts, 1).phi[1]
+    phi = gslfast.bootstrap(fit, 50).phi.loc[1]
+    assert phi["estimate"] + 3 * phi["se"] < truth
+    assert phi["low"] < phi["estimate"] < phi["high"] == pytest.approx(truth, rel=0.03)
 
 
 @pytest.mark.parametrize(
@@ -49,8 +81,6 @@ def test_tied_dimensions_draw_a_caution_and_rotation_steadies_them():
         {"weights": "uniform", "smoothing": 0.1},
         {"exclude": "diagonal", "equal_scores": True},
         {"exclude": "diagonal", "margins": "all"},
-        {"ridge": 2e7},
-        {"ridge": 0.1, "ridge_weights": "counts"},
     ],
 )
 def test_replicates_keep_the_fits_options(example, options):
@@ -68,11 +98,10 @@ def test_one_by_one_gives_what_a_stack_gives(health, monkeypatch):
 
 def test_a_replicate_may_end_at_a_rival_optimum():
     fit = gslfast.fit([[6, 3, 9, 29], [20, 30, 4, 3], [147, 6, 15, 22], [62, 1, 4, 4]], 1, smoothing=0.05)
-    counts = fit.table.values
-    stack = np.random.default_rng(0).multinomial(365, counts.ravel() / 365, 40).reshape(40, 4, 4)
+    stack = resampling.sampler_for(fit, 0).stack(40)
     searched = [gslfast.fit(table, 1, smoothing=0.05).phi[1] for table in stack]
     assert_allclose(
-        resampling.fit_replicates(fit, 40, np.random.default_rng(0), fit.options).draws["phi"][:, 0],
+        resampling.fit_replicates(fit, 40, fit.options).draws["phi"][:, 0],
         searched,
         rtol=1e-6,
     )
@@ -83,19 +112,22 @@ def test_a_bootstrap_repeats_and_follows_its_seed(health):
     assert first.equals(again) and not first.equals(other)
 
 
-def test_replicates_that_diverge_are_counted_and_said():
-    fit = gslfast.fit([[12, 3, 1], [3, 9, 2], [1, 2, 8], [0, 1, 0]], 1)
-    with pytest.warns(gslfast.InputWarning, match="unbounded"):
-        errors = gslfast.bootstrap(fit, 100)
+def test_replicates_that_would_diverge_get_the_default_ridge_or_are_counted():
+    counts = [[12, 3, 1], [3, 9, 2], [1, 2, 8], [0, 1, 0]]
+    assert set(gslfast.bootstrap(gslfast.fit(counts, 1), 100).status) == {"converged"}
+    with pytest.warns(gslfast.InputWarning, match="unbounded.*the default ridge"):
+        errors = gslfast.bootstrap(gslfast.fit(counts, 1, ridge=0), 100)
     assert len(errors.status) == 100 and np.isfinite(errors.f).all(axis=None)
     assert "Not every replicate converged" in repr(errors)
 
 
+@pytest.mark.filterwarnings("ignore:the fit is unbounded")
 def test_fits_that_have_no_bootstrap_are_refused(health):
     counts = health.table.values
     for fit, cause in [
         (gslfast.fit(counts / counts.sum(), 1), "probabilities"),
-        (gslfast.fit([[5, 0], [2, 4]], 1, ridge=0), "smoothing"),
+        (gslfast.fit([[5, 0], [2, 4]], 1, ridge=0), "default ridge"),
+        (gslfast.fit(np.arange(1, 301).reshape(100, 3), 2), "give a dispersion"),
         (gslfast.fit(counts, 0), "k = 0"),
         (gslfast.fit(counts * 1e300, 1), "observations"),
         (counts, "result of gslfast.fit"),
@@ -106,11 +138,11 @@ def test_fits_that_have_no_bootstrap_are_refused(health):
         gslfast.bootstrap(health, level=95)
 
 
-def test_a_skewed_bootstrap_says_so(data_folder):
+def test_a_skewed_bootstrap_reaches_the_profile_likelihoods_interval(data_folder):
     """The profile likelihood of this phi gives 0.33 to 0.68."""
     fit = gslfast.fit(data_folder / "tables" / "glass.csv", 1, exclude="diagonal", equal_scores=True)
-    with pytest.warns(gslfast.InputWarning, match=r"long upper tail.* from 0\.3\d+ to 0\.6"):
-        gslfast.bootstrap(fit)
+    phi = gslfast.bootstrap(fit, 500).phi.loc[1]
+    assert 0.2 < phi["low"] < 0.35 and 0.58 < phi["high"] < 0.7
 
 
 def test_threads_do_not_change_a_bootstrap(caith):

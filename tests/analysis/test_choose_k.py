@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import csr_array
 
 import gslfast
-from gslfast.analysis.choose_k import split
-from gslfast.randomness import counts_generator
+from benchmarks.inference import clumped_table
 
 
 def test_the_analysis_of_association_matches_gnm(example):
@@ -31,24 +29,23 @@ def test_held_out_kl_finds_a_planted_rank():
     assert choice["kl"].is_monotonic_decreasing
 
 
-def test_held_out_kl_of_independence_has_a_closed_form(example):
-    counts = np.asarray(example("hair_eye"))
-    expected = []
-    for fold in split(counts.ravel(), 3, counts_generator(7)):
-        held, rest = fold.reshape(4, 4) / fold.sum(), counts - fold.reshape(4, 4)
-        q = np.outer(rest.sum(axis=1), rest.sum(axis=0)) / rest.sum() ** 2
-        expected.append(sum(p * np.log(p / each) for p, each in zip(held.flat, q.flat, strict=True) if p))
-    for table in (counts, csr_array(counts)):
-        assert gslfast.choose_k(table, [0], folds=3, seed=7)["held_out_kl"][0] == pytest.approx(
-            np.mean(expected)
-        )
+def test_clumped_counts_do_not_pass_for_further_dimensions():
+    tables = [clumped_table(seed, 0.1, (30, 15), level=3.5)[0] for seed in range(5)]
+    choices = [gslfast.choose_k(counts, [1, 2, 4], starts=1, max_iterations=30) for counts in tables]
+    chosen = [choice["k"][choice["held_out_kl"].idxmin()] for choice in choices]
+    assert max(chosen) == 2 and chosen.count(2) >= 3
+    assert choices[0]["p_value"].isna().all() and choices[0]["dispersion"][1] == pytest.approx(0.1, rel=0.3)
 
 
-def test_folds_share_out_every_observation_evenly():
-    counts = np.array([100_000, 0.5, 7.25])
-    folds = np.array(list(split(counts, 4, counts_generator(0))))
-    assert folds.sum(axis=0).tolist() == counts.tolist() and (folds >= 0).all()
-    assert_allclose(folds[:, 0], 25_000, rtol=0.02)
+def test_taken_for_independent_the_same_counts_get_the_highest_k():
+    counts = clumped_table(0, 0.1, (30, 15), level=3.5)[0]
+    choice = gslfast.choose_k(counts, [2, 4], folds=2, starts=1, max_iterations=30, dispersion=0)
+    assert choice["held_out_kl"].idxmin() == choice["aic"].idxmin() == 1 and "dispersion" not in choice
+
+
+def test_zeros_do_not_make_the_held_out_kl_leap(example):
+    losses = gslfast.choose_k(example("occupational_status"), range(1, 6), starts=2)["held_out_kl"]
+    assert losses.max() < 1.2 * losses.min()
 
 
 def test_statistics_that_need_counts_are_null_for_probabilities(example):

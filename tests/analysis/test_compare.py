@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.sparse import csr_array
+from scipy.stats import nbinom, poisson
 
 import gslfast
+from benchmarks.inference import clumped_table
 
 DIAGONAL = np.eye(8, dtype=bool)
 
@@ -86,3 +88,30 @@ def test_layers_are_compared_over_all_their_cells(mobility):
         gslfast.compare(fits | {"one": mobility})
     with pytest.raises(gslfast.InputError, match="one layer of a joint fit"):
         gslfast.bootstrap(next(iter(fits["common"].fits.values())))
+
+
+def test_all_margins_give_logmults_dissimilarity(mobility):
+    fit = gslfast.fit(mobility.table, 1, exclude="diagonal", margins="all")
+    assert fit.dissimilarity == pytest.approx(0.0241, abs=5e-5)
+    assert gslfast.compare({"only": fit})["dissimilarity"]["only"] == pytest.approx(fit.dissimilarity)
+
+
+def test_criteria_of_clumped_counts_are_those_of_the_negative_binomial():
+    counts, mask = clumped_table(0, 0.3, (20, 20))[0], np.eye(20, dtype=bool)
+    fits = {k: gslfast.fit(counts, k, starts=1, exclude=mask if k else None) for k in (0, 1)}
+    table = gslfast.compare(fits)
+    for k, fit in fits.items():
+        means = fit.fitted().where(lambda fitted: fitted.notna(), counts)
+        likelihood = nbinom.logpmf(counts, 1 / fit.dispersion, 1 / (1 + fit.dispersion * means))
+        lost = 2 * (poisson.logpmf(counts, counts) - likelihood)
+        assert table["aic"][k] == pytest.approx(lost.sum() - 2 * fit.df)
+        assert table["bic"][k] == pytest.approx(lost.sum() - np.log(counts.sum()) * fit.df)
+        assert fit.aic == pytest.approx(lost[~mask if k else ...].sum() - 2 * fit.df)
+    assert table["p_value"].isna().all() and table["dispersion"][0] > table["dispersion"][1]
+    assert gslfast.fit(counts * 1000, 0).bic == pytest.approx(fits[0].bic)
+
+
+def test_a_dispersion_of_0_keeps_the_classical_tests_of_a_large_table():
+    fit = gslfast.fit(clumped_table(0, 0)[0], 2, starts=1, dispersion=0)
+    assert fit.aic == fit.deviance - 2 * fit.df and 0 < fit.p_value < 1
+    assert gslfast.fit(fit.table, 2, starts=1, dispersion=1e-12).aic == pytest.approx(fit.aic)

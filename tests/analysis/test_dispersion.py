@@ -72,3 +72,17 @@ def test_it_is_estimated_only_where_it_can_be():
 )
 def test_the_unit_is_the_greatest_common_divisor(cells, unit):
     assert estimator.count_unit(np.array(cells, float), 0.5) == pytest.approx(unit)
+
+
+def test_errors_of_coefficients_are_the_sandwich_at_the_dispersion():
+    counts, covariate = draw(20, 15, 2, 0.4), np.random.default_rng(1).normal(size=(20, 15))
+    fit = gslfast.fit(counts, 0, cell_covariates={"s": covariate})
+    design = np.column_stack(
+        [np.eye(20).repeat(15, axis=0), np.tile(np.eye(15), (20, 1))[:, 1:], covariate.flat]
+    )
+    means = fit.fitted().to_numpy().ravel()
+    bread = np.linalg.inv(design.T * means @ design)
+    sandwich = bread @ (design.T * (means + fit.dispersion * means**2) @ design) @ bread
+    assert fit.coefficients["se"]["s"] == pytest.approx(sandwich[-1, -1] ** 0.5, rel=1e-4)
+    scaled = gslfast.fit(counts / 64, 0, cell_covariates={"s": covariate})
+    assert scaled.coefficients["se"]["s"] == pytest.approx(fit.coefficients["se"]["s"])

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -77,3 +78,72 @@ def test_residuals_past_the_largest_float_are_drawn(tmp_path):
     figure = fit.residual_map()
     figure.savefig(tmp_path / "residuals.png")
     assert figure.axes[0].collections[0].get_clim() == (-1e100, 1e100)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"weights": "none"}, {"margins": "all"}, {"equal_scores": True, "margins": "all"}]
+)
+def test_contributions_are_shares_of_phi(mobility, options):
+    fit, counts = gslfast.fit(mobility.table, 1, exclude="diagonal", **options), mobility.table.values
+    counted = counts if "margins" in options else counts * (1 - np.eye(8))
+    rows, columns = counted.sum(axis=1) / counted.sum(), counted.sum(axis=0) / counted.sum()
+    if "equal_scores" in options:
+        rows = columns = (rows + columns) / 2
+    if "weights" in options:
+        rows = columns = 1
+    assert_allclose(fit.contributions("row")[1], rows * fit.f[1] ** 2 / fit.phi[1])
+    assert_allclose(fit.contributions("column")[1], columns * fit.g[1] ** 2 / fit.phi[1])
+
+
+def test_an_unused_dimension_has_no_contributions(example):
+    shares = gslfast.fit(example("caith"), 4).contributions("column")
+    assert shares[4].isna().all() and shares[3].sum() == pytest.approx(1)
+
+
+@pytest.fixture(scope="module")
+def cells():
+    """300 cells of two types, which differ in 6 light genes of 150."""
+    random, kind = np.random.default_rng(0), np.arange(300) % 2
+    means = np.full((300, 150), 8.0)
+    means[:, :6] = np.where(kind[:, None] == np.arange(6) % 2, 5, 0.5)
+    labels = [f"cell{number}" for number in range(300)], [f"gene{number}" for number in range(150)]
+    obs = pd.DataFrame({"type": np.array(["B", "T"])[kind], "depth": means.sum(axis=1) + kind}, labels[0])
+    return gslfast.fit(
+        gslfast.Table(random.poisson(means), *labels, row_annotations=obs), 2, starts=1, ridge=20
+    )
+
+
+def test_one_dimension_shows_the_lines_that_carry_it_in_order(cells):
+    of_cells, of_genes = cells.biplot(dimensions=1).axes
+    genes = [label.get_text() for label in of_genes.get_yticklabels()]
+    assert {*genes[:3], *genes[-3:]} == {f"gene{number}" for number in range(6)}
+    assert cells.g[1][genes].is_monotonic_decreasing
+    assert len(of_cells.collections[0].get_offsets()) == 300 and of_cells.get_ylabel() == "rank"
+
+
+def test_cells_are_coloured_and_not_named(cells):
+    kinds = cells.table.row_annotations["type"]
+    for colour in ("type", kinds[::-1], kinds.tolist()):
+        [axes] = cells.biplot(colour=colour).axes
+        assert {text.get_text()[:4] for text in axes.texts} == {"gene"}
+        colours = axes.collections[0].get_facecolors()
+        assert_allclose(axes.collections[0].get_offsets(), cells.f)
+        assert (colours[::2] == colours[0]).all() and (colours[1::2] != colours[0]).any(axis=1).all()
+    assert cells.biplot(colour="depth").axes[1].get_ylabel() == "depth"
+    with pytest.raises(gslfast.InputError, match="did you mean 'type'"):
+        cells.biplot(colour="typ")
+
+
+def test_a_constrained_fit_shows_its_variables(example):
+    table = example("occupational_status")
+    sheet = pd.DataFrame({"rank": range(8), "collar": ["white"] * 5 + ["blue"] * 3}, table.rows)
+    fit, weights = gslfast.fit(table, 2, row_features=sheet), table.values.sum(axis=1)
+    [axes] = fit.biplot(colour="collar").axes
+    assert {"rank", "collar[white]", "collar[blue]"} <= {text.get_text() for text in axes.texts}
+    covariances = np.cov(sheet["rank"], fit.f.T, aweights=weights)
+    correlations = covariances[0, 1:] / np.sqrt(covariances[0, 0] * np.diag(covariances)[1:])
+    [tip] = [text.xy for text in axes.texts if not text.get_text()]
+    assert_allclose(tip / np.linalg.norm(tip), correlations / np.linalg.norm(correlations))
+    features = fit.biplot(dimensions=1).axes[-1]
+    names = [label.get_text() for label in features.get_yticklabels()]
+    assert features.collections[0].get_offsets()[names.index("rank"), 0] == pytest.approx(correlations[0])

@@ -184,7 +184,13 @@ def test_an_excluded_cell_without_an_offset_is_not_predicted():
 def test_the_summary_and_the_folder_have_every_term(tmp_path, everything):
     write_analysis([everything], tmp_path, AnalysisOptions(bootstrap=5))
     text = " ".join((tmp_path / "summary.txt").read_text().split())
-    for part in ("an offset", "row covariates 'age', 'site[p]'", "Coefficients", "se(size)", "no proof"):
+    for part in (
+        "an offset",
+        "'age' (number), 'site' (factor: 'n', 'p', 'q')",
+        "Coefficients",
+        "se(size)",
+        "no proof",
+    ):
         assert part in text
     assert_allclose(
         pd.read_csv(tmp_path / "k1/row_covariate_effects.csv")["age"], everything.row_covariate_effects["age"]

@@ -1,3 +1,4 @@
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,3 +54,37 @@ def test_dimensions_that_the_fit_does_not_use_score_zero(example):
     fit = gslfast.fit(example("caith"), 4)
     assert_allclose(fit.score_rows(fit.table), fit.f, atol=1e-6)
     assert gslfast.fit(example("caith"), 0).score_rows([1, 2, 3, 4, 5]).shape == (1, 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"smoothing": 0.1}, {"smoothing": 0.1, "ridge": 5}])
+@pytest.mark.parametrize("form", [np.asarray, csr_array, lambda table: table])
+def test_the_tables_own_lines_keep_their_excluded_cells_out(mobility, form, options):
+    table = form(mobility.table.values) if form is csr_array else form(mobility.table)
+    fit = gslfast.fit(table, 1, exclude="diagonal", **options)
+    assert_allclose(fit.score_rows(table), fit.f, atol=1e-6)
+    assert_allclose(fit.score_columns(table), fit.g, atol=1e-6)
+    assert_allclose(fit.score_rows(mobility.table.values[[5, 2]]), fit.f.iloc[[5, 2]], atol=1e-6)
+
+
+def test_other_rows_of_the_same_shape_lose_no_cell(mobility):
+    fit, new = gslfast.fit(mobility.table.values, 1, exclude="diagonal"), mobility.table.values + 1
+    assert_allclose(fit.score_rows(new), np.vstack([fit.score_rows(row) for row in new]), atol=1e-9)
+
+
+def test_what_anndata_lacks_is_unknown_but_an_absent_word_is_zero(caith):
+    whole = frame(caith)
+    part, absent = whole.drop(columns="dark"), whole.columns == "dark"
+    with pytest.warns(gslfast.InputWarning, match="unknown: 'dark'"):
+        cells = caith.score_rows(anndata.AnnData(part))
+    with pytest.warns(gslfast.InputWarning, match="zero: 'dark'"):
+        documents = caith.score_rows(part)
+    assert_allclose(cells, caith.score_rows(whole.assign(dark=np.nan)))
+    assert_allclose(documents, caith.score_rows(whole * ~absent))
+    assert abs(cells - documents).max(axis=None) > 0.1
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 3, "effective_n": 900}])
+def test_a_negative_binomial_fit_scores_by_its_own_likelihood(example, options):
+    fit = gslfast.fit(example("caith"), 1, likelihood="negative_binomial", dispersion=0.05, **options)
+    assert_allclose(fit.score_rows(fit.table), fit.f, atol=1e-5)
+    assert_allclose(fit.score_columns(fit.table), fit.g, atol=1e-5)

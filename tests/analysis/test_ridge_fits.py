@@ -60,23 +60,10 @@ def test_a_huge_ridge_scores_everything_zero(sparse_counts):
     assert fit.biplot()._repr_png_()
 
 
-@pytest.mark.filterwarnings("ignore:Nearly every replicate")
 def test_replicates_take_the_chosen_value(chosen, sparse_counts):
-    total, shares = sparse_counts.sum(), sparse_counts.ravel() / sparse_counts.sum()
-    drawn = np.random.RandomState(0).multinomial(total, shares[shares > 0], 3)
-    found = resampling.fit_replicates(
-        chosen, 3, np.random.RandomState(0), chosen.options.changed(ridge=chosen.ridge)
-    )
-    for counts, phi in zip(drawn, found.draws["phi"], strict=True):
-        table = np.zeros(sparse_counts.shape)
-        table[sparse_counts > 0] = counts
+    drawn = resampling.sampler_for(chosen, 0).stack(3)
+    for table, phi in zip(drawn, gslfast.bootstrap(chosen, 3, align="rotation").draws["phi"], strict=True):
         assert_allclose(phi, gslfast.fit(table, 3, ridge=chosen.ridge).phi, atol=1e-6)
-    fixed = gslfast.fit(sparse_counts, 3, ridge=chosen.ridge)
-    assert_allclose(
-        gslfast.bootstrap(chosen, 20, align="rotation").phi,
-        gslfast.bootstrap(fixed, 20, align="rotation").phi,
-        atol=1e-6,
-    )
 
 
 def test_choose_k_with_a_ridge_goes_by_the_held_out_counts(sparse_counts):
@@ -84,7 +71,7 @@ def test_choose_k_with_a_ridge_goes_by_the_held_out_counts(sparse_counts):
     assert choice[["df", "p_value", "aic", "bic"]][1:].isna().all(axis=None)
     assert choice["ridge"].tolist() == [2, 2, 2]
     assert choice["held_out_kl"].idxmax() == 0
-    assert choice["held_out_kl"][2] < gslfast.choose_k(sparse_counts, [2])["held_out_kl"][0]
+    assert choice["held_out_kl"][2] < gslfast.choose_k(sparse_counts, [2], ridge=1e-3)["held_out_kl"][0]
 
 
 def test_the_path_is_drawn_with_its_choice(chosen, health):
@@ -102,14 +89,6 @@ def test_the_folder_has_the_path_and_the_saved_fit_its_ridge(tmp_path, chosen, s
     assert "Lowest: held_out_kl at k = 3." in (tmp_path / "summary.txt").read_text()
     again = gslfast.Fit.load(tmp_path / "k3/fit.npz")
     assert again.options.ridge == "auto" and repr(again) == repr(chosen)
-
-
-def test_a_bootstrap_says_when_noise_inflates_every_phi():
-    random = np.random.default_rng(0)
-    fit = gslfast.fit(random.poisson(3, (30, 20)), 1, ridge=2, starts=1)
-    with pytest.warns(gslfast.InputWarning, match="bias outweighs"):
-        phi = gslfast.bootstrap(fit, 20, align="rotation").phi
-    assert phi["high"][1] < phi["estimate"][1]
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

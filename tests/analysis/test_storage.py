@@ -100,10 +100,10 @@ def test_annotate_writes_what_anndata_can_save(tmp_path, caith):
 
 def test_a_newer_format_is_refused(tmp_path, health):
     def newer(name, content):
-        return json.dumps(json.loads(content) | {"format_version": 3}) if name == "fit.json" else content
+        return json.dumps(json.loads(content) | {"format_version": 99}) if name == "fit.json" else content
 
     health.save(tmp_path / "fit.npz")
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+    with pytest.raises(InputError, match=r"format version 99.*upgrade"):
         Fit.load(rewritten(tmp_path / "fit.npz", tmp_path / "newer.npz", newer))
 
 

@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
+import pytest
 
 import gslfast
+from benchmarks.inference import clumped_table
 from gslfast.text import shortened
 
 
@@ -36,13 +39,40 @@ def test_without_a_proof_the_summary_gives_the_evidence():
     assert "5 other fits with this kl" in words(gslfast.fit(np.where(np.eye(4), 0.1, 0.05), 1))
 
 
-def test_an_unbounded_fit_names_what_diverges_and_suggests_a_ridge():
-    text = words(
-        gslfast.fit(gslfast.Table(np.array([[5, 0], [2, 4]]), ["rare", "common"], ["x", "y"]), 1, ridge=0)
+def test_an_unbounded_fit_names_what_diverges_and_the_default_says_why_it_has_a_ridge():
+    table = gslfast.Table(np.array([[5, 0], [2, 4]]), ["rare", "common"], ["x", "y"])
+    with pytest.warns(gslfast.InputWarning, match="unbounded"):
+        text = words(gslfast.fit(table, 1, ridge=0))
+    assert "lies at infinity" in text and "diverging rows 'rare'" in text and "leave out ridge=0" in text
+    assert "ridge 1 with unit weights, by default" in words(gslfast.fit(table, 1))
+
+
+def test_a_single_start_gives_no_evidence():
+    text = words(gslfast.fit([[6, 3, 9, 29], [20, 30, 4, 3], [147, 6, 15, 22], [62, 1, 4, 4]], 1, starts=1))
+    assert "evidence none" in text and "reached" not in text and "missed" not in text
+
+
+def test_variables_are_listed_as_they_were_read(health):
+    sheet = pd.DataFrame(
+        {"run": pd.Categorical([1, 2, 3] * 2), "dose": [1, 2, 4, 8, 9, 5]}, health.table.rows
     )
-    assert "lies at infinity" in text and "diverging rows 'rare'" in text and "--smoothing" in text
-    assert "so few counts a cell" in text and 'ridge="auto"' in text
-    assert "auto" not in words(gslfast.fit([[0.5, 0], [0.2, 0.3]], 1))  # which probabilities cannot take
+    with pytest.warns(gslfast.InputWarning, match="left out"):
+        text = words(gslfast.fit(health.table, 0, row_covariates=sheet.assign(twice=2 * sheet["dose"])))
+    assert "'run' (factor: '1', '2', '3'), 'dose' (number), 'twice' (number; left out as redundant)" in text
+
+
+def test_names_that_shorten_or_read_alike_do_not_break_the_summary(health):
+    long = {f"{'a' * 20}{number}{'z' * 20}": np.arange(6.0) ** number for number in (1, 2)}
+    assert "[2]" in words(gslfast.fit(health.table, 0, row_covariates=pd.DataFrame(long, health.table.rows)))
+    clash = pd.DataFrame({"b": list("xyxyxy"), "b[y]": [1, 2, 4, 8, 9, 5]}, health.table.rows)
+    with pytest.raises(gslfast.InputError, match=r"two columns named 'b\[y\]'"):
+        gslfast.fit(health.table, 0, row_covariates=clash)
+
+
+def test_the_dispersion_is_shown_where_it_was_estimated(health):
+    fit = gslfast.fit(clumped_table(0, 0.5)[0], 0)
+    assert f"dispersion {fit.dispersion:.3g}, estimated" in words(fit) and " p = " not in words(fit)
+    assert "dispersion" not in words(health)
 
 
 def test_labels_stay_text_in_a_terminal_and_in_a_notebook(awkward):
@@ -54,7 +84,7 @@ def test_labels_stay_text_in_a_terminal_and_in_a_notebook(awkward):
 def test_a_long_table_prints_briefly():
     counts = np.random.default_rng(0).poisson(30, (300, 4))
     text = repr(gslfast.fit(counts, 1, starts=1))
-    assert "15 heaviest of 300" in text and len(text.splitlines()) < 60
+    assert "of 300, the 15 that contribute most" in text and len(text.splitlines()) < 60
 
 
 def test_shortened_labels_stay_distinct():

@@ -3,10 +3,9 @@ import pytest
 import scipy.sparse
 
 import gslfast
+from benchmarks.inference import clumped_table
 from gslfast.interrupt import stop_requested
-from gslfast.model.preparation import prepare_table
-from gslfast.options import Options
-from gslfast.solvers import ridge_path
+from gslfast.solvers import held_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::gslfast.InputWarning")
 SHAPES = [(12, 8), (300, 200)]
@@ -96,23 +95,44 @@ def test_no_scores_or_no_time_still_give_a_fit(shape, k, limit):
     assert fit.kl <= fit.mutual_information + 1e-9
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_the_folds_hold_out_every_count_once(shape):
-    counts = 1.5 * (draw(shape, 0.5, 3)[0] + 1)
-    problem = prepare_table(counts, np.zeros((0, 2), int), 2, Options(ridge=1)).blocks[0].problem
-    held = np.zeros((5, *shape))
-    for own, fold in zip(
-        held, ridge_path._folds(problem, problem.total, np.zeros(1, np.uint64), 0, 5), strict=True
-    ):
-        own[fold.cells[1:]] = fold.counts
-        training = fold.training.p[0] if fold.training.p.ndim == 3 else fold.training.p.toarray()
-        np.testing.assert_allclose(training * fold.training.total + own, counts)
-    np.testing.assert_allclose(held.sum(axis=0), counts)
-    np.testing.assert_allclose(held.sum(axis=(1, 2)) / counts.sum(), 0.2, atol=2 / counts.sum() ** 0.5)
+def test_clumped_counts_get_a_ridge_near_the_best():
+    counts, means = clumped_table(0, 0.5, (30, 12))
+
+    def divergence(**options):
+        q = gslfast.fit(counts, 4, starts=1, **options).joint().to_numpy()
+        return (means * np.log(means / means.sum() / q)).sum()
+
+    least = min(divergence(ridge=2.0**power) for power in range(3, 9))
+    assert divergence(ridge="auto") < 1.2 * least < divergence(ridge="auto", dispersion=0)
+
+
+@pytest.mark.parametrize("shape", [(12, 8), (30, 12)])
+def test_shares_of_each_row_get_scores_as_counts_do(shape):
+    counts = draw(shape, 0.7, 3)[0]
+    fit, of_shares = (
+        gslfast.fit(each, 1, ridge="auto", starts=1)
+        for each in (counts, counts / counts.sum(axis=1)[:, None])
+    )
+    assert of_shares.phi[1] > 0.3 * fit.phi[1] and abs(of_shares.g[1].corr(fit.g[1])) > 0.8
+
+
+@pytest.mark.parametrize("shape", [(12, 8), (30, 12)])
+def test_the_order_of_the_rows_does_not_matter(shape):
+    counts, rng = draw(shape, 0.5, 5)[0], np.random.default_rng(1)
+    covariate = rng.normal(size=shape[0])
+    orders = [rng.permutation(shape[0]) for _ in range(3)]
+    first, *others = (
+        gslfast.fit(counts[order], 2, ridge="auto", starts=1, row_covariates=covariate[order])
+        for order in orders
+    )
+    for other in others:
+        np.testing.assert_allclose(
+            other.ridge_path[["ridge", "held_out_kl"]], first.ridge_path.iloc[:, :2], rtol=1e-4
+        )
 
 
 def test_ctrl_c_on_the_path_gives_the_best_fit_so_far(monkeypatch):
-    monkeypatch.setattr(ridge_path._Fold, "losses", lambda *_: stop_requested.set() or np.ones(1))
+    monkeypatch.setattr(held_out.Fold, "losses", lambda *_: stop_requested.set() or np.ones(1))
     try:
         fit = gslfast.fit(draw((600, 500), 0.5, 1)[0], 2, ridge="auto")
     finally:

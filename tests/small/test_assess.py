@@ -58,3 +58,21 @@ def test_a_saddle_is_not_converged(lower_k, k):
 def test_bad_parameters_are_named(f, g, cause):
     with pytest.raises(gslfast.InputError, match=cause):
         gslfast.assess(TABLE, f, g)
+
+
+@pytest.mark.filterwarnings("ignore:empty")
+@pytest.mark.parametrize("a", [None, [0.3, -0.2, 0.1]])
+def test_a_class_without_samples_keeps_its_probability(a):
+    counts = np.array([[4, 1, 0], [1, 6, 0], [0, 0, 0]])
+    f, g, b = np.array([[1.0], [-1], [0]]), np.array([[2.0], [-2], [0]]), np.array([0, 0, 9.0])
+    q = np.exp(f @ g.T + b)
+    if a is None:
+        q *= counts.sum(axis=1, keepdims=True) / q.sum(axis=1, keepdims=True)
+    else:
+        q *= np.exp(a)[:, None]
+    p, q = counts / 12, q / q.sum()
+    fit = gslfast.assess(counts, f, g, a, b)
+    assert fit.kl == pytest.approx(p[p > 0] @ np.log(p[p > 0] / q[p > 0])) and fit.kl > 5
+    assert fit.log_likelihood == pytest.approx(counts[p > 0] @ np.log(q[p > 0]))
+    assert fit.dissimilarity == pytest.approx(abs(p - q).sum() / 2)
+    assert (fit.status, fit.certified) == ("stopped", False) and "search" not in repr(fit)

@@ -151,3 +151,14 @@ def test_cells_whose_ratio_underflows_are_refused(size):
     with pytest.raises(ValueError, match="1e305"):
         gslfast.fit(bad, 1)
     assert list(gslfast.fit_many([bad, good], 1, starts=1).status) == ["failed", "converged"]
+
+
+def test_ranks_allow_for_single_precision():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(size=(60, 8)) @ rng.normal(size=(8, 50)) / 2
+    table = np.exp(logits.astype(np.float32))
+    table /= table.sum()
+    assert gslfast.interaction_rank(table) == gslfast.fit(table, 0).interaction_rank == 8
+    assert gslfast.fit_many([table, np.exp(logits + 1e-8 * np.eye(60, 50))], 0)[
+        "interaction_rank"
+    ].tolist() == [8, 49]

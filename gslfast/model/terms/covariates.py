@@ -14,7 +14,6 @@ from gslfast.model.predictor import ABSENT_DEPTH, Predictor, Side
 from gslfast.model.terms.line_values import LineValues, read_line_values
 from gslfast.model.terms.request import Request
 from gslfast.model.terms.term import Estimates, Term, Weights, Zeros
-from gslfast.text import some_of
 
 _DIVERGING_SHARE = 1e-6  # an effect diverges if its component in the null space exceeds this
 _STEEP = 8.0  # an effect on its way to infinity changes log Q by more than this
@@ -127,10 +126,6 @@ class Covariates(Term):
 
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "Covariates":
         return Covariates(self.rows.restricted(rows), self.columns.restricted(columns))
-
-    def describe(self) -> list[str]:
-        sides = {"row": self.rows.variables.names, "column": self.columns.variables.names}
-        return [f"{side} covariates {some_of(names, 5)}" for side, names in sides.items() if names]
 
     def absorb(self, parameters: Parameters, predictor: Predictor, weights: Weights) -> Parameters:
         """Make f and A uncorrelated with Z, and g with W, and centre these three and B."""

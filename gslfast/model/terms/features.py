@@ -11,7 +11,6 @@ from gslfast.model.predictor import Predictor, Side
 from gslfast.model.terms.line_values import LineValues, read_line_values
 from gslfast.model.terms.request import Request
 from gslfast.model.terms.term import Estimates, Term
-from gslfast.text import some_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +34,6 @@ class Features(Term):
         return Features(
             self.rows and self.rows.restricted(rows), self.columns and self.columns.restricted(columns)
         )
-
-    def describe(self) -> list[str]:
-        sides = {"row": self.rows, "column": self.columns}.items()
-        return [f"{side} features {some_of(own.names, 5)}" for side, own in sides if own and own.names]
 
     def report(self, parameters: Parameters, predictor: Predictor) -> dict[str, Estimates]:
         sides = {

@@ -54,9 +54,9 @@ class Term(ABC):
     def restricted(self, rows: np.ndarray, columns: np.ndarray) -> "Term":
         """Return the term for these rows and columns alone, which are in rising order."""
 
-    @abstractmethod
     def describe(self) -> list[str]:
-        """Name the term in phrases for a fit's summary."""
+        """Name the term in phrases for a fit's summary, which lists the lines' variables by itself."""
+        return []
 
     def started(self, parameters: Parameters, predictor: Predictor) -> Parameters:
         """Give the term's parameters first values that suit the freshly drawn scores."""

@@ -1,48 +1,79 @@
-"""The f of each row when g is fixed: many small convex regressions on one design, by Newton's method."""
+"""Find the rows' scores when the columns' are fixed: many small convex regressions on one design."""
 
 import numpy as np
 
-_MAX_ITERATIONS = 200
-_LONGEST_STEP = 5.0  # in log Q, at first; a step that is accepted at full length doubles it
-_SETTLED = 1e-7
+from gslfast.model.likelihood import Likelihood
+
+_MOST_ITERATIONS = 200
+_FIRST_REACH = 5.0  # the longest step, in log Q. A step that is accepted doubles it.
+_SETTLED_STEP = 1e-7
+_LEAST_CURVATURE = 1e-13  # scores that run off to infinity lose their curvature before their steps shrink
 
 
-def best_features(p: np.ndarray, offset: np.ndarray, g: np.ndarray, ridge: np.ndarray) -> np.ndarray:
-    """For each row, the f with the least D(p ‖ softmax(offset + g f)) + Σ ridge f²/2, or else NaN."""
+def best_scores(
+    p: np.ndarray,
+    offset: np.ndarray,
+    g: np.ndarray,
+    ridge: np.ndarray,
+    likelihood: Likelihood,
+    dispersion: np.ndarray,
+) -> np.ndarray:
+    """Regress each row of `p` on `g` (m, k) by Newton's method, and return its scores f or else NaN.
+
+    A row sums to 1, and has the means exp(offset + a + g f) with its own intercept a. Unknown cells have the
+    offset −inf. `ridge` (rows, k) adds Σ ridge f²/2 to the loss. `dispersion` (rows,) is that of its shares.
+    """
     f, found = np.zeros(ridge.shape), np.full(ridge.shape, np.nan)
     if not g.size:
         return f
+    has_enough_cells = np.isfinite(offset).sum(axis=1) > (ridge == 0).sum(axis=1)
+    active = np.flatnonzero(np.isfinite(p).all(axis=1) & has_enough_cells)
+    log_means = offset.copy()
+    log_means[active] -= np.logaddexp.reduce(offset[active], axis=1, keepdims=True)
+    dispersion = np.zeros((len(p), 1)) if likelihood.is_poisson else dispersion[:, None]
 
-    def loss(rows: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Up to a constant, with the softmax."""
-        interaction = scores @ g.T
-        logits = offset[rows] + interaction
-        top = logits.max(axis=1, keepdims=True)
-        q = np.exp(logits - top)
-        mass, penalty = q.sum(axis=1), (ridge[rows] * scores**2).sum(axis=1) / 2
-        return np.log(mass) + (p[rows] * (top - interaction)).sum(axis=1) + penalty, q / mass[:, None]
+    def objective(rows: np.ndarray, log_q: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        loss = likelihood.loss(p[rows], log_q, dispersion[rows]).sum(axis=1)
+        return loss + (ridge[rows] * scores**2).sum(axis=1) / 2
 
-    reach = np.full(len(p), _LONGEST_STEP)
-    active = np.flatnonzero(
-        np.isfinite(p).all(axis=1) & (np.isfinite(offset).sum(axis=1) > (ridge == 0).sum(axis=1))
-    )
-    for _ in range(_MAX_ITERATIONS):
+    reach = np.full(len(p), _FIRST_REACH)
+    for _ in range(_MOST_ITERATIONS):
         if not len(active):
             break
-        before, q = loss(active, f[active])
-        centred = g - (q @ g)[:, None, :]
-        curvatures, axes = np.linalg.eigh(
-            (q[:, :, None] * centred).mT @ centred + ridge[active, None] * np.eye(g.shape[1])
+        step, change, curvature = _newton_step(
+            p[active], np.exp(log_means[active]), g, f[active], ridge[active], dispersion[active]
         )
-        slope = axes.mT @ (p[active, None, :] @ centred - (ridge[active] * f[active])[:, None]).mT
-        step = (axes @ (slope / np.maximum(curvatures, 1e-100)[:, :, None]))[:, :, 0]
-        length = np.abs(step @ g.T).max(axis=1)
-        step *= np.minimum(1, reach[active] / np.maximum(length, _SETTLED))[:, None]
-        better = loss(active, f[active] + step)[0] <= before + 1e-13
-        f[active[better]] += step[better]
-        reach[active] = np.minimum(reach[active], length) * np.where(better, 2, 0.25)
-        # Scores that run off to infinity lose their curvature before their steps shrink.
-        settled, curved = length < _SETTLED, curvatures[:, 0] > 1e-13
-        found[active[settled & curved]] = f[active[settled & curved]]
-        active = active[~settled]
+        length = np.abs(change).max(axis=1)
+        share = np.minimum(1, reach[active] / np.maximum(length, _SETTLED_STEP))[:, None]
+        trial_f, trial_log_means = f[active] + share * step, log_means[active] + share * change
+        with np.errstate(over="ignore", invalid="ignore"):
+            gain = objective(active, log_means[active], f[active]) - objective(
+                active, trial_log_means, trial_f
+            )
+        is_better = gain >= -1e-13
+        f[active[is_better]], log_means[active[is_better]] = trial_f[is_better], trial_log_means[is_better]
+        reach[active] = np.minimum(reach[active], length) * np.where(is_better, 2, 0.25)
+
+        is_settled = length < _SETTLED_STEP
+        arrived = active[is_settled & (curvature > _LEAST_CURVATURE)]
+        found[arrived] = f[arrived]
+        active = active[~is_settled]
     return found
+
+
+def _newton_step(
+    p: np.ndarray, means: np.ndarray, g: np.ndarray, f: np.ndarray, ridge: np.ndarray, dispersion: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's step in f, the change (rows, m) in its log means, and its least curvature."""
+    inflation = 1 + dispersion * means
+    residuals = (p - means) / inflation
+    weights = means * (1 + dispersion * p) / inflation**2
+    total_weight = weights.sum(axis=1, keepdims=True)
+    # Once g is centred, the intercept's step does not depend on the scores'.
+    centred = g - (weights @ g / total_weight)[:, None, :]
+    hessian = (weights[:, :, None] * centred).mT @ centred + ridge[:, None] * np.eye(g.shape[1])
+    gradient = (residuals[:, None, :] @ centred).mT - (ridge * f)[:, :, None]
+    curvatures, axes = np.linalg.eigh(hessian)
+    step = axes @ (axes.mT @ gradient / np.maximum(curvatures, 1e-100)[:, :, None])
+    change = (centred @ step)[:, :, 0] + residuals.sum(axis=1, keepdims=True) / total_weight
+    return step[:, :, 0], change, curvatures[:, 0] / total_weight[:, 0]
