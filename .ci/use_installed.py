@@ -46,7 +46,7 @@ def follow(page: Path) -> None:
 package = Path(gslfast.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
 
-for name in ("experiments", "association-tables", "sparse-counts"):
+for name in ("experiments", "association-tables", "sparse-counts", "ordination"):
     follow(TUTORIALS / f"{name}.md")
 assert "The hardest tables" in Path("experiments/bands/results/report.html").read_text("utf-8")
 

@@ -77,6 +77,8 @@ def draw_biplot(
     if features is not None:
         ends, feature_keys = _draw_features(axes, features, every_score)
         keys += feature_keys
+        arrow_tips = ends[: len(features.correlations)]
+        obstacles += [np.linspace((0, 0), tip, 60) for _, tip in arrow_tips]
         labels += [(-1, point, label, _VARIABLE_COLOUR) for label, point in ends]
     axes.set(title=title, xlabel=axis_titles[0], ylabel=axis_titles[1])
     axes.margins(0.08)

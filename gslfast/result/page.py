@@ -51,7 +51,8 @@ def _text(body: Body) -> str:
             for name, fact in body.items()
         )
     with pd.option_context("display.unicode.east_asian_width", True):
-        table = body.set_axis(shortened(body.index, LONGEST_LABEL)).to_string()
+        widths = [len(str(name)) + 1 for name in body.columns]  # so that two spaces part all columns
+        table = body.set_axis(shortened(body.index, LONGEST_LABEL)).to_string(col_space=widths)
     return textwrap.indent(table, "  ")
 
 

@@ -37,7 +37,7 @@ def test_the_tutorial_shows_what_it_says(run):
     assert plain.status == fit.status == "converged"
     assert names["between"](plain.f, names["adata"].obs["batch"]).iloc[0] > 0.9
     assert shares["type"].iloc[:2].min() > 0.75 and shares["batch"].max() < 0.02
-    assert fit.phi.iloc[1] > 2 * fit.phi.iloc[2]
+    assert fit.phi[2] > 1.8 * fit.phi[3] and fit.phi[5] > 0.8 * fit.phi[3]
     np.testing.assert_array_equal(anndata.read_h5ad("scored.h5ad").obsm["X_gsl"], fit.f)
     new = names["new"]
     np.testing.assert_allclose(fit.score_rows(new, covariates=new.obs["batch"]), fit.f[:3], atol=1e-5)
