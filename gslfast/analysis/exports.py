@@ -1,4 +1,4 @@
-"""Results as CSV and JSON. In a spreadsheet, a label stays text and never becomes a formula."""
+"""Turn results into CSV and JSON. In a spreadsheet, a label stays text and never becomes a formula."""
 
 import csv
 import math
@@ -14,12 +14,13 @@ from gslfast.result.fit import Fit
 from gslfast.result.uncertainty import Bootstrap
 
 MAX_EXPORTED_CELLS = 1_000_000
+_TABLE_FIELDS = ("local_optima", "trace", "ridge_path", *EFFECTS)  # None where a fit lacks them
 _FORMULA = re.compile(r"'*[\t\r\n]|'*\s*[-=+@＝＋－＠]")
 _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
 
 
 def as_text(label: Any) -> Any:
-    """The label, behind an apostrophe if a spreadsheet would run it, or if it looks as if it had one."""
+    """Put an apostrophe before a label that a spreadsheet would run, or that looks guarded already."""
     if isinstance(label, int | float | np.number):
         return label
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
@@ -27,38 +28,28 @@ def as_text(label: Any) -> Any:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """The index comes first, as ordinary columns."""
+    """Write a table with its index as the first columns, and with its labels guarded."""
     header = [as_text(name or "") for name in table.index.names] + [as_text(name) for name in table.columns]
     levels = [table.index.get_level_values(level).map(as_text) for level in range(table.index.nlevels)]
+    flat = table.set_axis(pd.MultiIndex.from_arrays(levels)).reset_index(allow_duplicates=True)
     # Quoting all text keeps a label whole where the spreadsheet splits on semicolons.
-    text = (
-        table.set_axis(pd.MultiIndex.from_arrays(levels))
-        .reset_index(allow_duplicates=True)
-        .to_csv(index=False, header=header, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    )
+    text = flat.to_csv(index=False, header=header, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     # Excel reads UTF-8 only after a byte-order mark.
-    path.write_text(
-        text, encoding="utf-8" if text.isascii() else "utf-8-sig", errors="backslashreplace", newline=""
-    )
+    encoding = "utf-8" if text.isascii() else "utf-8-sig"
+    path.write_text(text, encoding=encoding, errors="backslashreplace", newline="")
 
 
 def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]:
-    """The tables of a fit, by file name."""
+    """Return the tables of a fit, by file name, with the errors of a bootstrap if there is one."""
     tables = {
         "rows": _scores(fit, bootstrap, ("f", "mu"), {"marginal": fit.row_marginal, "alpha": fit.alpha}),
         "columns": _scores(fit, bootstrap, ("g", "nu"), {"marginal": fit.column_marginal, "beta": fit.beta}),
     }
     if fit.k:
-        phi = (
-            fit.phi.to_frame("phi")
-            if bootstrap is None
-            else bootstrap.phi.rename(columns={"estimate": "phi"})
-        )
-        tables["phi"] = phi.rename_axis("dimension")
-    if fit.coefficients is not None:
-        tables["coefficients"] = (getattr(bootstrap, "coefficients", fit.coefficients)).rename_axis(
-            "covariate"
-        )
+        phi = fit.phi.to_frame("estimate") if bootstrap is None else bootstrap.phi
+        tables["phi"] = phi.rename(columns={"estimate": "phi"}).rename_axis("dimension")
+    if (coefficients := (bootstrap or fit).coefficients) is not None:
+        tables["coefficients"] = coefficients.rename_axis("covariate")
     for name in EFFECTS:
         if (effects := getattr(bootstrap or fit, name)) is not None:
             tables[name] = effects.set_axis(map(_column_name, effects.columns), axis="columns")
@@ -75,9 +66,8 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
     if 0 < len(fit.excluded) <= MAX_EXPORTED_CELLS:
         tables["excluded_cells"] = fit.excluded_cells()
     if fit.local_optima is not None and len(fit.local_optima) > 1:
-        optima = fit.local_optima[["kl", "status", "tied", "objective"]].assign(
-            starts=fit.local_optima["starts"].map(len)
-        )
+        optima = fit.local_optima[["kl", "status", "tied", "objective"]]
+        optima = optima.assign(starts=fit.local_optima["starts"].map(len))
         tables["local_optima"] = optima.set_axis(pd.RangeIndex(1, len(optima) + 1, name="optimum"))
     if fit.trace is not None:
         tables["trace"] = fit.trace.set_index(fit.trace.columns[0])
@@ -85,9 +75,12 @@ def fit_tables(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, pd.DataFrame]
 
 
 def fit_record(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, Any]:
-    """The scalar fields of a fit, its statistics and phi."""
-    scalars = {name: value for name, value in vars(fit).items() if value is None or np.isscalar(value)}
-    record: dict[str, Any] = {"rows": len(fit.f), "columns": len(fit.g)} | scalars
+    """Return the scalar fields of a fit, its statistics and phi, for its JSON record."""
+    record: dict[str, Any] = {"rows": len(fit.f), "columns": len(fit.g)}
+    for name, value in vars(fit).items():
+        is_public_scalar = not name.startswith("_") and (value is None or np.isscalar(value))
+        if is_public_scalar and name not in _TABLE_FIELDS:
+            record[name] = value
     record |= {name: getattr(fit, name) for name in STATISTICS}
     record |= {
         "phi": fit.phi,
@@ -96,15 +89,13 @@ def fit_record(fit: Fit, bootstrap: Bootstrap | None) -> dict[str, Any]:
         "diverging_effects": fit.diverging_effects,
         "coefficients": None if fit.coefficients is None else fit.coefficients.to_dict("index"),
     }
-    for name in ("local_optima", "trace", "ridge_path", *EFFECTS):
-        record.pop(name, None)
     if bootstrap is not None:
         record |= {f"phi_{name}": bootstrap.phi[name] for name in ("se", "low", "high")}
     return record
 
 
 def plain(value: Any) -> Any:
-    """`value` in the types of strict JSON, which has null for NaN and for infinity."""
+    """Convert a value to the types of strict JSON, which has null for NaN and for infinity."""
     if isinstance(value, dict):
         return {str(name): plain(each) for name, each in value.items()}
     if isinstance(value, list | tuple | np.ndarray | pd.Series | pd.Index):
@@ -117,13 +108,14 @@ def plain(value: Any) -> Any:
 
 
 def _column_name(name: Any) -> Any:
-    """("x", "se") as x_se, and ("x", "estimate") as x, which is its name without a bootstrap."""
+    """Join a bootstrap's column name: ("x", "se") gives x_se, and ("x", "estimate") gives x."""
     return f"{name[0]}_{name[1]}".removesuffix("_estimate") if isinstance(name, tuple) else name
 
 
 def _scores(
     fit: Fit, bootstrap: Bootstrap | None, names: tuple[str, str], others: dict[str, Any]
 ) -> pd.DataFrame:
+    """Return a column for each dimension of the named scores, with their errors, and then the `others`."""
     columns = {}
     for name in names:
         for dimension in fit.f.columns:

@@ -1,4 +1,4 @@
-"""Everything that is worked out for one table, by the command line and by the pipeline alike."""
+"""Analyse the fits of one table, in the same way for the command line and for the pipeline."""
 
 import warnings
 from collections.abc import Sequence
@@ -32,6 +32,7 @@ class FitFindings:
     warnings: list[str] = field(default_factory=list)  # from reading and fitting
 
     def text(self) -> str:
+        """Return the fit's summary, followed by the new scores and the notes."""
         page = describe_bootstrap(self.bootstrap) if self.bootstrap else describe(self.fit)
         for name, scores in self.new_scores.items():
             add_labelled(page, f"Scores of the {name.replace('_', ' ')}", formatted(scores))
@@ -40,6 +41,7 @@ class FitFindings:
         return page.text()
 
     def record(self) -> dict[str, Any]:
+        """Return the findings in the types of JSON."""
         record = fit_record(self.fit, self.bootstrap)
         for name, scores in self.new_scores.items():
             record[name] = dict(zip(scores.index, scores.to_numpy(), strict=True))
@@ -55,16 +57,19 @@ class Findings:
     choice: pd.DataFrame | None
 
     def text(self) -> str:
+        """Return the summary of each k, and then the table that compares them."""
         parts = [each.text() for each in self.each_k]
         if self.choice is not None:
             parts.append(describe_choice(self.choice).text())
         return f"\n\n{'-' * 100}\n\n".join(parts)
 
     def keep_warnings(self, messages: Sequence[str]) -> None:
+        """Store these warnings, without repeats, with the findings of each k."""
         for found in self.each_k:
             found.warnings = list(dict.fromkeys(messages))
 
     def records(self) -> list[dict[str, Any]]:
+        """Return the JSON record of each k, with its held-out loss if there are several."""
         records = [each.record() for each in self.each_k]
         if self.choice is not None:
             for record, held_out_kl in zip(records, self.choice["held_out_kl"], strict=True):
@@ -73,7 +78,7 @@ class Findings:
 
 
 def read_new_tables(table: Table, options: AnalysisOptions, read_options: dict[str, Any]) -> dict[str, Table]:
-    """The rows and columns to score, read as the table itself was, but from the file's own sheet."""
+    """Read the new rows and columns to score as the table was read, and check their labels against it."""
     tables, reading = {}, read_options | {"sheet": None, "cell_range": None}
     if options.new_rows is not None:
         tables["new_rows"] = new = read_table(options.new_rows, **reading)
@@ -85,13 +90,14 @@ def read_new_tables(table: Table, options: AnalysisOptions, read_options: dict[s
 
 
 def analyse(fits: Sequence[Fit], options: AnalysisOptions, new_tables: dict[str, Table]) -> Findings:
-    """`fits` are of one table, with the same options."""
+    """Work out what the options ask for, from fits of one table that differ only in k."""
     fits = sorted(fits, key=lambda fit: fit.k)
     each_k = [_analyse_fit(fit, options, new_tables) for fit in fits]
     return Findings(each_k, choice_table(fits, options.folds) if len(fits) > 1 else None)
 
 
 def _analyse_fit(fit: Fit, options: AnalysisOptions, new_tables: dict[str, Table]) -> FitFindings:
+    """Score the new lines and run the bootstrap. What cannot be done leaves a note."""
     found = FitFindings(fit)
     for name, table in new_tables.items() if fit.k else ():
         score, letter = (fit.score_rows, "f") if name == "new_rows" else (fit.score_columns, "g")

@@ -1,4 +1,4 @@
-"""The options of an analysis, shared by the command line and the pipeline. Light to import."""
+"""Define the options of an analysis. The command line and the config read them, so this imports little."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal
@@ -14,6 +14,8 @@ MAX_FOLDS = 100
 
 
 def _none_or_several(most: int) -> Any:
+    """Return a field's check for a count of 0, or of 2 to `most`."""
+
     def check(value: Any, info: ValidationInfo) -> int:
         if (count := whole_number(str(info.field_name), value, 0, most)) == 1:
             raise InputError(f"{info.field_name} must be at least 2, or 0 for none")
@@ -44,7 +46,7 @@ class AnalysisOptions(CheckedOptions):
 
 
 def checked_ks(values: Iterable[Any]) -> list[int]:
-    """The distinct values of k, in order."""
+    """Check each value of k, and return the distinct ones in order."""
     ks = sorted({checked_k(value) for value in values})
     if not ks:
         raise InputError("k must list at least one value")

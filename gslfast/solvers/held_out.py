@@ -33,6 +33,9 @@ _FEATURE_LINE_WEIGHT = 1e-3
 # or twice the number of positive cells.
 _BLOCK_CELLS = 2_000_000
 _CELLS_AT_ONCE = 2**16
+# No held-out cell is predicted below this share of what independence gives it. Otherwise a level of a factor
+# whose counts are all held out, and whose effect is therefore −∞, would outweigh the rest of the table.
+_LEAST_PREDICTION = 1e-3
 _LARGEST_LOG_Q = 100.0  # keeps the loss of an unbounded fit finite
 
 Cells = tuple[np.ndarray, np.ndarray, np.ndarray]  # the table, the row and the column of each
@@ -78,7 +81,7 @@ class Fold:
     def losses(
         self, problem: AnyProblem, tables: np.ndarray, fits: Parameters, dispersion: np.ndarray
     ) -> np.ndarray:
-        """Return half the deviance of the held-out counts of these tables, from the fits of their training.
+        """Return half the deviance of these tables' held-out counts, from `fits` of their training `problem`.
 
         Whole cells are scored as negative binomial, at each table's `dispersion`.
         """
@@ -86,11 +89,14 @@ class Fold:
         table, row, column = (each[due] for each in self.cells)
         table, counts = tables.searchsorted(table), self.counts[due]
         log_q = np.minimum(_log_q_at(problem, fits, (table, row, column)), _LARGEST_LOG_Q)
-        log_means = log_q + self.log_scales[due]
         if self.is_whole_cells:
-            losses = NEGATIVE_BINOMIAL.loss(counts, log_means, dispersion[table])
+            rows, columns = problem.marginals
+            log_q = np.maximum(
+                log_q, np.log(_LEAST_PREDICTION * rows[table, row]) + np.log(columns[table, column])
+            )
+            losses = NEGATIVE_BINOMIAL.loss(counts, log_q + self.log_scales[due], dispersion[table])
         else:  # the means add up to the counts, so the cells without a count add nothing
-            losses = counts * (np.log(counts) - log_means)
+            losses = counts * (np.log(counts) - log_q - self.log_scales[due])
         return np.bincount(table, self.weights[due] * losses, len(tables))
 
 

@@ -79,3 +79,12 @@ def test_held_out_cells_are_scored_as_negative_binomial():
         expected += (xlogy(y, y / mean) - (y + 1 / a) * np.log((1 + a * y) / (1 + a * mean))).sum()
     choice = gslfast.choose_k(counts, [0], folds=4, dispersion=a)
     assert choice["held_out_kl"][0] == pytest.approx(expected / counts.sum())
+
+
+@pytest.mark.filterwarnings("ignore:these coefficients run to infinity")
+def test_a_level_that_is_wholly_held_out_does_not_swamp_the_loss():
+    counts, batch = clumped_table(0, 0.2)[0], np.arange(40) % 2
+    counts[1::2, 0] = 0
+    absent = gslfast.choose_k(counts, [0], row_covariates=batch)["held_out_kl"][0]
+    counts[1, 0] = 30
+    assert gslfast.choose_k(counts, [0], row_covariates=batch)["held_out_kl"][0] < 2 * absent
