@@ -8,6 +8,7 @@ NAMES = (
     "start_up",
     "small_tables",
     "models",
+    "negative_binomial",
     "large_tables",
     "reading",
     "sweeps",

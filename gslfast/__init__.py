@@ -11,6 +11,7 @@ _HOMES = {
     "Fit": "gslfast.result.fit",
     "InputError": "gslfast.errors",
     "InputWarning": "gslfast.errors",
+    "LayeredFit": "gslfast.result.layered",
     "Table": "gslfast.tables.table",
     "assess": "gslfast.fitting",
     "bootstrap": "gslfast.analysis.bootstrap",
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from gslfast.pipeline.load import load_fits as load_fits
     from gslfast.pipeline.project import snakefile as snakefile
     from gslfast.result.fit import Fit as Fit
+    from gslfast.result.layered import LayeredFit as LayeredFit
     from gslfast.tables.covariates import read_covariates as read_covariates
     from gslfast.tables.read import read_table as read_table
     from gslfast.tables.table import Table as Table

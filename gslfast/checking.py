@@ -1,4 +1,4 @@
-"""What the options of fitting, reading and analysis share. Light to import."""
+"""Declare and check the options of fitting, reading and analysis. This module is quick to import."""
 
 from typing import Any, ClassVar
 
@@ -33,7 +33,8 @@ class CheckedOptions(BaseModel):
 
     def __init__(self, **keywords: Any) -> None:
         known = type(self).model_fields
-        for name in sorted(keywords.keys() - known.keys()):
+        if unknown := keywords.keys() - known.keys():
+            name = min(unknown)
             meant = self._synonyms.get(name, name)
             raise InputError(f"unknown {self._noun} {name!r}; {suggestion(meant, known)}")
         try:

@@ -1,4 +1,4 @@
-"""The options as keywords that `help`, notebooks and editors can show."""
+"""Give the options as keywords that `help`, notebooks and editors can show."""
 
 import inspect
 import textwrap

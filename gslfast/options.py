@@ -1,4 +1,4 @@
-"""The options of a fit. Keywords, flags, config keys, columns and the schema all follow from `Options`."""
+"""Declare the options of a fit, from which its keywords, flags, config keys and columns all follow."""
 
 import math
 import os
@@ -50,7 +50,7 @@ _IN_OTHER_TOOLS = {
 
 
 def between(least: int, most: int) -> Any:
-    """A field's check: a whole number in this range, or None."""
+    """Make a field's check that its value is None or a whole number in this range."""
 
     def check(value: Any, info: ValidationInfo) -> int | None:
         return value if value is None else whole_number(str(info.field_name), value, least, most)
@@ -59,7 +59,7 @@ def between(least: int, most: int) -> Any:
 
 
 def must_be(wanted: str, is_right: Any) -> Any:
-    """A field's check, whose message says what is `wanted`."""
+    """Make a field's check from the test `is_right`, with a message that says what is `wanted`."""
 
     def check(value: Any, info: ValidationInfo) -> Any:
         if not is_right(value):
@@ -70,6 +70,7 @@ def must_be(wanted: str, is_right: Any) -> Any:
 
 
 def one_of(*choices: str) -> Any:
+    """Make a field's check that its value is one of these words."""
     return must_be(f"one of {', '.join(choices)}", lambda value: isinstance(value, str) and value in choices)
 
 
@@ -84,7 +85,7 @@ def _is_dispersion(value: Any) -> bool:
 
 
 class Options(CheckedOptions):
-    """Everything but the table and k. None leaves the choice to the solver."""
+    """All that a fit takes but the table and k. None leaves the choice to the solver."""
 
     _synonyms: ClassVar[dict[str, str]] = _IN_OTHER_TOOLS
 
@@ -192,10 +193,12 @@ class Options(CheckedOptions):
 
     @property
     def asks_for_terms(self) -> bool:
+        """Say whether an option gives values for a term."""
         return any(getattr(self, name) is not None for name in TERM_OPTIONS)
 
     @property
     def has_terms(self) -> bool:
+        """Say whether those values have been matched to a table."""
         return self._terms is not None
 
     @property
@@ -207,7 +210,7 @@ class Options(CheckedOptions):
 
     @property
     def thread_count(self) -> int:
-        """`threads`, or else the cores that this process may use."""
+        """Return `threads`, or else the number of cores that this process may use."""
         return self.threads or usable_cores()
 
 
@@ -219,14 +222,14 @@ def paper_defaults(likelihood: str = "poisson") -> dict[str, Any]:
 
 
 def usable_cores() -> int:
-    """Those that the process may run on, and no more than its container's CPU quota pays for."""
+    """Count the cores that the process may run on, within its container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _cpu_quota() or cores)
 
 
 @cache
 def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
-    """From cgroup v2's one file or v1's two. Without a limit they hold "max" or -1."""
+    """Read the quota from cgroup v2's one file or v1's two. Without a limit they hold "max" or -1."""
     for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
@@ -235,19 +238,22 @@ def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
 
 
 def checked_k(k: Any) -> int:
+    """Return k as an int, if it is a number of dimensions that a fit can have."""
     return whole_number("k", k, 0, MAX_K)
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    """`value` as an int, if it is a whole number from `least` to `most`."""
+    """Return `value` as an int, if it is a whole number from `least` to `most`."""
     if not (is_number(value) and (isinstance(value, Integral) or (math.isfinite(value) and value % 1 == 0))):
         raise InputError(f"{name} must be a whole number, not {value!r}")
     if value < least:
-        raise InputError(f"{name} must be at least {least}, but is {'negative: ' * bool(value < 0)}{value}")
+        found = f"negative: {value}" if value < 0 else value
+        raise InputError(f"{name} must be at least {least}, but is {found}")
     if value > most:
         raise InputError(f"{name} must be at most {most:,}, but is {value}")
     return int(value)
 
 
 def is_number(value: Any) -> bool:
+    """Say whether a value is a real number, and no boolean."""
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -46,7 +46,8 @@ def flags():
 NAMES = {
     "gslfast": (
         lambda: gslfast.__all__,
-        """Fit InputError InputWarning Table assess bootstrap choose_k compare fit fit_layers fit_many
+        """Fit InputError InputWarning LayeredFit Table
+        assess bootstrap choose_k compare fit fit_layers fit_many
         interaction_rank load_fit load_fits permutation_test pmi_rank read_covariates
         read_table snakefile softmax""",
     ),
@@ -61,7 +62,7 @@ NAMES = {
     ),
     "LayeredFit": (
         lambda: set(members(LayeredFit)) - {"of_separate"},
-        """ridge dispersion coefficients
+        """ridge dispersion coefficients save load
         association k options status deviance df p_value aic bic dissimilarity certified starts hits optima
         fits layer_coefficients plot""",
     ),

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gslfast.analysis.layered_resampling import fit_layered_replicates, layer_seeds
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
-from gslfast.analysis.resampling import LEAST_LINE_TOTAL, estimates, fit_replicates
+from gslfast.analysis.resampling import LEAST_LINE_TOTAL, ReplicateFits, estimates, fit_replicates
 from gslfast.errors import InputError, InputWarning
-from gslfast.options import whole_number
+from gslfast.options import Options, whole_number
 from gslfast.result import cells
 from gslfast.result.data import (
     gauge_weights,
@@ -21,6 +22,7 @@ from gslfast.result.data import (
     total,
 )
 from gslfast.result.fit import Fit
+from gslfast.result.layered import LayeredBootstrap, LayeredFit, by_covariate_and_layer, worst_status
 from gslfast.result.summary import advice
 from gslfast.result.uncertainty import Bootstrap
 
@@ -30,7 +32,7 @@ _NOTABLE_SHARE = 0.05  # of the replicates, for a change in the order of their d
 
 
 def bootstrap(
-    fit: Fit,
+    fit: Fit | LayeredFit,
     replicates: int = 1000,
     *,
     level: float = 0.95,
@@ -38,20 +40,33 @@ def bootstrap(
     seed: int | None = None,
     threads: int | None = None,
     max_seconds: float | None = None,
-) -> Bootstrap:
+) -> Any:
     """Redraw the table `replicates` times, with the fit's dispersion, and fit each table as `fit` was.
 
     `align="axes"` matches each replicate's dimensions and signs to the fit's. `"rotation"` also turns it to
     face the fit, which suits nearly equal phi: the errors are then those of the map, not of each axis.
     `seed`, `threads` and `max_seconds` are by default the fit's. The last limits all the replicates of a
-    small table together, and each one of a large table.
+    small table together, and each one of a large table. A `Fit` gives a `Bootstrap`, and the result of
+    `fit_layers` a `LayeredBootstrap`.
     """
     _check(fit)
     count = whole_number("replicates", replicates, 2, MAX_REPLICATES)
     level = AnalysisOptions(level=level, align=align).level
     given = {"seed": seed, "threads": threads, "max_seconds": max_seconds}
-    options = refit_options(fit).changed(**{name: each for name, each in given.items() if each is not None})
-    found = fit_replicates(fit, count, options)
+    changes = {name: each for name, each in given.items() if each is not None}
+    errors: Any
+    if isinstance(fit, Fit):
+        options = refit_options(fit).changed(**changes)
+        errors = _summarised(fit, fit_replicates(fit, count, options), options, level, align)
+    else:
+        errors = _of_layers(fit, count, changes, level, align)
+    for caution in errors.cautions:
+        warnings.warn(caution, InputWarning, stacklevel=2)
+    return errors
+
+
+def _summarised(fit: Fit, found: ReplicateFits, options: Options, level: float, align: str) -> Bootstrap:
+    """Align the replicates of a fit, which were made under these options, and give its errors."""
     converged = found.status == "converged"
     if options.max_seconds is not None and "stopped" in found.status:
         cure = "a larger max_seconds"
@@ -62,8 +77,6 @@ def bootstrap(
 
     draws, reordered = aligned(fit, found.draws, align)
     cautions = _cautions(fit, found.status, reordered, cure)
-    for caution in cautions:
-        warnings.warn(caution, InputWarning, stacklevel=2)
     least = _least_errors(fit)
     tables = {
         name: _summarise(estimate, draws[name], converged, level, least.get(name, 0.0))
@@ -72,6 +85,44 @@ def bootstrap(
     tables["phi"]["low"] = tables["phi"]["low"].clip(lower=0)
     return Bootstrap(
         fit=fit, level=level, status=found.status, draws=draws, align=align, cautions=cautions, **tables
+    )
+
+
+def _of_layers(
+    fit: LayeredFit, count: int, changes: dict[str, Any], level: float, align: str
+) -> LayeredBootstrap:
+    """Bootstrap the layers together or, if they were fitted apart, one by one."""
+    layers, tables, draws = {}, {}, {}
+    if fit.association == "separate":
+        seeds = layer_seeds(fit.options.changed(**changes).seed, len(fit.fits))
+        for (name, layer), seed in zip(fit.fits.items(), seeds, strict=True):
+            options = refit_options(layer).changed(**changes | {"seed": seed})
+            layers[name] = _summarised(layer, fit_replicates(layer, count, options), options, level, align)
+        by_replicate = zip(*(each.status for each in layers.values()), strict=True)
+        status = np.array([worst_status(each) for each in by_replicate], object)
+        tables["coefficients"] = by_covariate_and_layer(
+            {name: each.coefficients for name, each in layers.items()}
+        )
+    else:
+        dispersion = 0.0 if fit.options.likelihood == "poisson" else fit.dispersion
+        options = fit.options.changed(ridge=fit.ridge or fit.options.ridge, dispersion=dispersion, **changes)
+        found = fit_layered_replicates(fit, count, options)
+        for (name, layer), own in zip(fit.fits.items(), found.layers, strict=True):
+            layers[name] = _summarised(layer, own, options, level, align)
+        status, draws = found.joint.status, found.joint.draws
+        for name, values in draws.items():
+            tables[name] = _summarise(
+                getattr(fit, name)["estimate"], values, status == "converged", level, 0.0
+            )
+    return LayeredBootstrap(
+        fit=fit,
+        level=level,
+        layers=layers,
+        layer_coefficients=tables.get("layer_coefficients"),
+        coefficients=tables.get("coefficients"),
+        status=status,
+        draws=draws,
+        cautions=list(dict.fromkeys(caution for each in layers.values() for caution in each.cautions)),
     )
 
 
@@ -173,16 +224,27 @@ def _summarise(
 
 def _check(fit: Any) -> None:
     """Refuse a fit that cannot be bootstrapped."""
-    if not isinstance(fit, Fit):
-        raise InputError(f"bootstrap takes the result of gslfast.fit, not a {type(fit).__name__}")
+    if isinstance(fit, LayeredFit):
+        for layer in fit.fits.values():
+            _check_table(layer)
+    elif not isinstance(fit, Fit):
+        raise InputError(
+            f"bootstrap takes the result of gslfast.fit or fit_layers, not a {type(fit).__name__}"
+        )
+    elif fit.is_layer:
+        raise InputError(
+            "this is one layer of a joint fit, and a bootstrap would fit it alone: give bootstrap the whole "
+            "result of fit_layers"
+        )
+    else:
+        _check_table(fit)
+
+
+def _check_table(fit: Fit) -> None:
+    """Refuse a table's fit if its replicates would mean nothing."""
     if fit.status != "converged":
         raise InputError(
             f"a bootstrap needs a converged fit, and this one is {fit.status}; {advice(fit).rstrip('.')}"
-        )
-    if fit.is_layer:
-        raise InputError(
-            "this is one layer of a joint fit, and a bootstrap would fit it alone: use layer_coefficients, "
-            "or association='separate'"
         )
     if fit.deviance is None:
         raise InputError("a bootstrap needs counts, and this table holds probabilities")
@@ -209,7 +271,7 @@ def _cautions(fit: Fit, status: np.ndarray, reordered: float, cure: str) -> list
             "the axes. align='rotation' gives the errors of the map as a whole."
         )
     has_empty_lines = not (fit.row_marginal.all() and fit.column_marginal.all())
-    if not (has_empty_lines or fit.ridge or model_of(fit).is_identified(fit.excluded)):
+    if not (has_empty_lines or fit.ridge or fit.is_layer or model_of(fit).is_identified(fit.excluded)):
         cautions.append("Too many cells are excluded to identify the scores, so their errors mean nothing.")
     if fit.ties:
         cautions.append("Other fits tie with this one, and the replicates wander between them.")

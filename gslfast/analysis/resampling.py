@@ -146,15 +146,20 @@ class _Simulator:
         return likelihood.draw(self._rng, means * self._worth, self._fit.dispersion or 0.0) / self._worth
 
 
+def check_replicate_count(count: int, size: int) -> None:
+    """Refuse more replicates, of `size` estimates each, than can be kept."""
+    most = _MOST_NUMBERS // max(size, 1)
+    if count > most:
+        raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
+
+
 def fit_replicates(fit: FitData, count: int, options: Options) -> ReplicateFits:
     """Draw `count` tables and fit each, starting from the fit.
 
     As in `fit_many`, small tables share one `max_seconds`. Each large table has its own.
     """
     sampler = sampler_for(fit, options.seed)
-    most = _MOST_NUMBERS // sum(each.size for each in estimates(fit).values())
-    if count > most:
-        raise InputError(f"a bootstrap of this fit takes at most {most:,} replicates")
+    check_replicate_count(count, sum(each.size for each in estimates(fit).values()))
     found, (n, m) = ReplicateFits.unfitted(count, fit), fit.table.shape
     batch = max(_BATCH_CELLS // (n * m), 1)
     replicate_options = options.changed(starts=1)

@@ -1,4 +1,4 @@
-"""The public functions that fit tables."""
+"""Fit one table or a stack of them, and assess parameters from elsewhere."""
 
 import os
 import sys
@@ -115,12 +115,12 @@ def solve_table(table: Table, k: int, options: Options) -> Solved:
 
 
 def measured_fit(table: Table, k: int, options: Options, solved: Solved) -> Fit:
-    """The second half of `fit`, for any solver's parameters."""
+    """Do the second half of `fit`: measure and label any solver's parameters."""
     return _measured(table, *_prepared(table, k, options), solved)
 
 
 def fit_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Fits:
-    """`fit_many` on an array, with the parameters. `kept` is False in cells to leave out."""
+    """Fit and measure each table of an array, keeping the parameters. `kept` is False in cells to omit."""
     options = options if options.has_terms else with_terms(options, stack.shape[1:])
     return measure_stack(stack, k, options, solve_stack(stack, k, options, kept), kept)
 
@@ -148,12 +148,12 @@ def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFr
 
 
 def pmi_rank(table: Any) -> int | None:
-    """The numerical rank of log P(x, y) / (P_X(x) P_Y(y)), or None if the table has a zero."""
+    """Return the numerical rank of log P(x, y) / (P_X(x) P_Y(y)), or None if the table has a zero."""
     return _rank(table, "pmi_rank")
 
 
 def interaction_rank(table: Any) -> int | None:
-    """The least k that fits the table exactly: the rank of the centred log P. None if it has a zero."""
+    """Return the least k that fits exactly, the rank of the centred log P, or None if P has a zero."""
     return _rank(table, "interaction_rank")
 
 
@@ -168,7 +168,9 @@ def _rank(table: Any, name: str) -> int | None:
 
 
 def _refuse_misplaced(options: OptionKeywords) -> None:
-    for name in options.keys() & vars(ReadOptions()):
+    """Refuse keywords that belong to reading or labelling a table, and say where they go."""
+    if misplaced := options.keys() & ReadOptions.model_fields.keys():
+        name = min(misplaced)
         raise InputError(
             f"{name} is an option of reading: pass gslfast.read_table(path, {name}=...) as the table"
         )
@@ -177,7 +179,7 @@ def _refuse_misplaced(options: OptionKeywords) -> None:
 
 
 def _prepared(table: Table, k: int, options: Options) -> tuple[Options, np.ndarray, Prepared]:
-    """The options with their terms, the excluded cells (cells, 2), and the table made ready."""
+    """Return the options with their terms, the excluded cells (cells, 2), and the table made ready."""
     Model.check(table.shape, k, options)
     check_labels(table.rows, table.columns, options)
     excluded = excluded_cells(options.exclude, table.shape)
@@ -199,6 +201,7 @@ def _solved(
 def _measured(
     table: Table, options: Options, excluded: np.ndarray, prepared: Prepared, solved: Solved
 ) -> Fit:
+    """Measure and label the solved parameters, and warn of all that the user should know."""
     [block] = prepared.as_solved(solved, options).blocks
     with one_blas_thread():
         fitted = labelled_fit(table, prepared.k, options, excluded, block, measure(prepared, solved, options))
@@ -214,7 +217,9 @@ def warn_of_fractions(stack: np.ndarray, options: Options, stacklevel: int = 3) 
     if options.effective_n is None and stack.dtype.kind == "f" and stack.size:
         cells = stack.reshape(len(stack), -1)
         with np.errstate(over="ignore", invalid="ignore"):
-            cells = cells if (counts := ~is_probabilities(cells.sum(axis=1))).all() else cells[counts]
+            are_counts = ~is_probabilities(cells.sum(axis=1))
+            if not are_counts.all():
+                cells = cells[are_counts]
             parts = np.array_split(cells.ravel(), 1 + cells.size // 2**16)  # which stay in the cache
             fractional = any((np.abs(part - np.rint(part)) > 1e-9 * np.abs(part)).any() for part in parts)
         if fractional:
@@ -226,6 +231,7 @@ def warn_of_fractions(stack: np.ndarray, options: Options, stacklevel: int = 3) 
 
 
 def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
+    """Yield a warning for each line left out, and for each estimate that means nothing."""
     table = fitted.table
     for side, labels, [used] in (("rows", table.rows, block.rows), ("columns", table.columns, block.columns)):
         if len(used) < len(labels):
@@ -243,10 +249,10 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
             "nothing; the default ridge keeps them finite"
         )
     if infinite := fitted.diverging_effects:
-        yield (
-            f"these coefficients run to infinity ({len(infinite):,}), so their values mean nothing: "
-            f"{'; '.join(infinite[:_NAMED_EFFECTS])}{'; …' * (len(infinite) > _NAMED_EFFECTS)}"
-        )
+        named = "; ".join(infinite[:_NAMED_EFFECTS])
+        if len(infinite) > _NAMED_EFFECTS:
+            named += "; …"
+        yield f"these coefficients run to infinity ({len(infinite):,}), so their values mean nothing: {named}"
     if (
         fitted.coefficients is not None
         and fitted.deviance is not None
@@ -259,7 +265,7 @@ def _cautions(fitted: Fit, block: Block) -> Iterator[str]:
 
 
 def _per_line(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:
-    """Parameters as an array with a row for each of the table's rows, or columns."""
+    """Return given parameters as an array with a row for each of the table's rows, or columns."""
     try:
         values = np.array(given, np.float64)
     except (TypeError, ValueError) as error:
@@ -279,7 +285,7 @@ def _intercepts(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarra
 
 
 def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
-    """The cells, and which of them are unknown."""
+    """Return the tables as an array (tables, n, m), and the mask of their unknown cells."""
     tables = stack if isinstance(stack, list | tuple) else []
     for number, table in enumerate(tables):
         if isinstance(table, pd.DataFrame | Table):
@@ -296,13 +302,13 @@ def _as_stack(stack: Any, options: Options) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype.kind not in "biuf":
         raise InputError(f"fit_many needs real numbers, not {values.dtype}")
     if values.ndim != 3:
-        hint = "; use fit for one table" * (values.ndim == 2)
+        hint = "; use fit for one table" if values.ndim == 2 else ""
         raise InputError(f"fit_many needs an array (tables, rows, columns), not shape {values.shape}{hint}")
     return values, np.asarray(np.ma.getmask(stack))
 
 
 def _shared_labels(stack: Any, shape: tuple[int, int]) -> Any:
-    """The rows' and the columns' labels, if the tables have any. Otherwise their shape."""
+    """Return the rows' and the columns' labels, if the tables have any, and otherwise their shape."""
     tables = stack if isinstance(stack, list | tuple) else []
     labels = [
         (table.rows if isinstance(table, Table) else table.index, table.columns)
@@ -343,7 +349,7 @@ def _masked(table: Any) -> np.ma.MaskedArray:
 def check_labels(
     row_labels: pd.Index, column_labels: pd.Index, options: Options, number: int | None = None
 ) -> None:
-    """`number` says which table this is, if each has its own mask and its own order."""
+    """Refuse labels that the options would pair wrongly. `number` picks a stack's mask for this table."""
     if options.equal_scores or isinstance(options.exclude, str):
         check_paired(
             "equal_scores" if options.equal_scores else "exclude='diagonal'", row_labels, column_labels
@@ -358,6 +364,7 @@ def check_labels(
 
 
 def _start_from(resume: Any, table: Table, prepared: Prepared, options: Options) -> Parameters:
+    """Return an earlier fit's parameters for this table's lines and terms."""
     earlier = Fit.load(resume) if isinstance(resume, str | os.PathLike) else resume
     if not isinstance(earlier, Fit):
         raise InputError(f"resume must be an earlier Fit or its file, not {type(resume).__name__}")
@@ -370,6 +377,7 @@ def _start_from(resume: Any, table: Table, prepared: Prepared, options: Options)
         "exclude": earlier.options.exclude is not None,
         "equal_scores": earlier.options.equal_scores,
         "ridge": bool(earlier.options.ridge),
+        "likelihood": earlier.options.likelihood != "poisson",
         **{name: getattr(earlier.options, name) is not None for name in TERM_OPTIONS},
     }
     if dropped := [name for name in used if used[name] and name not in options.given]:

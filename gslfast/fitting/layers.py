@@ -11,14 +11,15 @@ import pandas as pd
 from gslfast.errors import InputError, InputWarning
 from gslfast.fitting import check_labels, fit, warn_of_fractions
 from gslfast.keywords import OptionKeywords, shows_options
+from gslfast.measures.effects import standard_errors
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
 from gslfast.model.dispersion import is_dispersion_estimable
-from gslfast.model.distributions import UNEQUAL_EMPTIES, normalised, sample_size, smoothed
+from gslfast.model.distributions import UNEQUAL_EMPTIES, is_probabilities, normalised, smoothed
 from gslfast.model.masks import exclusion_mask
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.model.preparation import Prepared, prepare_for, prepare_table
+from gslfast.model.preparation import Block, Prepared, prepare_for, prepare_table
 from gslfast.model.problems import Problems
 from gslfast.model.solved import Solved
 from gslfast.model.terms.layers import Functions, Layers
@@ -28,15 +29,17 @@ from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
 from gslfast.result.layered import LayeredFit
 from gslfast.solvers.blas import one_blas_thread
-from gslfast.solvers.clock import running_clock
+from gslfast.solvers.clock import Clock, running_clock
 from gslfast.solvers.solve import solve
 from gslfast.tables.layers import layer_tables
 from gslfast.tables.table import Table
 from gslfast.text import some_of
 
 Association = Literal["common", "unidiff", "scores", "separate"]
-# What each layer's Fit takes from the joint fit.
-_JOINT_COLUMNS = (
+
+# What the result, and what each layer's Fit, takes from the joint fit.
+_RESULT_COLUMNS = ("status", "df", "certified", "starts", "hits", "optima", "ridge", "dispersion")
+_LAYER_COLUMNS = (
     *("status", "starts", "hits", "optima", "ties", "miss_chance", "iterations"),
     *("stationarity_residual", "pythagorean_residual", "penalty"),
 )
@@ -65,8 +68,7 @@ def fit_layers(
     dimensions = min(tables[0].shape) - 1 if k is None else checked_k(k)
     Model.check(tables[0].shape, dimensions, settings)
     check_labels(tables[0].rows, tables[0].columns, settings)
-    excluded = _excluded_mask(settings.exclude, tables)
-    counts = np.array([table.values for table in tables])
+    counts, excluded = np.array([table.values for table in tables]), _excluded_mask(settings.exclude, tables)
     is_empty = ~np.where(excluded, 0, counts).any(axis=(1, 2))
     if is_empty.any():
         raise InputError(f"these layers have no counts in their kept cells: {some_of(names[is_empty])}")
@@ -76,9 +78,8 @@ def fit_layers(
         return LayeredFit.of_separate(k, settings, dict(zip(names, fits, strict=True)))
 
     warn_of_fractions(counts, settings)
-    stack = Stack.of(tables, excluded, dimensions, association, settings)
     with one_blas_thread():
-        fitted = _joint_fit(stack, names, tables, k)
+        fitted = _joint_fit(Stack.of(tables, dimensions, association, settings), names, k)
     for message in _cautions(fitted):
         warnings.warn(message, InputWarning, stacklevel=2)
     return fitted
@@ -86,25 +87,29 @@ def fit_layers(
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """The model of layers that stand one above another, for their own counts or for replicates of them."""
+    """Layers that stand one above another, with the model that fits their counts or replicates of them."""
 
+    tables: list[Table]
+    counts: np.ndarray  # (layers, n, m)
+    excluded: np.ndarray
+    k: int  # as it was asked for
     layers: Layers
     model: Model
     options: Options  # with the terms of a single layer
-    excluded: np.ndarray  # (layers, n, m)
 
     @classmethod
     def of(
-        cls, tables: list[Table], excluded: np.ndarray, k: int, association: Any, options: Options
+        cls, tables: list[Table], k: int, association: Any, options: Options, check: bool = True
     ) -> "Stack":
         """Match the terms to the layers' sum, whose cells are excluded only if they are in every layer."""
-        count, n, m = excluded.shape
-        summed = np.where(excluded, 0, [table.values for table in tables]).sum(axis=0)
+        counts, excluded = np.array([each.values for each in tables]), _excluded_mask(options.exclude, tables)
+        (count, n, m), summed = counts.shape, np.where(excluded, 0, counts).sum(axis=0)
         rows, columns = np.flatnonzero(summed.any(axis=1)), np.flatnonzero(summed.any(axis=0))
         if options.equal_scores and not np.array_equal(rows, columns):
             raise InputError(UNEQUAL_EMPTIES)
-        pooled = replace(tables[0], values=summed, missing=None)
-        options = with_terms(options, pooled, np.argwhere(excluded.all(axis=0)))
+        if options.asks_for_terms and not options.has_terms:
+            pooled = replace(tables[0], values=summed, missing=None)
+            options = with_terms(options, pooled, np.argwhere(excluded.all(axis=0)), check=check)
         if (
             options.dispersion is None
             and options.likelihood == "poisson"
@@ -114,31 +119,49 @@ class Stack:
         single = Model.of((n, m), k, options)
         layers = Layers.of(association, single.terms, (count, n, m))
         model = replace(single, k=single.restricted(rows, columns).k, smoothing=0.0)
-        return cls(layers, model.with_terms((layers,), (count * n, m)), options, excluded)
-
-    def prepared(self, counts: np.ndarray) -> Prepared:
-        """Prepare sets of layers (sets, layers, n, m), smoothing each layer by itself."""
-        (count, n, m), excluded = self.layers.shape, np.broadcast_to(self.excluded, counts.shape)
-        kept_counts = np.where(excluded, 0, counts)
-        # A column that is empty in a layer is left out of it, as in any fit, and counts for nothing in df.
-        kept = ~excluded & kept_counts.any(axis=2, keepdims=True)
-        if self.options.smoothing:
-            with np.errstate(invalid="ignore"):
-                p = smoothed(
-                    normalised(kept_counts.reshape(-1, n, m)), kept.reshape(-1, n, m), self.options.smoothing
-                )
-            totals = kept_counts.sum(axis=(2, 3), keepdims=True)
-            counts = np.where(kept, p.reshape(counts.shape) * totals, counts)
-        shape = -1, count * n, m
-        return prepare_for(self.model, counts.reshape(shape), kept.reshape(shape), self.options)
+        return cls(tables, counts, excluded, k, layers, model.with_terms((layers,), (count * n, m)), options)
 
     def fitted(
-        self, prepared: Prepared, options: Options, start: Parameters | None = None
+        self, counts: np.ndarray, options: Options, clock: Clock, start: Parameters | None = None
     ) -> tuple[Prepared, Fits]:
-        """Fit prepared sets of layers, and return them under the ridges that were used, with their fits."""
-        with running_clock(options.max_seconds) as clock:
-            solved = solve(prepared, options, clock, start)
+        """Fit sets of layers (sets, layers, n, m), and return their problems as solved and their fits."""
+        count, n, m = self.layers.shape
+        kept_counts = np.where(self.excluded, 0, counts)
+        # A column that is empty in a layer is left out of it, as in any fit, and counts for nothing in df.
+        kept = ~self.excluded & kept_counts.any(axis=2, keepdims=True)
+        if options.smoothing:  # of each layer by itself
+            with np.errstate(invalid="ignore"):
+                p = smoothed(
+                    normalised(kept_counts.reshape(-1, n, m)), kept.reshape(-1, n, m), options.smoothing
+                )
+            counts = np.where(
+                kept, p.reshape(counts.shape) * kept_counts.sum(axis=(2, 3), keepdims=True), counts
+            )
+        model = replace(self.model, ridge_weights=options.ridge_weights if options.ridge else None)
+        prepared = prepare_for(
+            model, counts.reshape(-1, count * n, m), kept.reshape(-1, count * n, m), options
+        )
+        solved = solve(prepared, options, clock, start)
         return prepared.as_solved(solved, options), measure(prepared, solved, options)
+
+    def layer_options(self, ridge: float | None, dispersion: float | None) -> list[Options]:
+        """Return the options under which each layer is measured, at the joint ridge and dispersion."""
+        options = self.options.changed(ridge=ridge, dispersion=dispersion)
+        if options.equal_scores:
+            # Alone, a layer can call its scores equal only if nothing moves its f away from its g.
+            filled = np.where(self.excluded, 0, self.counts) > 0
+            has_covariates = options.row_covariates is not None or options.column_covariates is not None
+            if has_covariates or not np.array_equal(filled.any(axis=1), filled.any(axis=2)):
+                options = options.changed(equal_scores=False)
+        return _layer_options(options, self.counts, self.excluded)
+
+
+def within_layer(parameters: Parameters, block: Block) -> Parameters:
+    """Select a layer's parameters for a block's tables and lines, in the dimensions that those can use."""
+    own = parameters[block.tables].restricted(block.rows, block.columns)
+    if own.k > block.problem.model.k:  # the gauge puts the dimensions that are used first
+        own = block.problem.gauged(own.trimmed(min(block.problem.shape[1:]) - 1))
+    return own.trimmed(block.problem.model.k)
 
 
 def _check_model(k: int | None, association: str, options: Options) -> None:
@@ -162,43 +185,31 @@ def _excluded_mask(exclude: Any, tables: list[Table]) -> np.ndarray:
 
 def _layer_options(options: Options, counts: np.ndarray, excluded: np.ndarray) -> list[Options]:
     """Give each layer its own mask, and its share of `effective_n`."""
-    if options.effective_n is None and np.ndim(options.exclude) < 3:
-        return [options] * len(counts)
-    own, shares = [], counts.sum(axis=(1, 2)) / counts.sum()
-    for mask, share in zip(excluded, shares, strict=True):
-        exclude = mask if np.ndim(options.exclude) == 3 else options.exclude
-        own.append(
-            options.changed(exclude=exclude, effective_n=options.effective_n and options.effective_n * share)
-        )
+    own = [options] * len(counts)
+    if np.ndim(options.exclude) == 3:
+        own = [options.changed(exclude=mask) for mask in excluded]
+    if options.effective_n is not None:
+        sizes = options.effective_n * counts.sum(axis=(1, 2)) / counts.sum()
+        own = [each.changed(effective_n=size) for each, size in zip(own, sizes, strict=True)]
     return own
 
 
-def _joint_fit(stack: Stack, names: pd.Index, tables: list[Table], k: int | None) -> LayeredFit:
-    counts = np.array([table.values for table in tables])
-    prepared, whole = stack.fitted(stack.prepared(counts[None]), stack.options)
-    scalars = whole.row(0)
+def _joint_fit(stack: Stack, names: pd.Index, k: int | None) -> LayeredFit:
+    """Fit the stack, and make each layer's `Fit` of its share."""
+    with running_clock(stack.options.max_seconds) as clock:
+        prepared, joint = stack.fitted(stack.counts[None], stack.options, clock)
+    scalars = joint.row(0)
     if scalars["status"] == "failed":
         raise InputError(scalars["error"])
-    [block], totals = prepared.blocks, np.where(stack.excluded, 0, counts).sum(axis=(1, 2))
-    assert isinstance(block.problem, Problems)
-    size = float(sample_size(totals, counts.sum(axis=(1, 2)), None).sum())  # NaN if a layer is probabilities
-    if stack.options.effective_n is not None:
-        size = sample_size(totals.sum(), counts.sum(), stack.options.effective_n)
-    parameters = whole.parameters.restricted(block.rows, block.columns).trimmed(block.problem.model.k)
-    layer_coefficients, coefficients = _coefficients(stack.layers, block.problem, parameters, names, size)
-
-    used = stack.options.changed(ridge=scalars["ridge"], dispersion=scalars["dispersion"])
-    fits, dimensions = {}, min(tables[0].shape) - 1 if k is None else k
-    for number, options in enumerate(_layer_options(used, counts, stack.excluded)):
-        own = stack.layers.parameters_of_layer(number, whole.parameters)
+    layer_coefficients, coefficients = _coefficients(stack, prepared.blocks[0], joint, names)
+    fits, totals = {}, np.where(stack.excluded, 0, stack.counts).sum(axis=(1, 2))
+    for number, options in enumerate(stack.layer_options(scalars["ridge"], scalars["dispersion"])):
+        own = stack.layers.parameters_of_layer(number, joint.parameters)
         own.a = own.a + np.log(totals.sum() / totals[number])
-        layer = _layer_fit(tables[number], dimensions, options, stack.excluded[number], own, whole)
+        fits[names[number]] = layer = _layer_fit(stack, number, options, own, joint)
         if coefficients is not None and layer.coefficients is not None:
-            joint = (
-                coefficients if coefficients.index.nlevels == 1 else coefficients.iloc[number :: len(names)]
-            )
-            layer.coefficients["se"] = joint["se"].to_numpy()
-        fits[names[number]] = layer
+            errors = coefficients["se"].to_numpy().reshape(len(layer.coefficients), -1)
+            layer.coefficients["se"] = errors[:, 0 if stack.layers.association == "common" else number]
     return LayeredFit(
         association=stack.layers.association,
         k=k,
@@ -206,77 +217,81 @@ def _joint_fit(stack: Stack, names: pd.Index, tables: list[Table], k: int | None
         fits=fits,
         layer_coefficients=layer_coefficients,
         coefficients=coefficients,
-        _stacked=whole.parameters.arrays(),
-        **{name: scalars[name] for name in ("status", "df", "certified", "starts", "hits", "optima")},
-        **{name: scalars[name] for name in ("ridge", "dispersion")},
+        _stacked=joint.parameters.arrays(),
+        **{name: scalars[name] for name in _RESULT_COLUMNS},
     )
 
 
-def _layer_fit(table: Table, k: int, options: Options, mask: np.ndarray, own: Parameters, whole: Fits) -> Fit:
+def _layer_fit(stack: Stack, number: int, options: Options, own: Parameters, joint: Fits) -> Fit:
     """Measure a layer's parameters on its own table, with the verdict on the joint fit."""
-    counts, excluded = np.where(mask, 0, table.values), np.argwhere(mask)
-    # Alone, a layer can call its scores equal only if nothing moves its f away from its g.
-    has_covariates = options.row_covariates is not None or options.column_covariates is not None
-    if options.equal_scores and (
-        has_covariates or not np.array_equal(counts.any(axis=0), counts.any(axis=1))
-    ):
-        options = options.changed(equal_scores=False)
-    prepared = prepare_table(table.values, excluded, k, options)
-    [block] = prepared.blocks
-    # The layer may use fewer dimensions than the joint fit, and the gauge puts those first.
-    fitted_lines = own.restricted(block.rows, block.columns).trimmed(min(block.problem.shape[1:]) - 1)
-    solved = Solved.of(own.padded(k))
-    solved.parameters.place(block.tables, block.rows, block.columns, block.problem.gauged(fitted_lines))
+    table, excluded = stack.tables[number], np.argwhere(stack.excluded[number])
+    prepared = prepare_table(table.values, excluded, stack.k, options)
+    [block], solved = prepared.blocks, Solved.failed(*prepared.shape, stack.k)
+    solved.parameters.place(block.tables, block.rows, block.columns, within_layer(own, block))
     solved.columns["ending"][:] = "cut_short"  # it is no optimum of this table alone, so nothing is examined
     fits = measure(prepared, solved, options)
     if fits.columns["status"][0] != "failed":
-        joint = {name: whole.columns[name][0] for name in _JOINT_COLUMNS}
-        objective = fits.columns["objective"][0] - fits.columns["penalty"][0] + joint["penalty"]
-        fits.set_columns(0, joint | {"objective": objective, "df": np.nan})
-    return replace(labelled_fit(table, k, options, excluded, block, fits), is_layer=True)
+        shared = {name: joint.columns[name][0] for name in _LAYER_COLUMNS}
+        loss = fits.columns["objective"][0] - fits.columns["penalty"][0]
+        fits.set_columns(0, shared | {"objective": loss + shared["penalty"], "df": np.nan})
+        fits.set_columns(0, {"first_kl": np.nan})
+    return labelled_fit(table, stack.k, options, excluded, block, fits, is_layer=True)
 
 
 def _coefficients(
-    layers: Layers, problem: Problems, parameters: Parameters, names: pd.Index, size: float
+    stack: Stack, block: Block, joint: Fits, names: pd.Index
 ) -> tuple[pd.DataFrame | None, pd.DataFrame | None]:
     """Return the layers' coefficients and those of the cell covariates, with errors by the delta method."""
+    problem, layers = block.problem.with_dispersion(joint.columns["dispersion"]), stack.layers
+    assert isinstance(problem, Problems)
     model = problem.model
-    [point], [weights] = model.design.points(parameters), problem.information_weights(parameters)
-
-    def table(functions: Functions | None, index: pd.Index) -> pd.DataFrame | None:
-        if functions is None:
-            return None
-        errors = np.full(len(index), np.nan)
-        if not (model.ridge_weights and model.k):
-            errors = model.design.errors(weights, point, functions.numbers, functions.slopes) / np.sqrt(size)
-        return pd.DataFrame({"estimate": functions.values, "se": errors}, index)
-
-    by_dimension = pd.MultiIndex.from_product([range(1, model.k + 1), names], names=["dimension", names.name])
-    factors = table(
-        layers.relative_factors(parameters, model.predictor, model.design.numbers),
-        by_dimension if layers.association == "scores" else names,
+    parameters = joint.parameters.restricted(block.rows, block.columns).trimmed(model.k)
+    are_counts = (
+        stack.options.effective_n is not None or not is_probabilities(stack.counts.sum(axis=(1, 2))).any()
     )
-    if layers.association == "common" and (model.k or layers.coefficient_names):
+
+    def table(functions: Functions, index: pd.Index) -> pd.DataFrame:
+        [errors] = standard_errors(problem, parameters, stack.options, functions.numbers, functions.slopes)
+        return pd.DataFrame({"estimate": functions.values, "se": errors if are_counts else np.nan}, index)
+
+    factors = None
+    if model.predictor.factor_count(model.k):
+        index = names
+        if layers.association == "scores":
+            index = pd.MultiIndex.from_product(
+                [range(1, model.k + 1), names], names=["dimension", names.name]
+            )
+        order = layers.factors_by_strength(parameters, model.predictor)
+        factors = table(layers.relative_factors(parameters, order, model.design.numbers), index)
+    elif layers.association == "common" and (model.k or layers.coefficient_names):
         factors = pd.DataFrame({"estimate": 1.0, "se": 0.0}, names)
-    covariates = pd.Index(layers.coefficient_names, name="covariate")
-    by_layer = pd.MultiIndex.from_product([covariates, names])
-    functions = layers.cell_coefficients(parameters, model.design.numbers)
-    return factors, table(functions, covariates if layers.association == "common" else by_layer)
+    if not layers.coefficient_names:
+        return factors, None
+    index = pd.Index(layers.coefficient_names, name="covariate")
+    if layers.association != "common":
+        index = pd.MultiIndex.from_product([index, names])
+    return factors, table(layers.cell_coefficients(parameters, model.design.numbers), index)
 
 
 def _cautions(fitted: LayeredFit) -> list[str]:
+    """List what a user should be warned of in a joint fit."""
     cautions = []
     for name, each in fitted.fits.items():
         for side, marginal in (("rows", each.row_marginal), ("columns", each.column_marginal)):
-            if len(empty := marginal.index[marginal.to_numpy() == 0]):
-                cautions.append(f"empty {side} of layer {name!r} are left out of it: {some_of(empty)}")
-    if fitted.deviance is not None and not fitted.ridge:
-        for kind, table in (
-            ("layer coefficients", fitted.layer_coefficients),
-            ("coefficients", fitted.coefficients),
-        ):
-            if table is not None and len(free := table.index[table["se"].isna()]):
-                cautions.append(
-                    f"the counts do not determine these {kind}, so they mean nothing: {some_of(free)}"
-                )
+            if not marginal.to_numpy().all():
+                empty = some_of(marginal.index[marginal == 0])
+                cautions.append(f"empty {side} of layer {name!r} are left out of it: {empty}")
+    if fitted.status == "unbounded":
+        cautions.append(
+            "the fit is unbounded: some scores or coefficients grow without bound, and mean nothing"
+        )
+    if fitted.deviance is None or fitted.dispersion is None or fitted.ridge:  # then nothing has an error
+        return cautions
+    for kind in ("layer_coefficients", "coefficients"):
+        table = getattr(fitted, kind)
+        if table is not None and (is_free := np.isnan(table["se"].to_numpy())).any():
+            names = some_of(table.index[is_free])
+            cautions.append(
+                f"the counts do not determine these {kind.replace('_', ' ')}, so they mean nothing: {names}"
+            )
     return cautions

@@ -1,1 +1,1 @@
-"""How well any parameters fit a table, and the verdict on them, whichever solver made them."""
+"""Measure how well any solver's parameters fit a table, and give the verdict on them."""

@@ -5,39 +5,48 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.model.design import Design
 from gslfast.model.dispersion import observations_in
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
-from gslfast.model.terms.term import Coefficients, Zeros
+from gslfast.model.terms.term import Zeros
 from gslfast.options import Options
 
 _SANDWICH_STEP = 1e-4
 
 
 def coefficient_errors(problem: AnyProblem, parameters: Parameters, options: Options) -> np.ndarray:
-    """Return the standard errors (tables, coefficients), from the expected information and the dispersion.
+    """Return the `standard_errors` (tables, coefficients) of the model's coefficients."""
+    model, errors = problem.model, [np.zeros((problem.shape[0], 0))]
+    for block in model.coefficients:
+        assert isinstance(problem, Problems)
+        numbers = model.design.numbers[block.block][None]
+        errors.append(standard_errors(problem, parameters.trimmed(model.k), options, numbers, block.recipe))
+    return np.hstack(errors)
 
-    They are NaN for a coefficient that is infinite or that the scores can stand in for, and under a ridge.
+
+def standard_errors(
+    problem: Problems, parameters: Parameters, options: Options, numbers: np.ndarray, slopes: np.ndarray
+) -> np.ndarray:
+    """Return the errors (tables, functions) of functions of the parameters, as `Design.errors` takes them.
+
+    They follow from the expected information and the dispersion. They are NaN for a function that is infinite
+    or that the counts do not determine, and under a ridge.
     """
-    model, blocks = problem.model, problem.model.coefficients
-    errors = np.full((problem.shape[0], len(model.coefficient_names)), np.nan)
-    if not (blocks and isinstance(problem, Problems)) or (model.ridge_weights and model.k):
+    model, errors = problem.model, np.full((problem.shape[0], len(slopes)), np.nan)
+    if model.ridge_weights and model.k:
         return errors
-    parameters = parameters.trimmed(model.k)
-    weights = problem.information_weights(parameters)
-    observations = observations_in(problem, options)
+    weights, observations = problem.information_weights(parameters), observations_in(problem, options)
     # The dispersion that the likelihood has not weighed the cells by.
     ignored = problem.dispersion if model.likelihood.is_poisson else np.zeros(len(errors))
     for table, point in enumerate(model.design.points(parameters)):
         own = weights[table]
-        unit_variances = _errors(model.design, blocks, own, point) ** 2
+        unit_variances = model.design.errors(own, point, numbers, slopes) ** 2
         variances = unit_variances / observations[table]
         if ignored[table] != 0:
             # The sandwich adds dispersion · I⁻¹ (Σ Q² x xᵀ) I⁻¹, which is how I⁻¹ falls as Q² is added to Q.
             step = _SANDWICH_STEP / own.max()
-            stepped = _errors(model.design, blocks, own + step * own**2, point) ** 2
-            variances += ignored[table] * (unit_variances - stepped) / step
+            stepped = model.design.errors(own + step * own**2, point, numbers, slopes) ** 2
+            variances += ignored[table] * np.maximum(unit_variances - stepped, 0) / step
         errors[table] = np.sqrt(variances)
     return errors
 
@@ -63,10 +72,9 @@ def infinite_effects(problem: AnyProblem, parameters: Parameters, labels: tuple[
     if kept is None or alive is None or not (model.coefficients and (kept & ~alive).any()):
         return names
     design = problem.with_k(0).model.design
-    errors = _errors(design, model.coefficients, alive * 1.0, np.zeros(design.size))
-    return names + list(compress(model.coefficient_names, np.isnan(errors)))
-
-
-def _errors(design: Design, blocks: list[Coefficients], weights: np.ndarray, point: np.ndarray) -> np.ndarray:
-    errors = [design.errors(weights, point, design.numbers[each.block][None], each.recipe) for each in blocks]
-    return np.concatenate(errors)
+    for block in model.coefficients:
+        errors = design.errors(
+            alive * 1.0, np.zeros(design.size), design.numbers[block.block][None], block.recipe
+        )
+        names += compress(block.names, np.isnan(errors))
+    return names

@@ -1,4 +1,4 @@
-"""Finished fits as columns: what `fit_many` returns, a `Fit` holds and the pipeline stores."""
+"""Hold finished fits as columns, which is what `fit_many` returns, a `Fit` holds and the pipeline stores."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -51,20 +51,21 @@ class Fits(Solved):
     }
 
     def fitted_blocks(self, prepared: "Prepared") -> Iterator[tuple["Block", Parameters]]:
-        """Each block without its failed tables, and the parameters of its rows and columns."""
+        """Yield each block without its failed tables, and the parameters of its rows and columns."""
         for whole in prepared.blocks:
             if (sound := self.columns["status"][whole.tables] != "failed").any():
                 block = whole if sound.all() else whole[sound]
                 yield block, self.parameters[block.tables].restricted(block.rows, block.columns)
 
     def row(self, table: int) -> dict[str, Any]:
-        """One table's columns as plain Python values, with None for null."""
+        """Return one table's columns as plain Python values, with None for null."""
         row = {name: values[table : table + 1].tolist()[0] for name, values in self.columns.items()}
         row = {name: None if value != value else value for name, value in row.items()}
         return row | {name: int(row[name]) for name in NULLABLE_INTEGERS if row[name] is not None}
 
     def frame(self) -> "pd.DataFrame":
-        import pandas as pd
+        """Return the columns as the table of `fit_many`."""
+        import pandas as pd  # slow to import, and the pipeline's jobs do without it
 
         integers = {name: pd.array(self.columns[name], "Int64") for name in NULLABLE_INTEGERS}
         return pd.DataFrame(self.columns | integers)

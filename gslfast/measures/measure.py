@@ -7,7 +7,7 @@ import numpy as np
 from gslfast.measures.fits import Fits
 from gslfast.measures.ranks import can_be_ranked, ranks
 from gslfast.measures.verdict import is_stationary, verdict
-from gslfast.model.dispersion import default_dispersion
+from gslfast.model.dispersion import default_dispersion, estimate_dispersion
 from gslfast.model.distributions import sample_size
 from gslfast.model.model import Model
 from gslfast.model.parameters import COLUMN_EFFECTS, ROW_EFFECTS, Parameters
@@ -47,6 +47,9 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
         if not sound.all():
             block, part = block[sound], part[sound]
         problem = block.problem
+        if np.isnan(problem.scaled_dispersion).any():  # another solver's parameters come without it
+            observations = problem.total * problem.observations_per_count
+            problem = problem.with_dispersion(estimate_dispersion(problem, part.parameters, observations))
         with np.errstate(over="ignore", invalid="ignore"):
             parameters, columns = _judged(problem, part, options)
             size = sample_size(problem.total, prepared.total[block.tables], options.effective_n)

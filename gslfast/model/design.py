@@ -290,9 +290,11 @@ class _Information:
         self._own_factors = _upper_factors(system.blocks[:, : design.own, : design.own].mT) * own_scale
 
         linked_rows, shared_slots = system.factor[n * design.own :], slice(stride, stride + design.shared)
-        local_rows = linked_rows[: self._first_shared].reshape(groups, stride, -1 if stride else 0)
-        local_scale = self._scale[: self._first_shared].reshape(groups, 1, stride)[:, :, : design.local]
-        self._local_factors = _upper_factors(local_rows[:, : design.local, : design.local]) * local_scale
+        self._local_factors = np.zeros((groups, 0, 0))
+        if design.local:
+            local_rows = linked_rows[: self._first_shared].reshape(groups, stride, -1)
+            local_scale = self._scale[: self._first_shared].reshape(groups, 1, stride)[:, :, : design.local]
+            self._local_factors = _upper_factors(local_rows[:, : design.local, : design.local]) * local_scale
 
         shared = slice(self._first_shared, self._first_shared + design.shared)
         self._coupling = linked_rows[: self._first_shared, shared_slots] * self._scale[shared]
@@ -373,10 +375,11 @@ def _links(lines: tuple[int, ...], batches: list[_Batch]) -> Links:
     count = sum(len(batch[0]) for batch in batches)
     variable, weight = np.empty(count, np.int32), np.empty((*lines, count))
     parameter, partner = np.empty((2, *lines, count), np.int32)
+    arrays: list[np.ndarray] = [variable, parameter, weight, partner]
     first = 0
     for batch in batches:
         last = first + len(batch[0])
-        for array, values in zip((variable, parameter, weight, partner), batch, strict=True):
+        for array, values in zip(arrays, batch, strict=True):
             array[..., first:last] = values
         first = last
     shape = math.prod(lines), count

@@ -216,6 +216,7 @@ def _parameters_per_line(problem: AnyProblem, parameters: Parameters) -> tuple[n
     sharing = 2 if predictor.equal_scores else 1
     by_row = predictor.columns.basis.rank + row_scores * _free_share(predictor.rows) / sharing
     by_column = predictor.rows.basis.rank + column_scores * _free_share(predictor.columns) / sharing
+    by_column += predictor.count_of_linked(problem.model.k) / columns.shape[1]
     # The gauge ties some of the rows' parameters to the columns'.
     tied = by_row.mean(axis=1) * by_column.mean(axis=1)
     untied = 1 - tied / (by_row.sum(axis=1) + by_column.sum(axis=1))

@@ -1,4 +1,4 @@
-"""From counts to the distribution that is fitted: its faults, its normalising and its smoothing."""
+"""Turn counts into the distribution that is fitted: find their faults, normalise and smooth them."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _PROBABILITY_SLACK = 1e-6  # a total this near 1 marks probabilities, also in fl
 
 
 def faults(counts: np.ndarray, equal_scores: bool = False) -> np.ndarray:
-    """For each table, which has 0 in its excluded cells, why it cannot be fitted, or None."""
+    """Say why each table cannot be fitted, or give None. The tables have 0 in their excluded cells."""
     errors, filled = np.full(len(counts), None, object), counts > 0
     largest = counts.max(axis=(1, 2), initial=0)
     if equal_scores:
@@ -23,13 +23,15 @@ def faults(counts: np.ndarray, equal_scores: bool = False) -> np.ndarray:
     for table in np.flatnonzero(~(largest < np.inf) | (counts.min(axis=(1, 2), initial=0) < 0)):
         row, column = np.argwhere(~((counts[table] >= 0) & (counts[table] < np.inf)))[0]
         value = counts[table, row, column]
-        fault = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"negative ({value:g})"
+        fault = f"negative ({value:g})"
+        if not np.isfinite(value):
+            fault = "NaN" if np.isnan(value) else "infinite"
         errors[table] = f"the cell in row {row}, column {column} (counting from 0) is {fault}"
     return errors
 
 
 def sparse_fault(counts: Any, equal_scores: bool) -> str | None:
-    """Like `faults`, for one sparse table, whose cells are known to be finite and not negative."""
+    """Say why a sparse table, whose cells are finite and not negative, cannot be fitted, or give None."""
     if equal_scores and not np.array_equal(counts.sum(axis=0) > 0, counts.sum(axis=1) > 0):
         return UNEQUAL_EMPTIES
     return faults(counts.data[None, None])[0]
@@ -45,11 +47,12 @@ def came_as_float32(stack: np.ndarray) -> np.ndarray:
 
 
 def is_probabilities(total: np.ndarray) -> np.ndarray:
+    """Say whether each total is that of probabilities, and so no number of observations."""
     return np.abs(total - 1) <= _PROBABILITY_SLACK
 
 
 def sample_size(kept_total: Any, total: Any, effective_n: float | None) -> Any:
-    """The N of the deviance, tests and errors: the kept cells' share of `effective_n`, or their total.
+    """Return the N of the deviance, tests and errors: the kept cells' share of `effective_n`, or their total.
 
     It is NaN for probabilities, unless `effective_n` is given.
     """
@@ -59,13 +62,14 @@ def sample_size(kept_total: Any, total: Any, effective_n: float | None) -> Any:
 
 
 def normalised(counts: np.ndarray) -> np.ndarray:
+    """Divide each table of a stack by its total."""
     # Scaling by a power of two first is exact, and keeps the sum from overflowing.
     scaled = np.ldexp(counts, -np.frexp(counts.max(axis=(1, 2), keepdims=True))[1])
     return np.divide(scaled, scaled.sum(axis=(1, 2), keepdims=True), out=scaled)
 
 
 def entropy(p: np.ndarray) -> np.ndarray:
-    """−Σ p log p of each distribution along the first axis."""
+    """Return −Σ p log p of each distribution along the first axis."""
     return -(p * np.log(np.where(p > 0, p, 1.0))).sum(axis=tuple(range(1, p.ndim)))
 
 
@@ -75,6 +79,7 @@ def divergence(p: np.ndarray, log_q: np.ndarray, kept: np.ndarray) -> np.ndarray
 
 
 def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.ndarray:
+    """Mix this share of the product of its marginals, on the kept cells, into each distribution."""
     if not smoothing:
         return p
     product = p.sum(axis=2, keepdims=True) * p.sum(axis=1, keepdims=True)
@@ -82,7 +87,7 @@ def smoothed(p: np.ndarray, kept: np.ndarray | bool, smoothing: float) -> np.nda
 
 
 def marginals(counts: Any, excluded: np.ndarray, smoothing: float) -> tuple[np.ndarray, np.ndarray]:
-    """P_X and P_Y of one table, dense or sparse, once it is smoothed."""
+    """Return P_X and P_Y of one table, dense or sparse, once it is smoothed."""
     rows, columns = (normalised(counts.sum(axis=axis)[None, None])[0, 0] for axis in (1, 0))
     return smoothed_marginals(rows, columns, excluded, smoothing)
 
@@ -90,7 +95,7 @@ def marginals(counts: Any, excluded: np.ndarray, smoothing: float) -> tuple[np.n
 def smoothed_marginals(
     rows: np.ndarray, columns: np.ndarray, excluded: np.ndarray, smoothing: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Smoothing moves the marginals only if cells (cells, 2) are excluded."""
+    """Return the marginals after smoothing, which moves them only if cells (cells, 2) are excluded."""
     if not (smoothing and len(excluded)):
         return rows, columns
     lost = rows[excluded[:, 0]] * columns[excluded[:, 1]]

@@ -1,4 +1,4 @@
-"""The likelihoods of a cell's count, as NumPy functions of the counts, their means and the dispersion.
+"""Define the likelihoods of a cell's count, as functions of the counts, their means and the dispersion.
 
 Under both, a count has the variance mean + dispersion · mean². The Poisson fit ignores the dispersion, which
 then matters only to its errors. The negative-binomial fit weighs the cells by it.

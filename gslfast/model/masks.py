@@ -1,4 +1,4 @@
-"""The option `exclude`, as a mask or as a list of cells."""
+"""Convert the option `exclude` to a mask or to a list of cells."""
 
 from typing import Any
 
@@ -8,10 +8,12 @@ from gslfast.errors import InputError
 
 
 def exclusion_mask(exclude: Any, *shapes: tuple[int, ...]) -> np.ndarray:
-    """The option `exclude` as a dense boolean array with one of these shapes."""
+    """Return the option `exclude` as a dense boolean array with one of these shapes."""
     n, m = shapes[0][-2:]
-    if exclude is None or isinstance(exclude, str):
-        return np.zeros((n, m), bool) if exclude is None else np.eye(n, dtype=bool)
+    if exclude is None:
+        return np.zeros((n, m), bool)
+    if isinstance(exclude, str):
+        return np.eye(n, dtype=bool)
     try:
         mask = exclude.toarray() if hasattr(exclude, "toarray") else np.asarray(exclude)
     except ValueError:
@@ -21,9 +23,11 @@ def exclusion_mask(exclude: Any, *shapes: tuple[int, ...]) -> np.ndarray:
 
 
 def excluded_cells(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
-    """The option `exclude` as (cells, 2) row and column numbers. Only a dense mask is ever dense."""
-    if exclude is None or isinstance(exclude, str):
-        return np.arange(0 if exclude is None else shape[0])[:, None].repeat(2, axis=1)
+    """Return the option `exclude` as (cells, 2) row and column numbers, without making a mask dense."""
+    if exclude is None:
+        return np.zeros((0, 2), int)
+    if isinstance(exclude, str):
+        return np.column_stack(np.diag_indices(shape[0]))
     if hasattr(exclude, "tocoo"):
         _check_mask(exclude.tocoo().data, exclude.shape, (shape,))
         return np.column_stack(exclude.nonzero())
@@ -31,17 +35,17 @@ def excluded_cells(exclude: Any, shape: tuple[int, int]) -> np.ndarray:
 
 
 def kept_mask(excluded: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """False in the `excluded` cells (cells, 2) of a table, or of each table of a stack."""
+    """Return a mask that is false in the `excluded` cells (cells, 2) of a table, or of each of a stack."""
     kept = np.ones(shape, bool)
     kept[..., excluded[:, 0], excluded[:, 1]] = False
     return kept
 
 
 def sparse_mask(cells: np.ndarray, shape: tuple[int, int]) -> Any:
-    """A CSR array that is true in these cells (cells, 2), or None if there are none."""
+    """Return a CSR array that is true in these cells (cells, 2), or None if there are none."""
     if not len(cells):
         return None
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array  # slow to import, and most tables exclude nothing
 
     return csr_array((np.ones(len(cells), bool), tuple(cells.T)), shape=shape)
 

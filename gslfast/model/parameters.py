@@ -54,7 +54,8 @@ class Parameters(PerTable):
         return np.isfinite(sum(sums))
 
     def __getitem__(self, tables: Any) -> Self:
-        return self.map(lambda values: values[tables])
+        blocks = {name: values[tables] for name, values in self.blocks.items()}
+        return type(self)(self.a[tables], self.b[tables], self.f[tables], self.g[tables], blocks)
 
     def __setitem__(self, tables: Any, other: "Parameters") -> None:
         self._make_room_for(other)
@@ -64,10 +65,10 @@ class Parameters(PerTable):
 
     def map(self, function: Callable[..., np.ndarray], *others: Self) -> Self:
         """Apply `function` to each array, together with the same array of each of `others`."""
-        rest = [other.arrays() for other in others]
-        mapped = {name: function(own, *(each[name] for each in rest)) for name, own in self.arrays().items()}
-        a, b, f, g = (mapped.pop(name) for name in _CORE)
-        return type(self)(a, b, f, g, mapped)
+        records = (self, *others)
+        a, b, f, g = (function(*[getattr(each, name) for each in records]) for name in _CORE)
+        blocks = {name: function(*[each.blocks[name] for each in records]) for name in self.blocks}
+        return type(self)(a, b, f, g, blocks)
 
     def with_blocks(self, blocks: Mapping[str, np.ndarray]) -> "Parameters":
         """Return a copy with these blocks added or replaced."""

@@ -5,6 +5,7 @@
 The scores f and g may be constrained: to a span, to be equal, or to be shared by groups of rows.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from gslfast.model.basis import Basis, Coding
 from gslfast.model.parameters import COLUMN_EFFECTS, ROW_EFFECTS, Parameters
 
 FACTORS = "factors"  # the block (tables, groups, factors) that scales each group's scores and cell terms
+_CANCELLING = 100.0  # dimensions this many times the size of their sum are on their way to infinity
 ABSENT_DEPTH = 45.0  # how far, in logarithms, the cells of an absent level are put below the others
 
 
@@ -223,6 +225,24 @@ class Predictor:
             return k
         return int(k > 0 or not self.is_log_linear)
 
+    def count_of_linked(self, k: int) -> int:
+        """Count the coefficients of the cell terms and the groups' factors."""
+        factors = self.groups.count * self.factor_count(k) if self.groups else 0
+        return factors + sum(math.prod(self.block_shape(name)) for name in self.cells)
+
+    def dimensions_cancel(self, parameters: Parameters) -> np.ndarray:
+        """Say for each fit whether dimensions that have factors of their own grow while their sum does not.
+
+        The best fit is then a limit, in which two dimensions have become one and its derivative.
+        """
+        if self.groups is None or self.factor_count(parameters.k) < 2:
+            return np.zeros(len(parameters.a), bool)
+        sizes = np.maximum(np.bincount(self.groups.of_row, minlength=self.groups.count), 1)[:, None]
+        f = parameters.f - (self.summed_by_group(parameters.f) / sizes)[:, self.groups.of_row]
+        g = parameters.g - parameters.g.mean(axis=1, keepdims=True)
+        products = (f.mT @ f) * (g.mT @ g)
+        return np.trace(products, axis1=1, axis2=2) > _CANCELLING**2 * products.sum(axis=(1, 2))
+
     def factors(self, parameters: Parameters) -> np.ndarray:
         """Return the groups' factors (tables, groups, factors), with 1 for those that the parameters lack."""
         assert self.groups is not None
@@ -260,7 +280,7 @@ class Predictor:
             scaled = residuals * self.row_factors(parameters) if links.is_scaled else residuals
             slopes = (scaled[..., None] * links.weight).reshape(len(residuals), -1)
             shape = self.block_shape(name)
-            sums = _summed(slopes, self.flat_index(name).ravel(), int(np.prod(shape)))
+            sums = _summed(slopes, self.flat_index(name).ravel(), math.prod(shape))
             gradient.blocks[name] = sums.reshape(len(residuals), *shape)
             if links.is_scaled and name in parameters.blocks:
                 by_row = (residuals * self._unscaled(name, parameters)).sum(axis=2, keepdims=True)

@@ -184,7 +184,7 @@ def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options:
         counts = np.ascontiguousarray(counts if isinstance(counts, np.ndarray) else counts.toarray())
         problem = _dense_problems(counts[None], kept_mask(excluded, (1, n, m)), model, options)
     else:
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array  # slow to import, and small tables do without it
 
         p = csr_array(counts)
         cells = p.data[None, None]

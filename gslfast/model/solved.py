@@ -1,7 +1,8 @@
-"""What a solver gives: parameters, and what only its search knows."""
+"""Hold what a solver gives: parameters, and what only its search knows."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -71,17 +72,18 @@ class Solved:
 
     @classmethod
     def failed(cls, tables: int, n: int, m: int, k: int) -> Self:
-        """Rows that say `failed` until they are filled in."""
+        """Make rows that say `failed` until they are filled in."""
         return cls(Parameters.filled(np.nan, tables, n, m, k), cls._blank_columns(tables))
 
     @classmethod
     def of(cls, parameters: Parameters, errors: Any = None, iterations: Any = None) -> Self:
-        """Parameters from any other solver. `errors` has None for each table, or why it has no fit."""
+        """Wrap the parameters of any other solver. `errors` has None for each table, or why it has no fit."""
         solved = cls(parameters, cls._blank_columns(len(parameters.a)))
         solved.set_columns(
             slice(None), {"error": errors, "iterations": 0 if iterations is None else iterations}
         )
-        solved.set_columns(np.equal(solved.columns["error"], None), {"ending": "unchecked", "starts": 1})  # type: ignore[call-overload]
+        has_fit = np.array([error is None for error in solved.columns["error"]], bool)
+        solved.set_columns(has_fit, {"ending": "unchecked", "starts": 1})
         return solved
 
     def __getitem__(self, tables: Any) -> Self:
@@ -93,12 +95,18 @@ class Solved:
         self.set_columns(tables, other.columns)
 
     def set_columns(self, tables: Any, columns: dict[str, Any]) -> None:
+        """Write these values into these tables' rows."""
         for name, values in columns.items():
             self.columns[name][tables] = values
 
     @classmethod
     def _blank_columns(cls, tables: int) -> dict[str, np.ndarray]:
+        return {name: blank.repeat(tables) for name, blank in cls._blank_row().items()}
+
+    @classmethod
+    @cache
+    def _blank_row(cls) -> dict[str, np.ndarray]:
         return {
-            name: np.full(tables, blank, object if isinstance(blank, str | None) else None)
+            name: np.array([blank], object if isinstance(blank, str | None) else None)
             for name, blank in cls.BLANKS.items()
         }

@@ -109,7 +109,7 @@ class Fit(FitData):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Fit":
         """Read the fit that `save` wrote. Loading runs no code from the file."""
-        return storage.load(cls, path)
+        return storage.load(cls, path, cls)
 
     def __repr__(self) -> str:
         return summary.describe(self).text()

@@ -22,9 +22,17 @@ from gslfast.options import Options
 from gslfast.result.fit import Fit
 from gslfast.tables.table import Table
 
+_ESTIMATE_AND_ERROR = pd.Index(["estimate", "se"])
+
 
 def labelled_fit(
-    table: Table, k: int, options: Options, excluded: np.ndarray, block: Block, fits: Fits
+    table: Table,
+    k: int,
+    options: Options,
+    excluded: np.ndarray,
+    block: Block,
+    fits: Fits,
+    is_layer: bool = False,
 ) -> Fit:
     """Make the `Fit` of a table. `block` is the part that was fitted, under the ridge that was used."""
     scalars, history, problem = fits.row(0), fits.history, block.problem
@@ -37,11 +45,16 @@ def labelled_fit(
     fields = {name: _frame(each, table, dimensions) for name, each in estimates.items()}
     if "coefficients" in arrays:
         [errors] = coefficient_errors(problem.with_dispersion(fits.columns["dispersion"]), best, options)
-        is_counts = scalars["deviance"] is not None
-        values = {"estimate": arrays["coefficients"][0], "se": errors if is_counts else np.nan}
-        fields["coefficients"] = pd.DataFrame(values, problem.model.coefficient_names)
+        if scalars["deviance"] is None:  # probabilities have no errors
+            errors[:] = np.nan
+        values = np.column_stack([arrays["coefficients"][0], errors])
+        fields["coefficients"] = pd.DataFrame(
+            values, problem.model.coefficient_names, _ESTIMATE_AND_ERROR.view()
+        )
     if history.optima is not None:
-        each_optimum = reported(history.optima.parameters, block, table.values, k, options)
+        each_optimum = arrays  # the first is the fit itself
+        if len(history.optima.objective) > 1:
+            each_optimum = reported(history.optima.parameters, block, table.values, k, options)
         fields["local_optima"] = _local_optima(history.optima, each_optimum, problem, scalars)
     if scalars["status"] == "unbounded":
         x, y = _diverging(best, problem)
@@ -65,6 +78,7 @@ def labelled_fit(
         row_marginal=pd.Series(_spread(row_marginal, block.rows, n, 0)[0], table.rows),
         column_marginal=pd.Series(_spread(column_marginal, block.columns, m, 0)[0], table.columns),
         excluded=excluded,
+        is_layer=is_layer,
         trace=None if history.trace is None else pd.DataFrame(history.trace),
         ridge_path=None if history.ridge_path is None else pd.DataFrame(history.ridge_path),
         **fields,
@@ -147,22 +161,27 @@ def _local_optima(
     optima: LocalOptima, arrays: dict[str, np.ndarray], problem: AnyProblem, scalars: dict[str, Any]
 ) -> pd.DataFrame:
     """Make the table `Fit.local_optima`. Its first row is the fit itself, so it takes the measured values."""
+    objective, kl = optima.objective.copy(), optima.objective.copy()
     if not problem.model.likelihood.is_poisson:
-        kl = np.full(len(optima.objective), np.nan)  # the search knows only the loss
-    elif (ridge := problem.penalty) is not None:
-        kl = optima.objective - ridge.balanced(optima.parameters)[1]
-    else:
-        kl = optima.objective
-    return pd.DataFrame(
-        {
-            "kl": [scalars["kl"], *kl[1:]],
-            "status": [scalars["status"], *status_of(ENDING_NAMES[optima.ending[1:]])],
-            "starts": optima.starts,
-            "tied": optima.at_best_value & (scalars["ties"] > 0),
-            **{name: list(values) for name, values in arrays.items()},
-            "objective": [scalars["objective"], *optima.objective[1:]],
-        }
-    )
+        kl[:] = np.nan  # the search knows only the loss
+    elif len(kl) > 1 and (ridge := problem.penalty) is not None:
+        kl -= ridge.balanced(optima.parameters)[1]
+    status = status_of(ENDING_NAMES[optima.ending])
+    kl[0], objective[0], status[0] = scalars["kl"], scalars["objective"], scalars["status"]
+    columns = {
+        "kl": kl,
+        "status": status,
+        "starts": _objects(optima.starts),
+        "tied": optima.at_best_value & (scalars["ties"] > 0),
+        **{name: _objects(values) for name, values in arrays.items()},
+        "objective": objective,
+    }
+    return pd.DataFrame(columns, copy=False)
+
+
+def _objects(values: Any) -> np.ndarray:
+    """Return a column whose entries are these lists or arrays."""
+    return np.fromiter(values, object, len(values))
 
 
 def _diverging(best: Parameters, problem: AnyProblem) -> tuple[np.ndarray, np.ndarray]:

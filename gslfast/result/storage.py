@@ -1,4 +1,4 @@
-"""A fit as a file, without pickle: a zip of `fit.json` and the plain `.npy` arrays that it refers to."""
+"""Store a fit without pickle, as a zip of `fit.json` and the plain `.npy` arrays that it refers to."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from gslfast.result.cells import log_q_at
 from gslfast.result.data import FitData, kept_counts
 from gslfast.tables.table import Table
 
-Loaded = TypeVar("Loaded", bound=FitData)
+Loaded = TypeVar("Loaded")
 
 FORMAT_VERSION = 3
 _CONTENTS = "fit.json"
@@ -27,43 +27,54 @@ _RECORDS: dict[str, Any] = {"dict": dict, "Table": Table, "Options": Options}
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, RuntimeError)
 
 
-def save(fit: FitData, path: str | os.PathLike[str]) -> None:
-    """The only file that this replaces is another saved fit."""
+def save(result: Any, path: str | os.PathLike[str]) -> None:
+    """Write a `Fit` or a `LayeredFit`. The only file that this replaces is another saved fit."""
     if os.path.lexists(path) and not _is_saved_fit(path):
         raise InputError(f"{path} exists and is not a saved fit, so it is left alone; choose another name")
     with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         writer = _Writer(archive)
-        encoded = {name: writer.encode(value) for name, value in vars(fit).items()}
-        contents = {"format_version": FORMAT_VERSION, "fields": encoded, "indexes": writer.indexes}
+        contents = {
+            "format_version": FORMAT_VERSION,
+            "kind": "Fit" if isinstance(result, FitData) else "LayeredFit",
+            "fields": writer.fields(vars(result)),
+            "indexes": writer.indexes,
+        }
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(contents), zipfile.ZIP_DEFLATED)
 
 
-def load(kind: type[Loaded], path: str | os.PathLike[str]) -> Loaded:
+def load(kind: type[Loaded], path: str | os.PathLike[str], fit_class: type[FitData]) -> Loaded:
+    """Read a result of this `kind`, in any format so far. It is, or has for each layer, a `fit_class`."""
+    wanted = "Fit" if issubclass(kind, FitData) else "LayeredFit"
     try:
         with zipfile.ZipFile(path) as archive:
             contents = json.loads(archive.read(_CONTENTS))
-            version = contents["format_version"]
-            if version <= FORMAT_VERSION:
-                reader = _Reader(archive, contents["indexes"])
-                fields = reader.decode({"dict": contents["fields"]})
-                if "dispersion" not in fields:  # every table was taken for independent observations
-                    fields["options"] = fields["options"].changed(
-                        dispersion=0, ridge=fields["options"].ridge or 0
-                    )
-                with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit gave them
-                    fields["options"] = with_terms(
-                        fields["options"], fields["table"], fields["excluded"], check=False
-                    )
-                if version == 2:  # no other fit without a penalty lacked degrees of freedom
-                    fields["is_layer"] = fields["df"] is None and not fields["ridge"]
-                return kind(**(_from_format_1(fields) if version == 1 else fields))
+            version, found = contents["format_version"], contents.get("kind", "Fit")
+            if version <= FORMAT_VERSION and found == wanted:
+                reader = _Reader(archive, contents["indexes"], version, fit_class)
+                if wanted == "Fit":
+                    return reader.decode({"Fit": contents["fields"]})
+                return kind(**reader.fields(contents["fields"]))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (*_DAMAGE, MemoryError) as error:
         raise InputError(f"{path} is not a saved fit, or is damaged: {error}") from None
-    raise InputError(
-        f"{path} has format version {version}, and this gslfast reads up to {FORMAT_VERSION}; upgrade gslfast"
-    )
+    if version > FORMAT_VERSION:
+        message = f"{path} has format version {version}, and this gslfast reads up to {FORMAT_VERSION}"
+        raise InputError(f"{message}; upgrade gslfast")
+    other = "Fit" if wanted == "LayeredFit" else "LayeredFit"
+    raise InputError(f"{path} holds no {wanted}: open it with gslfast.{other}.load")
+
+
+def _upgraded(fields: dict[str, Any], version: int) -> dict[str, Any]:
+    """Return the fields of a `Fit` as they are today, with its options matched to its table."""
+    options = fields["options"]
+    if version < 3:  # the counts were taken for independent, and a ridge had to be asked for
+        options = options.changed(dispersion=0, ridge=options.ridge or 0)
+        # No other fit without a penalty lacked degrees of freedom.
+        fields["is_layer"] = fields["df"] is None and not options.ridge
+    with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit gave them
+        fields["options"] = with_terms(options, fields["table"], fields["excluded"], check=False)
+    return _from_format_1(fields) if version == 1 else fields
 
 
 def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
@@ -86,18 +97,25 @@ def _is_saved_fit(path: str | os.PathLike[str]) -> bool:
 
 
 class _Writer:
-    """Turns values into JSON. What JSON lacks becomes an object of one key, which names its kind."""
+    """A converter of values to JSON. What JSON lacks becomes an object of one key, which names its kind."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self.indexes: list[dict[str, Any]] = []
         self._seen: list[pd.Index] = []
         self._archive = archive
 
+    def fields(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Encode each value of a record."""
+        return {name: self.encode(value) for name, value in values.items()}
+
     def encode(self, value: Any) -> Any:
+        """Return a value as JSON, and write its arrays to the archive."""
         if isinstance(value, np.number | np.bool_):
             value = value.item()
-        if value is None or value is pd.NA or isinstance(value, bool | int | float | str):
-            return None if value is pd.NA else value
+        if value is None or value is pd.NA:
+            return None
+        if isinstance(value, bool | int | float | str):
+            return value
         if isinstance(value, list):
             return [self.encode(each) for each in value]
         if isinstance(value, tuple):
@@ -107,30 +125,33 @@ class _Writer:
         if isinstance(value, pd.Index):
             return {"index": self._index(value)}
         if isinstance(value, pd.Series):
-            return {"series": self.encode([value.to_numpy(), value.index, value.name])}
+            return {"series": self.encode([_plain_values(value), value.index, value.name])}
         if isinstance(value, pd.DataFrame):
-            columns = [
-                each.array if each.dtype == "category" else each.to_numpy() for _, each in value.items()
-            ]
+            columns = [_plain_values(column) for _, column in value.items()]
             return {"frame": self.encode([columns, value.index, value.columns])}
         if isinstance(value, pd.Categorical):
             return {"factor": self.encode([value.codes, value.categories, value.ordered])}
-        if isinstance(value, dict | Table | Options):
-            kind, fields = ("dict", value) if isinstance(value, dict) else (type(value).__name__, vars(value))
-            return {kind: {name: self.encode(each) for name, each in fields.items()}}
+        if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            return {"dict": self.fields(value)}
+        if isinstance(value, dict):
+            return {"pairs": self.encode(list(value.items()))}
+        if isinstance(value, Table | Options):
+            return {type(value).__name__: self.fields(vars(value))}
+        if isinstance(value, FitData):
+            return {"Fit": self.fields(vars(value))}
         if hasattr(value, "tocsr"):
             matrix = value.tocsr()
             return {"sparse": self.encode([matrix.data, matrix.indices, matrix.indptr, matrix.shape])}
         return str(value)  # a label of another type, such as an interval
 
     def _array(self, array: np.ndarray) -> str:
-        name = f"{len(self._archive.namelist())}.npy"
+        name = f"{len(self._archive.infolist())}.npy"
         with self._archive.open(name, "w", force_zip64=True) as member:
             np.lib.format.write_array(member, array, allow_pickle=False)
         return name
 
     def _index(self, index: pd.Index) -> int:
-        """Its number among the distinct indexes, since most fields share the table's labels."""
+        """Return its number among the distinct indexes, since most fields share the table's labels."""
         for number, seen in enumerate(self._seen):
             if seen.identical(index):
                 return number
@@ -146,11 +167,20 @@ class _Writer:
 
 
 class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, indexes: list[dict[str, Any]]) -> None:
-        self._archive = archive
+    """The reverse of `_Writer`."""
+
+    def __init__(
+        self, archive: zipfile.ZipFile, indexes: list[dict[str, Any]], version: int, fit_class: type[FitData]
+    ) -> None:
+        self._archive, self._version, self._fit_class = archive, version, fit_class
         self._indexes = [self._index(entry) for entry in indexes]
 
+    def fields(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Decode each value of a record."""
+        return {name: self.decode(value) for name, value in values.items()}
+
     def decode(self, value: Any) -> Any:
+        """Rebuild a value from its JSON and the archive's arrays."""
         if isinstance(value, list):
             return [self.decode(each) for each in value]
         if not isinstance(value, dict):
@@ -162,7 +192,9 @@ class _Reader:
         if kind == "index":
             return self._indexes[content]
         if kind in _RECORDS:
-            return _RECORDS[kind](**{name: self.decode(each) for name, each in content.items()})
+            return _RECORDS[kind](**self.fields(content))
+        if kind == "Fit":
+            return self._fit_class(**_upgraded(self.fields(content), self._version))
         return _BUILDERS[kind](*self.decode(content))
 
     def _index(self, entry: dict[str, Any]) -> pd.Index:
@@ -175,6 +207,10 @@ class _Reader:
         return pd.Index(labels, name=names[0], tupleize_cols=False)
 
 
+def _plain_values(column: pd.Series) -> Any:
+    return column.array if column.dtype == "category" else column.to_numpy()
+
+
 def _series(values: Any, index: pd.Index, name: Any = None) -> pd.Series:
     return pd.Series(values, index=index, name=name)
 
@@ -185,7 +221,7 @@ def _frame(values: list[Any], index: pd.Index, columns: pd.Index) -> pd.DataFram
 
 
 def _sparse(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray, shape: tuple[int, int]) -> Any:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csr_array  # slow to import, and only sparse tables need it
 
     matrix = csr_array((data, indices, pointers), shape=shape)
     matrix.check_format()
@@ -194,6 +230,7 @@ def _sparse(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray, shape: 
 
 _BUILDERS: dict[str, Any] = {
     "tuple": lambda *items: items,
+    "pairs": lambda *pairs: dict(pairs),
     "series": _series,
     "frame": _frame,
     "factor": pd.Categorical.from_codes,

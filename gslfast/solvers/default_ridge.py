@@ -21,6 +21,8 @@ Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
 
 # A table with this many cells and this share of zeros seldom has a finite fit, and is slow to show it.
 _LARGE_CELLS, _SPARSE_SHARE = 10_000, 0.1
+# From this dispersion a zero says little of its negative-binomial mean, so zeros hold no scores at any size.
+_STRONG_DISPERSION = 0.5
 _ROUGH_ITERATIONS = 15  # the deviance settles long before the scores do
 _LARGEST_MODEST_PRODUCT = 5.0  # f·g must be larger than this to make a cell vanish
 _MOST_OF_VANISHING = 1 / 3  # as a share of the ridge at which all scores vanish
@@ -31,7 +33,7 @@ def solve_with_default_ridge(
 ) -> Solved:
     """Solve each table without a ridge, or with the default one if its scores would grow without bound."""
     tables, n, m = problem.shape
-    needs_ridge = _is_large_and_sparse(problem)
+    needs_ridge = _needs_ridge_at_once(problem)
     solved = Solved.failed(tables, n, m, problem.model.k)
     if not needs_ridge.all():
         tried = np.flatnonzero(~needs_ridge)
@@ -69,13 +71,18 @@ def default_ridge(problem: AnyProblem, options: Options, solve: Solve) -> np.nda
     return ridge_for(np.fmax(2 * rough.columns["first_kl"] / filled, unit))
 
 
-def _is_large_and_sparse(problem: AnyProblem) -> np.ndarray:
+def _needs_ridge_at_once(problem: AnyProblem) -> np.ndarray:
     """Return whether each table gets a ridge without a try at a finite fit."""
     (tables, n, m), model = problem.shape, problem.model
     # Smoothing leaves no zeros, and scores that follow from features seldom diverge.
-    if n * m < _LARGE_CELLS or model.smoothing or model.has_features:
+    if model.smoothing or model.has_features:
         return np.zeros(tables, bool)
-    return np.array([positive_cells(problem, table)[1] >= _SPARSE_SHARE for table in range(tables)])
+    is_due = np.full(tables, n * m >= _LARGE_CELLS)
+    if not model.likelihood.is_poisson:
+        is_due |= problem.dispersion >= _STRONG_DISPERSION
+    for table in np.flatnonzero(is_due).tolist():
+        is_due[table] = positive_cells(problem, table)[1] >= _SPARSE_SHARE
+    return is_due
 
 
 def _ran_off(problem: AnyProblem, solved: Solved, options: Options) -> np.ndarray:

@@ -259,7 +259,7 @@ def _without_copies_of_index(frame: pd.DataFrame) -> pd.DataFrame:
     """Drop each column of text that only repeats the labels."""
     texts = [name for name, dtype in frame.dtypes.items() if dtype.kind == "O"]
     copies = [name for name in texts if frame[name].tolist() == frame.index.tolist()]
-    return frame.drop(columns=copies) if len(copies) < frame.shape[1] else frame
+    return frame.drop(columns=copies) if 0 < len(copies) < frame.shape[1] else frame
 
 
 def _positions(source: str, given: pd.Index, labels: pd.Index, side: str) -> np.ndarray | slice:
@@ -301,7 +301,7 @@ def _matched_cells(
     if isinstance(given, pd.DataFrame):
         used_rows = _positions(option, flat_labels(given.index), rows, "row")
         used_columns = _positions(option, flat_labels(given.columns), columns, "column")
-        given = given.iloc[used_rows, used_columns]
+        given = given.to_numpy()[used_rows][:, used_columns]
     try:
         cells = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
     except ValueError as error:

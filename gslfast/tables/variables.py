@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class Variables:
 
     frame: pd.DataFrame  # indexed by the table's labels; a column is float64, or categorical for a factor
 
-    @property
+    @cached_property
     def levels(self) -> dict[str, list[Any] | None]:
         """Return each variable's levels, with the base first, or None for a variable that is a number."""
         return {

@@ -251,3 +251,62 @@ def test_scores_that_run_off_in_a_layers_empty_column_do_not_fail_the_fit():
         result = gslfast.fit_layers(counts, 2, "scores", exclude=mask, ridge=0)
     assert result.status == "unbounded"
     assert [each.joint().sum(axis=None) for each in result.fits.values()] == pytest.approx([1, 1])
+
+
+def test_dimensions_that_cancel_are_unbounded_until_the_default_ridge_holds_them():
+    # Rotations of a plane have no common real axes, so the best fit in two dimensions is a limit.
+    plane = np.column_stack([np.linspace(-1, 1, 5), np.cos(np.arange(5) * 2)])
+    turns = [[[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]] for angle in (0, 0.4, 0.9)]
+    counts = np.round(1e3 * np.exp(0.5 * plane @ turns @ plane.T))
+    with pytest.warns(gslfast.InputWarning, match="unbounded|do not determine"):
+        assert gslfast.fit_layers(counts, 2, "scores", ridge=0, starts=2).status == "unbounded"
+    held = gslfast.fit_layers(counts, 2, "scores", starts=2)
+    assert held.status == "converged" and held.ridge > 0
+
+
+@pytest.mark.parametrize(
+    ("association", "k"), [("unidiff", 1), ("scores", 2), ("common", 1), ("separate", 1)]
+)
+def test_a_bootstrap_agrees_with_the_information_where_the_model_holds(association, k):
+    fitted = gslfast.fit_layers(COUNTS, k, association, cell_covariates="diagonal").fits.values()
+    counts = np.round([each.fitted() for each in fitted])
+    fit = gslfast.fit_layers(
+        dict(zip(NAMES, counts, strict=True)), k, association, cell_covariates="diagonal"
+    )
+    errors = gslfast.bootstrap(fit, 300)
+    assert set(errors.status) == {"converged"} and f"{errors.coefficients['se'].iloc[0]:.5g}" in repr(errors)
+    for name in ["coefficients"] if association == "separate" else ["coefficients", "layer_coefficients"]:
+        assert_allclose(getattr(errors, name)[["estimate", "se"]], getattr(fit, name), rtol=0.15)
+    assert_allclose(errors["south"].draws["f"].mean(axis=0), fit["south"].f, atol=0.02)
+    assert_allclose(errors["south"].coefficients.iloc[0], errors.coefficients.iloc[-1])
+
+
+def test_overdispersed_layers_get_their_dispersion_and_wider_errors():
+    random = np.random.default_rng(3)
+    mean = 30 * np.exp(
+        np.multiply.outer([0.5, 0.8, 0.3], np.outer(random.normal(size=18), random.normal(size=16)))
+    )
+    counts = random.negative_binomial(1 / 0.2, 1 / (1 + 0.2 * mean))
+    naive = gslfast.fit_layers(counts, 1, dispersion=0, starts=2).layer_coefficients["se"][1]
+    for likelihood in "poisson", "negative_binomial":
+        fit = gslfast.fit_layers(counts, 1, likelihood=likelihood, starts=2)
+        assert fit.dispersion == pytest.approx(0.2, rel=0.2)
+        error = fit.layer_coefficients["se"][1]
+        assert error > 3 * naive
+        assert gslfast.bootstrap(fit, 100).layer_coefficients["se"][1] == pytest.approx(error, rel=0.35)
+
+
+@pytest.mark.parametrize("association", ["unidiff", "separate"])
+def test_a_saved_result_opens_whole_and_gives_the_same_bootstrap(association, tmp_path):
+    layers = dict(zip([1990, "late", (1, 2)], TABLES.values(), strict=True))
+    options = {"cell_covariates": ["diagonal", {"band": np.where(np.eye(5, k=1), "up", "other")}], "ridge": 2}
+    fit = gslfast.fit_layers(layers, 1, association, **options)
+    fit.save(tmp_path / "layers.npz")
+    loaded = gslfast.LayeredFit.load(tmp_path / "layers.npz")
+    assert repr(loaded) == repr(fit) and list(loaded.fits) == list(layers)
+    assert repr(loaded[1, 2]) == repr(fit[1, 2])
+    pd.testing.assert_frame_equal(loaded[1990].fitted(), fit[1990].fitted())
+    again, errors = gslfast.bootstrap(loaded, 5), gslfast.bootstrap(fit, 5)
+    pd.testing.assert_frame_equal(again.coefficients, errors.coefficients)
+    with pytest.raises(gslfast.InputError, match=r"holds no Fit: open it with gslfast\.LayeredFit\.load"):
+        gslfast.Fit.load(tmp_path / "layers.npz")

@@ -106,3 +106,37 @@ def test_a_saved_fit_keeps_its_likelihood(tmp_path):
     loaded = gslfast.Fit.load(tmp_path / "fit.npz")
     assert repr(loaded) == repr(fit)
     pd.testing.assert_frame_equal(loaded.residuals("deviance"), fit.residuals("deviance"))
+
+
+def test_the_summary_names_the_likelihood_and_common_zeros_get_the_ridge_at_once():
+    counts = clumped(4, 3)
+    fit = gslfast.fit(counts, 1, **NB)
+    assert (counts == 0).mean() > 0.1 and fit.ridge > 0 and fit.status == "converged"
+    assert "negative binomial" in repr(fit) and "Pythagorean" not in repr(fit)
+
+
+@pytest.mark.parametrize("ridge", [0, 2])
+def test_a_tables_own_lines_get_their_scores(ridge):
+    counts, covariates = clumped(5, 0.4) + 1, np.arange(30) % 4
+    fit = gslfast.fit(counts, 1, dispersion=0.4, ridge=ridge, row_covariates=covariates, **NB)
+    assert_allclose(fit.score_rows(counts, covariates=covariates), fit.f, atol=1e-7)
+    assert_allclose(fit.score_columns(counts), fit.g, atol=1e-7)
+
+
+def test_choose_k_finds_the_rank_and_the_bootstrap_the_errors():
+    counts, noise = clumped(6, 0.3), {"noise": np.random.default_rng(0).normal(size=(30, 20))}
+    choice = gslfast.choose_k(counts, 2, starts=2, **NB)
+    assert choice["held_out_kl"].idxmin() == 1 and choice["p_value"].isna().all()
+    fit = gslfast.fit(counts, 1, cell_covariates=noise, starts=2, **NB)
+    assert_allclose(gslfast.bootstrap(fit, 150).coefficients["se"], fit.coefficients["se"], rtol=0.2)
+
+
+def test_the_ridge_can_be_chosen_and_parameters_assessed():
+    counts = clumped(7, 0.5)
+    fit = gslfast.fit(counts, 1, ridge="auto", starts=2, **NB)
+    assert fit.status == "converged" and fit.ridge in fit.ridge_path["ridge"].to_numpy()
+    a, b = np.log(fit.row_marginal) - fit.alpha, np.log(fit.column_marginal) - fit.beta
+    assessed = gslfast.assess(counts, fit.f, fit.g, a, b, ridge=fit.ridge, dispersion=fit.dispersion, **NB)
+    assert (assessed.status, assessed.objective) == ("converged", pytest.approx(fit.objective))
+    estimated = gslfast.assess(counts, fit.f, fit.g, a, b, ridge=fit.ridge, **NB)
+    assert estimated.dispersion == pytest.approx(fit.dispersion, rel=0.02)

@@ -123,27 +123,29 @@ class Layers(Term):
         """Name the coefficients that a single layer has."""
         return [name for block in coefficients_of(self.terms) for name in block.names]
 
+    def factors_by_strength(self, parameters: Parameters, predictor: Predictor) -> np.ndarray:
+        """Return the numbers of one fit's factors, from the strongest in the first layer down."""
+        [factors] = predictor.factors(parameters)
+        if factors.shape[1] < 2:
+            return np.arange(factors.shape[1])
+        [mu], [nu] = predictor.owned_scores(parameters)
+        is_used_row, is_used_column = mu.any(axis=1), nu.any(axis=1)
+        strengths = np.abs(factors[0]) * mu[is_used_row].std(axis=0) * nu[is_used_column].std(axis=0)
+        return np.argsort(-strengths, kind="stable")
+
     def relative_factors(
-        self, parameters: Parameters, predictor: Predictor, numbers: dict[str, np.ndarray]
-    ) -> Functions | None:
-        """Return each layer's factors as ratios to the first's, from its strongest dimension down."""
-        if FACTORS not in numbers:
-            return None
-        factors, places = predictor.factors(parameters)[0].T, numbers[FACTORS].T
-        if len(factors) > 1:
-            [mu], [nu] = predictor.owned_scores(parameters)
-            order = np.argsort(-np.abs(factors[:, 0]) * mu.std(axis=0) * nu.std(axis=0), kind="stable")
-            factors, places = factors[order], places[order]
+        self, parameters: Parameters, order: np.ndarray, numbers: dict[str, np.ndarray]
+    ) -> Functions:
+        """Return one fit's factors in this order, with each layer's as a ratio to the first layer's."""
+        factors, places = parameters.blocks[FACTORS][0].T[order], numbers[FACTORS].T[order]
         ratios = factors / factors[:, :1]
         own_and_first = np.stack(np.broadcast_arrays(places, places[:, :1]), axis=2)
         slopes = np.stack([np.ones_like(ratios), -ratios], axis=2) / factors[:, :1, None]
         return Functions(ratios.ravel(), own_and_first.reshape(-1, 2), slopes.reshape(-1, 2))
 
-    def cell_coefficients(self, parameters: Parameters, numbers: dict[str, np.ndarray]) -> Functions | None:
+    def cell_coefficients(self, parameters: Parameters, numbers: dict[str, np.ndarray]) -> Functions:
         """Return each coefficient of the cell terms: once if it is common, and otherwise in each layer."""
         blocks = coefficients_of(self.terms)
-        if not blocks:
-            return None
         values = np.concatenate([parameters.blocks[block.block][0] for block in blocks], axis=-1)
         places = np.concatenate([numbers[block.block] for block in blocks], axis=-1)
         recipe, first = np.zeros((places.shape[-1], places.shape[-1])), 0

@@ -107,6 +107,8 @@ class Newton:
                 is_pinned[place] = is_stationary and self._is_pinned(tables[end], points[[end]], log_q[end])
             if not is_pinned[place] and ending[end] != Ending.SADDLE:
                 ending[end] = Ending.UNBOUNDED
+        if self.penalty is None:
+            ending[self.model.predictor.dimensions_cancel(points)] = Ending.UNBOUNDED
         failed = ~(np.isfinite(objective) & points.is_finite)
         ending[failed], objective[failed] = Ending.FAILED, np.inf
 
