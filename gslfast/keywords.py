@@ -20,6 +20,7 @@ class OptionKeywords(TypedDict, total=False):
     exclude: Any
     max_iterations: int | None
     max_seconds: float | None
+    tolerance: float
     certify: Literal["quick", "thorough"]
     equal_scores: bool
     weights: Literal["marginal", "uniform", "none"]

@@ -46,6 +46,7 @@ _IN_OTHER_TOOLS = {
     "n_jobs": "threads",
     "n_init": "starts",
     "max_time": "max_seconds",
+    "tol": "tolerance",
 }
 
 
@@ -106,6 +107,9 @@ class Options(CheckedOptions):
     max_seconds: Annotated[
         float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and x > 0))
     ] = option(None, "stop after this long, compiling aside, with the best fit so far")
+    tolerance: Annotated[
+        float, must_be("a number from 1e-13 to 0.01", lambda x: is_number(x) and 1e-13 <= x <= 0.01)
+    ] = option(1e-9, "of the residuals of a converged fit; a larger one ends a long fit sooner")
     certify: Annotated[Literal["quick", "thorough"], one_of("quick", "thorough")] = option(
         "quick", "how hard to try to prove the fit best"
     )

@@ -2,7 +2,7 @@
 
 LLVM splits it to fit the CPU, so the same code runs on AVX-512, AVX2, NEON and plain SSE2. Vectors take
 `+ - * /`, `abs`, and comparisons, mixed with scalars; comparisons give masks, which take `& | ~`. No
-operation but `lane_sum` and `any_lane` lets one lane affect another.
+operation lets one lane affect another, except `lane_sum`, `lane_max`, `neighbour_sums` and `any_lane`.
 """
 
 import math
@@ -21,6 +21,7 @@ from numba.np.arrayobj import populate_array
 
 VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 8
+WIDE_LANES = 16
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 REGISTERS = 32 if "+avx512f" in _FEATURES else 8  # the vectors that they hold: 8 with AVX2 or NEON
 REGISTER_BYTES = 64 if REGISTERS == 32 else 32
@@ -127,21 +128,41 @@ def _overload(symbols: tuple[Any, ...], operation: Any, arity: int = 2) -> None:
             lower_builtin(symbol, *operands)(lower)
 
 
-def _arithmetic(instruction: str) -> Any:
-    # "contract" allows fused multiply-adds and nothing else: NaN, infinity and the order of sums are kept.
-    return _binary(
-        lambda builder, left, right: getattr(builder, instruction)(left, right, flags=("contract",))
-    )
+def _is_product(value: Any) -> bool:
+    return getattr(value, "opname", None) == "fmul"
+
+
+def _emit_add(builder: Any, left: Any, right: Any) -> Any:
+    """Emit a sum, fused with a product that the source writes as one of its operands.
+
+    Left to itself, LLVM would choose what to fuse after unrolling. A kernel compiled for a fixed k would then
+    round differently from the same kernel compiled for any k.
+    """
+    if _is_product(right):
+        return call_llvm(builder, "fmuladd", *right.operands, left)
+    if _is_product(left):
+        return call_llvm(builder, "fmuladd", *left.operands, right)
+    return builder.fadd(left, right)
+
+
+def _emit_subtract(builder: Any, left: Any, right: Any) -> Any:
+    """Emit a difference, fused with a product as in `_emit_add`."""
+    if _is_product(right):
+        first, second = right.operands
+        return call_llvm(builder, "fmuladd", builder.fneg(first), second, left)
+    if _is_product(left):
+        return call_llvm(builder, "fmuladd", *left.operands, builder.fneg(right))
+    return builder.fsub(left, right)
 
 
 def _comparison(symbol: str) -> Any:
     return _binary(lambda builder, left, right: builder.fcmp_ordered(symbol, left, right), gives_mask=True)
 
 
-_overload((operator.add, operator.iadd), _arithmetic("fadd"))
-_overload((operator.sub, operator.isub), _arithmetic("fsub"))
-_overload((operator.mul, operator.imul), _arithmetic("fmul"))
-_overload((operator.truediv, operator.itruediv), _arithmetic("fdiv"))
+_overload((operator.add, operator.iadd), _binary(_emit_add))
+_overload((operator.sub, operator.isub), _binary(_emit_subtract))
+_overload((operator.mul, operator.imul), _binary(ir.IRBuilder.fmul))
+_overload((operator.truediv, operator.itruediv), _binary(ir.IRBuilder.fdiv))
 _overload((operator.and_, operator.iand), _binary(ir.IRBuilder.and_))
 _overload((operator.or_, operator.ior), _binary(ir.IRBuilder.or_))
 _overload((operator.lt,), _comparison("<"))
@@ -154,13 +175,20 @@ _overload((operator.invert,), unary(ir.IRBuilder.not_), 1)
 _overload((abs,), unary(lambda builder, operand: call_llvm(builder, "fabs", operand)), 1)
 
 sqrt = unary(lambda builder, operand: call_llvm(builder, "sqrt", operand))
+zero_like = unary(lambda builder, operand: ir.Constant(operand.type, None))
+
+
+def _emit_maximum(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
+
+
+def _emit_minimum(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
 # Both give their second operand where either is NaN, as the x86 instructions do.
-maximum = _binary(
-    lambda builder, left, right: builder.select(builder.fcmp_ordered(">", left, right), left, right)
-)
-minimum = _binary(
-    lambda builder, left, right: builder.select(builder.fcmp_ordered("<", left, right), left, right)
-)
+maximum = _binary(_emit_maximum)
+minimum = _binary(_emit_minimum)
 
 
 @intrinsic
@@ -203,18 +231,42 @@ def any_lane(_: Any, mask: Any) -> Any:
     return types.boolean(mask), generate
 
 
-@intrinsic
-def lane_sum(_: Any, vector: Any) -> Any:
-    """The sum of the lanes, by halves, in the same order on every CPU."""
+def _pick_lanes(builder: Any, left: Any, right: Any, lanes: range) -> Any:
+    """Emit a vector of these lanes, where those of `right` are numbered after those of `left`."""
+    numbers = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(left, right, numbers)
+
+
+def _reduction(emit: Callable[..., Any]) -> Any:
+    """Make a function that combines a vector's lanes by halves, in the same order on every CPU."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        total, index = values[0], ir.IntType(32)
-        while (half := total.type.count // 2) > 0:
-            picks = (ir.Constant(ir.VectorType(index, half), list(range(at, at + half))) for at in (0, half))
-            total = builder.fadd(*(builder.shuffle_vector(total, total, pick) for pick in picks))
-        return builder.extract_element(total, index(0))
+        vector = values[0]
+        while vector.type.count > 1:
+            half = vector.type.count // 2
+            low = _pick_lanes(builder, vector, vector, range(half))
+            high = _pick_lanes(builder, vector, vector, range(half, 2 * half))
+            vector = emit(builder, low, high)
+        return builder.extract_element(vector, ir.IntType(32)(0))
 
-    return vector.element(vector), generate
+    @intrinsic
+    def operation(_: Any, vector: Any) -> Any:
+        return vector.element(vector), generate
+
+    return operation
+
+
+def _emit_neighbour_sums(builder: Any, left: Any, right: Any) -> Any:
+    lanes = 2 * left.type.count
+    even = _pick_lanes(builder, left, right, range(0, lanes, 2))
+    odd = _pick_lanes(builder, left, right, range(1, lanes, 2))
+    return builder.fadd(even, odd)
+
+
+lane_sum = _reduction(ir.IRBuilder.fadd)
+lane_max = _reduction(_emit_maximum)
+neighbour_sums = _binary(_emit_neighbour_sums)
+"""Add lanes 0 and 1, 2 and 3, and so on, of the first vector and then of the second."""
 
 
 def _viewer(vector_for: Callable[[types.Float], Vector]) -> Any:
@@ -240,18 +292,48 @@ vectors = _viewer(vector_of)
 The view takes no negative index. It does not keep the array alive, so take it of an argument.
 """
 register_vectors = _viewer(lambda element: Vector(element, 8 * REGISTER_BYTES // element.bitwidth))
-"""The same with vectors of `REGISTER_BYTES`, for a loop that needs many at once."""
+"""View an array as `vectors` does, with vectors of `REGISTER_BYTES`, for a loop that needs many at once."""
+wide_vectors = _viewer(lambda element: Vector(element, WIDE_LANES))
+"""View an array as `vectors` does, with `WIDE_LANES` lanes, so that both precisions share one layout."""
 
 
 def emit_view(context: Any, builder: Any, kind: Any, data: Any, shape: list[Any]) -> Any:
-    """Emit a C-contiguous array of vectors over memory that it does not own."""
-    size = context.get_constant(types.intp, kind.dtype.width * kind.dtype.element.bitwidth // 8)
+    """Emit a C-contiguous array over memory that it does not own."""
+    size = context.get_constant(types.intp, context.get_abi_sizeof(context.get_data_type(kind.dtype)))
     strides = [size]
     for length in shape[:0:-1]:
         strides.insert(0, builder.mul(length, strides[0]))
     view = context.make_array(kind)(context, builder)
     populate_array(view, builder.bitcast(data, view.data.type), shape, strides, size, meminfo=None)
     return view._getvalue()
+
+
+@intrinsic
+def flattened(_: Any, array: Any) -> Any:
+    """View a C-contiguous array as one with a single axis."""
+    flat_type = types.Array(array.dtype, 1, "C", aligned=False)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        source = context.make_array(array)(context, builder, values[0])
+        return emit_view(context, builder, flat_type, source.data, [source.nitems])
+
+    return flat_type(array), generate
+
+
+@intrinsic
+def registers(_: Any, rows: Any, columns: Any, like: Any) -> Any:
+    """Make an uninitialised (rows, columns) array of vectors on the stack, which lasts until the caller ends.
+
+    If its shape is known at compile time, the vectors stay in registers.
+    """
+    array_type = types.Array(like, 2, "C")
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        shape = values[:2]
+        data = builder.alloca(context.get_data_type(like), size=builder.mul(*shape))
+        return emit_view(context, builder, array_type, data, list(shape))
+
+    return array_type(types.intp, types.intp, like), generate
 
 
 @intrinsic

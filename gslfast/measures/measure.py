@@ -84,10 +84,13 @@ def _judged(
     parameters = problem.gauged(parameters)
     measures = _measures(problem, parameters, options)
     if len(unchecked):
-        objective, stationary = measures["objective"][unchecked], is_stationary(measures)[unchecked]
+        objective, stationary = (
+            measures["objective"][unchecked],
+            is_stationary(measures, options.tolerance)[unchecked],
+        )
         found = examine(problem[unchecked], parameters[unchecked], objective, stationary, options)
         solved.set_columns(unchecked, found)
-    columns = verdict(solved.columns, measures)
+    columns = verdict(solved.columns, measures, options.tolerance)
     if not problem.model.likelihood.is_poisson:
         columns["first_kl"] = np.full(problem.shape[0], np.nan)  # the search knows only the loss
     return parameters, columns

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gslfast.kernels.small.svd import thin_svd
+from gslfast.kernels.small.svd import suits_jacobi, thin_svd
 from gslfast.records import PerTable
 
 TOLERANCE = 1e-12  # of a singular value, times the Frobenius norm of log P (at least 1)
 _FLOAT32_TOLERANCE = 1e-7
 MAX_WORK = 4e9  # max(n, m)·min(n, m)²; about a second
 MAX_CELLS = 4_000_000
+# The squares of singular values have rounding errors of about 1e-16 of their sum. These shares of that sum
+# are large enough to prove a value above the tolerance, and to give it to nine digits.
+_CLEARLY_POSITIVE, _ACCURATE = 1e-13, 1e-7
+_LEAST_LANCZOS_SIZE = 300  # from here on, a few eigenvalues cost much less than all
 
 
 @dataclass
 class Ranks(PerTable):
-    """Floats, NaN where a table has a zero."""
+    """The ranks of each table as floats, with NaN where a table has a zero."""
 
     pmi_rank: np.ndarray
     interaction_rank: np.ndarray
@@ -24,27 +28,76 @@ class Ranks(PerTable):
 
 
 def can_be_ranked(n: int, m: int) -> bool:
-    """Whether a fit reports ranks. They need the dense table and its singular values."""
+    """Say whether a fit of this shape reports ranks, which need the dense table."""
     return n * m <= MAX_CELLS and n * m * min(n, m) <= MAX_WORK
 
 
 def ranks(p: np.ndarray, k: int = 0, is_float32: ArrayLike = False) -> Ranks:
     """Find the ranks of each distribution of a stack (tables, n, m), given which came in single precision."""
     result = Ranks(*np.full((3, len(p)), np.nan))
-    positive = (p > 0).all(axis=(1, 2))
-    p = p[positive] if p.shape[1] >= p.shape[2] else p[positive].transpose(0, 2, 1)
+    positive = np.flatnonzero((p > 0).all(axis=(1, 2)))
+    p = p if len(positive) == len(p) else p[positive]
+    p = p if p.shape[1] >= p.shape[2] else p.mT
     log_p = np.log(p)
     # Rounding errors follow the size of log P, not of what is left of it, so independence has rank 0.
-    precision = np.where(np.broadcast_to(is_float32, positive.shape)[positive], _FLOAT32_TOLERANCE, TOLERANCE)
-    tolerance = (precision * np.sqrt(np.maximum((log_p * log_p).sum(axis=(1, 2)), 1)))[:, None]
+    is_rounded = np.broadcast_to(is_float32, len(result.rank_gap))[positive]
+    precision = np.where(is_rounded, _FLOAT32_TOLERANCE, TOLERANCE)
+    tolerance = precision * np.sqrt(np.maximum(np.einsum("txy,txy->t", log_p, log_p), 1))
+    pmi = log_p - np.log(p.sum(axis=2, keepdims=True))
+    pmi -= np.log(p.sum(axis=1, keepdims=True))
+    centred = log_p - log_p.mean(axis=2, keepdims=True)
+    centred -= centred.mean(axis=1, keepdims=True)
 
-    pmi = log_p - np.log(p.sum(axis=2, keepdims=True)) - np.log(p.sum(axis=1, keepdims=True))
-    pmi_rank = (thin_svd(pmi, with_vectors=False)[0] > tolerance).sum(axis=1)
+    unknown = np.ones(len(p), bool)
+    if not suits_jacobi(*p.shape[1:]):
+        for table in range(len(p)):
+            found = _full_ranks(pmi[table], centred[table], tolerance[table], k)
+            if found is not None:
+                result[positive[table]], unknown[table] = found, False
+    if unknown.any():
+        result[positive[unknown]] = _counted_ranks(pmi[unknown], centred[unknown], tolerance[unknown], k)
+    return result
+
+
+def _counted_ranks(pmi: np.ndarray, centred: np.ndarray, tolerance: np.ndarray, k: int) -> Ranks:
+    """Count the singular values above the tolerance, in stacks of tall matrices."""
+    pmi_rank = (thin_svd(pmi, with_vectors=False)[0] > tolerance[:, None]).sum(axis=1)
     # PMI rank 1 is impossible. It shows up where dependence is so weak that its square is lost in rounding.
     pmi_rank[pmi_rank == 1] = 2
+    values = thin_svd(centred, with_vectors=False)[0]
+    gap = values[:, k] if k < values.shape[1] - 1 else np.zeros(len(pmi))
+    return Ranks(pmi_rank, (values > tolerance[:, None]).sum(axis=1), gap)
 
-    centred = log_p - log_p.mean(axis=2, keepdims=True)
-    values = thin_svd(centred - centred.mean(axis=1, keepdims=True), with_vectors=False)[0]
-    gap = values[:, k] if k < values.shape[1] - 1 else np.zeros(len(p))
-    result[positive] = Ranks(pmi_rank, (values > tolerance).sum(axis=1), gap)
-    return result
+
+def _full_ranks(pmi: np.ndarray, centred: np.ndarray, tolerance: float, k: int) -> Ranks | None:
+    """Return one tall table's ranks if they are clearly the highest possible, as they are for most counts.
+
+    That takes two Cholesky factors, at a fraction of the cost of the singular values.
+    """
+    m = pmi.shape[1]
+    gram = centred.T @ centred
+    # Centring makes the constant a null vector, which this gives a typical eigenvalue.
+    filled = gram + gram.trace() / m**2
+    if k >= m - 1 or not _is_definite(filled, tolerance) or not _is_definite(pmi.T @ pmi, tolerance):
+        return None
+    if m >= _LEAST_LANCZOS_SIZE and k < m // 20:
+        from scipy.sparse.linalg import eigsh  # SciPy takes longer to import than a small table takes to fit
+
+        start = np.sin(np.arange(1, m + 1) ** 2.0)
+        square = eigsh(gram, k + 1, v0=start, tol=1e-10, return_eigenvectors=False).min()
+    else:
+        square = np.linalg.eigvalsh(gram)[m - 1 - k]
+    if square < _ACCURATE * gram.trace():
+        return None
+    return Ranks(np.array(m), np.array(m - 1), np.sqrt(square))
+
+
+def _is_definite(gram: np.ndarray, tolerance: float) -> bool:
+    """Say whether every eigenvalue of a Gram matrix is surely above the square of the tolerance."""
+    shifted = gram.copy()
+    shifted[np.diag_indices_from(shifted)] -= _CLEARLY_POSITIVE * gram.trace() + tolerance**2
+    try:
+        np.linalg.cholesky(shifted)
+    except np.linalg.LinAlgError:
+        return False
+    return True

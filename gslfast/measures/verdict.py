@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.model.problems import OPTIMALITY_TOLERANCE, RESIDUAL_TOLERANCE
+from gslfast.model.problems import OPTIMALITY_TOLERANCE
 
 TOO_FAR = "the cells or the parameters span more than float64 can fit"
 
 
-def is_stationary(measures: dict[str, np.ndarray]) -> np.ndarray:
+def is_stationary(measures: dict[str, np.ndarray], tolerance: float) -> np.ndarray:
     """Say whether each fit's residuals are within the tolerance. A null Pythagorean one does not count."""
-    is_pythagorean = ~(np.abs(measures["pythagorean_residual"]) > RESIDUAL_TOLERANCE)
-    return is_pythagorean & (measures["stationarity_residual"] <= RESIDUAL_TOLERANCE)
+    is_pythagorean = ~(np.abs(measures["pythagorean_residual"]) > tolerance)
+    return is_pythagorean & (measures["stationarity_residual"] <= tolerance)
 
 
 def status_of(ending: np.ndarray, stationary: Any = True) -> np.ndarray:
@@ -24,12 +24,16 @@ def status_of(ending: np.ndarray, stationary: Any = True) -> np.ndarray:
     return status
 
 
-def verdict(search: dict[str, np.ndarray], measures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def verdict(
+    search: dict[str, np.ndarray], measures: dict[str, np.ndarray], tolerance: float
+) -> dict[str, np.ndarray]:
     """Return the columns of the search and the measures, with the status that follows from both."""
     kl, objective = measures["kl"], measures["objective"]
     failed = ~np.isfinite(objective)
     columns = search | measures
-    columns["status"] = status_of(np.where(failed, "failed", columns.pop("ending")), is_stationary(measures))
+    columns["status"] = status_of(
+        np.where(failed, "failed", columns.pop("ending")), is_stationary(measures, tolerance)
+    )
     columns["error"] = np.where(failed, TOO_FAR, search["error"])
     columns["lower_bound"] = np.fmin(search["lower_bound"], np.nan_to_num(objective))
     # A proof is of the solver's own objective, and stands only if the measured one agrees.

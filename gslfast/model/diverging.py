@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.model.masks import sparse_mask
 from gslfast.model.parameters import Parameters
+from gslfast.model.problems import AnyProblem, Problems
 
-_VANISHED = -30.0  # log Q/(P_X P_Y)
+VANISHED_LOG_RATIO = -20.0  # a zero cell with a lower log Q/(P_X P_Y) may be on its way to 0
+_NAMED_LOG_RATIO = -30.0  # and one below this surely is, in a fit that is unbounded
 _CELLS_AT_ONCE = 2**17
 
 
@@ -22,7 +25,7 @@ def diverging(p: Any, parameters: Parameters, excluded: Any = None) -> tuple[np.
     blame. So a cell does not count for a line if the crossing line has far more of them for its length.
     """
     n, m = p.shape
-    threshold = max(_VANISHED, lowest_log_ratio(p, parameters, excluded) / 2)
+    threshold = max(_NAMED_LOG_RATIO, lowest_log_ratio(p, parameters, excluded) / 2)
     row_counts, column_counts = np.zeros(n), np.zeros(m)
     for rows, ratios in _log_ratios(p, parameters, excluded):
         vanished = ratios < threshold
@@ -34,6 +37,28 @@ def diverging(p: Any, parameters: Parameters, excluded: Any = None) -> tuple[np.
         named_rows[rows] = (vanished & ((column_counts - 1) / n <= 3 * counts / m)).any(axis=1)
         named_columns |= (vanished & ((counts - 1) / m <= 3 * column_counts / n)).any(axis=0)
     return np.flatnonzero(named_rows), np.flatnonzero(named_columns)
+
+
+def has_vanished_cells(problem: AnyProblem, table: int, parameters: Parameters) -> bool:
+    """Say whether one fit of this table could be diverging. A finite optimum can have such cells too."""
+    model, p, bound = problem.model, problem.table(table), VANISHED_LOG_RATIO
+    excluded = sparse_mask(problem.excluded_cells(table), p.shape)
+    if model.terms and not model.smoothing:  # the cells of absent levels are meant to vanish
+        parameters = model.predictor.with_effects(
+            parameters, *model.predictor.intercepts_and_effects(parameters)
+        )
+        shift = model.predictor.with_absent_levels(parameters.map(np.zeros_like), p)
+        parameters = parameters.map(np.subtract, shift)
+    parameters = model.predictor.folded(parameters)
+    if model.smoothing and excluded is not None:
+        # Smoothed cells cannot vanish, however small, so an excluded one must lie far beyond them all.
+        p = (
+            problem.unsmoothed[table]
+            if isinstance(problem, Problems) and problem.unsmoothed is not None
+            else p
+        )
+        bound = min(bound, 2 * lowest_log_ratio(p + excluded * 1e-300, parameters))
+    return lowest_log_ratio(p, parameters, excluded) < bound
 
 
 def lowest_log_ratio(p: Any, parameters: Parameters, excluded: Any = None) -> float:

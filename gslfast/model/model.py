@@ -11,7 +11,7 @@ from gslfast.model.likelihood import LIKELIHOODS, POISSON, Likelihood
 from gslfast.model.masks import kept_mask
 from gslfast.model.parameters import Parameters
 from gslfast.model.predictor import Predictor
-from gslfast.model.sizing import MAX_SCORES, iteration_cost, suits_newton
+from gslfast.model.sizing import MAX_SCORES, MAX_STACKED_CELLS, suits_newton
 from gslfast.model.terms.equal_scores import EqualScores
 from gslfast.model.terms.term import Coefficients, Term, Weights, coefficients_of, predictor_of
 from gslfast.options import Options
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gslfast.model.design import Design
 
 _MAX_COUNTED_CELLS = 2_000  # beyond this, every excluded cell is taken to cost a degree of freedom
-_MAX_NEWTON_COST = 2e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,19 +147,22 @@ class Model:
         return is_free and self.k >= min(self.shape) - 1
 
     @property
-    def is_dense(self) -> bool:
-        """Say whether its tables are held as arrays. A saturated one is no larger than its scores."""
+    def suits_newton(self) -> bool:
+        """Say whether Newton's method must take its tables, or is at least quicker on rough ones."""
         n, m = self.shape
-        if not self.likelihood.is_poisson and iteration_cost(n, m, self.k) <= _MAX_NEWTON_COST:
-            return True
-        if not self.terms:
-            return self.is_saturated or suits_newton(n, m, self.k)
-        if self.has_links or self.predictor.offset is not None:
+        if self.has_links:
             return True
         sides = self.predictor.rows, self.predictor.columns
         features = sum(side.dimensions for side in sides if not side.is_free)
         covariates = max(side.covariates.shape[1] for side in sides)
         return suits_newton(max(n, m), min(n, m) + features // 2, self.k + covariates)
+
+    @property
+    def is_dense(self) -> bool:
+        """Say whether its tables are held as arrays. A saturated one is no larger than its scores."""
+        if self.terms:
+            return self.suits_newton or self.predictor.offset is not None
+        return self.is_saturated or self.shape[0] * self.shape[1] <= MAX_STACKED_CELLS or self.suits_newton
 
     def log_q(self, parameters: Parameters) -> np.ndarray:
         """Return log Q as a dense array (tables, n, m)."""
@@ -213,7 +215,7 @@ class Model:
         if not self.has_structure:
             k = min(k, n - 1, m - 1)
             return max((n - 1 - k) * (m - 1 - k) - _determined_cells(n, m, k, excluded), 0)
-        if self.has_links or (self.is_dense and len(excluded)):
+        if self.has_links or (self.suits_newton and len(excluded)):
             return n * m - len(excluded) - self.design.rank(kept_mask(excluded, self.shape))
         rows, columns = self.predictor.rows, self.predictor.columns
         scores = k * (rows.dimensions + columns.dimensions - k)
@@ -222,7 +224,7 @@ class Model:
     def is_identified(self, excluded: np.ndarray) -> bool:
         """Say whether the kept cells fix the excluded ones too. A table too large to check is taken to."""
         model = replace(self, k=0) if self.ridge_weights else self  # a ridge fixes the scores
-        if not (model.has_structure and self.is_dense and len(excluded)):
+        if not (model.has_structure and self.suits_newton and len(excluded)):
             return _determined_cells(*self.shape, model.k, excluded) == len(excluded)
         return model.design.rank(kept_mask(excluded, self.shape)) == model.design.rank(
             np.ones(self.shape, bool)

@@ -17,7 +17,8 @@ from gslfast.model.distributions import (
 )
 from gslfast.model.masks import exclusion_mask, kept_mask, sparse_mask
 from gslfast.model.model import Model
-from gslfast.model.problems import AnyProblem, Problems, SparseProblem
+from gslfast.model.problems import AnyProblem, Problems, SparseProblem, is_rough
+from gslfast.model.sizing import suits_newton
 from gslfast.model.solved import Solved
 from gslfast.options import Options
 from gslfast.records import PerTable
@@ -153,6 +154,8 @@ def _dense_blocks(
     filled = counts > 0
     used_rows, used_columns = np.asarray(filled.any(axis=2)), np.asarray(filled.any(axis=1))
     kinds = (used_rows.sum(axis=1) * (m + 1) + used_columns.sum(axis=1)) * 2 + kept.all(axis=(1, 2))
+    if not suits_newton(n, m, model.k, is_rough=False):  # a block shares its descent
+        kinds = 2 * kinds + is_rough(filled)
     if model.has_values and not (used_rows.all() and used_columns.all()):  # a block shares those values
         patterns = np.unique(np.hstack([used_rows, used_columns]), axis=0, return_inverse=True)[1]
         kinds += patterns * (kinds.max() + 1)

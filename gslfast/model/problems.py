@@ -1,26 +1,28 @@
 """Hold tables that are ready to fit, each with its model. None has an empty row or column."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
-from gslfast.model.distributions import marginals, smoothed
+from gslfast.model.distributions import entropy, marginals
 from gslfast.model.likelihood import POISSON
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.ridge import Ridge
+from gslfast.model.sizing import ROUGH_ZERO_SHARE, suits_newton
 from gslfast.records import PerTable
 
 if TYPE_CHECKING:
     import scipy.sparse
 
-RESIDUAL_TOLERANCE = 1e-9  # within which a problem counts as solved
 OPTIMALITY_TOLERANCE = 1e-10  # nats: no fit beats a certified one by more
 VANISHED = 1e-10  # a zero cell with a smaller Q may be on its way to 0
 _CELLS_AT_ONCE = 2**20
+_CACHED_CELLS = 2**16
 
 
 class CellSums(NamedTuple):
@@ -31,6 +33,14 @@ class CellSums(NamedTuple):
     unsmoothed_loss: np.ndarray  # this and the next two take P as it was before smoothing
     mean_log_q: np.ndarray  # Σ P log Q
     shortfall: np.ndarray  # Σ max(P − Q, 0)
+
+
+class StoredCells(NamedTuple):
+    """Some of the positive cells of a sparse table."""
+
+    p: np.ndarray
+    smoothed: np.ndarray
+    log_q: np.ndarray
 
 
 @dataclass(kw_only=True)
@@ -81,12 +91,36 @@ class _Problem(PerTable, ABC):
         """Return the distributions that are fitted, as an array (tables, n, m)."""
 
     @abstractmethod
+    def runs_of_cells(self) -> Iterator[np.ndarray]:
+        """Yield arrays (tables, cells) that between them hold each positive cell of `dense_p` once."""
+
+    @abstractmethod
     def excluded_cells(self, table: int = 0) -> np.ndarray:
         """Return the row and the column (cells, 2) of each excluded cell of one table."""
 
     @abstractmethod
     def kept_in(self, rows: np.ndarray) -> np.ndarray:
         """Return the mask (tables, rows, m) of the kept cells in these rows."""
+
+    @cached_property
+    def entropy(self) -> np.ndarray:
+        """Return −Σ P log P of each table."""
+        return sum(map(entropy, self.runs_of_cells()), np.zeros(self.shape[0]))
+
+    @property
+    def mutual_information(self) -> np.ndarray:
+        """Return D(P‖P_X P_Y) of each table."""
+        return entropy(self.marginals[0]) + entropy(self.marginals[1]) - self.entropy
+
+    @property
+    def suits_newton(self) -> bool:
+        """Say whether Newton's method takes these tables. Otherwise L-BFGS does."""
+        model = self.model
+        if not (self.is_dense and model.suits_newton):
+            return False
+        if model.has_structure or suits_newton(*model.shape, model.k, is_rough=False):
+            return True
+        return not model.ridge_weights and bool(is_rough(self.dense_p()).any())
 
     @property
     def penalty(self) -> Ridge | None:
@@ -167,7 +201,7 @@ class Problems(_Problem):
     def has_excluded(self) -> np.ndarray:
         return ~np.asarray(self.kept.all(axis=(1, 2)))
 
-    @property
+    @cached_property
     def has_zeros(self) -> np.ndarray:
         return np.asarray(((self.p == 0) & self.kept).any(axis=(1, 2)))
 
@@ -180,6 +214,9 @@ class Problems(_Problem):
 
     def dense_p(self) -> np.ndarray:
         return self.p
+
+    def runs_of_cells(self) -> Iterator[np.ndarray]:
+        yield self.p.reshape(len(self.p), -1)
 
     def excluded_cells(self, table: int = 0) -> np.ndarray:
         return np.argwhere(~self.kept[table])
@@ -255,7 +292,52 @@ class SparseProblem(_Problem):
         return self.p
 
     def dense_p(self) -> np.ndarray:
-        return smoothed(self.p.toarray()[None], self.kept_in(np.arange(self.shape[1])), self.model.smoothing)
+        return self._smoothed_rows(np.arange(self.shape[1]))[None]
+
+    def runs_of_cells(self) -> Iterator[np.ndarray]:
+        if self.model.smoothing:
+            for rows in self._runs_of_rows():
+                yield self._smoothed_rows(np.arange(rows.start, rows.stop)).reshape(1, -1)
+        else:
+            for first in range(0, self.p.nnz, _CACHED_CELLS):
+                yield self.p.data[None, first : first + _CACHED_CELLS]
+
+    def stored_cells(self, parameters: Parameters) -> Iterator[StoredCells]:
+        """Yield the stored cells a few rows at a time, with the log Q that one fit gives them."""
+        (_, n, m), starts = self.shape, self.p.indptr
+        folded = self.model.predictor.folded(parameters)
+        f = np.column_stack([folded.f[0], folded.a[0], np.ones(n)])
+        g = np.vstack([folded.g[0].T, np.ones(m), folded.b[0]])
+        for rows in self._runs_of_rows():
+            cells = slice(starts[rows.start], starts[rows.stop])
+            row = np.repeat(np.arange(rows.stop - rows.start), np.diff(starts[rows.start : rows.stop + 1]))
+            column, p = self.p.indices[cells], self.p.data[cells]
+            smoothed = p
+            if self.model.smoothing:
+                [of_rows], [of_columns] = self.smoothing_factors
+                smoothed = (1 - self.model.smoothing) * p + of_rows[rows][row] * of_columns[column]
+            # Whole rows of log Q cost less than gathering the scores of each cell.
+            yield StoredCells(p, smoothed, (f[rows] @ g).take(row * m + column))
+
+    def _runs_of_rows(self) -> list[slice]:
+        """Split the rows into runs whose cells stay in the cache."""
+        _, n, m = self.shape
+        height = max(1, _CACHED_CELLS // m)
+        return [slice(top, min(top + height, n)) for top in range(0, n, height)]
+
+    def _smoothed_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Return these rows, in rising order, of the distribution that is fitted, as a dense array."""
+        p = (self.p if len(rows) == self.shape[1] else self.p[rows]).toarray()
+        if not self.model.smoothing:
+            return p
+        of_rows, of_columns = self.smoothing_factors
+        return (1 - self.model.smoothing) * p + of_rows[0, rows, None] * of_columns * self.kept_in(rows)[0]
+
+    @cached_property
+    def smoothing_factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return factors (1, n) and (1, m) whose product is what smoothing adds to each kept cell."""
+        rows, columns, (x, y) = self.p.sum(axis=1), self.p.sum(axis=0), self.excluded_cells().T
+        return self.model.smoothing / (1 - rows[x] @ columns[y]) * rows[None], columns[None]
 
     def excluded_cells(self, table: int = 0) -> np.ndarray:
         return np.zeros((0, 2), int) if self.excluded is None else np.column_stack(self.excluded.nonzero())
@@ -267,6 +349,13 @@ class SparseProblem(_Problem):
 
 
 AnyProblem = Problems | SparseProblem
+
+
+def is_rough(tables: np.ndarray) -> np.ndarray:
+    """Say which tables of a stack have so many zeros that their scores may well run off to infinity."""
+    filled = tables > 0
+    used_cells = filled.any(axis=2).sum(axis=1) * filled.any(axis=1).sum(axis=1)
+    return filled.sum(axis=(1, 2)) < (1 - ROUGH_ZERO_SHARE) * used_cells
 
 
 def row_intercepts(problem: AnyProblem, parameters: Parameters) -> np.ndarray:

@@ -1,15 +1,20 @@
-"""What a table's size costs. Light to import."""
+"""What a table's size costs, and which descent it suits. This module is light to import."""
 
 MAX_SCORES = 500_000_000  # (n + m)·k: 4 GB for one copy of f and g
-_NEWTON_LIMIT = 5e6
+MAX_STACKED_CELLS = 2**17  # larger tables gain nothing from being fitted and measured many at a time
+
+# Newton's cost grows with the cube of the unknowns. At the first limit L-BFGS takes as long. On a table with
+# terms, or whose scores may run off to infinity, that happens only at the second.
+_NEWTON_LIMIT, _ROUGH_NEWTON_LIMIT = 1e6, 5e6
+ROUGH_ZERO_SHARE = 0.05
 
 
 def iteration_cost(n: int, m: int, k: int) -> float:
-    """Vector operations in one Newton iteration, roughly."""
+    """Return roughly the vector operations in one Newton iteration."""
     n, m, d = max(n, m), min(n, m), min(k + 1, n, m)
     return (m * d) ** 2 * (n * d / 2 + m * d / 6) + n * m * (40 + d**3)
 
 
-def suits_newton(n: int, m: int, k: int) -> bool:
-    """Newton's cost grows with the cube of the unknowns. Near this limit L-BFGS takes as long."""
-    return iteration_cost(n, m, k) <= _NEWTON_LIMIT
+def suits_newton(n: int, m: int, k: int, is_rough: bool = True) -> bool:
+    """Say whether Newton's method is quicker than L-BFGS on a table of this size."""
+    return iteration_cost(n, m, k) <= (_ROUGH_NEWTON_LIMIT if is_rough else _NEWTON_LIMIT)

@@ -72,4 +72,4 @@ def miss_chance(
     apart = np.minimum(DISTANT_OBJECTIVE, _SAME_SHARE * ordered[:, 1:]) + _ROUNDING
     novelty = 0.6 * roughness * (0.5 + (np.diff(ordered, axis=1) > apart).sum(axis=1))
     starts = usable.sum(axis=1)
-    return novelty / (novelty + starts * (starts + 1))
+    return np.where(starts > 1, novelty / (novelty + starts * (starts + 1)), np.nan)

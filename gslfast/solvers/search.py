@@ -6,146 +6,190 @@ from itertools import pairwise
 import numpy as np
 
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import Problems
 from gslfast.model.solved import ENDING_NAMES, Ending, Solved
 from gslfast.solvers.descent import Descent, Ends
 from gslfast.solvers.noise import nudged
 from gslfast.solvers.optima import Optima, best_end, miss_chance
 
-_ENOUGH_HITS = 12
-_STARTS_PER_OPTIMUM = 12
 _SADDLE_ESCAPES = 3
-_ROUGHNESS_OF_ZEROS = 10.0  # how much more often a small table with zeros has its optimum in a tiny basin
+_ROUGHNESS_OF_ZEROS = 10.0  # how much more often a table with zeros has its optimum in a tiny basin
+_FIRST_LONG_ROUND = 512  # of a given number of starts. Rounds then double, so that a time limit can end them.
 
 
 def search(descent: Descent, resume: Parameters | None = None) -> Solved:
-    """The best fit of each table, and the evidence for it. `resume` takes the place of the first start."""
+    """Find the best fit of each table, and the evidence for it. `resume` takes the place of start 0."""
     return _Search(descent).run(resume)
 
 
 class _Search:
+    """The state of one search. An array `reached` has the number of the end of each (table, start)."""
+
+    ends: Ends  # of all tables, once the first round has run
+
     def __init__(self, descent: Descent) -> None:
         self.descent, self.options, self.k = descent, descent.options, descent.problem.model.k
-        self.solved = Solved.failed(*descent.problem.shape, self.k)  # type: ignore[call-arg]
-        self.ends: Ends | None = None  # of all tables
-        self.best = np.full(len(descent.seeds), -1)  # each table's, among those
+        tables, n, m = descent.problem.shape
+        self.solved = Solved.failed(tables, n, m, self.k)
+        self.best = np.full(tables, -1)  # the number of each table's best end
+        self.end_count = 0
 
     def run(self, resume: Parameters | None) -> Solved:
-        tables = np.arange(len(self.best))
-        reached = np.empty((len(tables), 0), np.int64)  # the end of each start of each open table
-        for numbers in self._rounds(resume):
+        """Run the rounds, each on the tables that the earlier ones left open."""
+        tables, columns = np.arange(len(self.best)), self.solved.columns
+        reached = np.empty((len(tables), 0), np.int64)
+        rounds = self._rounds(resume)
+        for numbers in rounds:
             if numbers.start and self.descent.clock.expired:
-                self.solved.columns["ending"][tables] = "cut_short"
+                columns["ending"][tables] = "cut_short"
                 break
             reached = np.hstack([reached, *self._start(tables, numbers, resume)])
             self._conclude(tables, reached)
-            if self.options.starts is None:
-                stay = self._is_open(tables) & (numbers.stop < self.descent.rounds[-1])
-                self._continue_from_below(tables[~stay], reached[~stay])
-                tables, reached = tables[stay], reached[stay]
-                if not len(tables):
-                    break
-        columns = self.solved.columns
+            is_open = self._is_open(tables, reached) & (numbers is not rounds[-1])
+            self._close(tables[~is_open], reached[~is_open])
+            tables, reached = tables[is_open], reached[is_open]
+            if not len(tables):
+                break
         if self.options.certify == "thorough":
             self._prove(np.flatnonzero(~columns["certified"]), thorough=True)
         columns["miss_chance"][columns["certified"]] = 0
-        self.solved.history.trace = self.descent.trace()
+        if len(self.best) == 1 and self.ends.trace is not None:
+            self.solved.history.trace = _named_trace(self.ends.trace[self.best[0]])
         return self.solved
 
     def _rounds(self, resume: Parameters | None) -> list[range]:
-        if (starts := self.options.starts) is None:
-            resumed = resume is not None and resume.k == self.k and not self.descent.starts_after_resume
-            ends = self.descent.rounds if self.k and not resumed else [1]  # k = 0 is convex
-        else:  # doubling rounds let a time limit end a very long list of starts
-            ends = [*(2**power for power in range(9, 20) if 2**power < starts), starts]
-        return [range(*pair) for pair in pairwise([0, *ends])]
+        """Return the numbers of the starts of each round."""
+        starts = self.options.starts
+        if starts is not None:
+            totals = [starts]
+            while totals[0] > _FIRST_LONG_ROUND:
+                totals.insert(0, 2 ** ((totals[0] - 1).bit_length() - 1))
+        elif not self.k or (resume is not None and resume.k == self.k and not self.descent.starts_after_resume):  # the problem is convex
+            totals = [1]
+        else:
+            totals = self.descent.rounds
+        return [range(first, end) for first, end in pairwise([0, *totals])]
 
     def _start(self, tables: np.ndarray, numbers: range, resume: Parameters | None) -> list[np.ndarray]:
+        """Run these starts of these tables, and return the new columns of `reached`."""
         reached = []
         if resume is not None and 0 in numbers:
             reached.append(self._descend(tables, resume))
             numbers = numbers[1:]
         if numbers:
-            ends, which = self.descent.explore(tables, numbers)
-            owners = np.empty(len(ends.ending), np.int64)
-            owners[which] = tables[:, None]
-            reached.append(self._keep(owners, ends) + which)
+            ends, end_of_start = self.descent.explore(tables, numbers)
+            table_of_end = np.empty(len(ends.ending), np.int64)
+            table_of_end[end_of_start] = tables[:, None]
+            reached.append(self._keep(table_of_end, ends) + end_of_start)
         return reached
 
     def _descend(self, tables: np.ndarray, points: Parameters) -> np.ndarray:
+        """Descend from one point for each table, and return the new column of `reached`."""
         ends = self.descent.descend(tables, points, self.options.max_iterations)
         return self._keep(tables, ends) + np.arange(len(tables))[:, None]
 
     def _keep(self, tables: np.ndarray, ends: Ends) -> int:
-        """Lead these ends off any saddles, and add them to the others. Gives the number of the first."""
+        """Lead these ends off any saddles, add them to the others, and return the number of the first."""
         for attempt in range(_SADDLE_ESCAPES):
-            if len(stuck := np.flatnonzero(ends.ending == Ending.SADDLE)):
+            stuck = np.flatnonzero(ends.ending == Ending.SADDLE)
+            if len(stuck):
                 points = nudged(ends.parameters[stuck], self.descent.seeds[tables[stuck]], attempt)
                 self._move_on(ends, stuck, tables[stuck], points)
-        first = 0 if self.ends is None else len(self.ends.ending)
-        self.ends = ends if self.ends is None else self.ends.followed_by(ends)
+        first = self.end_count
+        self.ends = self.ends.followed_by(ends) if first else ends
+        self.end_count += len(ends.ending)
         return first
 
     def _move_on(self, ends: Ends, which: np.ndarray, tables: np.ndarray, points: Parameters) -> None:
+        """Replace some ends by where descents from these points lead."""
         further = self.descent.descend(tables, points, self.options.max_iterations)
-        ends[which] = replace(further, iterations=further.iterations + ends.iterations[which])
+        further.iterations += ends.iterations[which]
+        if len(self.best) == 1 and ends.trace is not None and further.trace is not None:
+            for number, earlier in enumerate(ends.trace[which]):
+                further.trace[number] = np.vstack([earlier[:-1], further.trace[number]])
+        ends[which] = further
 
     def _conclude(self, tables: np.ndarray, reached: np.ndarray) -> None:
-        ends, descent = self.ends, self.descent
-        assert ends is not None
-        if self.options.max_iterations is None and not descent.clock.expired:
-            best = best_end(ends, reached)
-            if (late := ends.ending[best] == Ending.CUT_SHORT).any():
-                self._move_on(ends, best[late], tables[late], ends.parameters[best[late]])
-        optima = Optima(ends, reached, descent.precision)
+        """Record each table's best end and the evidence for it, and try to prove it if it is new."""
+        ends, problem = self.ends, self.descent.problem
+        optima = Optima(ends, reached, self.descent.precision)
         ending = ends.ending[optima.best]
-        if descent.clock.expired:
+        if self.descent.clock.expired:
             ending[(ends.ending[reached] == Ending.CUT_SHORT).any(axis=1)] = Ending.CUT_SHORT
         first_kl = ends.objective[reached[:, 0]]
-        if descent.problem.model.ridge_weights:
-            first_kl -= descent.problem[tables].penalty.balanced(ends.parameters[reached[:, 0]])[1]
-        has_zeros = isinstance(descent.problem, Problems) and descent.problem.has_zeros[tables]
-        chance = miss_chance(optima.objective, optima.arrived, np.where(has_zeros, _ROUGHNESS_OF_ZEROS, 1.0))
+        if problem.model.ridge_weights:
+            first_kl -= problem.penalty[tables].balanced(ends.parameters[reached[:, 0]])[1]
+        roughness = np.where(problem.has_zeros[tables], _ROUGHNESS_OF_ZEROS, 1.0)
         evidence = {
             "ending": ENDING_NAMES[ending],
             "iterations": ends.iterations[optima.best],
             "first_kl": first_kl,
-            "miss_chance": np.where(optima.arrived.sum(axis=1) < descent.least_finished, np.nan, chance),
+            "miss_chance": miss_chance(optima.objective, optima.arrived, roughness),
         }
         self.solved.set_columns(tables, evidence | optima.counts())
         self.solved.parameters[tables] = ends.parameters[optima.best]
         if len(self.best) == 1:
             self.solved.history.optima = optima.of_first_table()
-        improved = tables[self.best[tables] != optima.best]
+
+        earlier = self.best[tables]
+        gain = ends.objective[earlier] - ends.objective[optima.best]
+        is_same = (
+            (earlier >= 0) & (gain <= self.descent.precision[0]) & (ends.ending[earlier] == Ending.MINIMUM)
+        )
         self.best[tables] = optima.best
-        self._prove(improved)
+        self._prove(tables[(earlier != optima.best) & ~is_same])
 
     def _prove(self, tables: np.ndarray, thorough: bool = False) -> None:
         """Try to certify these tables. A bound holds whichever fit gave it, so the highest is kept."""
         if len(tables):
-            columns = self.solved.columns
-            columns["certified"][tables], bound = self.descent.prove(
-                tables, self.solved.parameters[tables], thorough
-            )
+            columns, objective = self.solved.columns, self.ends.objective[self.best[tables]]
+            certified, bound = self.descent.prove(tables, self.solved.parameters[tables], objective, thorough)
+            columns["certified"][tables] = certified
             columns["lower_bound"][tables] = np.maximum(columns["lower_bound"][tables], bound)
 
-    def _is_open(self, tables: np.ndarray) -> np.ndarray:
-        """Whether each has no proof, and starts that are few or disagree."""
-        columns = {name: values[tables] for name, values in self.solved.columns.items()}
-        agreed = (columns["hits"] >= _ENOUGH_HITS) & (
-            columns["starts"] >= _STARTS_PER_OPTIMUM * columns["optima"]
+    def _is_open(self, tables: np.ndarray, reached: np.ndarray) -> np.ndarray:
+        """Say whether each table needs more starts: it has no proof, and its starts are few or disagree."""
+        if self.options.starts is not None:
+            return np.ones(len(tables), bool)
+        columns, objective = self.solved.columns, self.ends.objective[reached]
+        agree = self.descent.do_starts_agree(
+            tables, objective, columns["optima"][tables], columns["hits"][tables]
         )
-        assert self.ends is not None
-        arrived = self.ends.ending[self.best[tables]] <= Ending.UNBOUNDED
-        return ~(agreed | (columns["certified"] & arrived))
+        has_arrived = self.ends.ending[self.best[tables]] <= Ending.UNBOUNDED
+        return ~(agree | (columns["certified"][tables] & has_arrived))
 
-    def _continue_from_below(self, tables: np.ndarray, reached: np.ndarray) -> None:
-        """Give a last start, from the best fit at k − 1, to the tables whose best end might not beat that."""
+    def _close(self, tables: np.ndarray, reached: np.ndarray) -> None:
+        """Finish the tables that get no more rounds."""
+        self._follow_best(tables, reached)
         descent, columns = self.descent, self.solved.columns
+        if not descent.continues_from_below or self.k < 2 or self.options.starts or descent.clock.expired:
+            return
+        # A doubtful fit might not beat the best one at k − 1, so that becomes a last start.
         in_doubt = (columns["ending"][tables] != "minimum") | (columns["hits"][tables] == 1)
         due = in_doubt & ~columns["certified"][tables]
-        if descent.continues_from_below and self.k > 1 and due.any() and not descent.clock.expired:
+        if due.any():
             tables, quick = tables[due], self.options.changed(certify="quick")
             problem = descent.problem[tables].with_k(self.k - 1)
             lower = search(replace(descent, problem=problem, seeds=descent.seeds[tables], options=quick))
-            self._conclude(tables, np.hstack([reached[due], self._descend(tables, lower.parameters)]))
+            reached = np.hstack([reached[due], self._descend(tables, lower.parameters)])
+            self._conclude(tables, reached)
+            self._follow_best(tables, reached)
+
+    def _follow_best(self, tables: np.ndarray, reached: np.ndarray) -> None:
+        """Descend further from each table's best end, if that was cut short after its trial."""
+        if self.options.max_iterations is not None or self.descent.clock.expired:
+            return
+        best = best_end(self.ends, reached)
+        due = self.ends.ending[best] == Ending.CUT_SHORT
+        if due.any():
+            self._move_on(self.ends, best[due], tables[due], self.ends.parameters[best[due]])
+            self.best[tables[due]] = -1  # so that the proof is tried again
+            self._conclude(tables[due], reached[due])
+
+
+def _named_trace(trace: np.ndarray) -> dict[str, np.ndarray]:
+    """Turn a descent's trace into the columns of `Fit.trace`."""
+    seconds, objective, penalty = trace.T
+    # Early values are less exact, which must not show as a rise or as a value below the last.
+    objective = np.maximum(np.minimum.accumulate(objective), objective[-1])
+    kl = np.maximum(objective - penalty, 0)
+    return {"iteration": np.arange(len(trace)), "seconds": seconds, "kl": kl, "objective": objective}

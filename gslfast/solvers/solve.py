@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, AnyProblem, Problems, row_intercepts
@@ -114,18 +113,16 @@ def examine(
             found, least = ENDING_NAMES[ends.ending], ends.objective
         slack = np.where(found == "unbounded", DISTANT_OBJECTIVE, OPTIMALITY_TOLERANCE)
         ending[still] = np.where(objective[still] <= least + slack, found, ENDING_NAMES[Ending.SADDLE])
-    certified, bound = descent.prove(tables, points, options.certify == "thorough")
+    certified, bound = descent.prove(tables, points, objective, options.certify == "thorough")
     return {"ending": ending, "certified": certified, "lower_bound": bound}
 
 
 def _descent_for(problem: AnyProblem) -> type[Descent]:
     """Imported on demand, since each brings its own kernels and libraries."""
-    if not problem.is_dense:
-        if not problem.model.likelihood.is_poisson:
-            raise InputError("this table is too large for the negative binomial")
-        from gslfast.solvers.large.descent import LargeDescent
+    if not problem.suits_newton:
+        from gslfast.solvers.lbfgs.descent import LbfgsDescent
 
-        return LargeDescent
+        return LbfgsDescent
     if problem.model.is_general:
         from gslfast.solvers.general.descent import GeneralDescent
 

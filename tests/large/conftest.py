@@ -119,6 +119,7 @@ def all_tables_are_large():
     """Small ones are quick, and have known answers."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Model, "is_dense", False)
+        patch.setattr(Model, "suits_newton", False)
         yield
 
 

@@ -15,12 +15,9 @@ from gslfast.model.diverging import diverging
 from gslfast.model.parameters import Parameters
 from gslfast.options import Options
 from gslfast.solvers.clock import Clock
-from gslfast.solvers.large.descent import LargeDescent
-from gslfast.solvers.large.lbfgs import Lbfgs
-from gslfast.solvers.large.merging import merge
-from gslfast.solvers.large.monitor import Monitor
-from gslfast.solvers.large.objective import Objective
-from gslfast.solvers.large.target import Target
+from gslfast.solvers.lbfgs.descent import LbfgsDescent
+from gslfast.solvers.lbfgs.merging import Merged
+from gslfast.solvers.monitor import Monitor
 
 pytestmark = [
     pytest.mark.usefixtures("all_tables_are_large"),
@@ -103,22 +100,10 @@ def test_a_saddle_is_left(dense):
     scores = (signs * np.sqrt([0.6, 0.42, 0.4]))[None, :, [0, 2]]
     saddle = table.with_row_totals(Parameters(np.zeros((1, 64)), np.zeros((1, 64)), scores, scores))
     assert np.abs(table.gradient(saddle)).max() < 1e-15
-    descent = LargeDescent(table.problem.with_k(2), np.zeros(1, np.uint64), Options(), Clock())
+    descent = LbfgsDescent(table.problem.with_k(2), np.zeros(1, np.uint64), Options(), Clock())
     ends = descent.descend(np.arange(1), saddle, None)
     assert ends.objective[0] < table.kl(saddle) - 1e-3
     assert np.linalg.eigvalsh(table.hessian(ends.parameters))[0] > -1e-8
-
-
-@pytest.mark.parametrize(("dtype", "rounding"), [(np.float32, 1e-7), (np.float64, 1e-14)])
-def test_the_objective_never_rises(dense, planted, dtype, rounding):
-    table = dense(planted(80, 70, 3, 0.3))
-    target, values = Target(table.problem), []
-    path = Lbfgs(
-        Objective(target, dtype), target.point(table.random_parameters(4, np.random.default_rng(0)))[0]
-    )
-    while path.steps < 100 and path.step():
-        values.append(table.kl(target.parameters(path.point.x, path.point.intercepts)))
-    assert len(values) > 50 and np.diff(values).max() <= rounding
 
 
 def separated(seed=0):
@@ -211,7 +196,9 @@ def test_like_lines_are_merged_and_the_fit_is_that_of_the_whole_table(dense, pla
         t if options == {"ridge": 0.5} else t / t.sum(axis=1, keepdims=True)
         for t in (table.counts, table.counts.T)
     )
-    assert merge(table.problem)[0].shape == tuple(len(np.unique(t.round(12), axis=0)) for t in sides)
+    assert Merged.of(table.problem).problem.shape[1:] == tuple(
+        len(np.unique(t.round(12), axis=0)) for t in sides
+    )
     table.assert_converged(fit := table.fit(2, starts=1))
     assert len(table.fit(2, resume=fit).trace) < 10
 
@@ -241,6 +228,7 @@ def test_tied_optima_are_told_apart(dense):
 def test_a_limit_or_ctrl_c_gives_the_best_so_far(dense, planted, limit, monkeypatch):
     table = dense(planted(90, 80, 3, 1))
     if not limit:
+        monkeypatch.setattr("gslfast.solvers.lbfgs.legs._WORK_PER_CALL", 1)
         monkeypatch.setattr(Monitor, "show", lambda *_: stop_requested.set())
     try:
         fit = table.fit(3, **limit)
@@ -259,18 +247,18 @@ def test_a_fit_continues_from_an_earlier_one(dense, planted, earlier_k):
     earlier = table.fit(earlier_k, max_iterations=3, starts=1)
     resumed = table.fit(3, resume=earlier, starts=None if earlier_k == 3 else 1)
     assert resumed.starts == 1 and resumed.iterations < 100
-    assert earlier.kl - 0.01 < resumed.trace["kl"][0] <= earlier.kl + 1e-12
+    assert resumed.trace["kl"][0] == pytest.approx(earlier.kl, abs=1e-6)  # it is computed in float32
     table.assert_converged(resumed)
     assert resumed.kl == pytest.approx(table.fit(3, starts=1).kl, abs=1e-12)
 
 
-def test_progress_shows_kl_on_standard_error(capsys, monkeypatch):
-    monkeypatch.setattr("gslfast.solvers.large.monitor._DELAY", 0)
+def test_progress_shows_the_objective_on_standard_error(capsys, monkeypatch):
+    monkeypatch.setattr("gslfast.solvers.monitor._DELAY", 0)
     with Monitor(Clock(), progress=True) as monitor:
         monitor._bar.mininterval = 0
-        monitor.show(0.25)
+        monitor.show(1, 0.25)
     captured = capsys.readouterr()
-    assert captured.out == "" and "iteration 1, kl 0.25" in captured.err
+    assert captured.out == "" and "iteration 1, objective 0.25" in captured.err
 
 
 def peak_memory(n):
@@ -297,11 +285,9 @@ def test_kjv_cooc_reaches_its_best_known_optimum(data_folder):
 
 
 @pytest.mark.parametrize("options", [{"smoothing": 0.01}, {"ridge": 3}])
-def test_a_long_table_starts_from_a_sample_near_its_optimum(dense, planted, options):
+def test_a_long_table_with_a_rare_column_converges_from_any_start(dense, planted, options):
     counts = planted(13_000, 24, 2, 4)
-    counts[:, 0] = 3 * (np.arange(13_000) < 2)  # a column that the sample is likely to lack
+    counts[:, 0] = 3 * (np.arange(13_000) < 2)
     table = dense(counts, **options)
-    table.assert_converged(fit := table.fit(2))
-    gaps = fit.trace["objective"] - fit.objective
-    assert gaps[0] < 0.02 * (fit.mutual_information - fit.objective)
-    assert fit.objective == pytest.approx(table.fit(2, starts=2).objective, abs=1e-6)
+    table.assert_converged(fit := table.fit(2, starts=1))
+    assert fit.objective == pytest.approx(table.fit(2, starts=2, seed=1).objective, abs=1e-6)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import subroutine
-from gslfast.kernels.lanes import REGISTERS, maximum, minimum, splat, sqrt
-from gslfast.kernels.small.registers import registers
+from gslfast.kernels.lanes import REGISTERS, maximum, minimum, registers, splat, sqrt
 
 _TINY = 1e-300
 _LEAST_PIVOT = 1e-16  # relative to its diagonal entry

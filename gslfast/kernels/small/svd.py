@@ -14,6 +14,11 @@ _NEGLIGIBLE = 1e-18**2  # squared norm, relative to the matrix's, of a column th
 _JACOBI_LIMIT = 5_000
 
 
+def suits_jacobi(n: int, m: int) -> bool:
+    """Say whether matrices of this shape are so small that they are best decomposed eight at a time."""
+    return n * m * m <= _JACOBI_LIMIT
+
+
 def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """Falling singular values (count, m) and right vectors (count, m, m) of finite (count, n, m), n ≥ m.
 
@@ -21,7 +26,7 @@ def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, 
     """
     count, n, m = stack.shape
     values, right = np.empty((count, m)), np.empty((count, m * with_vectors, m))
-    if n * m * m <= _JACOBI_LIMIT:
+    if suits_jacobi(n, m):
         work = aligned_zeros((m, n + m * with_vectors, LANES))
         _jacobi(np.require(stack, np.float64, ["C", "W"]), values, right, work, aligned_zeros((m, LANES)))
     elif with_vectors:

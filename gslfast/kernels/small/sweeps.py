@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gslfast.kernels.exponential import rough_exp
+from gslfast.kernels.exponential import bounded_exp
 from gslfast.kernels.jit import kernel, subroutine
-from gslfast.kernels.lanes import REGISTER_BYTES, aligned_zeros, maximum, minimum, register_vectors
-from gslfast.kernels.small.registers import registers
+from gslfast.kernels.lanes import REGISTER_BYTES, aligned_zeros, maximum, minimum, register_vectors, registers
 
 STARTS_PER_VECTOR = REGISTER_BYTES // 4
 PLAIN_SWEEPS = 2  # at either end, without overshooting
@@ -74,7 +73,7 @@ def _evaluate(exposure: Any, own: Any, other: Any, q: Any, width: Any) -> None:
             theta = own[x, 0] + other[y, 0]
             for i in range(1, len(width)):
                 theta += own[x, i] * other[y, i]
-            q[x * cells + y] = exposure[x, y] * rough_exp(theta)
+            q[x * cells + y] = exposure[x, y] * bounded_exp(theta)
 
 
 @subroutine

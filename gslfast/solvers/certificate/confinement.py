@@ -13,6 +13,7 @@ from gslfast.solvers.certificate.goal import Goal
 
 _ROUNDS = 8
 _SHRINKAGES = (0.5, 2.0, 8.0, 32.0)
+_QUICK_SHRINKAGE = 8.0
 _LEAST_WEIGHTS = (0.25, 0.0)  # a row that keeps no more than this share of its weight sits the round out
 _MAX_NUMBERS = 2**22  # n·m²
 
@@ -43,6 +44,13 @@ def confined_bound(goal: Goal, theta: np.ndarray) -> float:
                 break
             region = narrowest
     return bound
+
+
+def spectral_bound(goal: Goal, theta: np.ndarray) -> float:
+    """Return the lower bound of the first round alone, with one witness, from the log Q of a fit."""
+    with np.errstate(all="ignore"):
+        regions = _Expansion(goal, theta).regions(_QUICK_SHRINKAGE, None)
+    return max([0.0, *(region.bound for region in regions)])
 
 
 class _Expansion:

@@ -69,7 +69,9 @@ class GeneralDescent(Descent):
         near = not is_fresh and (points.k == model.k or model.predictor.equal_scores)
         return self._newton.descend(tables, wider, max_iterations, near)
 
-    def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
+    def prove(
+        self, tables: np.ndarray, points: Parameters, objective: np.ndarray, thorough: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Certify exact fits, minima of convex problems, and KL fits that meet the bound of their ridge."""
         model, newton = self.problem.model, self._newton
         objective, bound = newton.objective(tables, points), np.zeros(len(tables))

@@ -54,5 +54,7 @@ class SmallDescent(Descent):
     def _cost(self) -> float:
         return iteration_cost(*self.problem.shape[1:], self.problem.model.k)
 
-    def prove(self, tables: np.ndarray, points: Parameters, thorough: bool) -> tuple[np.ndarray, np.ndarray]:
+    def prove(
+        self, tables: np.ndarray, points: Parameters, objective: np.ndarray, thorough: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         return certify(self.problem[tables], points, thorough=thorough, clock=self.clock)
