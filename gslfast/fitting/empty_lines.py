@@ -12,7 +12,7 @@ import numpy as np
 from gslfast.model.masks import sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.model.problems import RESIDUAL_TOLERANCE, SparseProblem
+from gslfast.model.problems import SparseProblem
 from gslfast.options import Options
 from gslfast.result.cells import log_q_at
 from gslfast.result.data import counted_total, effective_n_per_count, kept_counts
@@ -36,7 +36,7 @@ def whole_log_row_totals(given: Parameters, options: Options, excluded: np.ndarr
 def with_mass_in_empty_lines(fitted: Fit, log_share: float) -> Fit:
     """Correct a fit that was measured without its empty lines, whose other lines have this share of Q."""
     lost = -math.expm1(log_share)
-    if lost <= RESIDUAL_TOLERANCE:
+    if lost <= fitted.options.tolerance:
         return fitted
     losses = {
         name: getattr(fitted, name) - log_share for name in ("kl", "unsmoothed_kl", "first_kl", "objective")

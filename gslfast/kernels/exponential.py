@@ -87,7 +87,8 @@ def _emit_bounded_exp(builder: Any, x: Any) -> Any:
     rest = emit.multiply_add(x, bits_per_nat, builder.fsub(shifter, shifted))
 
     nearest = np.polynomial.Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5])
-    fraction = emit.polynomial(nearest.convert(kind=np.polynomial.Polynomial).coef.tolist(), rest)
+    coefficients = nearest.convert(kind=np.polynomial.Polynomial).coef.astype(float)
+    fraction = emit.polynomial(list(coefficients), rest)
     return emit.from_bits(builder.add(emit.bits(fraction), emit.to_exponent_field(emit.bits(shifted))))
 
 
@@ -112,7 +113,7 @@ def _emit_log_of_sum(builder: Any, x: Any, addend: float) -> Any:
 exp = unary(_emit_exp)
 """Compute e^x: exactly 0 below −700 and e^700 above 700 (±80 in float32), so never subnormal or infinite."""
 bounded_exp = unary(_emit_bounded_exp)
-"""Compute e^x more quickly, with x held within ±400 (−30 to 50 in float32), and a few more roundings of error."""
+"""Compute e^x more quickly, with x held within ±400 (−30 to 50 in float32) and a little more error."""
 log = unary(partial(_emit_log_of_sum, addend=0))
 """Compute log x for a finite, positive and normal x."""
 log1p = unary(partial(_emit_log_of_sum, addend=1))

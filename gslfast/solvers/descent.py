@@ -41,7 +41,7 @@ class Descent(ABC):
 
     # How far apart two descents to one finite optimum can end, in objective and in signature.
     precision: ClassVar[tuple[float, float]] = (1e-12, 1e-6)
-    # Whether a doubtful fit gets a start from the best fit at k − 1, so that the objective cannot rise with k.
+    # Whether a doubtful fit gets a start from the best fit at k − 1, which it must be able to beat.
     continues_from_below: ClassVar[bool] = True
     # Whether the default search runs further starts after one that resumes a fit of the same k.
     starts_after_resume: ClassVar[bool] = True

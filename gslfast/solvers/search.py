@@ -63,7 +63,9 @@ class _Search:
             totals = [starts]
             while totals[0] > _FIRST_LONG_ROUND:
                 totals.insert(0, 2 ** ((totals[0] - 1).bit_length() - 1))
-        elif not self.k or (resume is not None and resume.k == self.k and not self.descent.starts_after_resume):  # the problem is convex
+        elif not self.k or (
+            resume is not None and resume.k == self.k and not self.descent.starts_after_resume
+        ):  # the problem is convex
             totals = [1]
         else:
             totals = self.descent.rounds

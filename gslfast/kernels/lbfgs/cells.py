@@ -200,7 +200,7 @@ def _sweep(
 ) -> tuple[Any, Any]:
     """Apply the likelihood to each tile of a strip, and return two sums for each row.
 
-    For the Poisson likelihood they are Σ Q and Σ Q · θ, over the row's base. Otherwise the second is the loss.
+    For the Poisson likelihood they are Σ Q and Σ Q·θ over the row's base. Otherwise the second is the loss.
     """
     own, strips = STRIPS_PER_THREAD * thread, wide_vectors(scratch.strips)
     cells, logits = strips[own + _CELLS], strips[own + _LOGITS, 0]

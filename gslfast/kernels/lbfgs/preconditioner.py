@@ -91,7 +91,7 @@ def factor_blocks(fields: Any, slots: Slots, work: Workspace, damping: float, re
 
 @subroutine
 def solve(fields: Any, features: Any, slots: Slots, blocks: Any, x: Any, spare: Any) -> None:
-    """Multiply a gradient by the inverse blocks, in place. `spare` is an array like it, and is overwritten."""
+    """Multiply a gradient by the inverse blocks, in place. `spare`, an array like it, is overwritten."""
     for side in range(2):
         free, count = slots.free[side], slots.sides[side, FREE]
         bundles = range(slots.sides[side, FIRST], slots.sides[side, END])

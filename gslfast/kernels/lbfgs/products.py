@@ -63,7 +63,7 @@ def multiply(rows: np.ndarray, point: Any, first: int, tile: Any, block: Block) 
 def add_products(
     tile: Any, rows: Factors, columns: Factors, by_row: Any, by_column: Any, first: int, block: Block
 ) -> None:
-    """Add a tile times its rows' values to its columns' sums, and times its columns' values to its rows' sums.
+    """Add to the sums of a tile's rows and columns its cells times the other side's values.
 
     The tile's columns begin at the bundle `first` of `by_column`.
     """
@@ -95,7 +95,7 @@ def add_products(
 
 @inlined
 def row_totals(by_row: Any, slot: int) -> Any:
-    """Add up the lanes of each row's sum, in place. Four rounds of pairing leave the 16 rows in one vector."""
+    """Add up the lanes of each row's sum, in place. Four rounds of pairing put the 16 rows in one vector."""
     for halvings in range(1, 5):
         for i in range(WIDE_LANES >> halvings):
             by_row[slot, i] = neighbour_sums(by_row[slot, 2 * i], by_row[slot, 2 * i + 1])

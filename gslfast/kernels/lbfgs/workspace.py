@@ -7,7 +7,7 @@ import numpy as np
 ROWS, COLUMNS = range(2)
 # The fields of `Lines.fields`: a line's marginal, the ridge's curvature, and its weight in the gauge.
 MASS, RIDGE, GAUGE_WEIGHT = range(3)
-# The columns of `Slots.sides`: a side's first bundle, the one after its last, and how many it has of the rest.
+# The columns of `Slots.sides`: a side's first bundle, the one after its last, and four counts.
 FIRST, END, FREE, FIXED, FEATURES, PAIRS = range(6)
 # The points in `Workspace.points`. The anchor is the point at which the blocks were made. From HISTORY on
 # come the remembered steps, and then the changes of the gradient along them.

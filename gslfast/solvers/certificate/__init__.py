@@ -40,7 +40,7 @@ def certify(
     is_searched = problems.has_excluded if k == 0 else np.full(len(bound), thorough)
     is_searched = is_searched & (k < fits.p.shape[2] - 1)
     own_clock = clock if clock and k else Clock()
-    for table in np.flatnonzero(is_searched & (ceiling - bound > OPTIMALITY_TOLERANCE)):
+    for table in np.flatnonzero(is_searched & (ceiling - bound > OPTIMALITY_TOLERANCE)).tolist():
         goal = Goal(fits.p[table], fits.kept[table], k, ceiling[table], OPTIMALITY_TOLERANCE, own_clock)
         bound[table] = max(bound[table], thorough_bound(goal, _log_q(fits, table)))
     return ceiling - bound <= OPTIMALITY_TOLERANCE, bound

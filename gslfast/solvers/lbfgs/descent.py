@@ -239,7 +239,7 @@ class LbfgsDescent(Descent):
 
     @property
     def _may_be_proved(self) -> bool:
-        """Say whether there is a proof for a fit that is not exact. Without a ridge it needs a dense table."""
+        """Say whether there is a proof for a fit that is not exact. A sparse table needs a ridge."""
         model = self.problem.model
         has_bounds = model.likelihood.is_poisson and not model.terms
         return has_bounds and (self.problem.is_dense or bool(model.ridge_weights and model.k))

@@ -106,7 +106,7 @@ class Follower:
             while due.any():
                 before = paths.iterations.copy()
                 paths[due] = self._run_leg(paths[due], precision, limits[due])
-                # A stall after some steps may be that of the history or of the axes, which the next leg renews.
+                # A stall after some steps may be due to the history or the axes, which the next leg renews.
                 is_stuck = (paths.ending == STALLED) & (
                     (paths.iterations == before) | (precision is not FINE)
                 )
@@ -143,7 +143,7 @@ class Follower:
         return int(np.clip(affordable, _SHORTEST_LEG, _LONGEST_LEG))
 
     def _has_run_off(self, path: Paths, spreads: list[float]) -> bool:
-        """Say whether the objective has settled, more slowly than at a finite optimum, while the scores grow."""
+        """Say whether the objective has slowly settled while the scores keep growing."""
         earlier_gain, later_gain = path.leg_gains[0]
         # Very sparse tables keep finding further cells to empty, so the test loosens with time.
         loosening = max(1, path.iterations[0] / (2 * self._watched_leg(path))) ** 2
@@ -197,7 +197,7 @@ class Follower:
         return is_level and not self.legs.monitor.clock.expired
 
     def _restore_marginals(self, path: Paths) -> None:
-        """Move the intercepts towards P's marginals. Otherwise even a free line would shrink to restore them."""
+        """Move the intercepts towards P's marginals, or even a free line would shrink to restore them."""
         tiling, layout = self.legs.tiling, self.layout
         masses = layout.bundled(*(mass[path.table, :, None] for mass in layout.masses))[:, layout.strips :, 0]
         for _ in range(3):
@@ -262,12 +262,12 @@ class Follower:
 
     @cached_property
     def _can_sample(self) -> bool:
-        """Say whether to begin on a sample of the empty tiles. Without a ridge, Q could explode in the others."""
+        """Say whether to begin on a sample of the empty tiles. Only a ridge holds Q down in the others."""
         return self.legs.curvatures is not None and self.legs.tiling.sampled_tiles is not None
 
     @cached_property
     def _feature_scale(self) -> float:
-        """Return the most by which a standardised feature is larger under a marginal than under equal weights."""
+        """Return the largest root mean square, under a marginal, of a standardised feature, or 1."""
         sides = zip(self.layout.sides, self.layout.masses, strict=True)
         squares = [
             (mass @ side.score_basis.vectors**2).max() for side, mass in sides if side.score_basis is not None

@@ -1,4 +1,4 @@
-"""Where the kernels keep each line and each parameter of a problem. `kernels.lbfgs` describes their points."""
+"""Where the kernels keep each line and parameter of a problem. `kernels.lbfgs` describes their points."""
 
 import math
 from dataclasses import replace
@@ -25,7 +25,7 @@ _BLOCK_NUMBERS = 5e7  # the memory for groups above the least
 class Layout:
     """The tables of a problem in the kernels' orientation, in which a wide one is transposed.
 
-    The longer side is best taken as the rows, since a pass fits their intercepts exactly and threads share them.
+    The longer side is best as the rows, since a pass fits their intercepts and threads share them.
     """
 
     def __init__(self, problem: AnyProblem) -> None:
@@ -43,11 +43,11 @@ class Layout:
         self._other_slots = self.first_score + self.sides[1].basis.rank
 
     def oriented(self, pair: Pair) -> Pair:
-        """Turn a pair for the table's rows and columns into one for the kernels' rows and columns, or back."""
+        """Turn a pair for the table's rows and columns into one for the kernels', or back."""
         return pair[::-1] if self.is_transposed else pair  # type: ignore[return-value]
 
     def bundled(self, of_rows: np.ndarray, of_columns: np.ndarray, dtype: Any = np.float64) -> np.ndarray:
-        """Pack values (count, lines, fields) of the two sides as (count, bundles, fields, 16), padded with 0."""
+        """Pack each side's values (count, lines, fields) as (count, bundles, fields, 16), padded with 0."""
         (n, m), first_column = self.shape, self.strips * WIDE_LANES
         count, fields = len(of_rows), max(of_rows.shape[2], of_columns.shape[2])
         by_line = np.zeros((count, self.bundles * WIDE_LANES, fields), dtype)
@@ -58,7 +58,7 @@ class Layout:
         return packed
 
     def unbundled(self, packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Unpack an array (count, bundles, fields, 16) into the values (count, lines, fields) of each side."""
+        """Unpack an array (count, bundles, fields, 16) into each side's values (count, lines, fields)."""
         (n, m), first_column = self.shape, self.strips * WIDE_LANES
         by_line = packed.mT.reshape(len(packed), self.bundles * WIDE_LANES, packed.shape[2])
         return by_line[:, :n], by_line[:, first_column : first_column + m]

@@ -146,7 +146,7 @@ class Legs:
                 call.descend(part._replace(steps=steps, trace=part.trace[:, done:]), done > 0, clock.halt)
                 taken = int(outcome[kernel.ITERATIONS])
                 pace = (self.monitor.seconds() - began) / max(taken - done, 1) / len(steps)
-                seconds[starts, done:] = began + pace * np.arange(seconds.shape[1] - done)
+                seconds[starts, done:] = began + pace * np.arange(queue.trace.shape[1] - done)
                 done = taken
                 self.monitor.show(
                     int(paths.iterations[first]) + done, float(outcome[kernel.OBJECTIVE] + constant)
@@ -200,8 +200,12 @@ class Legs:
             weighted = side.basis.vectors.T * weight[:, None, :]
             regressions.append((np.linalg.pinv(weighted @ side.basis.vectors, hermitian=True) @ weighted).mT)
             features.append(orthonormal_features(side.score_basis, mass))
-        arrays = (layout.bundled(rows, columns, dtype) for rows, columns in (fields, regressions, features))
-        return Lines(*arrays, null=np.zeros(0))
+        return Lines(
+            fields=layout.bundled(fields[0], fields[1], dtype),
+            regression=layout.bundled(regressions[0], regressions[1], dtype),
+            features=layout.bundled(features[0], features[1], dtype),
+            null=np.zeros(0),
+        )
 
 
 def orthonormal_features(basis: Any, mass: np.ndarray) -> np.ndarray:
@@ -247,7 +251,7 @@ class _Call(NamedTuple):
     def descend(self, queue: kernel.Queue, goes_on: bool, halt: np.ndarray) -> None:
         """Call the kernel on this thread, and on as many others as the scratch memory is for."""
         settings, threads = self.settings._replace(goes_on=goes_on), len(self.scratch.by_row)
-        arguments = self.tables, self.lines, self.slots, queue, settings, self.work, self.scratch
+        arguments: tuple = self.tables, self.lines, self.slots, queue, settings, self.work, self.scratch
         if threads == 1:
             kernel.descend(*arguments, 0, halt)
             return

@@ -117,7 +117,7 @@ class _Residuals:
         return low, high
 
     def bound(self, norm: float) -> float:
-        """Return H(Q′) − H(P), for the Q′ that lies 1/`norm` of the way from P to Q with matched marginals."""
+        """Return H(Q′) − H(P), where Q′ lies 1/`norm` of the way from P to Q with matched marginals."""
         if not math.isfinite(norm):
             return 0.0
         [row_mass], of_p = self._layout.masses[0], float(self._problem.entropy[0])

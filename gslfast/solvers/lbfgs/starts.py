@@ -86,7 +86,7 @@ def _log_ratios(problem: AnyProblem, null: Parameters) -> Any:
 
 
 def _times(ratios: Any, scores: np.ndarray) -> np.ndarray:
-    """Multiply each table's matrix, dense or sparse, by the scores (tables, starts, lines, k) of its starts."""
+    """Multiply each table's matrix, dense or sparse, by its starts' scores (tables, starts, lines, k)."""
     tables, starts, lines, k = scores.shape
     side_by_side = scores.swapaxes(1, 2).astype(np.float32, order="C").reshape(tables, lines, starts * k)
     product = ratios @ (side_by_side if isinstance(ratios, np.ndarray) else side_by_side[0])

@@ -40,7 +40,9 @@ class Tiling:
         if dtype not in self._tables:
             self._tables[dtype] = self._tiled(dtype)
         tables = self._tables[dtype]
-        return tables._replace(multiples=self.sampled_tiles) if is_sampled else tables
+        if is_sampled and self.sampled_tiles is not None:
+            return tables._replace(multiples=self.sampled_tiles)
+        return tables
 
     def scratch(self, dtype: Any, slots: int) -> Scratch:
         """Allocate the memory of a pass that sums up to so many values for each line."""
@@ -153,11 +155,11 @@ class Tiling:
                     cells = (cells - mask * smoothing_factors[0].T * smoothing_factors[1]).tocsr()
             stored = self._compressed(cells, dtype)
             excluded = self._compressed(None if mask is None else mask * EXCLUDED, dtype)
-        fields = (
+        of_rows, of_columns = (
             np.dstack(side) for side in zip(layout.bases, layout.masses, smoothing_factors, strict=True)
         )
         return Tables(
-            lines=layout.bundled(*fields, dtype),
+            lines=layout.bundled(of_rows, of_columns, dtype),
             dispersion=self._dispersion,
             p=p,
             offsets=offsets,
