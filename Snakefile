@@ -6,36 +6,42 @@ min_version("9.27")
 
 
 include: "workflow/rules/common.smk"
-include: "workflow/rules/sample.smk"
-include: "workflow/rules/solve.smk"
-include: "workflow/rules/diagnose.smk"
-include: "workflow/rules/gather.smk"
-include: "workflow/rules/plot.smk"
+include: "workflow/rules/upkeep.smk"
+include: "workflow/rules/fits.smk"
+include: "workflow/rules/results.smk"
 include: "workflow/rules/studies.smk"
+include: "workflow/rules/figures.smk"
 
 
 rule all:
     default_target: True
     input:
+        RUN.plan_file,
         FIT_FILES,
-        FIGURE_FILES,
         ANALYSIS_FILES,
         STUDY_FILES,
+        PLAN.own_figures,
+        summary_figures,
         rules.judge.output,
         rules.write_report.output,
 
 
 rule fits:
     input:
+        RUN.plan_file,
         FIT_FILES,
 
 
 rule figures:
     input:
-        FIGURE_FILES,
+        RUN.plan_file,
         STUDY_FILES,
+        PLAN.own_figures,
+        summary_figures,
 
 
 rule claims:
     input:
+        RUN.plan_file,
         rules.judge.output,
+        expand(rules.copy_study.output, name=PLAN.claims),

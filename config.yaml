@@ -47,6 +47,15 @@ sweeps:
     replicates: 300
     k: [1, 2]
     solver: [gsl, correspondence, pmi_svd]
+  # The paper's network against the exact search, each learning rate with its own curve.
+  race:
+    family: planted
+    rank: 3
+    shapes: 8x6
+    samples: 1e4
+    replicates: 64
+    k: 2
+    solver: [gsl, {adam: {learning_rate: [0.003, 0.03, 0.3], epochs: 100}}]
 
 tables:
   caith: {example: caith, k: [0, 1, 2, 3]}

@@ -3,7 +3,7 @@
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -79,6 +79,4 @@ def run_stoppable(work: Callable[[], Result]) -> Result:
 
     with stoppable():
         threading.Thread(target=run, daemon=True).start()
-        while not outcome.done():
-            wait([outcome], timeout=0.2)  # on Windows, Ctrl-C does not end a wait
-    return outcome.result()
+        return outcome.result()

@@ -218,13 +218,6 @@ class Options(CheckedOptions):
         return self.threads or usable_cores()
 
 
-def paper_defaults(likelihood: str = "poisson") -> dict[str, Any]:
-    """Return the defaults for sampled tables, which pose the paper's problem: no ridge, independent draws."""
-    if likelihood == "poisson":
-        return {"ridge": 0.0, "dispersion": 0.0}
-    return {"ridge": 0.0}
-
-
 def usable_cores() -> int:
     """Count the cores that the process may run on, within its container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -13,7 +13,7 @@ from gslfast.cli.arguments import build_parser
 from gslfast.options import Options
 from gslfast.pipeline import config
 from gslfast.pipeline.columns import RESULTS
-from gslfast.pipeline.config import sweeps
+from gslfast.pipeline.config.experiments import Sweep
 from gslfast.result.layered import LayeredFit
 from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
@@ -86,12 +86,12 @@ NAMES = {
         f"help table k json output resume progress {OPTIONS} {READING} {ANALYSIS} {SHEET_FLAGS}",
     ),
     "config keys": (
-        lambda: config.KEYS,
+        lambda: config.Config.model_fields,
         "seed output batch_seconds keep_old_results sweeps tables studies metrics figures keep custom",
     ),
     "keys of a sweep": (
-        lambda: sweeps.KEYS,
-        f"family shapes rows columns samples replicates k solver {OPTIONS}",
+        lambda: Sweep.model_fields,
+        f"family shapes rows columns samples sample_dispersion replicates k solver {OPTIONS}",
     ),
     "columns of fit_many": (lambda: gslfast.fit_many([[[1, 2], [3, 4]]], 0), COLUMNS),
     "stored columns": (

@@ -10,8 +10,8 @@ from typing import Any
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.analysis.written_files import FORMAT_VERSION, check_replaceable, replacing
 from gslfast.errors import InputWarning
+from gslfast.files import FOLDER_FORMAT, Ledger
 from gslfast.result.fit import Fit
 from gslfast.text import printable
 
@@ -36,11 +36,11 @@ def write_analysis(
 
 def check_folder(folder: Path, ks: Iterable[int]) -> None:
     """Refuse, before any long fit, a folder that `write_findings` would refuse."""
-    check_replaceable(folder, _entries(ks))
+    Ledger(folder).check(_entries(ks))
 
 
 def write_findings(findings: Findings, folder: Path) -> None:
-    with replacing(folder, _entries(each.fit.k for each in findings.each_k)) as scratch:
+    with Ledger(folder).replacing(_entries(each.fit.k for each in findings.each_k)) as scratch:
         write_text(with_warnings(findings.text(), findings.each_k[0].warnings), scratch / "summary.txt")
         if findings.choice is not None:
             write_csv(findings.choice.set_index("k"), scratch / "choose_k.csv")
@@ -58,7 +58,7 @@ def write_fit(found: FitFindings, folder: Path) -> None:
     fit = found.fit
     fit.save(folder / "fit.npz")
     write_text(with_warnings(found.text(), found.warnings), folder / "summary.txt")
-    write_text(json.dumps(found.record() | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json")
+    write_text(json.dumps(found.record() | {"format_version": FOLDER_FORMAT}, indent=2), folder / "fit.json")
     for name, table in (fit_tables(fit, found.bootstrap) | found.new_scores).items():
         write_csv(table, folder / f"{name}.csv")
     figures = {"residuals": fit.residual_map()} | ({"biplot": fit.biplot(found.bootstrap)} if fit.k else {})

@@ -8,9 +8,9 @@ from typing import Any
 from gslfast.analysis.exports import plain, write_csv
 from gslfast.analysis.findings import FitFindings
 from gslfast.analysis.folder import with_warnings, write_fit, write_text
-from gslfast.analysis.written_files import FORMAT_VERSION, check_replaceable, replacing
 from gslfast.cli.arguments import given
 from gslfast.errors import InputError
+from gslfast.files import FOLDER_FORMAT, Ledger
 from gslfast.fitting.layers import fit_layers
 from gslfast.interrupt import run_stoppable
 from gslfast.options import Options
@@ -35,7 +35,7 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
     folders = [f"layer{number + 1}" for number in range(len(tables))]  # a name may be no safe path
     entries = ["summary.txt", "fit.json", *_COEFFICIENT_FILES, *folders]
     if output is not None:
-        check_replaceable(output, entries)
+        Ledger(output).check(entries)
     options = with_mask_read(options, next(iter(tables.values())))
     fitted = run_stoppable(
         lambda: fit_layers(tables, arguments.get("k"), arguments["association"], **options)
@@ -43,7 +43,7 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
     record = _record(fitted, warned)
     try:
         if output is not None:
-            with replacing(output, entries) as scratch:
+            with Ledger(output).replacing(entries) as scratch:
                 _write(fitted, record, scratch, folders)
     finally:  # a folder that cannot be written must not cost the result
         print(*(f"gslfast: {printable(account)}" for account in accounts), sep="\n", file=sys.stderr)
@@ -84,7 +84,7 @@ def _write(fitted: LayeredFit, record: dict[str, Any], folder: Path, layer_folde
     from gslfast.figures.style import save_figure
 
     write_text(with_warnings(str(fitted), record["warnings"]), folder / "summary.txt")
-    write_text(json.dumps(record | {"format_version": FORMAT_VERSION}, indent=2), folder / "fit.json")
+    write_text(json.dumps(record | {"format_version": FOLDER_FORMAT}, indent=2), folder / "fit.json")
     if fitted.layer_coefficients is not None:
         table, *figures = (folder / name for name in _COEFFICIENT_FILES)
         write_csv(fitted.layer_coefficients, table)

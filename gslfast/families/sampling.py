@@ -1,21 +1,96 @@
-"""Drawing tables so that each depends on its source and its replicate number alone.
+"""Find a family, and draw its tables so that each depends on its source and its replicate number alone.
 
 Replicates are drawn in blocks whose size depends only on the shape. Each block has its own generator and is
 always drawn whole, so NumPy does the work and no table depends on which others are asked for.
 """
 
 import json
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from gslfast.errors import InputError
-from gslfast.families.family import load_family
+from gslfast.grids import Keys, check_point_count, combinations
 from gslfast.randomness import counts_generator, seed_from
+from gslfast.text import suggestion
+from gslfast.user_code import user_file
 
+NAMES = tuple(sorted({path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"sampling"}))
+MAX_SAMPLES = 10**12  # beyond this, NumPy's frozen binomial draws too little in the rare cells
 _BLOCK_CELLS = 2**14  # changing this changes every table
+
+
+@dataclass(frozen=True)
+class Family:
+    """A family of distributions. `source` is a shipped one's name, or the path of a user's file."""
+
+    source: str
+    module: ModuleType
+
+    @property
+    def name(self) -> str:
+        return Path(self.source).stem
+
+    @property
+    def keys(self) -> Keys:
+        return Keys.of(self.name, self.module.weights, 2, getattr(self.module, "LIMITS", None))
+
+    def check_shape(self, rows: int, columns: int) -> None:
+        """Refuse a shape that is not square, if the family sets `SQUARE`."""
+        if rows != columns and getattr(self.module, "SQUARE", False):
+            raise InputError(f"{self.name} tables are square, not {rows}×{columns}")
+
+    def distributions(self, rng: np.random.Generator, shape: tuple[int, ...], keys: Any) -> np.ndarray:
+        """Call the family's `weights`, check what it gives, and divide each table by its sum."""
+        with nullcontext() if self.source in NAMES else user_file(self.source).running():
+            weights = np.array(self.module.weights(rng, shape, **keys), dtype=float, order="C")
+        if weights.shape != shape:
+            raise InputError(f"{self.name} gave weights of shape {weights.shape} when asked for {shape}")
+        totals = weights.sum(axis=(1, 2), keepdims=True)
+        if not (weights.min() >= 0 and totals.min() > 0 and np.isfinite(totals).all()):
+            raise InputError(f"{self.name} gave weights that are negative, not finite or all zero")
+        return weights / totals
+
+
+def load_family(source: str) -> Family:
+    """Find a shipped family by its name, or the user's own by the path of its `.py` file."""
+    if source in NAMES:
+        return Family(source, import_module(f"gslfast.families.{source}"))
+    if not source.endswith(".py"):
+        hint = suggestion(source, [*NAMES, "the path of a .py file"])
+        raise InputError(f"unknown family {source!r}; {hint}")
+    module = user_file(source).module
+    if not callable(getattr(module, "weights", None)):
+        raise InputError(f"the family {source} has no function weights(rng, shape, ...)")
+    return Family(source, module)
+
+
+def family_grid(families: Iterable[str], given: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Pair each family with each combination of the values in `given` for the keys that it has."""
+    return [(name, keys) for name in families for keys in combinations(load_family(name).keys.axes(given))]
+
+
+def shape_grid(rows: list[Any], columns: list[Any] | None) -> list[tuple[int, int]]:
+    """Pair each number of rows with each number of columns. Without columns, the shapes are square."""
+    columns = columns or [None]
+    check_point_count(len(rows) * len(columns))
+    return [(n, m or n) for n in rows for m in columns]
+
+
+def parse_shape(text: Any) -> tuple[int, int]:
+    """Convert text such as `8x6` to (8, 6)."""
+    match = re.fullmatch(r"\s*(\d{1,18})\s*[x×]\s*(\d{1,18})\s*", str(text))
+    if not match:
+        raise InputError(f"must be rows x columns, such as 8x6, not {text!r}")
+    return int(match[1]), int(match[2])
 
 
 @dataclass(frozen=True)
@@ -28,49 +103,42 @@ class Source:
     columns: int
     keys: Mapping[str, Any] = field(default_factory=dict)
     samples: int | None = None  # pairs drawn from each distribution; None for the distribution itself
+    sample_dispersion: float = 0.0  # a count's variance is mean + sample_dispersion * mean**2
 
     def draw(self, replicates: range) -> tuple[np.ndarray, np.ndarray]:
-        """The distributions and the tables of consecutive replicates: (replicates, rows, columns) each."""
-        size = max(1, _BLOCK_CELLS // (self.rows * self.columns))
-        first = replicates.start // size
-        numbers = range(first, max(first + 1, -(-replicates.stop // size)))
-        wanted = slice(replicates.start - first * size, replicates.stop - first * size)
-        blocks = [self._distributions(number, size) for number in numbers]
-        distributions = np.concatenate(blocks)[wanted]
-        if self.samples is None:
-            return distributions, distributions
-        counts = [self._counts(number, block) for number, block in zip(numbers, blocks, strict=True)]
-        return distributions, np.concatenate(counts, dtype=float)[wanted]
-
-    def _distributions(self, block: int, size: int) -> np.ndarray:
-        family, shape = load_family(self.family), (size, self.rows, self.columns)
-        if family.square and self.rows != self.columns:
-            raise InputError(f"{family.name} tables are square, not {self.rows}×{self.columns}")
-        rng = np.random.default_rng(self._seed(block))
-        weights = np.asarray(family.function(rng, shape, **family.completed(self.keys)))
-        if weights.shape != shape:
-            raise InputError(f"{family.name} gave weights of shape {weights.shape} when asked for {shape}")
-        weights = np.ascontiguousarray(weights, dtype=float)
-        totals = weights.sum(axis=(1, 2), keepdims=True)
-        if not (weights.min() >= 0 and totals.min() > 0 and np.isfinite(totals).all()):
-            raise InputError(f"{family.name} gave weights that are negative, not finite or all zero")
-        return weights / totals
-
-    def _counts(self, block: int, distributions: np.ndarray) -> np.ndarray:
-        cells, pairs = distributions.reshape(len(distributions), -1), int(self.samples or 0)
-        draw = counts_generator(self._seed(block, pairs)).multinomial
-        return np.array([draw(pairs, each) for each in cells]).reshape(distributions.shape)
-
-    def _seed(self, *stream: int) -> int:
+        """Draw the distributions and the tables of consecutive replicates, as two stacks."""
         family = load_family(self.family)
-        identity = [
-            int(self.seed),
-            family.name,
-            family.completed(self.keys),
-            int(self.rows),
-            int(self.columns),
-        ]
-        return seed_from(json.dumps([identity, stream], sort_keys=True))
+        family.check_shape(self.rows, self.columns)
+        keys = family.keys.completed(self.keys)
+        identity = [int(self.seed), family.name, keys, int(self.rows), int(self.columns)]
+        size = max(1, _BLOCK_CELLS // (self.rows * self.columns))
+        first_block = replicates.start // size
+        end_block = max(first_block + 1, math.ceil(replicates.stop / size))
+
+        distributions, tables = [], []
+        for block in range(first_block, end_block):
+            rng = np.random.default_rng(_seed(identity, block))
+            distributions.append(family.distributions(rng, (size, self.rows, self.columns), keys))
+            if self.samples is not None:
+                tables.append(self._counts(distributions[-1], int(self.samples), identity, block))
+        wanted = slice(replicates.start - first_block * size, replicates.stop - first_block * size)
+        truth = np.concatenate(distributions)[wanted]
+        return truth, np.concatenate(tables, dtype=float)[wanted] if tables else truth
+
+    def _counts(self, distributions: np.ndarray, samples: int, identity: list[Any], block: int) -> np.ndarray:
+        """Draw multinomial counts or, with a dispersion, Poisson counts whose means are gamma variates."""
+        dispersion = float(self.sample_dispersion)
+        if dispersion:
+            rng = counts_generator(_seed(identity, block, samples, dispersion))
+            clumping = rng.gamma(1 / dispersion, dispersion, distributions.shape)
+            return rng.poisson(samples * distributions * clumping)
+        rng = counts_generator(_seed(identity, block, samples))
+        counts = [rng.multinomial(samples, each.ravel()) for each in distributions]
+        return np.reshape(counts, distributions.shape)
+
+
+def _seed(identity: list[Any], *stream: float) -> int:
+    return seed_from(json.dumps([identity, stream], sort_keys=True))
 
 
 def sample(
@@ -80,8 +148,11 @@ def sample(
     *,
     seed: int = 0,
     samples: int | None = None,
+    sample_dispersion: float = 0.0,
     **keys: Any,
 ) -> np.ndarray:
-    """A stack of distributions or, given `samples`, of counts drawn from those same distributions."""
+    """Draw a stack of distributions or, given `samples`, of counts from those same distributions."""
+    if samples is not None and samples > MAX_SAMPLES:
+        raise InputError(f"samples must be at most {MAX_SAMPLES:,}, but is {samples}")
     numbers = replicates if isinstance(replicates, range) else range(replicates)
-    return Source(seed, family, *shape, keys, samples).draw(numbers)[1]
+    return Source(seed, family, *shape, keys, samples, sample_dispersion).draw(numbers)[1]

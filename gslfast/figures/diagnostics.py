@@ -1,33 +1,48 @@
-"""Figures of ranks, residuals and scores, from rows that come here as dictionaries."""
+"""Draw a run's ranks, residuals and scores. Each function returns a `Drawing`, or None if there are none."""
 
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gslfast.figures.labels import place_labels
-from gslfast.figures.panels import Row, grouped, panels, short_text
-from gslfast.figures.style import COLOURS
+from gslfast.figures.style import COLOURS, literal, power_of_ten
+from gslfast.figures.summary import Summary
+from gslfast.figures.sweeps import Drawing
 from gslfast.text import elided
 
+_MOST_TABLES = 12
 _MOST_LABELS = 30  # in a panel: those farthest from the origin
+_SMALLEST_EXPONENT = -20  # of the bin that also holds the smaller residuals
+_KINDS_OF_FIT = {
+    "converged": ("converged", COLOURS[0]),
+    "unbounded": ("unbounded", COLOURS[1]),
+    "stopped": ("stopped", COLOURS[2]),
+    "approximate": ("other solvers' approximations", "0.7"),
+}
 
 
-def ranks(histograms: list[Row]) -> Figure:
+def ranks(histograms: pd.DataFrame) -> Drawing | None:
+    """Show how many tables have each pair of interaction rank and PMI rank."""
+    cells = histograms[histograms.histogram == "ranks"]
+    return partial(_ranks, cells) if len(cells) else None
+
+
+def _ranks(cells: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(4.8, 4))
     axes = figure.add_subplot(xlabel="interaction rank", ylabel="PMI rank")
-    cells = [row for row in histograms if row["histogram"] == "ranks"]
-    if not cells:
-        return _noted(axes, figure, "No table is positive, so none has ranks.")
-    x, y, counts = (np.array([row[name] for row in cells]) for name in ("x", "y", "count"))
+    x, y, counts = cells.x, cells.y, cells["count"]
     ends = np.array([x.min() - 0.7, x.max() + 0.7])
     axes.fill_between(ends, ends, ends + 2, color="0.92", linewidth=0, label="from equal to two higher")
     axes.scatter(x, y, s=20 + 200 * np.sqrt(counts / counts.max()), label="tables, with their number")
-    for row in cells if len(cells) <= 40 else ():
-        place = {"xytext": (0, 9), "textcoords": "offset points", "ha": "center", "fontsize": 7}
-        axes.annotate(f"{row['count']:,}", (row["x"], row["y"]), **place)  # type: ignore[arg-type]
+    if x.max() - x.min() <= 20:
+        for point, count in zip(zip(x, y, strict=True), counts, strict=True):
+            axes.annotate(f"{count:,}", point, (0, 9), textcoords="offset points", ha="center", fontsize=7)
     axes.set(xlim=ends, ylim=(min(y.min(), x.min()) - 0.7, max(y.max(), x.max() + 2) + 0.9))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -35,70 +50,87 @@ def ranks(histograms: list[Row]) -> Figure:
     return figure
 
 
-def residuals(histograms: list[Row]) -> Figure:
+def residuals(histograms: pd.DataFrame) -> Drawing | None:
+    """Show the spread of the Pythagorean residuals, for each kind of fit."""
+    bins = histograms[histograms.histogram.isin(_KINDS_OF_FIT)]
+    return partial(_residuals, bins) if len(bins) else None
+
+
+def _residuals(bins: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(5.6, 3.3))
-    axes = figure.add_subplot(xlabel="|D(P‖Q) + D(Q‖P$_X$P$_Y$) − I|, nats", ylabel="fits")
-    by_status = grouped(histograms, lambda row: row["histogram"].removeprefix("residuals of "))
-    by_status.pop("ranks", None)
-    if not by_status:
-        return _noted(axes, figure, "Every fit failed.")
-    for colour, status in zip(COLOURS, ("converged", "unbounded", "stopped"), strict=False):
-        if bins := by_status.get(status):
-            x, counts = ([row[name] for row in bins] for name in ("x", "count"))
-            axes.bar(
-                x, counts, 0.5, align="edge", color=colour, alpha=0.7, label=f"{status}: {sum(counts):,}"
-            )
-    axes.axvline(-9, color="0.3", linestyle="--", linewidth=0.8, label="limit for converged")
-    axes.set_yscale("log")
+    axes = figure.add_subplot(xlabel="|D(P‖Q) + D(Q‖P$_X$P$_Y$) − I|, nats", ylabel="fits", yscale="log")
+    for kind, (name, colour) in _KINDS_OF_FIT.items():
+        own = bins[bins.histogram == kind]
+        if len(own):
+            label = f"{name}: {own['count'].sum():,}"
+            axes.bar(own.x, own["count"], 0.5, align="edge", color=colour, alpha=0.7, label=label)
+    axes.axvline(-9, color="0.3", linestyle="--", linewidth=0.8, label="default limit for converged")
     axes.set_ylim(0.5, max(axes.get_ylim()[1], 10))
-    axes.set_xlim(-20.3, max(axes.get_xlim()[1], -7.5))
+    axes.set_xlim(_SMALLEST_EXPONENT - 0.3, max(axes.get_xlim()[1], -7.5))
     axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 5, 10]))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{'≤' * int(x <= -20)}$10^{{{x:.0f}}}$"))
-    figure.legend(loc="outside upper center", ncols=4, fontsize=8, columnspacing=1, handlelength=1.4)
+    axes.xaxis.set_major_formatter(FuncFormatter(_residual_tick))
+    figure.legend(loc="outside upper center", ncols=2, fontsize=8, handlelength=1.4)
     return figure
 
 
-def scores(rows: list[Row]) -> Figure:
-    tables = grouped((row for row in rows if row["score"] is not None), lambda row: row["table"])
-    figure, grid = panels(max(len(tables), 1), height=3.4, most_across=2 if len(tables) <= 4 else 3)
-    figure.set_figwidth(1.4 * figure.get_figwidth())
-    if not tables:
-        return _noted(grid[0], figure, "No table was fitted.")
-    labelled = [_draw_scores(axes, table) for axes, table in zip(grid, tables.values(), strict=True)]
+def _residual_tick(exponent: float, _: Any) -> str:
+    text = power_of_ten(10.0**exponent)
+    return f"≤{text}" if exponent <= _SMALLEST_EXPONENT else text
+
+
+def fits_to_show(summary: Summary) -> list[int]:
+    """Choose a row of the summary for each table: by gsl if it has one, at the least k that fills a plane."""
+    fitted = summary.only(
+        lambda row: "table" in row.position and row.position["k"] and not row.values["failed"]
+    )
+    tables = list(fitted.groups(["table"]).values())[:_MOST_TABLES]
+    return [max(own, key=lambda row: (row.is_gsl, min(row.position["k"], 2))).number for own in tables]
+
+
+def scores(rows: pd.DataFrame) -> Drawing | None:
+    """Show the first two dimensions of each table's scores."""
+    rows = rows.dropna(subset="score")
+    return partial(_scores, rows) if len(rows) else None
+
+
+def _scores(rows: pd.DataFrame) -> Figure:
+    tables = [table for _, table in rows.groupby("summary_row")]
+    down = math.ceil(len(tables) / (2 if len(tables) <= 4 else 3))
+    across = math.ceil(len(tables) / down)
+    figure = Figure(figsize=(max(3.9 * across, 5.8), 3.4 * down))
+    grid = [figure.add_subplot(down, across, number + 1) for number in range(len(tables))]
+    labelled = [_draw_scores(axes, table) for axes, table in zip(grid, tables, strict=True)]
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     for axes, (points, labels, colours) in zip(grid, labelled, strict=True):
         place_labels(axes, points, labels, colours)
     return figure
 
 
-def _draw_scores(axes: Axes, table: list[Row]) -> tuple[np.ndarray, list[str], list[str]]:
-    """Draw one table's points, and give the place, label and colour of those that are to be labelled."""
-    rows, columns = ([row["score"] for row in table if row["side"] == each] for each in ("row", "column"))
+def _draw_scores(axes: Axes, table: pd.DataFrame) -> tuple[np.ndarray, list[str], list[str]]:
+    """Draw one table's points, and return the place, label and colour of those that are to be labelled."""
+    rows, columns = (table.score[table.side == side] for side in ("row", "column"))
     if len(rows) == len(columns) and np.allclose(rows, columns):  # equal scores
-        table = [row for row in table if row["side"] == "row"]
-    first, second = ([row for row in table if row["dimension"] == each] for each in (1, 2))
-    is_row, is_plane = np.array([row["side"] == "row" for row in first]), any(row["score"] for row in second)
-    heights = [row["score"] for row in second] if is_plane else -np.arange(len(first))
-    points = np.column_stack([[row["score"] for row in first], heights])
-    style: Any = {"s": 18 if len(points) < 200 else 3, "rasterized": len(points) > 2000}
-    style["alpha"] = 1 if len(points) < 200 else 0.2
-    axes.scatter(*points[is_row].T, marker="o", color=COLOURS[0], label="rows", **style)
-    axes.scatter(*points[~is_row].T, marker="s", color=COLOURS[1], label="columns", **style)
-    axes.set(title=f"{short_text(table[0]['table'], 40)}, k = {table[0]['k']}", xlabel="dimension 1")
-    axes.axvline(0, color="0.85", linewidth=0.8, zorder=0)
-    axes.margins(0.15)
+        table = table[table.side == "row"]
+    first, second = table[table.dimension == 1], table[table.dimension == 2]
+    is_plane = bool(second.score.any())
     if is_plane:
+        points = np.column_stack([first.score, second.score])
         axes.axhline(0, color="0.85", linewidth=0.8, zorder=0)
         axes.set_ylabel("dimension 2")
         axes.set_aspect("equal", adjustable="datalim")  # or the angles between points would mislead
     else:
-        axes.set(yticks=[], ylabel="in the table's order")
-    chosen = np.argsort(-np.linalg.norm(points[:, : 1 + is_plane], axis=1))[:_MOST_LABELS]
-    labels = [elided(first[number]["label"], 20) for number in chosen]
-    return points[chosen], labels, [COLOURS[0 if is_row[number] else 1] for number in chosen]
-
-
-def _noted(axes: Axes, figure: Figure, text: str) -> Figure:
-    axes.set_axis_off()
-    axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
-    return figure
+        first = first.sort_values("score", kind="stable")
+        points = np.column_stack([first.score, np.arange(len(first))])
+        axes.set(yticks=[], ylabel="in the order of the scores")
+    is_row = (first.side == "row").to_numpy()
+    is_crowded = len(points) >= 200
+    style: Any = {"s": 3, "alpha": 0.2, "rasterized": True} if is_crowded else {"s": 18}
+    axes.scatter(*points[is_row].T, marker="o", color=COLOURS[0], label="rows", **style)
+    axes.scatter(*points[~is_row].T, marker="s", color=COLOURS[1], label="columns", **style)
+    axes.set(title=f"{literal(elided(table.table.iloc[0], 40))}, k = {table.k.iloc[0]}", xlabel="dimension 1")
+    axes.axvline(0, color="0.85", linewidth=0.8, zorder=0)
+    axes.margins(0.15)
+    distances = np.linalg.norm(points, axis=1) if is_plane else abs(points[:, 0])
+    chosen = np.argsort(-distances)[:_MOST_LABELS]
+    labels = [elided(label, 20) for label in first.label.iloc[chosen]]
+    return points[chosen], labels, [COLOURS[0] if each else COLOURS[1] for each in is_row[chosen]]

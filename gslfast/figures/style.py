@@ -1,4 +1,4 @@
-"""The one look of every figure, and how a figure is saved."""
+"""Give every figure the same look, and save it."""
 
 import math
 import os
@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib as mpl
 from cycler import cycler
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import FuncFormatter, LogFormatterSciNotation, NullLocator
 
 from gslfast.files import atomic_path
@@ -41,22 +42,31 @@ def paper_style() -> Iterator[None]:
 
 
 def literal(text: object) -> str:
-    """A user's label, escaped so that Matplotlib does not read it as mathematics."""
+    """Escape a user's label, so that Matplotlib does not read it as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def mathtext_or_literal(text: str) -> str:
+    """Keep an axis label such as `$N$` as mathematics, but escape one that Matplotlib could not read."""
+    try:
+        MathTextParser("path").parse(text)
+    except ValueError:
+        return literal(text)
+    return text
 
 
 def _plain_log_ticks(figure: Figure) -> None:
     """Label wide logarithmic axes in plain text, without minor ticks. Mathtext and ticks are slow to draw."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-        if axis.get_scale() == "log" and isinstance(axis.get_major_formatter(), LogFormatterSciNotation):
-            low, high = sorted(axis.get_view_interval())
-            if high > 20 * low:
-                axis.set_major_formatter(FuncFormatter(_power_of_ten))
-                axis.set_minor_locator(NullLocator())
+        low, high = sorted(axis.get_view_interval())
+        if isinstance(axis.get_major_formatter(), LogFormatterSciNotation) and high >= 10 * low:
+            axis.set_major_formatter(FuncFormatter(power_of_ten))
+            axis.set_minor_locator(NullLocator())
 
 
-def _power_of_ten(value: float, _: Any) -> str:
-    exponent = round(math.log10(value))
+def power_of_ten(value: float, _position: Any = None) -> str:
+    """Write a tick's value, with a superscript if it is a large or a small power of ten."""
+    exponent = round(math.log10(value)) if value > 0 else 0
     if abs(exponent) <= 2 or not math.isclose(value, 10.0**exponent):
         return f"{value:g}"
     return "10" + str(exponent).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))

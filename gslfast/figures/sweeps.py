@@ -1,379 +1,463 @@
-"""Figures of summary.parquet, whose rows come here as dictionaries. `setting` has a row's axes.
+"""Draw the summary of a run: measures against the axes of its grid, and the convergence of its solvers.
 
-Within a figure's legend a colour has one meaning, and every line is told apart by its colour and its panel.
+Each public function returns a `Drawing`, or None if the figure would have nothing to show. Within a legend a
+colour has one meaning, and every line is told apart by its colour and its panel.
 """
 
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter, SymmetricalLogLocator
 
-from gslfast.figures.panels import Row, grouped, panels, short_text
-from gslfast.figures.style import COLOURS, literal
+from gslfast.figures.style import COLOURS, literal, mathtext_or_literal
+from gslfast.figures.summary import ZERO, GridRow, Summary, value_text
+
+Drawing = Callable[[], Figure]
+Styles = dict[str, dict[str, Any]]
 
 _LABELS = {
     "kl": "D(P‖Q), nats",
     "bounded_kl_to_truth": "D(distribution‖Q), nats",
-    "excess_kl": "kl above the best solver's",
+    "excess_kl": "excess over the best fit, nats",
     "first_start_missed": "first start missed the best",
     "seconds_per_fit": "seconds per fit",
 }
-SHARES = ("first_start_missed", "certified")
-_ZERO = 1e-12  # a smaller divergence is rounding
-_MOST_LINES, _MOST_PANELS = 16, 16
-_SHAPE = ("shapes", "rows", "columns")
+_SHARES = ("first_start_missed", "certified")
+_MOST_LINES, _MOST_PANELS, _MOST_PROBLEMS = 32, 16, 4
 _MARKERS = "os^vDPX*"
+_PANEL_WIDTH, _PANEL_HEIGHT = 3.1, 2.5  # inches
+_REFERENCE_DASHES = ("--", ":", "-.")
 
 
-def kl_by_k(rows: list[Row]) -> Figure:
-    drawn, notes = {}, []
-    for name, every in _experiments(rows).items():
-        own = [row for row in every if row["solver"] == "gsl"] or every
-        if any((row["kl_median"] or 0) > _ZERO for row in own):
-            drawn[name] = own
-        else:
-            notes.append(f"{name}: " + ("0 at every k" if any(map(_fitted, own)) else "no fit"))
-    return _by_experiment(drawn, "kl", notes)
+@dataclass(frozen=True)
+class Layout:
+    """What goes where in a figure of lines. These are the keys of an entry of `figures:`."""
+
+    x: str | None = None
+    colour: str | None = None
+    panel: str | None = None
+    statistic: str = "median"
+    reference: Sequence[str] = ()
+    size: tuple[float, float] | None = None
+    overrides: dict[str, Any] = field(default_factory=dict)  # for `Axes.set`: labels, scales and limits
 
 
-def first_start(rows: list[Row]) -> Figure:
-    drawn, notes = {}, []
-    for name, own in _experiments([row for row in rows if row["solver"] == "gsl" and row["k"]]).items():
-        missed, fitted = sum(row["first_start_missed"] for row in own), sum(map(_fitted, own))
-        if _has_shares(own):
-            drawn[name] = own
-        else:
-            notes.append(f"{name}: missed in {missed:,} of {fitted:,} fits")
-    return _by_experiment(drawn, "first_start_missed", notes)
+def kl_by_k(summary: Summary) -> Drawing | None:
+    """Show D(P‖Q) against k, with a panel for each experiment that has the most to tell of it."""
+    experiments = {}
+    for name, own in _experiments(summary).items():
+        own = own.only(lambda row: row.is_gsl) or own.at_best_settings()
+        if own.count("k") > 1 and own.medians("kl").any():
+            experiments[name] = own
+    longer = {name: own for name, own in experiments.items() if own.count("k") > 3}
+    return partial(_against_k, longer or experiments, "kl") if experiments else None
 
 
-def sweep(rows: list[Row]) -> Figure:
-    rows = [row for row in rows if row["family"]]  # a table may have the sweep's name
-    measures = ["kl"] + ["bounded_kl_to_truth"] * any(row["samples"] for row in rows)
-    measures += ["first_start_missed"] * _has_shares(rows)
-    return _grid(rows, measures, colour="solver" if _count(rows, "solver") > 1 else None)
+def first_start(summary: Summary) -> Drawing | None:
+    """Show how often the first start missed the best optimum, in each experiment where it ever did."""
+    searched = summary.only(lambda row: row.is_gsl and row.position["k"])
+    experiments = {name: own for name, own in _experiments(searched).items() if _has_misses(own)}
+    return partial(_against_k, experiments, "first_start_missed") if experiments else None
 
 
-def solvers(rows: list[Row]) -> Figure:
-    return _grid(rows, ["excess_kl", "seconds_per_fit"], colour="solver")
+def sweep(summary: Summary) -> Drawing | None:
+    """Show one sweep over all the axes that it varies."""
+    sampled = summary.only(lambda row: "family" in row.position).at_best_settings()
+    if not len(sampled.medians("kl")):
+        return None
+    measures = ["kl"]
+    if any(row.position["samples"] for row in sampled) and len(sampled.medians("bounded_kl_to_truth")):
+        measures.append("bounded_kl_to_truth")
+    if _has_misses(sampled):
+        measures.append("first_start_missed")
+    if sampled.count("shapes") > 2:
+        measures.append("seconds_per_fit")
+    return partial(_grid, sampled, measures, Layout(colour="solver" if sampled.count("solver") > 1 else None))
 
 
-def lines(rows: list[Row], x: str, y: str, colour: str | None, panel: str | None) -> Figure:
-    return _grid(rows, [y], x, colour, panel)
+def solvers(summary: Summary) -> Drawing | None:
+    """Show each solver's excess over the best fit, beside its time."""
+    best = summary.at_best_settings()
+    if not len(best.medians("excess_kl")):
+        return None
+    return partial(_grid, best, ["excess_kl", "seconds_per_fit"], Layout(colour="solver"))
 
 
-def _experiments(rows: list[Row]) -> dict[str, list[Row]]:
-    return grouped(rows, lambda row: row["experiment"] if row["family"] else "real tables")
+def lines(summary: Summary, y: str, where: dict[str, list[Any]], settings: str, **keys: Any) -> Drawing:
+    """Show what an entry of `figures:` asks for."""
+    names = [f"{side}{what}" for what in ("label", "scale", "lim") for side in "xy"]
+    overrides = {name: value for name in names if (value := keys.pop(name)) is not None}
+    # An unbounded fit's distance from the truth is arbitrary, and one such value would flatten the rest.
+    y, keys["x"] = ("bounded_kl_to_truth" if name == "kl_to_truth" else name for name in (y, keys["x"]))
+    layout = Layout(**keys, overrides=overrides)
+    summary = summary.where(where)
+    if settings == "best":
+        summary = summary.at_best_settings({layout.x, layout.colour, layout.panel, *where})
+    return partial(_grid, summary, [y], layout)
 
 
-def _by_experiment(experiments: dict[str, list[Row]], measure: str, notes: list[str]) -> Figure:
-    """A panel against k for each, with its own legend."""
-    shown = _thinned(experiments, _MOST_PANELS, "experiments", notes)
-    figure, grid = panels(len(shown), height=2.6, most_across=3) if shown else (Figure((5.6, 0.9)), [])
-    heights = [0.0]
-    for axes, (name, rows) in zip(grid, shown.items(), strict=True):
-        settings: dict[str, list[Row]] = {}
-        for table, own in grouped(rows, lambda row: row["table"]).items():
-            settings |= _by_label(
-                own, ["table"] * bool(table) + [each for each in _varied(own) if each != "k"]
-            )
-        settings = _thinned(settings, len(COLOURS), f"settings of {name}", notes)
-        styles = _styles(settings)
-        _draw(axes, settings, styles, "k", measure)
-        _y_scale([axes], measure, rows)
-        axes.set(title=short_text(name, 30), xlabel="k", ylabel=_LABELS[measure])
-        columns = 1 if max(map(len, styles)) > 20 else 2
-        heights.append(_legend(axes, styles, columns, loc="upper center", bbox_to_anchor=(0.5, -0.27)))
-    figure.set_figheight(figure.get_figheight() + max(heights) * math.ceil(len(shown) / 3))
-    return _with_notes(figure, notes if notes or shown else ["No fit has a search to show."])
+def convergence(summary: Summary, curves: pd.DataFrame) -> Drawing | None:
+    """Show each solver's excess over the best fit against its time and its steps, for each problem."""
+    best = summary.at_best_settings()
+    own = curves[curves.summary_row.isin([row.number for row in best])]
+    if not (own.groupby("summary_row").size() > 1).any():
+        return None
+    return partial(_convergence, best, dict(list(own.groupby("summary_row"))))
 
 
-def _grid(
-    rows: list[Row],
-    measures: list[str],
-    x: str | None = None,
-    colour: str | None = None,
-    panel: str | None = None,
-) -> Figure:
-    """A row of panels for each measure. Axes that are given no place are shared among x, colour and panel."""
-    free = [name for name in _varied(rows) if name not in (x, colour, panel)]
-    if {x, colour, panel} & set(_SHAPE):
-        free = [name for name in free if name not in _SHAPE]
-        for side in ("rows", "columns"):
-            free += [side] * _splits(rows, side, [x, colour, panel, *free])
-    x = x or _best_x(rows, free) or colour or "k"
-    free = [name for name in free if name != x and _is_axis(rows[0], x)]
-    coloured = [colour] if colour else []
-    for name in sorted(free, key=lambda name: -_count(rows, name)):
-        is_key = not all(name in row["setting"] for row in rows)  # of one family or solver
-        if (
-            (is_key and colour in ("family", "solver"))
-            or not coloured
-            or (not colour and len(_by_label(rows, [*coloured, name])) <= 6)
-        ):
-            coloured.append(name)
+def _experiments(summary: Summary) -> dict[str, Summary]:
+    """Split the rows by sweep, with all the real tables as one more."""
+    sweeps = summary.only(lambda row: "family" in row.position).groups(["experiment"])
+    tables = summary.only(lambda row: "table" in row.position)
+    return (sweeps | {"real tables": tables}) if tables else sweeps
+
+
+def _has_misses(summary: Summary) -> bool:
+    return bool(summary.medians("first_start_missed").any())
+
+
+def _against_k(experiments: dict[str, Summary], measure: str) -> Figure:
+    """Draw a panel for each experiment, with its own legend."""
     notes: list[str] = []
-    styles = _styles(_thinned(_by_label(rows, coloured), _MOST_LINES, "lines", notes))
-    apart = [*filter(None, [panel]), *(name for name in free if name not in coloured)]
-    parts = _thinned(_by_label(rows, apart), _MOST_PANELS, "panels", notes)
-
-    across = len(measures) if len(parts) == 1 else math.ceil(len(parts) / math.ceil(len(parts) / 4))
-    down = 1 if len(parts) == 1 else len(measures) * math.ceil(len(parts) / across)
-    figure = Figure(figsize=(max(2.9 * across, 4.6), 0.7 + 2.2 * down))
-    for level, measure in enumerate(measures):
-        same = []
-        for number, (title, own) in enumerate(parts.items()):
-            block, column = divmod(number, across)
-            place = level if len(parts) == 1 else (block * len(measures) + level) * across + column
-            same.append(axes := figure.add_subplot(down, across, place + 1))
-            _draw(axes, _by_label(own, coloured), styles, x, measure)
-            axes.set(xlabel=literal(x), ylabel="" if column else literal(_LABELS.get(measure, measure)))
-            axes.set_title("" if level else textwrap.fill(title, 34))
-        _y_scale(same, measure, rows)
-    columns = max(1, min(int(figure.get_figwidth() / (0.6 + 0.06 * max(map(len, styles)))), 6))
-    figure.set_figheight(
-        figure.get_figheight() + _legend(figure, styles, columns, loc="outside upper center")
-    )
-    return _with_notes(figure, notes + _left_out(rows, measures))
-
-
-def _left_out(rows: list[Row], measures: list[str]) -> list[str]:
-    counts = {"failed fits left out": sum(row["failed"] for row in rows)}
-    if "bounded_kl_to_truth" in measures:
-        counts["unbounded fits left out of D(distribution‖Q)"] = sum(row["unbounded"] for row in rows)
-    counts["infinite medians left out"] = sum(
-        np.isinf(_values(row, each)[1]) for row in rows for each in measures
-    )
-    return [f"{what}: {count:,}" for what, count in counts.items() if count]
-
-
-def _draw(axes: Axes, settings: dict[str, list[Row]], styles: dict[str, Row], x: str, measure: str) -> None:
-    every = [row for rows in settings.values() for row in rows]
-    is_axis = _is_axis(every[0], x)
-
-    def position(row: Row) -> Any:
-        return row["setting"].get(x) if is_axis else _values(row, x)[1]
-
-    values = list(dict.fromkeys(map(position, every)))
-    is_numeric = all(type(value) in (int, float) for value in values) or not is_axis
-    places = _numeric_x(axes, values) if is_numeric else _categorical_x(axes, values)
-    for number, (label, style) in enumerate(styles.items()):
-        if rows := sorted(settings.get(label, []), key=lambda row: places[position(row)]):
-            xs = np.array([places[position(row)] for row in rows], float)
-            low, middle, high = np.ma.masked_invalid(
-                np.array([_values(row, measure) for row in rows], float).T
-            )
-            is_line = is_numeric and is_axis and len(rows) > 1
-            xs += 0 if is_numeric else 0.5 * (number + 0.5) / len(styles) - 0.25
-            size = 3.5 if len(rows) < 30 else 1
-            axes.plot(
-                xs, middle, "-" if is_line else " ", label=label, markersize=size, clip_on=False, **style
-            )
-            if is_line:
-                axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
-            else:
-                axes.vlines(xs, low, high, color=style["color"], alpha=0.4)
-
-
-def _values(row: Row, measure: str) -> list[float]:
-    """The low end of the band, the line, and the high end."""
-    if row["failed"] == row["replicates"]:
-        return [np.nan] * 3
-    if measure in SHARES:
-        return row["shares"][measure]
-    ends = ("q05", "median", "q95") if measure == "excess_kl" else ("q25", "median", "q75")
-    values = [row[measure]] * 3 if measure == "seconds_per_fit" else [row[f"{measure}_{end}"] for end in ends]
-    zero = _ZERO if _is_divergence(measure) else 0
-    return [np.nan if value is None else 0.0 if abs(value) < zero else value for value in values]
-
-
-def _numeric_x(axes: Axes, values: list[Any]) -> dict[Any, float]:
-    """Set up the x axis, and say where each value lies on it."""
-    finite = [value for value in values if math.isfinite(value)] or [0]
-    if (
-        (least := min((each for each in finite if each > 0), default=0))
-        and min(finite) >= 0
-        and max(finite) >= (30 if type(least) is int else 10) * least
-    ):
-        if min(finite) > 0:
-            axes.set_xscale("log")
-        else:
-            axes.set_xscale("symlog", linthresh=least, linscale=0.5)
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: _number(value)))
-        axes.xaxis.set_minor_locator(NullLocator())
-    elif len(finite) <= 6 and all(len(_text(value)) < 6 for value in finite):
-        axes.set_xticks(finite, map(_text, finite))
-    else:
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=type(finite[0]) is int))
-    return {value: value for value in values}
-
-
-def _categorical_x(axes: Axes, values: list[Any]) -> dict[Any, float]:
-    step = math.ceil(len(values) / 20)
-    axes.set_xticks(range(0, len(values), step), map(_text, values[::step]), rotation=30, ha="right")
-    axes.set_xlim(-0.5, len(values) - 0.5)
-    return {value: number for number, value in enumerate(values)}
-
-
-def _y_scale(same: Sequence[Axes], measure: str, rows: list[Row]) -> None:
-    """One scale for these panels. A logarithmic one has a place for 0 at its foot."""
-    values = np.array([_values(row, measure) for row in rows])
-    lines, every = (each[np.isfinite(each)] for each in (values[:, 1], values))
-    positive = lines[lines > 0] if (lines > 0).any() else every[every > 0]
-    low, high = (every.min(), every.max()) if every.size else (0, 0)
-    is_wide = (
-        low >= 0
-        and positive.size
-        and (
-            high > 30 * positive.min()
-            or measure == "seconds_per_fit"
-            or (_is_divergence(measure) and low == 0)
+    shown = _thinned(experiments, _MOST_PANELS // 2, "experiments", notes)
+    across = min(len(shown), 2)
+    down = math.ceil(len(shown) / across)
+    figure = Figure(figsize=(_PANEL_WIDTH * across, _PANEL_HEIGHT * down))
+    widths = np.zeros(across)
+    for number, (name, own) in enumerate(shown.items()):
+        axes = figure.add_subplot(down, across, number + 1, title=name, ylabel=_LABELS[measure])
+        named = ["table"] if own.is_shared("table") else []
+        groups = _thinned(
+            own.groups(named + own.varied([*named, "k"])), len(COLOURS), f"lines of {name}", notes
         )
-    )
-    for axes in same:
-        if measure in SHARES:
-            axes.set_ylim(0, min(max(1.05 * high, 0.05), 1))
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        elif is_wide:
-            first, last = math.floor(math.log10(positive.min())), math.ceil(math.log10(high))
-            step = max(1, math.ceil((last - first) / 5))
-            ticks = [0.0] * bool(lines.min(initial=1) == 0) + [
-                10.0**power for power in range(first, last + 1, step)
-            ]
-            axes.set_yscale("symlog", linthresh=10.0**first, linscale=0.7 * step)
-            axes.set_yticks(ticks, map(_number, ticks))
-            axes.yaxis.set_minor_locator(NullLocator())
-            axes.set_ylim(ticks[0], 10.0**last)
-        else:
-            foot, margin = 0 if 0 <= low <= high / 2 else low, 0.05 * (high - low) or 0.05 * abs(high) or 1e-3
-            axes.set_ylim(foot - margin * bool(foot), high + margin)
-            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-
-
-def _styles(labels: Iterable[str]) -> dict[str, Row]:
-    names = list(labels)
-    colours = (
-        COLOURS if len(names) <= len(COLOURS) else mpl.colormaps["viridis"](np.linspace(0, 0.9, len(names)))
-    )
-    return {
-        name: {"color": colours[n], "marker": _MARKERS[n % len(_MARKERS)], "linewidth": 1.3}
-        for n, name in enumerate(names)
-    }
-
-
-def _legend(owner: Axes | Figure, styles: dict[str, Row], columns: int, **place: Any) -> float:
-    """Gives its height in inches, roughly."""
-    if not any(styles):
-        return 0
-    handles = [Line2D([], [], markersize=3.5, **style) for style in styles.values()]
-    width = 36 if isinstance(owner, Axes) else 44
-    texts = [textwrap.fill(f" {label}", width) for label in styles]  # the space keeps a leading _
-    owner.legend(handles, texts, ncols=columns, fontsize=7.5, columnspacing=1, handletextpad=0.3, **place)
-    return 0.17 * math.ceil(sum(1 + text.count("\n") for text in texts) / columns)
-
-
-def _with_notes(figure: Figure, notes: list[str]) -> Figure:
-    if notes:
-        text = textwrap.fill(literal("; ".join(notes[:20])), int(15 * figure.get_figwidth()))
-        figure.supxlabel(text, fontsize=8)
+        styles = _styles(groups)
+        _draw_lines(axes, groups, styles, own, measure, Layout(x="k"))
+        _set_y_scale([axes], measure, [row.band(measure) for row in own])
+        if any(styles):
+            legend = axes.legend(
+                *_legend_entries(styles), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8
+            )
+            widths[number % across] = max(widths[number % across], _inches(legend)[0])
+    figure.set_figwidth(figure.get_figwidth() + widths.sum() + 0.3)
+    _add_notes(figure, notes)
     return figure
 
 
-def _thinned(groups: dict[str, list[Row]], most: int, what: str, notes: list[str]) -> dict[str, list[Row]]:
-    """Evenly spaced ones, with a note if any is left out."""
+def _grid(summary: Summary, measures: list[str], layout: Layout) -> Figure:
+    """Draw a row of panels for each measure. Axes that are given no place are shared out among the places."""
+    x, coloured, apart = _places(summary, layout)
+    layout = replace(layout, x=x)
+    notes: list[str] = []
+    lines = _thinned(summary.groups(coloured), _MOST_LINES, "lines", notes)
+    styles = _styles(lines)
+    parts = _thinned(summary.groups(apart), _MOST_PANELS, "panels", notes)
+    if len(parts) == 1:
+        across = len(measures) if len(measures) < 4 else 2
+        down = math.ceil(len(measures) / across)
+    else:
+        across = math.ceil(len(parts) / math.ceil(len(parts) / 3))
+        down = len(measures) * math.ceil(len(parts) / across)
+    figure = Figure(figsize=(max(_PANEL_WIDTH * across, 4), 0.4 + _PANEL_HEIGHT * down))
+    for level, measure in enumerate(measures):
+        panels = []
+        bands = [row.band(measure, layout.statistic) for row in summary]
+        for number, (title, own) in enumerate(parts.items()):
+            block, column = divmod(number, across)
+            place = level if len(parts) == 1 else (block * len(measures) + level) * across + column
+            axes = figure.add_subplot(
+                down, across, place + 1, title="" if level else textwrap.fill(title, 34)
+            )
+            numbers = {row.number for row in own}
+            groups = {label: rows.only(lambda row: row.number in numbers) for label, rows in lines.items()}  # noqa: B023
+            bands += _draw_lines(axes, groups, styles, summary, measure, layout)
+            if not column:
+                axes.set_ylabel(_LABELS.get(measure, literal(measure)))
+            panels.append(axes)
+        _set_y_scale(panels, measure, bands)
+        for axes in panels:
+            _override(axes, layout.overrides)
+    references = {
+        each.replace("**", "^").replace("*", "·"): _reference_style(number, "0.3")
+        for number, each in enumerate(layout.reference)
+    }
+    _add_legend(figure, {label: style for label, style in styles.items() if label} | references)
+    _add_notes(figure, notes + _left_out(summary, measures, layout.statistic))
+    if layout.size:
+        figure.set_size_inches(layout.size)
+    return figure
+
+
+def _places(summary: Summary, layout: Layout) -> tuple[str, list[str], list[str]]:
+    """Decide which axis is x, which get the colours, and which get the panels."""
+    coloured = [layout.colour] if layout.colour else []
+    apart = [layout.panel] if layout.panel else []
+    x = layout.x or _best_x(summary, coloured + apart) or layout.colour or "k"
+    if summary.rows[0].has(x) and not summary.count(x):  # a measure, so the points need no lines to join them
+        return x, coloured or summary.varied(apart)[:1], apart
+    for axis in sorted(summary.varied([x, *coloured, *apart]), key=summary.count, reverse=True):
+        owners = {"family", "solver"} & {x, *coloured}
+        belongs_to_colour = bool(owners) and not summary.is_shared(axis)
+        fits_among_colours = not layout.colour and len(summary.groups([*coloured, axis])) <= 6
+        if not coloured or belongs_to_colour or fits_among_colours:
+            coloured.append(axis)
+        else:
+            apart.append(axis)
+    return x, coloured, apart
+
+
+def _best_x(summary: Summary, placed: list[str]) -> str | None:
+    """Choose among the axes that all rows have: a numeric one if there is any, with the most values."""
+
+    def merit(axis: str) -> tuple[bool, int, bool]:
+        return _are_numbers([row.position[axis] for row in summary]), summary.count(axis), axis == "k"
+
+    return max(filter(summary.is_shared, summary.varied(placed)), key=merit, default=None)
+
+
+def _draw_lines(
+    axes: Axes, groups: dict[str, Summary], styles: Styles, whole: Summary, measure: str, layout: Layout
+) -> list[list[float]]:
+    """Draw a line with its band for each group, and return the values of any reference lines, as bands."""
+    x = str(layout.x)
+    is_axis = bool(whole.count(x)) or not whole.rows[0].has(x)
+
+    def value(row: GridRow) -> Any:
+        return row.position.get(x) if is_axis else row.band(x, layout.statistic)[1]
+
+    values = list(dict.fromkeys(map(value, whole)))
+    is_numeric = _are_numbers(values)
+    if x == "solver":
+        values.sort(key=lambda name: name != "gsl")
+    places = _numeric_x(axes, values) if is_numeric else _categorical_x(axes, values)
+    axes.set_xlabel(literal(x) if is_axis else _LABELS.get(x, literal(x)))
+    references: dict[tuple[Any, ...], list[str]] = {}
+    for number, (label, group) in enumerate(groups.items()):
+        rows = sorted(group, key=lambda row: places(value(row)))
+        if not rows:
+            continue
+        style = styles[label]
+        xs = np.array([places(value(row)) for row in rows], float)
+        low, middle, high = np.ma.masked_invalid([row.band(measure, layout.statistic) for row in rows]).T
+        if is_numeric and is_axis and len(rows) > 1:
+            axes.plot(xs, middle, label=label, markersize=3.5 if len(rows) < 30 else 1, **style)
+            axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        else:
+            if not is_numeric and x != layout.colour:  # side by side, so that none hides another
+                xs += 0.5 * (number + 0.5) / len(groups) - 0.25
+            axes.plot(xs, middle, label=label, markersize=4.5, linestyle="none", **style)
+            axes.vlines(xs, low, high, color=style["color"], alpha=0.4)
+        for index, formula in enumerate(layout.reference):
+            line = (index, tuple(xs), tuple(_evaluated(formula, row) for row in rows))
+            references.setdefault(line, []).append(style["color"])
+    for (index, xs, ys), colours in references.items():
+        style = _reference_style(index, colours[0] if len(colours) == 1 < len(groups) else "0.3")
+        if len(set(ys)) == 1:
+            axes.axhline(ys[0], **style)
+        else:
+            axes.plot(xs, ys, **style)
+    return [[y] * 3 for _, _, ys in references for y in ys]
+
+
+def _evaluated(formula: str, row: GridRow) -> float:
+    """Evaluate a reference line at a grid point. The config has checked that it is mere arithmetic."""
+    numbers = {name: float(value) for name, value in row.position.items() if _are_numbers([value])}
+    numbers |= {name: row.values[name] for name in ("df", "N")}
+    try:
+        return float(eval(formula, {"__builtins__": {}}, numbers))
+    except (ArithmeticError, NameError, TypeError):
+        return math.nan
+
+
+def _convergence(summary: Summary, curves: dict[int, pd.DataFrame]) -> Figure:
+    own_axes = ["solver", *dict.fromkeys(axis for row in summary for axis in row.solver_axes)]
+    problem_axes = summary.varied(own_axes)
+    notes: list[str] = []
+    lines = _thinned(
+        summary.groups(["solver", *summary.varied(["solver", *problem_axes])]), _MOST_LINES, "lines", notes
+    )
+    styles = _styles(lines)
+    labels = {row.number: label for label, rows in lines.items() for row in rows}
+    has_curve = {number for number, curve in curves.items() if len(curve) > 1}
+    problems = {
+        name: own
+        for name, own in summary.groups(problem_axes).items()
+        if any(row.number in has_curve for row in own)
+    }
+    problems = _thinned(problems, _MOST_PROBLEMS, "problems", notes)
+    figure = Figure(figsize=(2.2 * _PANEL_WIDTH, 0.4 + _PANEL_HEIGHT * len(problems)))
+    grid = figure.subplots(len(problems), 2, squeeze=False)
+    for (title, own), (by_time, by_step) in zip(problems.items(), grid, strict=True):
+        bands = []
+        for row in own.only(lambda row: row.number in labels):
+            label = labels[row.number]
+            style = styles[label] | {"label": label}
+            if row.number in curves:
+                curve = curves[row.number]
+                low, middle, high = (_rounded_to_zero(curve[name]) for name in ("low", "median", "high"))
+                for axes, xs in ((by_time, curve.seconds), (by_step, curve.step)):
+                    axes.plot(xs, middle, markersize=4.5, markevery=[-1], clip_on=False, **style)
+                    axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
+                bands += np.column_stack([low, middle, high]).tolist()
+            else:
+                band = row.band("excess_kl")
+                seconds = row.band("seconds_per_fit")[1]
+                by_time.plot(seconds, band[1], markersize=4.5, clip_on=False, **style)
+                by_time.vlines(seconds, band[0], band[2], color=style["color"], alpha=0.4)
+                bands.append(band)
+        by_time.set(xscale="log", xlabel="seconds per fit", ylabel=_LABELS["excess_kl"])
+        by_time.set_title(textwrap.fill(title, 44), loc="left")
+        by_step.set(xscale="log", xlabel="steps")
+        _set_y_scale([by_time, by_step], "excess_kl", bands)
+    _add_legend(figure, styles)
+    _add_notes(figure, notes + _left_out(summary, [], "median"))
+    return figure
+
+
+def _rounded_to_zero(excess: pd.Series) -> np.ndarray:
+    return np.where(excess < ZERO, 0, excess)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    return all(type(value) in (int, float) for value in values)
+
+
+def _numeric_x(axes: Axes, values: list[Any]) -> Callable[[Any], float]:
+    """Set up a numeric x axis, which is logarithmic if the values span a wide range."""
+    finite = sorted(filter(math.isfinite, values)) or [0]
+    are_whole = all(type(value) is int for value in finite)
+    least = min((value for value in finite if value > 0), default=math.inf)
+    is_wide = finite[0] >= 0 and finite[-1] >= (30 if are_whole and least < 4 else 10) * least
+    if is_wide and finite[0] > 0:
+        axes.set_xscale("log")
+    elif is_wide:
+        axes.set_xscale("symlog", linthresh=least, linscale=0.5)
+    if len(finite) <= 7 and all(len(value_text(value)) < 6 for value in finite):
+        axes.set_xticks(finite, map(value_text, finite))
+        axes.xaxis.set_minor_locator(NullLocator())
+    elif not is_wide:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=are_whole))
+    return float
+
+
+def _categorical_x(axes: Axes, values: list[Any]) -> Callable[[Any], float]:
+    step = math.ceil(len(values) / 20)
+    axes.set_xticks(range(0, len(values), step), map(value_text, values[::step]), rotation=30, ha="right")
+    axes.set_xlim(-0.5, len(values) - 0.5)
+    return {value: number for number, value in enumerate(values)}.__getitem__
+
+
+def _set_y_scale(panels: Sequence[Axes], measure: str, bands: list[list[float]]) -> None:
+    """Give these panels one scale. A logarithmic one has a place for 0 at its foot, if a line goes there."""
+    values = np.array(bands)
+    middles, every = values[np.isfinite(values[:, 1]), 1], values[np.isfinite(values)]
+    if not len(middles):
+        return
+    positive = middles[middles > 0]
+    has_zero = middles.min() == 0
+    is_wide = len(positive) and every.max() > 30 * positive.min()
+    is_log = middles.min() >= 0 and len(positive) and (is_wide or measure in ("seconds_per_fit", "excess_kl"))
+    for axes in panels:
+        if measure in _SHARES:
+            axes.set_ylim(0, min(max(1.05 * every.max(), 0.05), 1))
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        elif is_log:
+            first = math.floor(math.log10(positive.min()))
+            last = max(math.ceil(math.log10(every.max())), first + 1)
+            if has_zero:
+                step = math.ceil((last - first) / 5)
+                axes.set_yscale("symlog", linthresh=10.0**first, linscale=0.7 * step)
+                axes.set_yticks([0, *10.0 ** np.arange(first, last + 1, step)])
+                axes.set_ylim(-0.1 * 10.0**first, 10.0**last)
+            else:
+                axes.set(yscale="log", ylim=(10.0**first, 10.0**last))
+        else:
+            low, high = every.min(), every.max()
+            foot = 0 if 0 <= low <= high / 2 else low
+            margin = 0.04 * (high - foot) or 0.05 * abs(high) or 1e-3
+            axes.set_ylim(foot - margin, high + margin)
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def _override(axes: Axes, overrides: dict[str, Any]) -> None:
+    """Apply the labels, scales and limits that the config gives. A label may hold mathematics."""
+    for side, axis in (("x", axes.xaxis), ("y", axes.yaxis)):
+        scale = overrides.get(f"{side}scale")
+        if scale and scale != axis.get_scale():
+            axes.set(**{f"{side}scale": scale})
+            axes.autoscale(axis=side)  # type: ignore[arg-type]
+        if f"{side}lim" in overrides:
+            axes.set(**{f"{side}lim": overrides[f"{side}lim"]})
+            if axis.get_scale() == "symlog":
+                axis.set_major_locator(SymmetricalLogLocator(axis.get_transform()))
+        if f"{side}label" in overrides and axis.get_label_text():
+            axis.set_label_text(mathtext_or_literal(overrides[f"{side}label"]))
+
+
+def _styles(groups: dict[str, Summary]) -> Styles:
+    """Give each line a colour and a marker. Beyond the palette, the colours run through a colour map."""
+    colours: Any = COLOURS
+    if len(groups) > len(COLOURS):
+        colours = list(map(tuple, mpl.colormaps["viridis"](np.linspace(0, 0.9, len(groups)))))
+    return {
+        label: {"color": colours[number], "marker": _MARKERS[number % len(_MARKERS)], "linewidth": 1.3}
+        for number, label in enumerate(groups)
+    }
+
+
+def _reference_style(number: int, colour: Any) -> dict[str, Any]:
+    return {"color": colour, "linestyle": _REFERENCE_DASHES[number % 3], "linewidth": 0.9}
+
+
+def _legend_entries(styles: Styles) -> tuple[list[Line2D], list[str]]:
+    handles = [Line2D([], [], markersize=3.5, **style) for style in styles.values()]
+    return handles, [textwrap.fill(label, 30) for label in styles]
+
+
+def _add_legend(figure: Figure, styles: Styles) -> None:
+    """Put a legend to the right of the panels, and enlarge the figure by the room that it takes."""
+    if styles:
+        columns = math.ceil(len(styles) / 16)
+        legend = figure.legend(*_legend_entries(styles), loc="outside right upper", ncols=columns, fontsize=8)
+        width, height = _inches(legend)
+        figure.set_size_inches(figure.get_figwidth() + width, max(figure.get_figheight(), height + 0.2))
+
+
+def _inches(legend: Any) -> np.ndarray:
+    return legend.get_window_extent().size / legend.get_figure(root=True).dpi
+
+
+def _add_notes(figure: Figure, notes: list[str]) -> None:
+    if notes:
+        text = textwrap.fill("; ".join(notes), int(15 * figure.get_figwidth()))
+        figure.supxlabel(text, fontsize=8)
+        figure.set_figheight(figure.get_figheight() + 0.16 * len(text.splitlines()))
+
+
+def _left_out(summary: Summary, measures: list[str], statistic: str) -> list[str]:
+    counts = {"failed fits left out": summary.total("failed")}
+    if "bounded_kl_to_truth" in measures:
+        counts["unbounded fits left out of D(distribution‖Q)"] = summary.total("unbounded")
+    middles = [row.band(measure, statistic)[1] for row in summary for measure in measures]
+    counts[f"infinite {statistic}s left out"] = int(np.isinf(middles).sum())
+    return [f"{what}: {count:,}" for what, count in counts.items() if count]
+
+
+def _thinned(groups: dict[str, Summary], most: int, what: str, notes: list[str]) -> dict[str, Summary]:
+    """Keep evenly spaced groups, and add a note if any is left out."""
     if len(groups) <= most:
         return groups
     notes.append(f"{most} of {len(groups):,} {what} are shown")
     names = list(groups)
-    return {names[n]: groups[names[n]] for n in np.linspace(0, len(names) - 1, most).round().astype(int)}
-
-
-def _varied(rows: list[Row]) -> list[str]:
-    """The axes that tell these grid points apart. A shape is one, or its side if that says all."""
-    names = dict.fromkeys(name for row in rows for name in row["setting"])
-    varied = [name for name in names if _count(rows, name) > 1]
-    sides = [name for name in ("rows", "columns") if name in varied]
-    is_oblong = len(sides) == 2 and any(row["rows"] != row["columns"] for row in rows)
-    dropped = set(_SHAPE) - {"shapes" if is_oblong or not sides else sides[0]}
-    if not any(row["family"] for row in rows):
-        dropped.add("experiment")  # a table's name tells it
-    return [name for name in varied if name not in dropped]
-
-
-def _best_x(rows: list[Row], names: list[str]) -> str | None:
-    """Of the axes that all rows have: a numeric one, with many values."""
-
-    def merit(name: str) -> tuple[bool, int, bool]:
-        return (
-            all(type(row["setting"][name]) in (int, float) for row in rows),
-            _count(rows, name),
-            name == "k",
-        )
-
-    return max(
-        (name for name in names if all(name in row["setting"] for row in rows)), key=merit, default=None
-    )
-
-
-def _splits(rows: list[Row], name: str, others: list[Any]) -> bool:
-    return len(_by_label(rows, [*others, name])) > len(_by_label(rows, others))
-
-
-def _count(rows: list[Row], name: str) -> int:
-    return len({row["setting"][name] for row in rows if name in row["setting"]})
-
-
-def _by_label(rows: list[Row], names: list[str]) -> dict[str, list[Row]]:
-    """Values that would print alike are numbered."""
-    groups: dict[str, list[Row]] = {}
-    for own in grouped(rows, lambda row: tuple(map(row["setting"].get, names))).values():
-        setting = own[0]["setting"]
-        label = ", ".join(_named(name, setting[name]) for name in names if name in setting)
-        groups[f"{label} ({len(groups) + 1})" if label in groups else label] = own
-    return groups
-
-
-def _named(name: str, value: Any) -> str:
-    if name in ("table", "family", "solver", "shapes", "experiment"):
-        return _text(Path(value).stem if name == "family" and value else value)
-    return f"{literal(name)} = {_text(value)}"
-
-
-def _text(value: Any) -> str:
-    if type(value) in (int, float):
-        return f"{value:,}" if type(value) is int else f"{value:g}"
-    return "none" if value is None else short_text(value, 28)
-
-
-def _number(value: float) -> str:
-    return (
-        f"{value:g}"
-        if value == 0 or 1e-3 <= value < 1e4
-        else f"{value:.0e}".replace("e+0", "e").replace("e-0", "e-")
-    )
-
-
-def _is_axis(row: Row, name: str) -> bool:
-    return name in row["setting"] or not (f"{name}_median" in row or name in (*SHARES, "seconds_per_fit"))
-
-
-def _is_divergence(measure: str) -> bool:
-    return "kl" in measure.split("_")
-
-
-def _fitted(row: Row) -> int:
-    return row["replicates"] - row["failed"]
-
-
-def _has_shares(rows: list[Row]) -> bool:
-    """Whether some first start missed, among enough tables for a share to mean something."""
-    return any(_values(row, "first_start_missed")[1] > 0 for row in rows)
+    chosen = np.linspace(0, len(names) - 1, most).round().astype(int)
+    return {names[number]: groups[names[number]] for number in chosen}

@@ -108,10 +108,10 @@ def assess(
     return with_mass_in_empty_lines(fitted, float(log_share))
 
 
-def solve_table(table: Table, k: int, options: Options) -> Solved:
-    """The first half of `fit`: parameters, and what only the search knows."""
+def solve_table(table: Table, k: int, options: Options, progress: Any = False) -> Solved:
+    """Do the first half of `fit`. `progress` may be a function, of a long fit's iteration and loss."""
     options, _, prepared = _prepared(table, k, options)
-    return _solved(prepared, options)
+    return _solved(prepared, options, None, progress)
 
 
 def measured_fit(table: Table, k: int, options: Options, solved: Solved) -> Fit:
@@ -144,7 +144,7 @@ def fit_many(stack: Any, k: int, **options: Unpack[OptionKeywords]) -> pd.DataFr
     fits = fit_stack(values, k, settings, kept)
     if not settings.terms:
         return fits.frame()
-    return fits.frame().join(_coefficients(values, k, settings, ~unknown, fits))
+    return fits.frame().join(coefficient_columns(values, k, settings, ~unknown, fits))
 
 
 def pmi_rank(table: Any) -> int | None:
@@ -320,7 +320,9 @@ def _shared_labels(stack: Any, shape: tuple[int, int]) -> Any:
     return labels[0] if labels else shape
 
 
-def _coefficients(stack: np.ndarray, k: int, options: Options, known: np.ndarray, fits: Fits) -> pd.DataFrame:
+def coefficient_columns(
+    stack: np.ndarray, k: int, options: Options, known: np.ndarray, fits: Fits
+) -> pd.DataFrame:
     """Return the columns `coefficient[NAME]` and `se[NAME]` of each coefficient that the terms have."""
     names = Model.of((stack.shape[1], stack.shape[2]), k, options).coefficient_names
     values = np.full((len(stack), len(names), 2), np.nan)

@@ -1,5 +1,6 @@
-"""The Snakemake pipeline.
+"""Run the Snakemake pipeline.
 
-`config` turns the user's YAML into grid points, and `planning` packs their fits into batches. `run` answers
-the rules' questions from that `plan`, and `stages` has the function that each rule calls.
+`config` turns the user's YAML into grid points. `planning` shares their fits among `batches` and names each
+piece of work by a digest of all that it depends on. `run` answers the rules' questions from that `plan`, and
+`stages` has the function that each rule calls.
 """

@@ -1,4 +1,4 @@
-"""Rows of fits.parquet as a `Fit`, or as arrays."""
+"""Load rows of fits.parquet as a `Fit`, or as arrays, from an output folder of any format."""
 
 import json
 import math
@@ -20,197 +20,249 @@ from gslfast.families import NAMES, Source, load_family
 from gslfast.fitting import measured_fit, solve_table
 from gslfast.measures.measure import measure_stack
 from gslfast.model.solved import Solved
-from gslfast.options import TERM_OPTIONS, Options, checked_k
+from gslfast.options import Options, checked_k
 from gslfast.pipeline.columns import OPTION_COLUMNS, option_value
 from gslfast.pipeline.cost import fit_seconds
-from gslfast.pipeline.fit_arrays import FitArrays
-from gslfast.pipeline.parquet import read_notes, read_parquet
-from gslfast.pipeline.points import DEFAULT_SOLVER, GridPoint
+from gslfast.pipeline.metrics import FitArrays
+from gslfast.pipeline.points import FILE_OPTIONS, GridPoint, option_defaults
 from gslfast.pipeline.rows import solved_of, stack_of, truth_of
 from gslfast.pipeline.stages.solve import solved_stack
-from gslfast.pipeline.store import BatchFile, Store, is_format_1
-from gslfast.pipeline.table_files import options_of
+from gslfast.pipeline.store import BatchFile, Place, Store, read_notes, read_parquet
 from gslfast.result.fit import Fit
+from gslfast.solvers.plugins import DEFAULT_SOLVER, Solver
 from gslfast.tables.convert import as_table
 
 Row = dict[str, Any]
 
-_DEFAULTS = {column: option_value(name, getattr(Options(), name)) for name, column in OPTION_COLUMNS.items()}
-_DEFAULTS["solver"] = DEFAULT_SOLVER
 _QUICK_SECONDS = 0.5
 
 
+def _default_columns(is_sampled: bool) -> Row:
+    defaults = option_defaults(is_sampled, {})
+    columns = {column: option_value(name, defaults[name]) for name, column in OPTION_COLUMNS.items()}
+    return columns | {"solver": DEFAULT_SOLVER}
+
+
+# The defaults of sweeps were those of every fit before format 3.
+_SWEEP_DEFAULTS, _TABLE_DEFAULTS = _default_columns(True), _default_columns(False)
+
+
 def load_fit(output: str | os.PathLike[str], table: Any, k: int | None = None, **options: Any) -> Fit:
-    """The fit of a row of fits.parquet, with its table.
+    """Load the fit of a row of fits.parquet, with its table.
 
     `table` is the row itself, or a value of that column, with `k` and as many options as it takes to tell the
     table's rows apart, such as `solver`. The fit is read from the store. What `keep` left out is made again.
     """
-    folder = _Results(output)
+    results = _Results(output)
     if hasattr(table, "keys") or hasattr(table, "_asdict"):
         if k is not None or options or isinstance(table, pd.DataFrame):
             raise InputError("load_fit takes one row, such as fits.iloc[0], with no k or options beside it")
-        (row,) = folder.matching(
-            pd.DataFrame([table._asdict() if hasattr(table, "_asdict") else dict(table)])
-        )
+        given = table._asdict() if hasattr(table, "_asdict") else dict(table)
+        [row] = results.matching(pd.DataFrame([given]))
     else:
-        row = _chosen(
-            folder.rows_of([str(table)]), checked_k(k), options, folder.notes.get("solver_keys", [])
-        )
-    return folder.saved_fit(row) if row["family"] is None else _sampled_fit(folder, row)
+        wanted = _as_columns(options, results.solver_keys) | {"k": checked_k(k)}
+        row = _match(results.rows_of([str(table)]), wanted, results.solver_keys)
+    return results.saved_fit(row) if row["family"] is None else _sampled_fit(results, row)
 
 
 def load_fits(output: str | os.PathLike[str], rows: Any) -> FitArrays:
-    """Rows of fits.parquet of one shape and k, in their order, as the object that a metric gets.
+    """Load rows of fits.parquet of one shape and k, in their order, as the object that a metric gets.
 
-    It has `k`, and `p`, `q`, `truth`, `f`, `g`, `alpha`, `beta` and `phi`, with tables on the first axis.
+    It has `k`, and `p`, `q`, `truth`, `total`, `f`, `g`, `alpha`, `beta` and `phi`, each table by table.
     """
-    folder = _Results(output)
-    found = folder.matching(rows.to_frame().T if isinstance(rows, pd.Series) else pd.DataFrame(rows))
-    if len(kinds := sorted({f"{row['rows']}x{row['columns']} at k = {row['k']}" for row in found})) > 1:
+    results = _Results(output)
+    found = results.matching(rows.to_frame().T if isinstance(rows, pd.Series) else pd.DataFrame(rows))
+    kinds = sorted({f"{row['rows']}x{row['columns']} at k = {row['k']}" for row in found})
+    if len(kinds) > 1:
         raise InputError(f"load_fits needs rows of one shape and k, but these have {' and '.join(kinds[:3])}")
-    groups, parts = defaultdict(list), []
+    groups: dict[Any, list[int]] = defaultdict(list)
     for number, row in enumerate(found):
-        groups[row.get("grid_point") or folder.point(row).key if row["family"] else number].append(number)
-    for numbers in groups.values():
-        if (row := found[numbers[0]])["family"] is None:
-            parts.append(FitArrays.of_fit(folder.saved_fit(row)))
-            continue
-        point = folder.point(row)
-        stack, truth, solved = folder.sampled(row, np.array([found[each]["replicate"] for each in numbers]))
-        options = options_of(point, None)
-        fits = measure_stack(stack, point.k, options, solved)
-        for place, number in enumerate(numbers):
-            _check(found[number], fits.columns["kl"][place], fits.columns["mutual_information"][place])
-        parts.append(FitArrays.of_stack(stack, truth, point.k, options, fits))
+        if row["family"] is None:
+            groups[number].append(number)
+        else:
+            groups[row.get("grid_point") or results.point(row).key].append(number)
+    parts = [_arrays(results, [found[number] for number in numbers]) for numbers in groups.values()]
     return FitArrays.joined(parts)[np.argsort(np.concatenate(list(groups.values())))]
 
 
 class _Results:
-    """An output folder of any format."""
+    """An output folder."""
 
     def __init__(self, output: str | os.PathLike[str]) -> None:
-        self._store, self._path = Store(output), Path(output, "fits.parquet")
+        self._store = Store(output)
+        self._path = Path(output, "fits.parquet")
         if not self._path.is_file():
             raise InputError(f"there is no {self._path}; run the pipeline first")
-        self.notes = read_notes(self._path)
+        self._notes = read_notes(self._path)
+        self.solver_keys: list[str] = self._notes.get("solver_keys", [])
 
     def rows_of(self, tables: list[str]) -> list[Row]:
+        """Read all the rows of these tables. An option that is newer than the file has its default."""
         wanted = ("table", "==", tables[0]) if len(tables) == 1 else ("table", "in", tables)
-        rows = [_DEFAULTS | row for row in read_parquet(self._path, filters=[wanted]).to_pylist()]
-        for table in set(tables) - {row["table"] for row in rows}:
-            raise InputError(f"{self._path} has no table {table!r}")
+        rows = [_SWEEP_DEFAULTS | row for row in read_parquet(self._path, filters=[wanted]).to_pylist()]
+        if missing := set(tables) - {row["table"] for row in rows}:
+            raise InputError(f"{self._path} has no table {min(missing)!r}")
         return rows
 
     def matching(self, given: pd.DataFrame) -> list[Row]:
-        """The stored row for each of these, which may lack columns."""
+        """Find the stored row for each of these, which may lack columns."""
         if given.empty or not {"table", "k"} <= set(given):
             raise InputError("give at least one row of fits.parquet, with its columns table and k")
-        keys = self.notes.get("solver_keys", [])
-        has_ids = "grid_point" in given and self.notes["format_version"] > 1
-        names = ["grid_point"] if has_ids else [name for name in (*_DEFAULTS, *keys) if name in given]
+        if "grid_point" in given and self._notes["format_version"] > 1:
+            names = ["grid_point"]
+        else:
+            names = [name for name in (*_SWEEP_DEFAULTS, *self.solver_keys) if name in given]
         by_table = defaultdict(list)
         for row in self.rows_of(list(dict.fromkeys(map(str, given["table"])))):
             by_table[row["table"]].append(row)
         cells = given[["table", "k", *names]].astype(object)
+        wanted_rows = cells.where(cells.notna(), None).to_dict("records")
         return [
-            _match(by_table[str(wanted.pop("table"))], wanted, keys)
-            for wanted in cells.where(cells.notna(), None).to_dict("records")
+            _match(by_table[str(wanted.pop("table"))], wanted, self.solver_keys) for wanted in wanted_rows
         ]
 
     def saved_fit(self, row: Row) -> Fit:
+        """Load the fit of a user's table."""
         _refuse_failed(row)
         if "grid_point" in row:
-            return Fit.load(
-                self._store.saved_fit(self._places[row["grid_point"]][0]["batch"], row["grid_point"])
-            )
+            [place] = self._places(row["grid_point"])
+            return Fit.load(self._store.saved_fit(place.measures, place.stored_as))
+        # Format 1 lists the files in its notes, in the order of the rows.
         own = read_parquet(self._path, filters=pc.field("family").is_null()).to_pylist()
-        names = ("table", "k", *(name for name in _DEFAULTS if name in own[0]))
+        names = ["table", "k", *(name for name in _SWEEP_DEFAULTS if name in own[0])]
         number = next(n for n, each in enumerate(own) if all(each[name] == row[name] for name in names))
-        return Fit.load(self._store.folder / "fits" / self.notes["saved_fits"][number])
+        return Fit.load(self._store.folder / "fits" / self._notes["saved_fits"][number])
 
     def point(self, row: Row) -> GridPoint:
-        """Of a sampled table, with the paths of the user's files as they are from here."""
+        """Return the grid point of a sampled table, with the user's paths as they are from here."""
         if "grid_point" in row:
-            point = GridPoint(**json.loads(self._places[row["grid_point"]][0]["point"]))
+            point = GridPoint(**json.loads(self._index[row["grid_point"]][0]["point"]))
         else:
-            family = row["family"] if row["family"] in NAMES else self._found(row["family"])
-            source = {name: row[name] for name in ("family", "rows", "columns", "samples")}
-            source |= {
-                "seed": self.notes["seed"],
-                "keys": {key: row[key] for key in load_family(family).keys},
-            }
-            options = {name: row[key] for name, key in OPTION_COLUMNS.items() if row[key] != _DEFAULTS[key]}
-            if options.get("exclude", "diagonal") != "diagonal":
-                options["exclude"] = np.array(json.loads(options["exclude"]), bool).tolist()
-            size = (row["rows"], row["columns"], row["rows"] * row["columns"])
-            point = GridPoint(row["experiment"], source, row["k"], options, size=size)
+            point = self._point_of_format_1(row)
         return point.with_paths(self._found)
 
+    def _point_of_format_1(self, row: Row) -> GridPoint:
+        family = row["family"] if row["family"] in NAMES else self._found(row["family"])
+        source = {name: row[name] for name in ("family", "rows", "columns", "samples")}
+        source["seed"] = self._notes["seed"]
+        source["keys"] = {key: row[key] for key in load_family(family).keys}
+        options = {name: row[key] for name, key in OPTION_COLUMNS.items() if row[key] != _SWEEP_DEFAULTS[key]}
+        if options.get("exclude", "diagonal") != "diagonal":
+            options["exclude"] = np.array(json.loads(options["exclude"]), bool).tolist()
+        size = (row["rows"], row["columns"], row["rows"] * row["columns"])
+        return GridPoint(row["experiment"], source, row["k"], options, size=size)
+
     def sampled(self, row: Row, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray, Solved]:
-        """The tables, their distributions and their parameters, for replicates of this row's grid point."""
-        point, key = self.point(row), row.get("grid_point")
-        if tables := self._stored("sample", key, row["table"].rpartition("-")[0], replicates):
+        """Return the tables, their distributions and their parameters, for replicates of a row's point."""
+        point = self.point(row)
+        places = self._places(row["grid_point"]) if "grid_point" in row else []
+        if tables := self._stored("tables", places, row["table"].rpartition("-")[0], replicates):
             stack = stack_of(tables)
             truth = truth_of(tables, stack)
         else:
-            runs = np.split(ordered := np.unique(replicates), np.flatnonzero(np.diff(ordered) > 1_000) + 1)
-            drawn = (
-                [each[run - run[0]] for each in Source(**point.source).draw(range(run[0], run[-1] + 1))]
-                for run in runs
-            )
-            truth, stack = (
-                np.concatenate(each)[ordered.searchsorted(replicates)] for each in zip(*drawn, strict=True)
-            )
-        parameters = self._stored("solve", key, key, replicates)
-        return stack, truth, solved_of(parameters) if parameters else solved_stack(point, stack, None)
+            truth, stack = _drawn(point, replicates)
+        if parameters := self._stored("parameters", places, row.get("grid_point"), replicates):
+            return stack, truth, solved_of(parameters)
+        return stack, truth, _solved_again(point, replicates, stack)
 
-    def _stored(self, stage: str, grid_point: Any, key: Any, replicates: np.ndarray) -> pa.Table | None:
-        parts, ordered = [], np.unique(replicates)
-        for place in self._places[grid_point] if grid_point else ():
-            path = self._store.path(stage, place["batch"])
-            own = ordered[(place["start"] <= ordered) & (ordered < place["stop"])]
-            if len(own) and not is_format_1(place["batch"]) and path.exists():
+    def _stored(self, kind: str, places: list[Place], key: Any, replicates: np.ndarray) -> pa.Table | None:
+        """Read the rows of these replicates from the store, or return None unless it has them all."""
+        parts = []
+        ordered = np.unique(replicates)
+        for place in places:
+            path = self._store.path(kind, place.batch)
+            own = ordered[(place.start <= ordered) & (ordered < place.stop)]
+            if len(own) and path.exists():
                 first = int(own[0])
                 for part in BatchFile(path).parts(key, first, int(own[-1]) + 1):
                     parts.append(part.take(own[(first <= own) & (own < first + len(part))] - first))
                     first += len(part)
-        is_whole = sum(map(len, parts)) == len(ordered)
-        return pa.concat_tables(parts).take(ordered.searchsorted(replicates)) if is_whole else None
+        if sum(map(len, parts)) < len(ordered):
+            return None
+        # Batches of different formats have different columns.
+        return pa.concat_tables(parts, promote_options="default").take(ordered.searchsorted(replicates))
+
+    def _places(self, key: str) -> list[Place]:
+        """List where a point's fits are stored. In format 2, a batch and its measures have one name."""
+        rows = [{"measures": row["batch"], "stored_as": key} | row for row in self._index[key]]
+        return [Place(*(row[name] for name in Place._fields)) for row in rows]
 
     @cached_property
-    def _places(self) -> dict[str, list[Row]]:
-        if not (path := self._store.folder / "index.parquet").exists():
+    def _index(self) -> dict[str, list[Row]]:
+        path = self._store.folder / "index.parquet"
+        if not path.exists():
             raise InputError(
                 f"there is no {path}; keep store/ beside fits.parquet, or run the pipeline again"
             )
-        places = defaultdict(list)
-        for place in read_parquet(path).to_pylist():
-            places[place["grid_point"]].append(place)
-        return places
+        index = defaultdict(list)
+        for row in read_parquet(path).to_pylist():
+            index[row["grid_point"]].append(row)
+        return index
 
     def _found(self, path: str) -> str:
-        """A user's path is relative to where the pipeline ran: above the output, or here."""
-        places = (*self._path.resolve().parents, Path.cwd())
-        return next((str(place / path) for place in places if (place / path).is_file()), path)
+        """Find a user's file, whose path is relative to where the pipeline ran: above the output, or here."""
+        folders = (*self._path.resolve().parents, Path.cwd())
+        return next((str(folder / path) for folder in folders if (folder / path).is_file()), path)
 
 
-def _sampled_fit(folder: _Results, row: Row) -> Fit:
+def _drawn(point: GridPoint, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Draw the distributions and the tables of these replicates, but not the long gaps between them."""
+    ordered = np.unique(replicates)
+    truths, stacks = [], []
+    for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1_000) + 1):
+        truth, stack = Source(**point.source).draw(range(run[0], run[-1] + 1))
+        truths.append(truth[run - run[0]])
+        stacks.append(stack[run - run[0]])
+    order = ordered.searchsorted(replicates)
+    return np.concatenate(truths)[order], np.concatenate(stacks)[order]
+
+
+def _solved_again(point: GridPoint, replicates: np.ndarray, stack: np.ndarray) -> Solved:
+    """Solve these tables as the run did, which for `solve_many` means in the same whole stacks."""
+    solver = Solver(point.solver, point.solver_keys, point.stack)
+    size = point.alignment
+    if size == 1:
+        return solved_stack(point, stack, solver, None)
+    whole = np.concatenate([np.arange(first, first + size) for first in np.unique(replicates // size) * size])
+    return solved_stack(point, _drawn(point, whole)[1], solver, None)[whole.searchsorted(replicates)]
+
+
+def _arrays(results: _Results, rows: list[Row]) -> FitArrays:
+    """Load one fit of a user's table, or some fits of one grid point of a sweep."""
+    if rows[0]["family"] is None:
+        return FitArrays.of_fit(results.saved_fit(rows[0]))
+    point = results.point(rows[0])
+    stack, truth, solved = results.sampled(rows[0], np.array([row["replicate"] for row in rows]))
+    options = point.stack_options(None).for_stack()
+    fits = measure_stack(stack, point.k, options, solved)
+    for row, kl, information in zip(
+        rows, fits.columns["kl"], fits.columns["mutual_information"], strict=True
+    ):
+        _check(row, kl, information)
+    return FitArrays.of_stack(stack, truth, point.k, options, fits)
+
+
+def _sampled_fit(results: _Results, row: Row) -> Fit:
     _refuse_failed(row)
-    point, (stack, _, solved) = folder.point(row), folder.sampled(row, np.array([row["replicate"]]))
+    point = results.point(row)
+    stack, _, solved = results.sampled(row, np.array([row["replicate"]]))
     table = as_table(stack[0])
-    options = options_of(point, None)  # with the terms that the stored parameters are for
+    options = point.stack_options(None).for_stack()  # with the terms that the stored parameters are for
     if point.solver == DEFAULT_SOLVER and ("grid_point" not in row or fit_seconds(point) < _QUICK_SECONDS):
         # The other local optima are not stored. A search that ends at the stored fit finds them again.
         again = solve_table(table, point.k, options)
         if np.array_equal(again.parameters.f, solved.parameters.f, equal_nan=True):
             solved = replace(solved, history=again.history)
-    fit = measured_fit(table, point.k, options, solved)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the fit is unbounded")  # as its row says, and the sweep asked for
+        fit = measured_fit(table, point.k, options, solved)
     _check(row, fit.kl, fit.mutual_information)
     return fit
 
 
 def _check(row: Row, kl: float, mutual_information: float) -> None:
+    """Refuse a table that is not the row's, and warn of a fit that is not."""
+
     def agrees(value: float, name: str) -> bool:
         return row[name] is None or math.isclose(value, row[name], rel_tol=1e-6, abs_tol=1e-10)
 
@@ -219,10 +271,9 @@ def _check(row: Row, kl: float, mutual_information: float) -> None:
             f"the family {row['family']} no longer draws {row['table']}: it, or NumPy, has changed"
         )
     if not agrees(kl, "kl"):
-        message = f"this fit has kl {kl:.9g} and its row {row['kl']:.9g}"
-        warnings.warn(
-            f"{message}: other code made the row, or a time limit ended it", InputWarning, stacklevel=4
-        )
+        difference = f"this fit has kl {kl:.9g} and its row {row['kl']:.9g}"
+        message = f"{difference}: other code made the row, or a time limit ended it"
+        warnings.warn(message, InputWarning, stacklevel=4)
 
 
 def _refuse_failed(row: Row) -> None:
@@ -230,32 +281,27 @@ def _refuse_failed(row: Row) -> None:
         raise InputError(f"the fit of {row['table']} failed: {row['error']}")
 
 
-def _chosen(rows: list[Row], k: int, options: dict[str, Any], solver_keys: list[str]) -> Row:
-    own = {name: options.pop(name) for name in ("solver", *solver_keys) if name in options}
-    Options(**{name: value for name, value in options.items() if name not in ("exclude", *TERM_OPTIONS)})
-    wanted = {
-        OPTION_COLUMNS[name]: option_value(name, value)
-        for name, value in options.items()
-        if name != "threads"
-    }
-    return _match(
-        rows,
-        wanted | own | {"k": k} | ({"solver": Path(own["solver"]).stem} if "solver" in own else {}),
-        solver_keys,
-    )
+def _as_columns(given: dict[str, Any], solver_keys: list[str]) -> Row:
+    """Check the options, the solver and its keys that a caller names, and spell them as the columns do."""
+    wanted = {name: given[name] for name in solver_keys if name in given}
+    if "solver" in given:
+        wanted["solver"] = Path(given["solver"]).stem
+    options = {name: value for name, value in given.items() if name not in wanted}
+    Options(**{name: value for name, value in options.items() if name not in FILE_OPTIONS})
+    options.pop("threads", None)
+    return wanted | {OPTION_COLUMNS[name]: option_value(name, value) for name, value in options.items()}
 
 
 def _match(rows: list[Row], wanted: Row, solver_keys: list[str]) -> Row:
-    """The row with these values; of several, the one whose other options are the defaults."""
+    """Find the row with these values or, of several, the one whose other options are the defaults."""
     matches = [row for row in rows if all(row[key] == wanted[key] for key in wanted)]
     if not matches:
         held = dict.fromkeys(", ".join(f"{key}={row[key]!r}" for key in wanted) for row in rows)
         raise InputError(f"no fit of {rows[0]['table']} has those values; there are: {'; '.join(held)}")
-    differing = [
-        key for key in (*_DEFAULTS, *solver_keys) if any(row[key] != matches[0][key] for row in matches[1:])
-    ]
-    for row in matches:
-        if all(row[key] == _DEFAULTS.get(key) for key in differing):
-            return row
+    differing = [key for key in (*_SWEEP_DEFAULTS, *solver_keys) if len({row[key] for row in matches}) > 1]
+    for defaults in (_TABLE_DEFAULTS, _SWEEP_DEFAULTS):
+        for row in matches:
+            if all(row[key] == defaults.get(key) for key in differing):
+                return row
     names = " and ".join(key.removeprefix("requested_") for key in differing)
     raise InputError(f"{rows[0]['table']} has several fits at k={wanted['k']}; choose one by {names}")

@@ -1,141 +1,66 @@
-"""All that the jobs of a run need to know of its config. Light to import."""
+"""Hold what the rules need to know of a run: each job's files and cost."""
 
-import pickle
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+import json
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import pyarrow as pa
+from pydantic import TypeAdapter
 
-from gslfast.files import atomic_path
-from gslfast.pipeline.points import FitRange, GridPoint
-from gslfast.pipeline.store import BatchFile, Ranges, Store, merged
-
-if TYPE_CHECKING:
-    from gslfast.result.fit import Fit
-
-MOST_SCORE_PANELS = 12
+from gslfast.errors import InputError
+from gslfast.files import names_in
+from gslfast.pipeline.cost import Cost
+from gslfast.pipeline.store import Store
+from gslfast.sources import fingerprint
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Fits that go through the stages together. They depend on the same code, and have tables of one kind."""
+@dataclass
+class Job:
+    """One job of a rule. Paths are from the working folder."""
 
-    name: str
-    fits: list[FitRange]  # those that the config asks for; the stored files may hold more
-    # The families, and the user's files that `sample` and `solve` read. Snakemake runs a job again if its
-    # inputs change, so these stay as they were when the config drops a fit.
-    needs: dict[str, list[str]]
-    code: dict[str, str]  # a digest for each stage
-
-    @property
-    def fit_ranges(self) -> Ranges:
-        return [(each.point.key, each.start, each.stop) for each in self.fits]
-
-    @property
-    def table_ranges(self) -> Ranges:
-        return merged((each.point.source_key, each.start, each.stop) for each in self.fits)
-
-    def notes(self, stage: str) -> dict[str, Any]:
-        return {"fits": self.fit_ranges, "needs": self.needs, "code": self.code[stage]}
+    file: str  # its job file, whose name holds a digest of all that the job depends on
+    log: str
+    cost: Cost
+    inputs: list[str] = field(default_factory=list)  # those that the rule does not spell out
+    users_files: list[str] = field(default_factory=list)  # whose digests are part of the job file's
+    results: list[str] = field(default_factory=list)  # its outputs that have no digest in their names
+    runs_user_code: bool = False
 
 
-@dataclass(frozen=True)
-class FigureEntry:
-    name: str  # of its files
-    kind: str
-    title: str
-    caption: str
-    settings: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def is_own(self) -> bool:
-        return self.kind in ("lines", "script", "image", "table")
-
-
-@dataclass(frozen=True)
-class Analysis:
-    points: list[GridPoint]  # one table and one set of options, at each k
-    options: dict[str, Any]  # the fields of `AnalysisOptions`
-    files: dict[str, str]  # the digests of `new_rows` and `new_columns`
-
-
-@dataclass(frozen=True)
-class StudyEntry:
-    name: str
-    stem: str  # of its stored table: the name, and a digest of all that the config says of it
-    source: str
-    settings: dict[str, Any]
-    tables: list[GridPoint]
-    kind: str  # paper, claim or study
-    title: str
-    caption: str
-    code: dict[str, str]  # a digest for each of run, check and draw
-    seconds: float
-
-    @property
-    def is_claim(self) -> bool:
-        return self.kind != "study"
-
-
-@dataclass(frozen=True)
+@dataclass
 class Plan:
+    """The jobs that a config calls for, whether or not their outputs are there."""
+
     config: dict[str, Any]  # as it was written
     output: str
-    seed: int
     keep: list[str]
-    keep_old_results: bool
-    points: list[GridPoint]  # in the order of fits.parquet
-    batches: dict[str, Batch]
-    index: dict[str, Ranges]  # for each point's key, the batch of each range of its replicates, in order
-    metric_files: dict[str, str]  # with their digests
-    metrics: list[str]
-    summarised: list[str]  # the columns whose quantiles summary.parquet has
-    figures: dict[str, FigureEntry]
-    analyses: dict[str, Analysis]
-    studies: dict[str, StudyEntry]
+    fit_count: int
+    may_use_login_node: bool  # for small jobs: no table is the user's, so the estimates can be trusted
+    jobs: dict[str, dict[str, Job]] = field(default_factory=dict)  # by rule, then by the wildcards' value
+    metrics: str = ""  # the digest in the names of the measures
+    batches: list[str] = field(default_factory=list)  # those whose measures have it
+    stored: list[str] = field(default_factory=list)  # the files of the store that the config asks to keep
+    own_figures: list[str] = field(default_factory=list)  # the files of the entries of `figures:`
+    claims: list[str] = field(default_factory=list)  # the names of the studies that are claims
+    figure_choice: str = ""  # the list of the summary figures that have something to show
 
-    @property
-    def store(self) -> Store:
-        return Store(self.output)
+    def plain(self) -> dict[str, Any]:
+        """Return the plan as JSON values."""
+        return asdict(self)
 
-    @property
-    def plotted(self) -> list[FigureEntry]:
-        """Those that the rule `plot` draws."""
-        return [entry for entry in self.figures.values() if entry.kind not in ("script", "image", "table")]
-
-    def figure_files(self, name: str) -> list[str]:
-        return [f"{self.output}/figures/{name}.{suffix}" for suffix in ("png", "pdf")]
-
-    def batches_of(self, points: list[GridPoint]) -> list[str]:
-        return sorted({batch for point in points for batch, _, _ in self.index[point.key]})
-
-    def measures(self, point: GridPoint, columns: tuple[str, ...] | None = None) -> Iterator[pa.Table]:
-        """The point's rows in the order of its replicates, a row group at a time."""
-        for batch, start, stop in self.index[point.key]:
-            yield from self.measures_file(batch).parts(point.key, start, min(stop, point.replicates), columns)
-
-    def saved_fit(self, point: GridPoint) -> "Fit | None":
-        """Of a user's table, unless the fit failed."""
-        from gslfast.result.fit import Fit
-
-        path = self.store.saved_fit(self.index[point.key][0][0], point.key)
-        return Fit.load(path) if path.exists() and path.stat().st_size else None
-
-    @cached_property
-    def measures_file(self) -> Any:
-        return lru_cache(maxsize=4)(lambda batch: BatchFile(self.store.path("diagnose", batch)))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "measures_file"}
-
-    def save(self, path: Path) -> None:
-        """For this run's jobs alone, as Snakemake passes values to a script. No result is a pickle."""
-        with atomic_path(path) as scratch:
-            scratch.write_bytes(pickle.dumps(self))
+    def file(self) -> str:
+        """Return the path at which the plan is stored. Like a job file's, it changes with the content."""
+        return str(
+            Store(self.output).path(
+                "jobs", f"plan-{fingerprint(json.dumps(self.plain(), default=str))}", ".json"
+            )
+        )
 
     @staticmethod
-    def load(path: Path) -> "Plan":
-        return pickle.loads(path.read_bytes())
+    def load(output: str) -> "Plan":
+        """Read the plan of the last run that began in an output folder."""
+        folder = Store(output).folder / "jobs"
+        names = [name for name in names_in(folder) if name.startswith("plan-")]
+        if not names:
+            raise InputError(f"{folder} has no plan; was `output` changed while jobs were queued?")
+        return TypeAdapter(Plan).validate_python(json.loads(Path(folder, names[0]).read_bytes()))

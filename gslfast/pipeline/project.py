@@ -1,10 +1,10 @@
-"""The workflow as it ships, and new project folders that use it."""
+"""Find the workflow as it ships, and create project folders that use it."""
 
 import os
 from pathlib import Path
 
 from gslfast.errors import InputError
-from gslfast.files import atomic_path
+from gslfast.files import write_text
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds a copy of the files that a checkout has at its top.
@@ -27,13 +27,13 @@ rule everything:
 
 
 def snakefile() -> str:
-    """The path of the workflow, for Snakemake's `module` or `include`."""
+    """Return the path of the workflow, for Snakemake's `module` or `include`."""
     return str(_ROOT / "Snakefile")
 
 
 def create_project(folder: str | os.PathLike[str]) -> list[Path]:
     """Write a Snakefile, the default config with its schema, and the profiles. No file is ever replaced."""
-    from gslfast.pipeline.config.schema import schema_text
+    from gslfast.pipeline.config import schema_text  # which `gslfast.snakefile` does not need
 
     copied = [DEFAULT_CONFIG, *sorted(_ROOT.glob("profiles/*/*.yaml"))]
     files = {Path(folder, "Snakefile"): _SNAKEFILE, Path(folder, "config.schema.json"): schema_text()}
@@ -42,8 +42,7 @@ def create_project(folder: str | os.PathLike[str]) -> list[Path]:
         raise InputError(f"nothing was written, since this exists already: {', '.join(taken)}")
     try:
         for path, text in files.items():
-            with atomic_path(path) as scratch:
-                scratch.write_text(text, encoding="utf-8")
+            write_text(path, text)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from None
     return list(files)

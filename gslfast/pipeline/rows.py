@@ -1,11 +1,13 @@
-"""Tables and parameters as rows of the store's files. An array is a list, row by row."""
+"""Convert tables and parameters to and from rows of the store's files. An array is one list, row by row."""
 
 import io
 import json
-from dataclasses import is_dataclass
-from typing import TYPE_CHECKING, Any
+import math
+from dataclasses import fields, is_dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,156 +15,170 @@ from gslfast.model import solved as solved_module
 from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Solved
 from gslfast.pipeline.columns import REAL, TEXT, WHOLE, types_of
-from gslfast.pipeline.parquet import column, numbers, rows_of, texts
 from gslfast.pipeline.points import FitRange
+from gslfast.pipeline.store import numbers, rows_of
+from gslfast.tables.labels import is_unlabelled
+from gslfast.tables.table import Table
 
-if TYPE_CHECKING:
-    from gslfast.tables.table import Table
-
-_REALS, _WHOLES = (pa.large_list(pa.field("element", kind, nullable=False)) for kind in (REAL, WHOLE))
-_ARRAYS = ["a", "b", "f", "g", "blocks"]  # the last holds all other blocks, one after another
+REALS = pa.large_list(pa.field("element", REAL, nullable=False))
+WHOLES = pa.large_list(pa.field("element", WHOLE, nullable=False))
+_OWN_COLUMNS = ("a", "b", "f", "g")  # any other blocks of parameters follow each other in the column `blocks`
 _ANNOTATIONS = ("row_annotations", "column_annotations")  # as in an .h5ad; each is stored as a Parquet file
 
 TABLES = pa.schema(
-    {"table": TEXT, "rows": WHOLE, "columns": WHOLE, "cells": _REALS, "truth": _REALS}
-    | {"positions": _WHOLES, "missing": _WHOLES, "labels": pa.large_string(), "error": TEXT, "warnings": TEXT}
+    {"table": TEXT, "rows": WHOLE, "columns": WHOLE, "cells": REALS, "truth": REALS}
+    | {"positions": WHOLES, "missing": WHOLES, "labels": pa.large_string(), "error": TEXT, "warnings": TEXT}
     | dict.fromkeys(_ANNOTATIONS, pa.large_binary())
 )
 PARAMETERS = pa.schema(
     {"grid_point": TEXT, "table": TEXT, "k": WHOLE}
-    | dict.fromkeys(_ARRAYS, _REALS)
+    | dict.fromkeys((*_OWN_COLUMNS, "blocks"), REALS)
     | {"shapes": TEXT}
     | types_of(Solved.BLANKS)
     | {"warnings": TEXT, "history": pa.large_binary()}
 )
+STEPS = pa.schema({"step": WHOLES, "seconds": REALS, "kl": REALS, "objective": REALS})
 
 
-def table_ids(fits: FitRange) -> Any:
-    """Such as dirichlet-5f0c1e7a92b4-17: the same for every k, option, solver and sweep."""
+def table_ids(fits: FitRange) -> pa.Array:
+    """Return ids such as dirichlet-5f0c1e7a92b4-17, which are the same for every k, option and solver."""
     if not fits.point.is_sampled:
-        return fits.point.name
-    numbered = column(np.arange(fits.start, fits.stop), WHOLE, fits.size).cast(TEXT)
-    return pc.utf8_replace_slice(numbered, 0, 0, f"{fits.point.source_key}-")
+        return pa.array([fits.point.name])
+    replicates = pa.array(np.arange(fits.start, fits.stop)).cast(TEXT)
+    return pc.binary_join_element_wise(fits.point.source_key, replicates, "-")
 
 
 def stack_rows(fits: FitRange, stack: np.ndarray, truth: np.ndarray | None) -> pa.Table:
+    """Convert sampled tables, and the distributions that they are samples of, to rows."""
     values = {"table": table_ids(fits), "rows": stack.shape[1], "columns": stack.shape[2]}
-    return rows_of(TABLES, len(stack), values | {"cells": _lists(stack), "truth": _lists(truth)})
+    return rows_of(TABLES, len(stack), values | {"cells": as_lists(stack), "truth": as_lists(truth)})
 
 
 def stack_of(rows: pa.Table, name: str = "cells") -> np.ndarray:
-    return _flat(rows[name]).reshape(len(rows), rows["rows"][0].as_py(), rows["columns"][0].as_py())
+    """Convert rows of sampled tables to an array (tables, rows, columns)."""
+    return flat(rows[name]).reshape(len(rows), rows["rows"][0].as_py(), rows["columns"][0].as_py())
 
 
 def truth_of(rows: pa.Table, stack: np.ndarray) -> np.ndarray:
-    """The distributions behind a stack. Without `samples` they are the stack itself."""
+    """Return the distributions behind a stack. Without `samples` they are the stack itself."""
     return stack if rows["truth"].null_count else stack_of(rows, "truth")
 
 
-def table_values(table: "Table") -> dict[str, Any]:
-    """A user's table as its row. Of a sparse one, `positions` has row × columns + column of each cell."""
-    (n, m), cells, positions = table.shape, table.values, None
-    if table.is_sparse:
-        positions = np.repeat(np.arange(n) * m, np.diff(cells.indptr))[None] + cells.indices
-    missing = None if table.missing is None else np.flatnonzero(table.missing)[None]
+def table_values(table: Table) -> dict[str, Any]:
+    """Convert a user's table to its row. `positions` has the flat index of each sparse cell."""
+    n, m = table.shape
     labels = {"rows": _plain_labels(table.rows), "columns": _plain_labels(table.columns)}
-    return {
-        "rows": n,
-        "columns": m,
-        "cells": _lists((cells.data if table.is_sparse else cells)[None]),
-        "positions": _lists(positions, _WHOLES),
-        "missing": _lists(missing, _WHOLES),
-        "labels": json.dumps(labels, default=str),
-    } | {
-        name: frame.to_parquet() for name in _ANNOTATIONS if (frame := getattr(table, name, None)) is not None
-    }
+    values: dict[str, Any] = {"rows": n, "columns": m, "labels": json.dumps(labels, default=str)}
+    cells = table.values
+    if table.is_sparse:
+        positions = np.repeat(np.arange(n) * m, np.diff(cells.indptr)) + cells.indices
+        values["positions"] = as_lists(positions[None], WHOLES)
+        cells = cells.data
+    values["cells"] = as_lists(cells[None])
+    if table.missing is not None:
+        values["missing"] = as_lists(np.flatnonzero(table.missing)[None], WHOLES)
+    for name in _ANNOTATIONS:
+        if (frame := getattr(table, name)) is not None:
+            values[name] = frame.to_parquet()
+    return values
 
 
-def table_of(row: pa.Table) -> "Table":
-    import pandas as pd
-
-    from gslfast.tables.table import Table
-
-    labels = json.loads(row["labels"][0].as_py())
-    (n, m), cells = (row[name][0].as_py() for name in ("rows", "columns")), _flat(row["cells"]).copy()
-    values, missing = cells, None
+def table_of(row: pa.Table) -> Table:
+    """Convert the row of a user's table back to the table."""
+    n, m = row["rows"][0].as_py(), row["columns"][0].as_py()
+    cells = flat(row["cells"]).copy()
     if row["positions"].null_count:
         values = cells.reshape(n, m)
     else:
-        from scipy.sparse import csr_array
+        from scipy.sparse import csr_array  # which most jobs do not need
 
-        positions, kind = _flat(row["positions"]), np.int32 if max(m, len(cells)) < 2**31 else np.int64
+        positions = flat(row["positions"])
+        kind = np.int32 if max(m, len(cells)) < 2**31 else np.int64
         starts = positions.searchsorted(np.arange(n + 1) * m)
         values = csr_array((cells, (positions % m).astype(kind), starts.astype(kind)), shape=(n, m))
+    missing = None
     if not row["missing"].null_count:
         missing = np.zeros((n, m), bool)
-        missing.flat[_flat(row["missing"])] = True
-    files = {name: content for name in _ANNOTATIONS if (content := row[name][0].as_py())}
-    annotations = {name: pd.read_parquet(io.BytesIO(content)) for name, content in files.items()}
+        missing.flat[flat(row["missing"])] = True
+    files = {name: row[name][0].as_py() for name in _ANNOTATIONS}
+    annotations = {name: pd.read_parquet(io.BytesIO(content)) for name, content in files.items() if content}
+    labels = json.loads(row["labels"][0].as_py())
     return Table(values, _index(labels["rows"], n), _index(labels["columns"], m), missing, **annotations)
 
 
 def solved_rows(fits: FitRange, solved: Solved, warnings: str | None = None) -> pa.Table:
-    arrays = solved.parameters.arrays()
-    values = {"grid_point": fits.point.key, "table": table_ids(fits), "k": fits.point.k, "warnings": warnings}
-    values["shapes"] = json.dumps({name: each.shape[1:] for name, each in arrays.items()})
-    values["history"] = None if fits.point.is_sampled else _packed(solved.history)
-    if blocks := [arrays.pop(name).reshape(fits.size, -1) for name in solved.parameters.blocks]:
-        arrays["blocks"] = np.hstack(blocks)
-    return rows_of(
-        PARAMETERS, fits.size, values | solved.columns | {name: _lists(arrays[name]) for name in arrays}
-    )
+    """Convert a solver's result to a row for each fit."""
+    blocks = solved.parameters.arrays()
+    values: dict[str, Any] = {"grid_point": fits.point.key, "table": table_ids(fits), "k": fits.point.k}
+    values["warnings"] = warnings
+    values["shapes"] = json.dumps({name: block.shape[1:] for name, block in blocks.items()})
+    values |= {name: as_lists(blocks.pop(name)) for name in _OWN_COLUMNS}
+    if blocks:
+        values["blocks"] = as_lists(np.hstack([block.reshape(fits.size, -1) for block in blocks.values()]))
+    if not fits.point.is_sampled:
+        values["history"] = _packed(solved.history)
+    return rows_of(PARAMETERS, fits.size, values | solved.columns)
 
 
 def solved_of(rows: pa.Table) -> Solved:
-    shapes = json.loads(rows["shapes"][0].as_py())
-    arrays, first = {}, 0
-    for name, shape in shapes.items():
-        if name in rows.column_names:
-            values = _flat(rows[name])
+    """Convert rows of parameters, of this format or of format 2, back to a solver's result."""
+    layouts = rows["shapes"].unique().to_pylist()
+    if len(layouts) > 1:  # a chunk in which every fit failed has no blocks for the terms
+        return _solved_of_mixed(rows, layouts)
+    blocks = {}
+    used = 0
+    for name, shape in json.loads(layouts[0]).items():
+        if name in _OWN_COLUMNS or "blocks" not in rows.column_names:  # format 2 has a column for each block
+            block = flat(rows[name])
         else:
-            values = _flat(rows["blocks"]).reshape(len(rows), -1)[:, first : first + int(np.prod(shape))]
-            first += values.shape[1]
-        arrays[name] = values.reshape(len(rows), *shape).copy()
-    columns = {
-        name: _array(rows[name]) if name in rows.column_names else np.full(len(rows), blank)
-        for name, blank in Solved.BLANKS.items()
-    }
-    solved = Solved(Parameters.from_arrays(arrays), columns)
+            block = flat(rows["blocks"]).reshape(len(rows), -1)[:, used : used + math.prod(shape)]
+            used += math.prod(shape)
+        blocks[name] = block.reshape(len(rows), *shape).copy()
+    columns = {name: _solved_column(rows, name, blank) for name, blank in Solved.BLANKS.items()}
+    solved = Solved(Parameters.from_arrays(blocks), columns)
     if history := rows["history"][0].as_py():
         solved.history = _unpacked(history)
     return solved
 
 
-def _lists(values: np.ndarray | None, kind: pa.DataType = _REALS) -> pa.Array | None:
+def _solved_of_mixed(rows: pa.Table, layouts: list[str]) -> Solved:
+    shapes = json.loads(layouts[0])
+    solved = Solved.failed(len(rows), shapes["a"][0], shapes["b"][0], shapes["f"][1])
+    for layout in layouts:
+        chosen = np.flatnonzero(rows["shapes"].to_numpy() == layout)
+        solved[chosen] = solved_of(rows.take(chosen))
+    return solved
+
+
+def _solved_column(rows: pa.Table, name: str, blank: Any) -> np.ndarray:
+    if isinstance(blank, str | None):
+        return (
+            rows[name].to_numpy().copy() if name in rows.column_names else np.full(len(rows), blank, object)
+        )
+    values = numbers(rows, name)
+    return np.where(np.isnan(values), blank, values).astype(type(blank))
+
+
+def as_lists(values: np.ndarray | None, kind: pa.DataType = REALS, lengths: Any = None) -> pa.Array | None:
+    """Convert an array to a list for each entry of its first axis, or a flat one by `lengths`."""
     if values is None:
         return None
-    flat = np.ascontiguousarray(values, np.float64 if kind == _REALS else np.int64).ravel()
-    offsets = np.arange(len(values) + 1) * (flat.size // len(values))
-    items = pa.Array.from_buffers(kind.value_type, flat.size, [None, pa.py_buffer(flat)])
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(offsets)], children=[items])
+    if lengths is None:
+        lengths = np.full(len(values), values[0].size)
+    offsets = np.concatenate([[0], np.cumsum(lengths)])
+    return pa.LargeListArray.from_arrays(offsets, pa.array(values.ravel(), kind.value_type), kind)
 
 
-def _flat(lists: pa.ChunkedArray) -> np.ndarray:
-    parts = [np.from_dlpack(chunk.flatten()) for chunk in lists.chunks]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def flat(lists: pa.ChunkedArray) -> np.ndarray:
+    """Join a column of lists into one flat array."""
+    return pc.list_flatten(lists).to_numpy()
 
 
-def _array(values: pa.ChunkedArray) -> np.ndarray:
-    if values.type == TEXT:
-        return texts(values)
-    return numbers(values).astype({REAL: float, WHOLE: int}.get(values.type, bool))
-
-
-def _plain_labels(index: Any) -> dict[str, Any]:
-    from gslfast.tables.labels import is_unlabelled
-
+def _plain_labels(index: pd.Index) -> dict[str, Any]:
     return {"names": list(index.names), "labels": None if is_unlabelled(index) else index.tolist()}
 
 
-def _index(plain: dict[str, Any], size: int) -> Any:
-    import pandas as pd
-
+def _index(plain: dict[str, Any], size: int) -> pd.Index:
     names, labels = plain["names"], plain["labels"]
     if len(names) > 1:
         return pd.MultiIndex.from_tuples(map(tuple, labels), names=names)
@@ -170,10 +186,12 @@ def _index(plain: dict[str, Any], size: int) -> Any:
 
 
 def _packed(history: Any) -> bytes:
-    """An .npz of its arrays, with a JSON outline of the records that hold them."""
+    """Pack a search's history as an .npz of its arrays, with a JSON outline of the records that hold them."""
     arrays: list[np.ndarray] = []
 
     def outline(value: Any) -> Any:
+        if isinstance(value, Parameters):
+            return {"record": "Parameters", "fields": value.arrays()}
         if is_dataclass(value):
             return {"record": type(value).__name__, "fields": vars(value)}
         if isinstance(value, np.ndarray) and value.dtype != object:
@@ -181,20 +199,22 @@ def _packed(history: Any) -> bytes:
             return {"array": f"arr_{len(arrays) - 1}"}
         return value.tolist()
 
-    text, file = json.dumps(history, default=outline), io.BytesIO()
+    text = json.dumps(history, default=outline)
+    file = io.BytesIO()
     np.savez(file, *arrays, outline=text)
     return file.getvalue()
 
 
 def _unpacked(content: bytes) -> Any:
     def restored(value: dict[str, Any]) -> Any:
+        if value.get("record") == "Parameters":
+            return Parameters.from_arrays(
+                {name: each for name, each in value["fields"].items() if each is not None}
+            )
         if "record" in value:
-            kind = vars(solved_module)[value["record"]]
-            if kind is Parameters and "blocks" not in value["fields"]:
-                return kind.from_arrays(
-                    {name: each for name, each in value["fields"].items() if each is not None}
-                )
-            return kind(**value["fields"]) if is_dataclass(kind) else None  # type: ignore[operator]
+            kind: Any = vars(solved_module)[value["record"]]
+            names = {each.name for each in fields(kind)}
+            return kind(**{name: each for name, each in value["fields"].items() if name in names})
         return arrays[value["array"]] if "array" in value else value
 
     with np.load(io.BytesIO(content)) as arrays:

@@ -1,11 +1,12 @@
-"""One run of the workflow, as the rules see it.
+"""Answer the rules' questions about one run of the workflow.
 
-Snakemake promises no API for its `workflow` object. Only this file uses it, and pyproject.toml
-bounds the version.
+Snakemake promises no API for its `workflow` object. Only this file uses it, and pyproject.toml bounds the
+version. Nothing here writes while the workflow is parsed, or in a function that a rule calls for its inputs.
 """
 
 import gc
 import json
+import logging
 import os
 import re
 import subprocess
@@ -14,294 +15,333 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from snakemake.io import IOFile
+import filelock
+from snakemake.io import ancient
 from snakemake.logging import logger
+from snakemake_interface_logger_plugins.common import LogEvent
 
 from gslfast.errors import InputError
-from gslfast.files import atomic_path
-from gslfast.importing import collector_paused, import_quickly
+from gslfast.files import check_is_folder, write_text
+from gslfast.grids import ConfigError, at_key
+from gslfast.importing import collector_paused
 from gslfast.options import usable_cores
-from gslfast.pipeline import cost, format_1
+from gslfast.pipeline import stages, upkeep
 from gslfast.pipeline.config import checked_config, output_folder
-from gslfast.pipeline.config.yaml_files import layered, place_of, read_argument, read_yaml
-from gslfast.pipeline.console import Console, Work
-from gslfast.pipeline.output_folder import OutputFolder
-from gslfast.pipeline.parquet import read_notes
-from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.planning import planned
-from gslfast.pipeline.points import fingerprint
+from gslfast.pipeline.config.reading import layered, place_of, read_argument, read_yaml
+from gslfast.pipeline.console import Console
+from gslfast.pipeline.cost import Cost
+from gslfast.pipeline.plan import Job, Plan
+from gslfast.pipeline.planning import Planner
 from gslfast.pipeline.project import DEFAULT_CONFIG
-from gslfast.pipeline.store import FOLDERS, BatchFile, is_format_1
+from gslfast.pipeline.store import Store
 
 _TINY_SECONDS = 10  # less work than this is not worth a place in a cluster's queue
 _MOST_CLUSTER_THREADS = 8  # wider jobs wait long in a queue
-_drawing = threading.Lock()  # Matplotlib's settings belong to the whole process
+_MOST_MINUTES = 24 * 60 - 1
+# A cluster's jobs inherit these from the run that submitted them.
+_BEGAN, _FOLDER = "GSLFAST_RUN_BEGAN", "GSLFAST_RUN_FOLDER"
+_in_process = threading.Lock()  # Matplotlib's settings belong to the whole process
+
+
+def submitting_folder(workflow: Any) -> str | None:
+    """Return the working folder of the run, if this process is one of its jobs on a cluster.
+
+    SLURM's plug-in starts Snakemake twice for a job, and a relative `workdir:` would be entered each time.
+    """
+    return os.environ.get(_FOLDER) if workflow.remote_exec else None
 
 
 class WorkflowRun:
-    """The plan of a run, and the answers to what the rules ask.
+    """The plan of a run, and what each rule needs of it.
 
-    Only the main process reads the config and the store. Its jobs, perhaps hours later, read its plan.
+    A job on a cluster parses the workflow again, perhaps hours later, and takes the plan that was stored.
     """
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
-        self._workflow, self._is_module = workflow, not workflow.modifier.is_main_snakefile()
-        self._config_files: list[Path] = []
-        self._has_begun = not workflow.is_main_process
-        with self._refusing(), collector_paused():
+        self._workflow = workflow
+        self._is_module = not workflow.modifier.is_main_snakefile()
+        self._config_count = len(workflow.configfiles)
+        self.config_files: list[Path] = []
+        self.new_job_files: list[str] = []
+        self.plan_file: list[str] = []
+        with _refusing(self.config_files), collector_paused():
             if workflow.storage_settings.default_storage_provider:
                 raise InputError("the pipeline needs a shared file system, and no default storage provider")
             plain = self._plain_config(config)
-            name = fingerprint(output_folder(plain))
-            self._plan_file = Path(".snakemake", "gslfast", f"{name}.plan")
-            if not workflow.is_main_process:
-                self.plan = Plan.load(self._plan_file)
-                self._folder = OutputFolder(self.plan)
-                return
-            self.plan, self._stored = planned(checked_config(plain), usable_cores())
-            self._folder = OutputFolder(self.plan)
-            self._folder.check()
-            if self.plan.keep_old_results:
-                format_1.keep_studies(self.plan)
+            self.plan = self._stored_plan(plain) if workflow.remote_exec else self._new_plan(plain)
         gc.freeze()  # Snakemake's and the libraries' objects, which each collection would visit again
-        self._files_read = len(workflow.configfiles)
-        self.console = Console(self.plan, self._work)
-        logger.addHandler(self.console)
+        self.batches = self.plan.batches
         if not self._is_module:
             config.clear()
-            config.update(plain)  # for the user's own rules
-            if not (workflow.output_settings.verbose or workflow.output_settings.printshellcmds):
-                self.console.make_brief(lambda: self._runs_jobs)
+            config.update(self.plan.config)  # for the user's own rules
+        logger.addHandler(_Guard(self.plan, self._jobs_by_id, locks=workflow.is_main_process))
+        if workflow.is_main_process:
+            self.console = Console(self.plan, self._jobs_by_id, self._parallel_jobs)
+            logger.addHandler(self.console)
+            if not (
+                self._is_module or workflow.output_settings.verbose or workflow.output_settings.printshellcmds
+            ):
+                self.console.make_brief(lambda: workflow.executor_plugin is not None and not workflow.dryrun)
+            for resource, limit in {"processors": usable_cores(), "drawings": 1}.items():
+                if resource not in workflow.global_resources:
+                    workflow.register_resource(resource, limit)
 
-    # What the rules ask.
+    def _new_plan(self, plain: dict[str, Any]) -> Plan:
+        # A profile's `config:` would be lost to any `--config`, so the SLURM profile uses `set-scatter:`.
+        batch_seconds = self._workflow.resource_settings.overwrite_scatter.get("batch_seconds")
+        self._planner = Planner(checked_config(plain), plain, usable_cores(), batch_seconds)
+        plan = self._planner.plan
+        self.plan_file = [self._planner.plan_file]
+        self.new_job_files = [path for path in self._planner.job_files if not Path(path).exists()]
+        if self._workflow.is_main_process:
+            with at_key("output"):
+                check_is_folder(Path(plan.output))
+            results = [path for jobs in plan.jobs.values() for job in jobs.values() for path in job.results]
+            upkeep.check_results(Store(plan.output), results)
+        return plan
 
-    def inputs(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """An input function that first begins the run. A user's own `onstart` would replace one of ours."""
+    def _stored_plan(self, plain: dict[str, Any]) -> Plan:
+        with at_key("output"):
+            output = output_folder(plain.get("output") or "results")
+        with suppress(FileNotFoundError, KeyError):
+            if int((Store(output).folder / "began").read_text()) > int(os.environ[_BEGAN]):
+                raise InputError("a later run has taken over the output folder, so this job is not needed")
+        return Plan.load(output)
 
-        def paths(wildcards: Any) -> Any:
-            if not self._has_begun and self._workflow.executor_plugin:
-                self._has_begun = True
-                with self._refusing():
-                    self._begin()
-            return function(wildcards)
+    def _plain_config(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Read the config's files again, as `reading` does it. A module takes what it is handed."""
+        workflow = self._workflow
+        if self._is_module:
+            return layered(read_yaml(DEFAULT_CONFIG), [config])
+        places = (Path("config.yaml"), Path(workflow.basedir, "config.yaml"), DEFAULT_CONFIG)
+        default = next(filter(Path.is_file, places))
+        given = list(workflow.overwrite_configfiles)
+        in_snakefile = list(map(Path, workflow.configfiles[len(given) :]))
+        self.config_files += [default, *in_snakefile, *given]
+        arguments = map(read_argument, workflow.config_settings.config_args or ())
+        plain = layered(read_yaml(default), map(read_yaml, in_snakefile))
+        return layered(plain, [*map(read_yaml, given), *arguments])
 
-        return paths
+    @staticmethod
+    def command(wildcards: Any, threads: int) -> list[str]:
+        """Return the start of a job's command. -P keeps a user's file, like random.py, from hiding a library."""
+        return [sys.executable, "-P", "-u", "-m", "gslfast.pipeline.stages", str(threads)]
 
-    def command(self, wildcards: Any, threads: int) -> list[str]:
-        """Starts a job's process. -P keeps the user's files, such as a random.py, from hiding a library."""
-        return [sys.executable, "-P", "-m", "gslfast.pipeline.stages", str(self._plan_file), str(threads)]
+    def job(self, rule: str, wildcards: Any = ()) -> Job:
+        """Return a rule's job for these wildcards."""
+        return self.plan.jobs[rule]["-".join(wildcards)]
 
-    def call(self, stage: str, log: str, *arguments: str) -> Any:
-        """Run a small stage in Snakemake's own process, which has imported most of what it needs."""
-        with _drawing, open(log, "w", encoding="utf-8") as file:
-            try:
-                began = time.monotonic()
-                result = import_quickly(f"gslfast.pipeline.stages.{stage}").run(
-                    self.plan, *map(str, arguments)
+    def names(self, rule: str) -> list[str]:
+        """List the value of the wildcards in each of a rule's jobs."""
+        return list(self.plan.jobs[rule])
+
+    def pattern(self, rule: str, part: int | None = None) -> str:
+        """Make a wildcard's constraint, which matches just a rule's jobs, or one part of their names."""
+        names = {name if part is None else name.split("-")[part] for name in self.plan.jobs[rule]}
+        return "|".join(map(re.escape, sorted(names))) or "(?!)"
+
+    def job_file(self, rule: str) -> Callable[[Any], str]:
+        """Make the input function of a rule's job file."""
+
+        def path(wildcards: Any) -> str:
+            if not self._is_module and len(self._workflow.configfiles) > self._config_count:
+                sys.exit(
+                    "gslfast: error: put the line `configfile:` above the `include:` of gslfast's workflow"
                 )
-            except Exception:
-                traceback.print_exc(file=file)
-                raise
-            print(f"done in {time.monotonic() - began:.1f} s", file=file)
-        return result
+            return self.job(rule, wildcards).file
 
-    def shown(self, *results: str) -> str:
-        """A digest of all in the config that these results depend on."""
-        return fingerprint([self._folder.results[name] for name in results])
+        return path
 
-    def code(self, present: str, output: Any) -> str:
-        """With `keep_old_results`, the digest that Snakemake has recorded, so that it sees no change."""
-        recorded = getattr(self._record(output), "params", None) if self.plan.keep_old_results else None
-        return next((each.strip("'") for each in recorded or () if each.startswith("'code ")), present)
+    def inputs(self, rule: str) -> Callable[[Any], list[str]]:
+        """Make the input function of the stored files that a rule's job reads."""
+        return lambda wildcards: self.job(rule, wildcards).inputs
 
-    def names(self, names: Any) -> str:
-        """A pattern that matches exactly these names, to constrain a wildcard."""
-        return "|".join(map(re.escape, names)) or "(?!)"
+    def users_files(self, rule: str) -> Callable[[Any], list[Any]]:
+        """Make the input function of the user's files that a job reads. Their dates do not count."""
+        return lambda wildcards: list(map(ancient, self.job(rule, wildcards).users_files))
 
-    def cost(self, rule: str, wildcards: Any) -> cost.Cost:
-        plan = self.plan
-        if rule in FOLDERS:
-            most = usable_cores() if self._workflow.local_exec else _MOST_CLUSTER_THREADS
-            return cost.stage_cost(rule, plan.batches[wildcards["batch"]].fits, most)
-        if rule == "study":
-            return cost.Cost(plan.studies[wildcards["name"]].seconds, 1_000)
-        if rule == "analyse":
-            analysis = plan.analyses[wildcards["name"]]
-            return cost.analysis_cost(
-                analysis.points, analysis.options["bootstrap"] + analysis.options["folds"]
-            )
-        return cost.reading_cost(plan.points, {"gather": 0, "summarise": 5, "plot_script": 150}[rule])
+    def chosen_figures(self) -> list[str]:
+        """List the files of the summary figures that `choose_figures` has found something to show in."""
+        choice = Path(self.plan.figure_choice)
+        names = json.loads(choice.read_text()) if choice.exists() else []
+        return [path for name in names for path in self.plan.jobs["plot"][name].results]
 
-    def priority(self, rule: str) -> Callable[[Any], float]:
-        """From 10 to 11. Long batches go first, and a batch that has begun goes on, which frees its files."""
-        step = list(FOLDERS).index(rule) / 1_000
-        return lambda wildcards: 11 - 1 / (1 + self._seconds[wildcards.batch]) + step
+    def priority(self, rule: str, lowest: float) -> Callable[[Any], float]:
+        """Make a priority from `lowest` up to the next whole number, which is higher for a longer job."""
+        return lambda wildcards: lowest + 1 - 1 / (1 + self.job(rule, wildcards).cost.seconds)
 
     def threads(self, rule: str) -> Callable[[Any], int]:
-        return lambda wildcards: self.cost(rule, wildcards).threads
-
-    def spare_threads(self, most: int) -> Callable[[Any], int]:
-        """As many as `-j` has free at any time. A job that asked for more would wait for all the studies."""
+        """Make the function of a job's threads. On a cluster's node, it uses those that it was given."""
 
         def count(wildcards: Any) -> int:
-            given = self._workflow.cores if self._runs_jobs and self._workflow.local_exec else 1
-            return max(1, min(most, usable_cores(), given - usable_cores() + 1))
+            workflow = self._workflow
+            if workflow.remote_exec and "SLURM_CPUS_PER_TASK" in os.environ:
+                return int(os.environ["SLURM_CPUS_PER_TASK"])
+            is_here = workflow.local_exec and not workflow.remote_exec
+            most = usable_cores() if is_here else _MOST_CLUSTER_THREADS
+            return max(each.threads or most for each in self._costs(rule, wildcards))
 
         return count
 
     def resources(self, rule: str) -> dict[str, Any]:
-        """`processors` keeps `-j 16` from crowding two cores, so that the jobs of high priority end first."""
-        memory, minutes = self._default("mem", "mem_mb"), self._default("runtime")
-        return {
-            "mem_mb": lambda wildcards, attempt: self.cost(rule, wildcards).mem_mb(attempt, memory),
-            "runtime": lambda wildcards, attempt: self.cost(rule, wildcards).runtime(attempt, minutes),
-            "processors": lambda wildcards, threads: threads,
-        }
+        """Make the functions of a job's memory and time: the user's default, or our estimate if larger."""
+
+        def mem_mb(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
+            first_try = {"input": input, "attempt": 1, "threads": threads}
+            default = self._default("mem", wildcards, first_try) or self._default(
+                "mem_mb", wildcards, first_try
+            )
+            needed = max(each.mem_mb(default) for each in self._costs(rule, wildcards))
+            this_try = first_try | {"attempt": attempt}
+            return max(needed * 2 ** (attempt - 1), self._default("mem_mb", wildcards, this_try) or 0)
+
+        def mem_mb_per_cpu(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
+            job = {"input": input, "attempt": attempt, "threads": threads}
+            needed = max(each.mem_mb(0) for each in self._costs(rule, wildcards)) * 2 ** (attempt - 1)
+            return max(-(-needed // threads), self._default("mem_mb_per_cpu", wildcards, job) or 0)
+
+        def runtime(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
+            first_try = {"input": input, "attempt": 1, "threads": threads}
+            default = self._default("runtime", wildcards, first_try)
+            needed = max(each.minutes(default) for each in self._costs(rule, wildcards))
+            this_try = self._default("runtime", wildcards, first_try | {"attempt": attempt})
+            return max(min(needed * 2 ** (attempt - 1), _MOST_MINUTES), this_try or 0)
+
+        def processors(wildcards: Any, threads: int) -> int:
+            """Keep `-j 16` from crowding two cores, which would slow the urgent jobs and spoil timings."""
+            return threads if self._workflow.local_exec else 0
+
+        resources = {"mem_mb": mem_mb, "runtime": runtime, "processors": processors}
+        if "mem_mb_per_cpu" in self._default_resources:  # which SLURM's plug-in prefers to mem_mb
+            resources["mem_mb_per_cpu"] = mem_mb_per_cpu
+        return resources
 
     def is_tiny(self, rule: str) -> bool:
-        """Whether its jobs may run on a login node. The size of a user's file is only an estimate."""
-        if not all(point.is_sampled or point.source["is_example"] for point in self.plan.points):
-            return False
-        if rule not in FOLDERS:
-            return self.cost(rule, {}).seconds < _TINY_SECONDS
-        batches = list(self.plan.batches.values())
-        is_known = not any(batch.fits[0].point.solver.endswith(".py") for batch in batches)
-        return (
-            is_known
-            and len(batches) <= 2
-            and sum(cost.seconds_of(each.fits) for each in batches) < _TINY_SECONDS
-        )
+        """Say whether a rule's jobs may run on a login node."""
+        is_of_batches = rule in ("sample", "solve", "trace_solver", "diagnose")
+        costs = [job.cost for job in self.plan.jobs["solve" if is_of_batches else rule].values()]
+        is_known = self.plan.may_use_login_node and not any(each.own_solver for each in costs)
+        return is_known and len(costs) <= 2 and sum(each.seconds for each in costs) < _TINY_SECONDS
 
-    # The config, and the beginning of a run.
+    def call(self, rule: str, log: Any, job_file: str, *paths: str) -> None:
+        """Run a small job in Snakemake's own process, to spare a start-up, unless it runs users' code."""
+        job = next(job for job in self.plan.jobs[rule].values() if job.file == job_file)
+        with open(str(log), "w", encoding="utf-8") as file:
+            if job.runs_user_code:
+                subprocess.run(
+                    [*self.command(None, 1), rule, job_file, *paths], stdout=file, stderr=file, check=True
+                )
+                return
+            try:
+                with _in_process:
+                    stages.run(rule, 1, job_file, *paths, log=file)
+            except InputError as error:
+                print(error, file=file)
+                raise
+            except Exception:
+                traceback.print_exc(file=file)
+                raise
 
-    def _plain_config(self, config: dict[str, Any]) -> dict[str, Any]:
-        """A module takes the config that it is handed, and a job the copy that `_freeze_config` made."""
-        workflow = self._workflow
-        if self._is_module:
-            return layered(read_yaml(DEFAULT_CONFIG), [config])
-        if not workflow.is_main_process:
-            return config
-        places = (Path("config.yaml"), Path(workflow.basedir, "config.yaml"), DEFAULT_CONFIG)
-        default, given = next(filter(Path.is_file, places)), list(workflow.overwrite_configfiles)
-        in_snakefile = list(map(Path, workflow.configfiles[len(given) :]))
-        self._config_files = [default, *in_snakefile, *given]
-        plain = layered(read_yaml(default), map(read_yaml, in_snakefile))
-        return layered(
-            plain, [*map(read_yaml, given), *map(read_argument, workflow.config_settings.config_args or ())]
-        )
+    def write_job_files(self, paths: list[str]) -> None:
+        """Begin a run: remove the results that are out of date, and write the job files that are new."""
+        if notice := upkeep.write_job_files(self._planner, list(map(str, paths))):
+            logger.warning(notice)
 
-    @contextmanager
-    def _refusing(self) -> Iterator[None]:
-        """End the run on bad input, with one line and no traceback."""
-        try:
-            yield
-        except InputError as error:
-            sys.exit(f"gslfast: error: {error}{place_of(str(error), self._config_files)}")
-        except PermissionError as error:
-            sys.exit(f"gslfast: error: cannot use {error.filename}: {error.strerror}")
+    def prune(self) -> None:
+        """Delete what the store holds and the config does not ask for."""
+        logger.info(f"gslfast: freed {upkeep.prune(self._planner):,.1f} MB")
+
+    def _costs(self, rule: str, wildcards: Any) -> list[Cost]:
+        """List the costs that a job's request must cover. The tasks of a SLURM array all get the first's."""
+        as_arrays = getattr(self._workflow.executor_settings, "array_jobs", None)
+        if as_arrays and ("all" in as_arrays or rule in as_arrays):
+            return [job.cost for job in self.plan.jobs[rule].values()]
+        return [self.job(rule, wildcards).cost]
 
     @property
-    def _runs_jobs(self) -> bool:
-        return self._workflow.executor_plugin is not None and not self._workflow.dryrun
+    def _default_resources(self) -> Any:
+        return self._workflow.resource_settings.default_resources or {}
 
-    def _begin(self) -> None:
+    def _default(self, name: str, wildcards: Any, job: dict[str, Any]) -> int | None:
+        """Evaluate one of the user's `default-resources` for a job. It is None if it cannot be known yet."""
+        if name not in self._default_resources:
+            return None
+        resource = self._default_resources[name]
+        value = resource.evaluate(wildcards, **job, async_run=self._workflow.async_run).value
+        return value if isinstance(value, int) else None
+
+    def _jobs_by_id(self) -> dict[int, Job | None]:
+        """Map the id of each job that Snakemake has yet to finish to ours, by its log, or to None."""
+        ours = {job.log: job for jobs in self.plan.jobs.values() for job in jobs.values()}
+        return {job.jobid: ours.get(next(iter(job.log), "")) for job in self._workflow.dag.needrun_jobs()}
+
+    def _parallel_jobs(self) -> int:
         workflow = self._workflow
-        if not self._is_module and len(workflow.configfiles) > self._files_read:
-            raise InputError("put the line `configfile:` above the `include:` of gslfast's workflow")
-        if not self._runs_jobs:
+        return min(workflow.cores, usable_cores()) if workflow.local_exec else workflow.nodes
+
+
+class _Guard(logging.Handler):
+    """Locks the output folder, and checks a job's results, just before Snakemake starts it and deletes them.
+
+    It follows Snakemake's log, since a user's own `onstart:` would replace one of ours.
+    """
+
+    def __init__(self, plan: Plan, jobs_by_id: Callable[[], dict[int, Job | None]], locks: bool) -> None:
+        super().__init__()
+        self._store = Store(plan.output)
+        self._jobs_by_id = jobs_by_id
+        self._jobs: dict[int, Job | None] = {}
+        self._is_to_lock = locks
+        self._lock = filelock.FileLock(self._store.folder / "lock", timeout=0, fallback_to_soft=False)
+
+    def emit(self, record: Any) -> None:
+        if getattr(record, "event", None) != LogEvent.JOB_STARTED:
             return
-        if workflow.touch:
-            self._check_measured()
-        if not self._folder.take():
-            logger.warning(
-                f"gslfast: {self.plan.output} cannot be locked, so nothing keeps two runs from sharing it"
-            )
-        self._folder.remove_stale(keep_changed=workflow.touch)
-        if not workflow.touch:
-            self._remove_unrecorded()
-        workflow.iocache.deactivate()  # it may have seen the files that have just gone
-        self.plan.save(self._plan_file)
-        if not self._is_module:
-            self._freeze_config()
-        self.console.cores = min(workflow.cores, usable_cores()) if workflow.local_exec else workflow.nodes
-        if not workflow.local_exec:
-            self._check_accounting()
-        elif "processors" not in workflow.global_resources:
-            workflow.register_resource("processors", usable_cores())
+        if not self._jobs.keys() >= set(record.jobs):
+            self._jobs |= self._jobs_by_id()
+        jobs = list(filter(None, map(self._jobs.get, record.jobs)))
+        try:
+            if self._is_to_lock:
+                self._is_to_lock = False
+                self._take_folder()
+            upkeep.check_results(self._store, [path for job in jobs for path in job.results])
+        except InputError as error:
+            logger.error(f"gslfast: error: {error}")
+            raise SystemExit(1) from None
 
-    def _check_measured(self) -> None:
-        """After `--touch` a new metric would count as computed, and its column would stay empty."""
-        for path in filter(Path.exists, (self.plan.store.path("diagnose", name) for name in self.batches)):
-            for metric in sorted(set(self.plan.metrics).difference(BatchFile(path).schema.names)):
-                raise InputError(f"the metric {metric} has not been computed yet; run without --touch")
+    def _take_folder(self) -> None:
+        """Lock the folder, if its file system can. Unlike Snakemake's, this lock ends with its process."""
+        output = self._store.output
+        try:
+            self._store.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise InputError(f"another run is writing to {output}; wait for it to end") from None
+            except (OSError, NotImplementedError):
+                logger.warning(
+                    f"gslfast: {output} cannot be locked, so nothing keeps two runs from sharing it"
+                )
+            os.environ[_BEGAN] = str(time.time_ns())
+            os.environ[_FOLDER] = os.getcwd()
+            write_text(self._store.folder / "began", os.environ[_BEGAN])
+        except OSError as error:
+            raise InputError(f"output: cannot write to {output}: {error.strerror}") from None
+        upkeep.remove_scratch_files(self._store)
 
-    def _remove_unrecorded(self) -> None:
-        """Delete stale files that Snakemake would keep, as they were copied or made from elsewhere."""
-        plan, is_strict, stale = self.plan, not self.plan.keep_old_results, []
-        for name in self._stored.keys() & plan.batches.keys():
-            for stage, notes in self._stored[name].notes.items():
-                is_old = is_strict and notes["code"] != plan.batches[name].code[stage]
-                if is_old or notes.get("metrics", plan.metric_files) != plan.metric_files:
-                    stale.append(plan.store.path(stage, name))
-        for study in plan.studies.values():
-            path = plan.store.study(study.stem)
-            if is_strict and path.exists() and read_notes(path).get("code") != study.code["run"]:
-                stale.append(path)
-        for path in stale:
-            if getattr(self._record(path), "endtime", None) != path.stat().st_mtime:
-                path.unlink()
 
-    def _record(self, output: Any) -> Any:
-        """Snakemake's, of the job that last made this file from this working folder."""
-        rule = next(iter(self._workflow.rules))
-        return self._workflow.persistence.metadata(IOFile(os.fspath(output), rule=rule))
-
-    def _freeze_config(self) -> None:
-        """Hand the jobs a copy of the config, since the user may rename its file while they wait."""
-        with atomic_path(frozen := self._plan_file.with_suffix(".json")) as scratch:
-            scratch.write_text(json.dumps(self.plan.config, default=str))
-        self._workflow.config_settings.configfiles = [frozen.absolute()]
-        self._workflow.config_settings.config_args = []
-
-    def _check_accounting(self) -> None:
-        """`sacct` reports a job long after it has left the queue, but only on a cluster with accounting."""
-        settings = self._workflow.executor_settings
-        if getattr(settings, "status_command", None) == "sacct":
-            answer = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
-            if re.search(r"AccountingStorageType *= *(accounting_storage/none|\(null\))", answer):
-                settings.status_command = "squeue"
-
-    def _default(self, *names: str) -> int | None:
-        """The number that the user's `default-resources` gives, if any."""
-        given = self._workflow.resource_settings.default_resources or {}
-        values = (given[name].raw for name in names if name in given)
-        return next((value for value in values if isinstance(value, int)), None)
-
-    def _work(self) -> dict[int, Work]:
-        return {job.jobid: self._work_of(job) for job in self._workflow.dag.needrun_jobs()}
-
-    def _work_of(self, job: Any) -> Work:
-        """A job is known by its log, since a module's rules have other names."""
-        log = next(iter(job.log), "").removeprefix(f"{self.plan.output}/logs/")
-        rule = re.split("[/.]", log)[0]
-        if rule not in (*FOLDERS, "gather", "summarise", "plot_script", "analyse", "study") or log in job.log:
-            return Work(0.5 * len(self.plan.plotted)) if rule == "plot" else Work()
-        seconds = self.cost(rule, job.wildcards).seconds
-        if rule != "solve":
-            return Work(seconds, studies=rule == "study")
-        fits = self.plan.batches[job.wildcards.batch].fits
-        return Work(seconds, sum(each.size for each in fits), cost.disk_bytes(fits, self.plan.keep))
-
-    @cached_property
-    def _seconds(self) -> dict[str, float]:
-        return {name: cost.seconds_of(batch.fits) for name, batch in self.plan.batches.items()}
-
-    @cached_property
-    def batches(self) -> list[str]:
-        """The batches that the rules can make. The others are of format 1."""
-        return [name for name in self.plan.batches if not is_format_1(name)]
+@contextmanager
+def _refusing(config_files: list[Path]) -> Iterator[None]:
+    """End the run on bad input, or on a fault of the file system, with one line and no traceback."""
+    try:
+        yield
+    except ConfigError as error:
+        sys.exit(f"gslfast: error: {error}{place_of(error.keys, config_files)}")
+    except InputError as error:
+        sys.exit(f"gslfast: error: {error}")
+    except OSError as error:
+        sys.exit(f"gslfast: error: cannot use {error.filename or 'a file'}: {error.strerror or error}")

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from gslfast import families
+from gslfast.errors import InputError
 from gslfast.families import parse_shape
 from gslfast.measures.fits import Fits
 from gslfast.options import Options
 from gslfast.randomness import seed_from
 from gslfast.studies.protocol import Cases
-from gslfast.studies.registry import Study
+from gslfast.studies.registry import Study, running
 
 _NUMBERS_AT_ONCE = 4_000_000
 
@@ -42,8 +43,14 @@ class Lab:
     tables: tuple[OwnTable, ...] = ()  # filled for a study that sets USES_TABLES = True
 
     def run(self, study: Study) -> pd.DataFrame:
-        parts = study.module.run(study.settings, self)
-        return pd.concat([parts] if isinstance(parts, pd.DataFrame) else parts, ignore_index=True)
+        """Run a study, and join the parts of its table."""
+        module = study.module
+        with running(study.source):
+            result = module.run(study.settings, self)
+            parts = list(result) if isinstance(result, Iterator | list | tuple) else [result]
+        if not parts or not all(isinstance(part, pd.DataFrame) for part in parts):
+            raise InputError(f"{study.source}: run must return a DataFrame, or yield its parts")
+        return pd.concat(parts, ignore_index=True)
 
     def sample(
         self, family: str, shape: tuple[int, int] | str, replicates: int | range, **keys: Any
@@ -75,7 +82,7 @@ class Lab:
             for first in range(0, settings.replicates, size):
                 replicates = range(first, min(first + size, settings.replicates))
                 rng = self.rng(shape, k, first)
-                for family, keys in getattr(settings, "sources", [(None, {})]):
+                for family, keys in settings.sources:
                     yield Case(self, shape, k, replicates, rng, family, keys)
 
     def options(self, **options: Any) -> Options:

@@ -1,94 +1,75 @@
-"""What a study declares: the types of its settings, and the checks that make it a claim."""
+"""Define what a study declares: the types of its settings, and the checks that make it a claim."""
 
-import itertools
 from collections.abc import Mapping
-from typing import Annotated, Any, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
+    WithJsonSchema,
     model_serializer,
     model_validator,
 )
 
-from gslfast.families import load_family, parse_shape
-from gslfast.text import as_number
+from gslfast.errors import InputError
+from gslfast.families import MAX_SAMPLES, family_grid, load_family, parse_shape, shape_grid
+from gslfast.grids import AS_NUMBER, Grid, Section, at_key, axis_values, check_keys, listed, parsed
 
 MAX_SIDE = 200
 MAX_CELLS = 20_000_000  # in the replicates of one shape
 MAX_PARAMETERS = 600  # studies take dense Hessians
-
-
-def _number(value: Any) -> Any:
-    """YAML reads 1e5 as text and `yes` as true, which Pydantic would take for 1."""
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    return as_number(value)
+MAX_VALUES = 100  # of one setting
 
 
 def _shape(value: Any) -> tuple[int, int]:
     return value if isinstance(value, tuple) else parse_shape(value)
 
 
-def _listed(value: Any) -> list:
-    """As in a sweep, a bare value is a list of one."""
-    return value if isinstance(value, list) else [value]
-
-
-def _distinct(values: list) -> list:
-    if len(set(values)) < len(values):
-        raise ValueError("names a value twice")
-    return values
-
-
-_Number = BeforeValidator(_number)
 _Side = Annotated[int, Field(ge=2, le=MAX_SIDE)]
-_Value = TypeVar("_Value")
 
-Count = Annotated[int, Field(ge=1, le=1_000_000), _Number]
-Starts = Annotated[int, Field(ge=1, le=1_000), _Number]
-Samples = Annotated[int, Field(ge=10, le=10**12), _Number]
-K = Annotated[int, Field(ge=1, lt=MAX_SIDE), _Number]
-Positive = Annotated[float, Field(gt=0, le=1e6), _Number]
+Count = Annotated[int, Field(ge=1, le=1_000_000), AS_NUMBER]
+Starts = Annotated[int, Field(ge=1, le=1_000), AS_NUMBER]
+Samples = Annotated[int, Field(ge=10, le=MAX_SAMPLES), AS_NUMBER]
+K = Annotated[int, Field(ge=1, lt=MAX_SIDE), AS_NUMBER]
+Positive = Annotated[float, Field(gt=0, le=1e6), AS_NUMBER]
 Shape = Annotated[
-    tuple[_Side, _Side], BeforeValidator(_shape), PlainSerializer(lambda shape: "{}x{}".format(*shape))
-]
-Grid = Annotated[
-    list[_Value],
-    Field(min_length=1, max_length=100),
-    AfterValidator(_distinct),
-    BeforeValidator(_listed),
+    tuple[_Side, _Side],
+    BeforeValidator(_shape),
+    PlainSerializer(lambda shape: "{}x{}".format(*shape)),
+    WithJsonSchema({"type": "string", "description": "such as 8x6"}),
 ]
 
 
-class Sizes(BaseModel):
+class Sizes(Section):
     """A study's settings. Each field needs a default, and a config may set it."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+    model_config = ConfigDict(validate_default=True)
 
     @model_validator(mode="before")
     @classmethod
     def _read_rows_and_columns(cls, given: Any) -> Any:
-        """As in a sweep, each of `rows` with each of `columns` may stand for `shapes`."""
+        """Let `rows` and `columns` stand for `shapes`, as in a sweep."""
         sides = {"rows", "columns"} - cls.model_fields.keys()
         if not (isinstance(given, Mapping) and "shapes" in cls.model_fields and sides & given.keys()):
             return given
         if "shapes" in given or "rows" not in given:
-            raise ValueError("give either shapes, or rows and columns")
+            raise InputError("give either shapes, or rows and columns")
         given = dict(given)
-        rows, columns = _listed(given.pop("rows")), given.pop("columns", None)
-        return given | {"shapes": [f"{n}x{m}" for n in rows for m in _listed(columns or n)]}
+        rows = axis_values(given.pop("rows"), parsed)
+        columns = axis_values(given.pop("columns", None), parsed)
+        return given | {"shapes": shape_grid(rows, columns)}
 
     @model_validator(mode="after")
-    def _is_not_absurd(self) -> Self:
+    def _check_size(self) -> Self:
+        for name, values in self:
+            if isinstance(values, list) and len(values) > MAX_VALUES:
+                raise InputError(f"{name} may have at most {MAX_VALUES} values")
         replicates = getattr(self, "replicates", 1)
         for rows, columns in getattr(self, "shapes", []):
             if replicates * rows * columns > MAX_CELLS:
-                raise ValueError(
+                raise InputError(
                     f"{replicates:,} tables of {rows}x{columns} are more than {MAX_CELLS:,} cells"
                 )
         return self
@@ -103,16 +84,21 @@ class Cases(Sizes):
 
     @property
     def pairs(self) -> list[tuple[tuple[int, int], int]]:
-        """Each shape with each k, but for those where E_k holds every positive table."""
+        """Pair each shape with each k, except where E_k holds every positive table of the shape."""
         return [(shape, k) for shape in self.shapes for k in self.k if k < min(shape) - 1]
 
+    @property
+    def sources(self) -> list[tuple[Any, dict[str, Any]]]:
+        """List each family with its keys. Without `FamilyCases`, the study names the family itself."""
+        return [(None, {})]
+
     @model_validator(mode="after")
-    def _can_be_run(self) -> Self:
+    def _check_pairs(self) -> Self:
         if not self.pairs:
-            raise ValueError("every k fits every shape exactly; k must be below the shorter side less 1")
+            raise InputError("every k fits every shape exactly; k must be below the shorter side less 1")
         for (rows, columns), k in self.pairs:
             if (rows + columns) * (k + 1) > MAX_PARAMETERS:
-                raise ValueError(f"{rows}x{columns} at k = {k} has more than {MAX_PARAMETERS} parameters")
+                raise InputError(f"{rows}x{columns} at k = {k} has more than {MAX_PARAMETERS} parameters")
         return self
 
 
@@ -126,14 +112,13 @@ class FamilyCases(Cases):
     keys: dict[str, Any] = {}
 
     @property
-    def sources(self) -> list[tuple[str, dict[str, Any]]]:
-        """Each family with each setting of the keys that it takes."""
-        given, sources = vars(self) | self.keys, []
-        for family in self.family:
-            names = [key for key in load_family(family).keys if key in given]
-            axes = [list(map(as_number, _listed(given[key]))) for key in names]
-            sources += [(family, dict(zip(names, each, strict=True))) for each in itertools.product(*axes)]
-        return sources
+    def sources(self) -> list[tuple[Any, dict[str, Any]]]:
+        """List each family with each combination of the keys that are set, as a sweep would."""
+        given = vars(self) | self.keys
+        return [
+            (family, {key: value for key, value in keys.items() if key in given})
+            for family, keys in family_grid(self.family, given)
+        ]
 
     @model_serializer(mode="wrap")
     def _spread_keys(self, dump: Any) -> dict[str, Any]:
@@ -146,26 +131,29 @@ class FamilyCases(Cases):
     def _gather_keys(cls, given: Any) -> Any:
         if not (isinstance(given, Mapping) and isinstance(given.get("keys", {}), Mapping)):
             return given
-        families = _listed(given.get("family", cls.model_fields["family"].default))
-        known = {key for name in families for key in load_family(str(name)).keys} - cls.model_fields.keys()
-        keys = {key: value for key, value in given.items() if key in known}
-        for key in keys.keys() & given.get("keys", {}):
-            raise ValueError(f"{key} is given twice")
-        rest = {key: value for key, value in given.items() if key not in known}
-        return rest | {"keys": {**given.get("keys", {}), **keys}}
+        with at_key("family"):
+            families = listed(given.get("family", cls.model_fields["family"].default))
+            family_keys = [key for name in families for key in load_family(str(name)).keys]
+        keys = dict(given.get("keys", {}))
+        check_keys(keys, family_keys)
+        check_keys(given, [*cls.model_fields, "rows", "columns", *family_keys])
+        rest = {}
+        for key, value in given.items():
+            if key not in family_keys or key in cls.model_fields:
+                rest[key] = value
+            elif key in keys:
+                raise InputError(f"{key} is given twice")
+            else:
+                keys[key] = value
+        return rest | {"keys": keys}
 
     @model_validator(mode="after")
-    def _families_take_them(self) -> Self:
-        for key, values in self.keys.items():
-            if not any(key in load_family(name).keys for name in self.family):
-                load_family(self.family[0]).completed({key: values})  # names the keys that there are
-            if not 0 < len(_listed(values)) <= 100:
-                raise ValueError(f"{key} needs from 1 to 100 values")
-        for name, keys in self.sources:
-            family = load_family(name)
-            family.completed(keys)
-            if family.square and any(rows != columns for rows, columns in self.shapes):
-                raise ValueError(f"{family.name} tables are square, so shapes must be too")
+    def _check_families(self) -> Self:
+        if len(self.sources) > MAX_VALUES * len(self.family):
+            raise InputError(f"the keys of a family may have at most {MAX_VALUES} combinations")
+        for family in self.family:
+            for shape in self.shapes:
+                load_family(family).check_shape(*shape)
         return self
 
 

@@ -9,11 +9,11 @@ import gslfast
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.folder import write_analysis
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.analysis.written_files import replacing
+from gslfast.files import Ledger
 
 
 def write(folder, files):
-    with replacing(folder, list({name.split("/")[0] for name in files})) as scratch:
+    with Ledger(folder).replacing(list({name.split("/")[0] for name in files})) as scratch:
         for name, text in files.items():
             (scratch / name).parent.mkdir(exist_ok=True)
             (scratch / name).write_text(text)
@@ -77,6 +77,6 @@ def test_a_users_file_or_edit_is_never_overwritten(tmp_path, name, cause):
 
 def test_a_run_that_fails_changes_nothing(tmp_path):
     write(tmp_path, {"k1/a.csv": "old"})
-    with pytest.raises(ZeroDivisionError), replacing(tmp_path, ["k1"]):
+    with pytest.raises(ZeroDivisionError), Ledger(tmp_path).replacing(["k1"]):
         raise ZeroDivisionError
     assert contents(tmp_path) == {"k1/a.csv": "old"}

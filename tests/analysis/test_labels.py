@@ -11,7 +11,7 @@ import gslfast
 from gslfast import InputError, InputWarning
 from gslfast.analysis.exports import as_text
 from gslfast.cli import main
-from gslfast.pipeline.table_files import EXAMPLES
+from gslfast.pipeline.points import EXAMPLES
 
 
 @pytest.fixture

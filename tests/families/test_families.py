@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from gslfast.errors import InputError
-from gslfast.families import NAMES, Source, sample
+from gslfast.families import MAX_SAMPLES, NAMES, Source, sample
 
 
 def centred_log(stack):
@@ -91,3 +91,27 @@ def test_a_users_family_that_gives_negative_weights_is_named(tmp_path):
     (tmp_path / "signed.py").write_text("def weights(rng, shape):\n    return rng.normal(size=shape)\n")
     with pytest.raises(InputError, match="signed gave weights that are negative"):
         sample(str(tmp_path / "signed.py"), (4, 3), 1)
+
+
+@pytest.mark.parametrize("dispersion", [0.1, 2])
+def test_overdispersed_counts_are_negative_binomial(dispersion):
+    counts = sample("diagonal", (2, 2), 5000, samples=100, mass=0.6, sample_dispersion=dispersion)[:, 0, 0]
+    expected = stats.nbinom(1 / dispersion, 1 / (1 + 30 * dispersion))
+    assert (expected.mean(), expected.var()) == pytest.approx((30, 30 + dispersion * 30**2))
+    edges = [-1, *np.unique(expected.ppf(np.linspace(0.1, 0.9, 9))), np.inf]
+    observed = np.diff((counts[:, None] <= edges).sum(axis=0))
+    assert stats.chisquare(observed, 5000 * np.diff(expected.cdf(edges))).pvalue > 0.001
+
+
+def test_a_dispersion_changes_only_the_draw_and_no_table_depends_on_the_others():
+    plain, clumped = (Source(1, "dirichlet", 6, 6, {}, 500, each) for each in (0, 0.5))
+    truths, counts = clumped.draw(range(1000))
+    assert np.array_equal(truths, plain.draw(range(1000))[0])
+    assert np.array_equal(clumped.draw(range(600, 610))[1], counts[600:610])
+
+
+def test_rare_cells_are_drawn_right_at_the_most_samples():
+    counts = sample("diagonal", (2, 2), 20_000, samples=MAX_SAMPLES, mass=0.32 / MAX_SAMPLES)
+    assert counts[:, 0, 0].mean() == pytest.approx(0.16, abs=0.01)
+    with pytest.raises(InputError, match="samples must be at most"):
+        sample("uniform", (2, 2), 1, samples=MAX_SAMPLES + 1)

@@ -1,11 +1,10 @@
-"""A project folder in which tests run real Snakemake, or the same stages within their own process."""
+"""A project folder in which tests run real Snakemake."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
 import pandas as pd
@@ -13,101 +12,58 @@ import pytest
 import yaml
 
 import gslfast
-from gslfast.families import load_family
-from gslfast.pipeline.code import batch_code
+from gslfast import user_code
 from gslfast.pipeline.config import checked_config
-from gslfast.pipeline.output_folder import OutputFolder
-from gslfast.pipeline.planning import planned
+from gslfast.pipeline.planning import Planner
 from gslfast.pipeline.project import create_project
-from gslfast.pipeline.store import FOLDERS
-from gslfast.solvers.plugins import load_solver
 
 PACKAGE = Path(gslfast.__file__).parent
 
 
-def stage(name):
-    return import_module(f"gslfast.pipeline.stages.{name}").run
-
-
 class Project:
     def __init__(self, folder):
-        create_project(folder)
-        self.folder, self.results = folder, folder / "results"
+        self.folder = folder
+        self.results = folder / "results"
         self.environment = os.environ | {"PYTHONPATH": str(PACKAGE.parent)}
+        self.printed = ""
 
     def configure(self, config):
-        text = config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
-        (self.folder / "mine.yaml").write_text(text, encoding="utf-8")
+        self.write(
+            "config.yaml", config if isinstance(config, str) else yaml.safe_dump(config, sort_keys=False)
+        )
 
     def start(self, *arguments, jobs=2, **popen):
-        command = [
-            sys.executable,
-            "-m",
-            "snakemake",
-            *arguments,
-            "-j",
-            str(jobs),
-            "--configfile",
-            "mine.yaml",
-        ]
+        command = [sys.executable, "-m", "snakemake", *arguments, "-j", str(jobs)]
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(command, cwd=self.folder, env=self.environment, **streams | popen)
 
     def snakemake(self, *arguments, succeeds=True, **keywords):
-        """What Snakemake printed."""
+        """Run Snakemake, and return what it printed."""
         process = self.start(*arguments, **keywords)
-        printed = process.communicate()[0]
-        assert (process.returncode == 0) == succeeds, printed
-        return printed
+        self.printed = process.communicate()[0]
+        assert succeeds is None or (process.returncode == 0) == succeeds, self.printed
+        return self.printed
 
-    def command(self, *arguments):
-        """What Snakemake printed, given these arguments and no others."""
-        command, streams = [sys.executable, "-m", "snakemake", *arguments], {"stderr": subprocess.STDOUT}
-        done = subprocess.run(
-            command, cwd=self.folder, env=self.environment, stdout=subprocess.PIPE, **streams
-        )
-        assert done.returncode == 0, done.stdout.decode()
-        return done.stdout.decode()
-
-    def planned(self, *arguments):
-        """The number of new fits and the rules with jobs, by a dry run."""
+    def dry_run(self, *arguments):
+        """Return the number of new fits and the rules with jobs."""
         printed = self.snakemake("-n", *arguments)
         new = int(re.search(r"of which ([\d,]+) are new", printed)[1].replace(",", ""))
-        return new, set(re.findall(r"^(?:local)?rule (\w+):", printed, re.MULTILINE))
+        return new, set(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", printed, re.MULTILINE))
 
-    def carry_out(self, config, then=()):
-        """Make the missing batches and gather them, without Snakemake. Gives the number of fits solved."""
-        self.plan, solved = self.planned_for(config), 0
-        plan, store = self.plan, self.plan.store
-        for name, batch in plan.batches.items():
-            tables, parameters, measures = (store.path(stage, name) for stage in FOLDERS)
-            if not measures.exists():
-                stage("sample")(plan, name, tables)
-                if not parameters.exists():
-                    stage("solve")(plan, name, tables, parameters)
-                    solved += sum(each.size for each in batch.fits)
-                stage("diagnose")(plan, name, measures, store.folder / "fits" / name, parameters, tables)
-        stage("gather")(plan, self.results / "fits.parquet", store.folder / "index.parquet")
-        names = ("summary", "timings", "scores", "store/histograms")
-        stage("summarise")(plan, *(self.results / f"{name}.parquet" for name in names))
-        for name in plan.analyses:
-            stage("analyse")(plan, name, store.folder / "analyses" / f"{name}.json")
-        for name in then:
-            stage(name)(plan)
-        return solved
-
-    def planned_for(self, config):
-        for cached in (load_family, load_solver, batch_code):
-            cached.cache_clear()
-        plan, _ = planned(checked_config({"output": str(self.results)} | config), cores=2)
-        folder = OutputFolder(plan)
-        folder.check()
-        folder.remove_stale()
-        return plan
+    def planner(self, config=None, cores=2):
+        """Plan a config, or the project's, as a new process would. The test must be in the project's folder."""
+        user_code._user_file.cache_clear()
+        config = config or yaml.safe_load((self.folder / "config.yaml").read_text("utf-8"))
+        return Planner(checked_config(config), config, cores)
 
     def write(self, name, text):
-        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text, encoding="utf-8")
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text("utf-8")
+        assert old in text
+        self.write(name, text.replace(old, new))
 
     def read(self, name="fits"):
         return pd.read_parquet(self.results / f"{name}.parquet")
@@ -115,21 +71,26 @@ class Project:
     def result_bytes(self):
         return [(self.results / f"{name}.parquet").read_bytes() for name in ("fits", "summary", "scores")]
 
-    def install_copy(self):
-        """Run on a copy of gslfast, laid out as a wheel lays it out, that a test may edit."""
-        copy = self.folder / "site" / "gslfast"
-        shutil.copytree(PACKAGE, copy)
-        for name in ("workflow", "profiles"):
-            shutil.copytree(PACKAGE.parent / name, copy / "project" / name)
-        for name in ("Snakefile", "config.yaml"):
-            shutil.copy(PACKAGE.parent / name, copy / "project")
-        self.environment["PYTHONPATH"] = str(copy.parent)
-        return copy
+    def snapshot(self):
+        """Return the content and the date of everything outside .snakemake/."""
+        paths = [path for path in self.folder.rglob("*") if ".snakemake" not in path.parts]
+        return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+    def copy(self, folder):
+        shutil.copytree(self.folder, folder, symlinks=True)
+        copied = Project(folder)
+        copied.results = folder / self.results.relative_to(self.folder)
+        return copied
 
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
-    return lambda name="project": Project(tmp_path_factory.mktemp("pipeline") / name)
+    def make(name="project"):
+        folder = tmp_path_factory.mktemp("pipeline") / name
+        create_project(folder)
+        return Project(folder)
+
+    return make
 
 
 @pytest.fixture
@@ -139,8 +100,20 @@ def project(new_project, monkeypatch):
     return made
 
 
+@pytest.fixture
+def copy_of(tmp_path, monkeypatch):
+    """Copy a finished project that tests share, and enter the copy."""
+
+    def enter(finished):
+        copied = finished.copy(tmp_path / "copy")
+        monkeypatch.chdir(copied.folder)
+        return copied
+
+    return enter
+
+
 @pytest.fixture(scope="session")
 def sweep():
-    """A small config of one sweep, with these keys changed."""
+    """Make a small config of one sweep, with these keys changed."""
     keys = {"family": "dirichlet", "concentration": 4, "rows": 4, "columns": 3, "replicates": 20, "k": 1}
     return lambda name="a", **changes: {"seed": 1, "sweeps": {name: keys | changes}}

@@ -5,9 +5,9 @@ import jsonschema
 import pytest
 
 from gslfast.errors import InputError
-from gslfast.pipeline.config import KEYS, checked_config, sweeps
-from gslfast.pipeline.config.schema import config_schema
-from gslfast.pipeline.config.yaml_files import layered, place_of, read_argument, read_yaml
+from gslfast.options import Options
+from gslfast.pipeline.config import checked_config, schema_text
+from gslfast.pipeline.config.reading import layered, place_of, read_argument, read_yaml
 from gslfast.pipeline.project import DEFAULT_CONFIG
 
 SHAPE = "family: dirichlet, rows: 4, columns: 3"
@@ -18,7 +18,7 @@ THOUSAND = list(range(1, 1001))
 def parse(project):
     def parsed(text):
         project.configure(text)
-        return checked_config(read_yaml(project.folder / "mine.yaml"))
+        return checked_config(read_yaml(project.folder / "config.yaml"))
 
     return parsed
 
@@ -76,7 +76,7 @@ def test_a_mask_is_one_value_and_a_list_of_masks_is_an_axis(parse):
         (f"{SHAPE}, replicate: 5", "sweeps.a.replicate: unknown key; did you mean 'replicates'?"),
         ("famly: dirichlet, rows: 4", "sweeps.a.famly: unknown key; did you mean 'family'?"),
         ("family: dirichet", "sweeps.a.family: unknown family 'dirichet'; did you mean 'dirichlet'"),
-        ("family: uniform, rows: 4", "sweeps.a.columns: a value is needed"),
+        ("family: uniform, columns: 4", "sweeps.a: give shapes, such as 8x6, or rows"),
         ("family: uniform, rows: -4, columns: 3", "sweeps.a.rows: rows must be at least 1"),
         ("family: uniform, rows: 4.5, columns: 3", "sweeps.a.rows: rows must be a whole number"),
         ("family: uniform, rows: 1e6, columns: 1e6", "sweeps.a: rows × columns may be at most"),
@@ -95,7 +95,7 @@ def test_a_mask_is_one_value_and_a_list_of_masks_is_an_axis(parse):
         (f"{SHAPE}, exclude: [[1, 0], [2]]", "sweeps.a.exclude: must be diagonal or a mask"),
         (f"{SHAPE}, replicates: [5, 6]", "sweeps.a.replicates: takes one value"),
         (f"{SHAPE}, replicates: 1e12", "sweeps.a.replicates: replicates must be at most"),
-        (f"family: uniform, rows: {THOUSAND}, columns: {THOUSAND}, k: {THOUSAND}", "1,000,000,000 points"),
+        (f"family: uniform, rows: {THOUSAND}, columns: {THOUSAND}, k: {THOUSAND}", "1,000,000 points"),
         ("family: uniform, rows: 500, columns: 500, replicates: 1e9", "sweeps.a: too large"),
         (f"{SHAPE}, shapes: 4x3", "give shapes, or rows and columns, not both"),
         ("family: uniform, shapes: 4by3", "sweeps.a.shapes: must be rows x columns"),
@@ -107,6 +107,18 @@ def test_a_mask_is_one_value_and_a_list_of_masks_is_an_axis(parse):
         (f"{SHAPE}, solver: adan", "sweeps.a.solver: unknown solver 'adan'; did you mean 'adam'"),
         (f"{SHAPE}, epochs: 5", "sweeps.a.epochs: unknown key"),
         ("family: diagonal, rows: 3, solver: adam, equal_scores: true", "adam cannot fit with `equal_scores"),
+        (f"{SHAPE}, samples: 1e15", "sweeps.a.samples: samples must be at most 1,000,000,000,000"),
+        (f"{SHAPE}, sample_dispersion: 1", "needs `samples`"),
+        (f"{SHAPE}, samples: 9, sample_dispersion: -1", "sweeps.a.sample_dispersion: must be greater"),
+        (
+            f"{SHAPE}, solver: [{{adam: {{epoch: 5}}}}]",
+            "sweeps.a.solver.adam.epoch: unknown key; did you mean",
+        ),
+        (f"{SHAPE}, solver: [{{gsl: {{starts: 0}}}}]", "sweeps.a.solver.gsl.starts: starts must be at least"),
+        (f"{SHAPE}, solver: [{{adam: {{epochs: 0}}}}]", "epochs must be at least 1"),
+        (f"{SHAPE}, solver: adam, likelihood: negative_binomial", "adam cannot fit with `likelihood"),
+        (f"{SHAPE}, row_covariates: {{path: no.csv}}", "sweeps.a.row_covariates: there is no file 'no.csv'"),
+        (f"{SHAPE}, row_covariates: {{path: config.yaml, colums: a}}", "did you mean 'columns'"),
         (f"{SHAPE}, rows: 5", "'rows' stands twice"),
     ],
     ids=lambda value: value[-30:],
@@ -127,7 +139,7 @@ def test_a_bad_sweep_is_refused_with_its_path(parse, keys, message):
         ("seed: -1", "seed: seed must be at least 0"),
         ("studies: [lemma_9]", "studies.lemma_9: unknown study"),
         ("tables: {t: {k: 1}}", "tables.t.path: a value is needed"),
-        ("tables: {t: {path: mine.yml}}", "did you mean './mine.yaml'"),
+        ("tables: {t: {path: config.yml}}", "did you mean './config.yaml'"),
         ("tables: {t: {path: '*.csv'}}", "tables.t.path: no file matches"),
         ("tables: {t: {example: cath}}", "did you mean 'caith'"),
         ("tables: {t: {example: caith, layout: tall}}", "tables.t.layout: layout must be"),
@@ -138,8 +150,8 @@ def test_a_bad_sweep_is_refused_with_its_path(parse, keys, message):
         ("{figures: {a: {x: k, y: kll}}, tables: {t: {example: caith}}}", "figures.a.y: unknown measure"),
         ("{figures: {ranks: {x: k, y: kl}}, tables: {t: {example: caith}}}", "another figure has that name"),
         ("{output: 'a$(b)', tables: {t: {example: caith}}}", "output: a folder's path may not have '$'"),
-        ("{output: mine.yaml, tables: {t: {example: caith}}}", "output: mine.yaml is a file"),
-        ("{batch_seconds: 0, tables: {t: {example: caith}}}", "batch_seconds: must be a positive number"),
+        ("{output: config.yaml, tables: {t: {example: caith}}}", "output: config.yaml is a file"),
+        ("{batch_seconds: 0, tables: {t: {example: caith}}}", "batch_seconds: must be greater than 0"),
     ],
 )
 def test_other_mistakes_are_refused(parse, text, message):
@@ -199,7 +211,7 @@ def test_aliases_that_expand_hugely_are_refused(parse):
 
 def test_a_message_gets_its_line(project):
     project.configure("seed: 1\nsweeps:\n  a:\n    k: -1\n")
-    assert place_of("sweeps.a.k: too small", [project.folder / "mine.yaml"]) == " (mine.yaml, line 4)"
+    assert place_of(["sweeps", "a", "k"], [project.folder / "config.yaml"]) == " (config.yaml, line 4)"
 
 
 @pytest.mark.parametrize(
@@ -229,17 +241,99 @@ def test_a_figure_may_look_for_fits_that_did_not_converge(parse, project):
     assert "a" in parse(f"figures: {{a: own.py}}\nsweeps: {{a: {{{SHAPE}, replicates: 5}}}}").figures
 
 
-def test_the_published_schema_is_that_of_the_options():
-    schema = json.loads(DEFAULT_CONFIG.with_name("config.schema.json").read_text("utf-8"))
-    assert schema == config_schema(), "run `python -m gslfast.pipeline.config.schema > config.schema.json`"
-    assert set(schema["properties"]) == set(KEYS)
-    assert set(schema["properties"]["sweeps"]["additionalProperties"]["then"]["propertyNames"]["enum"]) > set(
-        sweeps.KEYS
+def test_a_script_may_ask_for_the_summary_and_the_traces(parse, project):
+    source = "def draw(fits, figure, traces, summary): figure.add_subplot().plot(summary.{}, traces.kl[:1])"
+    project.write("own.py", source.format("kl_mean"))
+    assert parse(f"figures: {{a: own.py}}\nsweeps: {{a: {{{SHAPE}}}}}").all_figures["a"].kind == "script"
+    project.write("other.py", source.format("kl_means"))
+    with pytest.raises(InputError, match=r"other\.py, line 1: AttributeError"):
+        parse(f"figures: {{a: other.py}}\nsweeps: {{a: {{{SHAPE}}}}}")
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("where: {kk: 1}", "figures.a.where.kk: unknown key"),
+        ("where: {k: 3}", "figures.a.where.k: no grid point has 3"),
+        ("reference: df/(2M)", "figures.a.reference: unknown name 'M'"),
+        ("reference: 'open(1)'", "figures.a.reference: must be a number or a formula"),
+        ("statistic: mode", "figures.a.statistic: must be 'median' or 'mean'"),
+        ("yscale: log, ylim: [0, 1]", "ylim must be positive on a log scale"),
+    ],
+)
+def test_a_bad_figure_is_refused(parse, keys, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        parse(f"figures: {{a: {{x: k, y: kl, {keys}}}}}\nsweeps: {{a: {{{SHAPE}}}}}")
+
+
+def test_each_solver_has_its_own_grid(parse, project):
+    project.write("own.py", "def solve(p, k, rng, total, rate=1.0, steps=5): ...")
+    solvers = "[{gsl: {starts: [1, 8]}}, {adam: {learning_rate: [0.01, 0.1]}}, {own.py: {rate: 2}}]"
+    points = parse(f"sweeps: {{a: {{{SHAPE}, solver: {solvers}, steps: 7, learning_rate: 5}}}}").points
+    found = [
+        (each.solver, each.options.get("starts"), each.solver_keys.get("learning_rate")) for each in points
+    ]
+    assert found == [
+        ("adam", None, 0.01),
+        ("adam", None, 0.1),
+        ("own.py", None, None),
+        ("gsl", 1, None),
+        ("gsl", 8, None),
+    ]
+    assert points[2].solver_keys == {"rate": 2.0, "steps": 7}
+
+
+@pytest.mark.parametrize(
+    ("keys", "models"),
+    [
+        ("cell_covariates: [uniform, diagonal]", [["uniform", "diagonal"]]),
+        ("cell_covariates: [[uniform], [uniform, diagonal]]", [["uniform", "diagonal"], ["uniform"]]),
+        ("row_covariates: [[a.csv], [a.csv, b.csv]]", [["a.csv", "b.csv"], ["a.csv"]]),
+        ("row_covariates: [null, a.csv]", [None, "a.csv"]),
+        ("row_covariates: [a.csv, {path: b.csv}]", [["a.csv", {"path": "b.csv"}]]),
+        ("row_covariates: [[1, 2], [3, 4]]", [[[1, 2], [3, 4]]]),
+        ("offset: [a.csv, b.csv]", ["a.csv", "b.csv"]),
+    ],
+)
+def test_a_list_of_names_is_one_model_and_a_list_of_lists_an_axis(parse, project, keys, models):
+    project.write("a.csv", "a")
+    project.write("b.csv", "b")
+    points = parse(f"sweeps: {{a: {{{SHAPE}, {keys}}}}}").points
+    assert [point.options.get(keys.partition(":")[0]) for point in points] == models
+    for point in points:
+        assert set(point.option_files) == set(re.findall(r"\w\.csv", str(point.options)))
+
+
+def test_any_solver_takes_the_options_that_leave_the_model_alone(parse):
+    config = parse(
+        f"sweeps: {{a: {{{SHAPE}, solver: correspondence, margins: all, effective_n: 5, ridge: 1}}}}"
     )
-    is_valid = jsonschema.Draft7Validator(schema).is_valid
+    assert len(config.points) == 1
+
+
+def test_sweeps_default_to_the_papers_problem_and_tables_to_the_options_of_fit(parse):
+    config = parse(
+        f"sweeps: {{a: {{{SHAPE}, ridge: [null, 0], dispersion: 0}}}}\ntables: {{t: {{example: caith, ridge: [null, 0]}}}}"
+    )
+    assert [(point.all_options["ridge"], point.all_options["dispersion"]) for point in config.points] == [
+        (0, 0),
+        (Options().ridge, None),
+        (0, None),
+    ]
+    assert config.points[0].options == {}
+
+
+def test_the_published_schema_is_that_of_the_model():
+    text = DEFAULT_CONFIG.with_name("config.schema.json").read_text("utf-8")
+    assert text == schema_text(), "run `python -m gslfast.pipeline.config > config.schema.json`"
+    is_valid = jsonschema.Draft202012Validator(json.loads(text)).is_valid
     assert is_valid(read_yaml(DEFAULT_CONFIG))
+    own = {"family": "own.py", "width": 2, "ridge": [0, "auto", {"from": 1, "to": 3}]}
+    assert is_valid({"sweeps": {"a": own}, "figures": {"a": "a.py"}, "metrics": "m.py", "studies": "claims"})
     assert is_valid(
-        {"sweeps": {"a": {"family": "own.py", "width": 2, "ridge": [0, "auto", {"from": 1, "to": 3}]}}}
+        {"tables": {"t": {"path": "t.csv", "skip_rows": "a", "row_covariates": {"path": "s.csv"}}}}
     )
     for wrong in ({"width": 2}, {"ridge": "much"}, {"k": 1.5}, {"certify": ["full"]}, {"shapes": "4by3"}):
         assert not is_valid({"sweeps": {"a": {"family": "uniform"} | wrong}})
+    assert not is_valid({"studies": [{"lemma_3": {"replicates": 0}}]})
+    assert not is_valid({"figures": {"a": {"x": "k", "colr": "k"}}})

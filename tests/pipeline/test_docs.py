@@ -10,9 +10,12 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from gslfast.pipeline import config
-from gslfast.pipeline.config import figures, sweeps, tables
-from gslfast.pipeline.config.yaml_files import read_yaml
+from gslfast.options import Options
+from gslfast.pipeline.config import Config, checked_config
+from gslfast.pipeline.config.experiments import Sweep, TableEntry
+from gslfast.pipeline.config.figures import FigureEntry
+from gslfast.pipeline.config.reading import read_yaml
+from gslfast.pipeline.stages import MODULES
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -21,33 +24,36 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_examples_run_and_every_column_is_described(project, capsys):
-    (project.folder / "banded.py").write_text(blocks("config.md", "python")[0])
-    for text in reversed(blocks("config.md", "yaml")):
+def test_the_example_configs_are_valid(project):
+    project.write("banded.py", blocks("config.md", "python")[0])
+    project.write("mine/descent.py", "def solve(p, k, rng, rate): ...")
+    race = f"sweeps:\n  a:\n    family: uniform\n    rows: 3\n    {blocks('config.md', 'text')[0]}"
+    counts = []
+    for text in (*blocks("config.md", "yaml"), race):
         project.configure(text)
-        assert project.carry_out(read_yaml(project.folder / "mine.yaml")) == len(project.read()) > 100
-    exec(blocks("results.md", "python")[0], {})
-    assert len(capsys.readouterr().out.splitlines()) > 8
+        counts.append(len(checked_config(read_yaml(project.folder / "config.yaml")).points))
+    assert counts == [26, 4, 6]
 
-    page = (DOCS / "results.md").read_text(encoding="utf-8")
-    for name in (
-        column for table in ("fits", "summary", "scores", "timings") for column in project.read(table)
-    ):
-        assert "`" + re.sub(r".*(_q\d+|_median)$", r"NAME\1", name) + "`" in page
+
+def test_the_example_of_loading_runs(tmp_path, monkeypatch, capsys):
+    (tmp_path / "results").symlink_to(Path(__file__).with_name("stored") / "format_3")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("results.md", "python")[0], {})
+    assert len(capsys.readouterr().out.splitlines()) > 5
 
 
 def test_the_commands_are_ones_that_snakemake_takes(project, sweep):
-    project.configure(sweep())
-    (project.folder / "config.yaml").write_text(yaml.safe_dump(sweep(replicates=7)))
-    commands = blocks("config.md", "sh")[0].splitlines()[::2] + blocks("clusters.md", "sh")
-    counts = [project.command(*shlex.split(line, comments=True)[1:], "-n") for line in commands]
-    assert [re.search(r"has (\d+) fits", printed)[1] for printed in counts] == ["7", "20", "20"]
+    project.write("mine.yaml", yaml.safe_dump(sweep()))
+    for line in (blocks("config.md", "sh")[0].splitlines()[-1], blocks("clusters.md", "sh")[0]):
+        assert "has 20 fits" in project.snakemake(*shlex.split(line, comments=True)[1:], "-n")
 
 
-def test_every_key_is_described():
+def test_every_key_and_rule_is_described():
     page = (DOCS / "config.md").read_text(encoding="utf-8")
-    for key in (*config.KEYS, *sweeps.KEYS, *tables.READ_KEYS, *tables.ANALYSIS_KEYS, *figures.KEYS):
-        assert f"`{key}`" in page
+    keys = {key for model in (Config, Sweep, TableEntry, FigureEntry) for key in model.model_fields}
+    assert [
+        key for key in keys - Options.model_fields.keys() | MODULES.keys() if f"`{key}`" not in page
+    ] == []
 
 
 def test_the_tutorial(tmp_path):
@@ -68,14 +74,18 @@ def test_the_tutorial(tmp_path):
             file.write(block)
     shell(f"cd bands; {run} snakemake --report snakemake.html")
 
-    fits, hardest = (
-        pd.read_parquet(folder / "results/fits.parquet"),
-        pd.read_csv(folder / "results/hardest.csv"),
-    )
-    kl = fits.fillna({"steps": 0}).pivot(index=["table", "k"], columns="steps", values="kl")
-    assert kl.shape == (120, 3) and (kl[0] <= kl[300] + 1e-12).all() and kl[300].median() < kl[30].median()
-    assert (fits.query("solver == 'descent'").status == "stopped").mean() > 0.5
+    summary = pd.read_parquet(folder / "results/summary.parquet")
+    best = summary.groupby(["width", "solver"]).excess_kl_median.min().unstack()
+    assert len(summary) == 10 and not summary.failed.any()
+    assert (best.gsl < 1e-12).all() and (100 * best.momentum < best.descent).all()
+    hardest = pd.read_csv(folder / "results/hardest.csv")
     report = (folder / "results/report.html").read_text("utf-8")
     for shown in ("misfit", "after 300 steps of descent", "The hardest tables", hardest.table[4]):
-        assert report.index(shown) < report.rindex("Solvers: bands")
-    assert "gaps.png" in (folder / "snakemake.html").read_text("utf-8")
+        assert report.index(shown) < report.rindex("Convergence: bands")
+    assert report.rindex("Convergence: bands") > report.rindex("Solvers: bands")
+    assert not re.search(r'(src|href)="(?!data:|#)', report)
+    assert set(re.findall(r'href="#(.*?)"', report)) <= set(re.findall(r'id="(.*?)"', report))
+    assert all(
+        name in (folder / "snakemake.html").read_text("utf-8")
+        for name in ("gaps.png", "convergence_bands.png")
+    )

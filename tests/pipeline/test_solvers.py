@@ -1,48 +1,60 @@
-"""Other solvers and the user's metrics."""
+"""Other solvers: how they fail, their steps, and a race through real Snakemake."""
 
 import numpy as np
 import pytest
 
 import gslfast
 from gslfast.families import sample
+from gslfast.options import Options
+from gslfast.solvers.plugins import Solver, user
 
-INDEPENDENCE = """
-import numpy as np
-def solve(p, k, rng, shift=0.0):
+TABLES = sample("dirichlet", (4, 3), 6, seed=1, concentration=4)
+IS_HIT = TABLES[:, 0, 0] > TABLES[:, 0, 1]
+RETURNS = """
+import ctypes, os, time, numpy as np
+def solve(p, k, rng, shift=0.0, sizes=(3, 4)):
     n, m = p.shape
     f, g, a, b = np.zeros((n, k)), np.zeros((m, k)), np.log(p.sum(1)) + shift, np.log(p.sum(0))
     {}
     return f, g, a, b
 """
+YIELDS = """
+import ctypes, itertools, os, time, numpy as np
+def solve(p, k, rng, steps=40):
+    f, g, a, b = np.zeros((4, k)), np.zeros((3, k)), np.log(p.sum(1)), np.log(p.sum(0))
+    for step in range(1, steps + 1):
+        f[:] = step
+        {}
+        yield f, g, a, b
+    f[:] = -1
+"""
+# Gradient descent, on one table or on a stack.
+DESCENT = """
+import numpy as np
+def {name}(p, k, rng, total, rate=0.3, steps=60):
+    assert np.shape(total) == p.shape[:-2] and np.all(total == 2000)
+    rows, columns = p.sum(-1), p.sum(-2)
+    f, g = rng.normal(0, 0.1, (*rows.shape, k)), rng.normal(0, 0.1, (*columns.shape, k))
+    a, b = np.log(rows), np.log(columns)
+    for _ in range(steps):
+        q = np.exp(f @ g.mT + a[..., None] + b[..., None, :])
+        step = rate * (p - q / q.sum((-2, -1), keepdims=True))
+        f, g = f + step @ g / rows[..., None], g + step.mT @ f / columns[..., None]
+        a, b = a + step.sum(-1) / rows, b + step.sum(-2) / columns
+        yield f, g, a, b
+STACK = 8
+"""
 
 
-def test_the_built_in_solvers_meet_the_same_tables_and_are_judged_alike(project, sweep):
-    solvers = ["gsl", "softmax", "adam", "correspondence", "pmi_svd"]
-    project.carry_out(sweep(solver=solvers, replicates=6, epochs=3, samples=20_000))
-    fits = project.read()
-    kl, status = (fits.pivot(index="table", columns="solver", values=name) for name in ("kl", "status"))
-    excess = kl.sub(kl.gsl, axis=0)
-    assert excess.shape == (6, 5) and excess.min().min() > -1e-12
-    assert excess.softmax.max() < 1e-10 and 0 < excess.adam.median() < 1e-3
-    assert set(status.softmax) == {"converged"} and set(status.correspondence) == {"stopped"}
-    summary = project.read("summary").set_index("solver")
-    assert summary.excess_kl_median.pmi_svd == pytest.approx(excess.pmi_svd.median(), abs=1e-12)
-    assert (project.read("timings").seconds_per_fit > 0).all()
-    loaded = gslfast.load_fit("results", fits.table[0], 1, solver="adam")
-    assert loaded.kl == pytest.approx(kl.adam[fits.table[0]], abs=1e-14)
-
-
-def test_a_saddle_is_not_converged_and_a_stored_fit_needs_no_solver(project, sweep):
-    project.write("own.py", INDEPENDENCE.format(""))
-    config = sweep(solver="own.py", k=[0, 1], shift=[0, 3], replicates=2)
-    project.carry_out(config | {"tables": {"t": {"example": "caith", "solver": "own.py"}}})
-    fits = project.read()
-    np.testing.assert_allclose(fits.kl, fits.mutual_information, atol=1e-14)
-    assert fits.groupby("k").status.agg(set).tolist() == [{"converged"}, {"stopped"}]
-    (project.folder / "own.py").unlink()
-    assert gslfast.load_fit("results", fits.table[0], 1, shift=3).status == "stopped"
-    with pytest.raises(gslfast.InputError, match="choose one by shift"):
-        gslfast.load_fit("results", fits.table[0], 1)
+def solved_by(project, source, stack=None, tables=TABLES, keys=None, **options):
+    """Return the result, and for each table its recorded steps."""
+    project.write("own.py", source)
+    solver, steps = Solver("own.py", keys or {}, stack), [[] for _ in tables]
+    solver.on_step = lambda own, step: [steps[table].append(step.number) for table in own]
+    try:
+        return solver.solve(tables, 1, Options(**options)), steps
+    finally:
+        user.UserSolver.of("own.py").stop()
 
 
 @pytest.mark.parametrize(
@@ -52,59 +64,191 @@ def test_a_saddle_is_not_converged_and_a_stored_fit_needs_no_solver(project, swe
         ("raise SystemExit(3)", "own.py, line 6: SystemExit"),
         ("f = f.T", "f of shape (1, 4), not (4, 1)"),
         ("b[0] = np.nan", "NaN or infinity in b"),
+        ("g = g + 1j", "g that is no array of real numbers"),
         ("return f, g", "must return f, g, a, b"),
+        ("ctypes.string_at(0)", "own.py: the solver crashed (SIGSEGV"),
+        ("os._exit(0)", "own.py: the solver ended its process, with exit status 0"),
+        ("time.sleep(1e3)", "own.py: the solver ran on far beyond max_seconds"),
     ],
 )
-def test_a_solver_that_fails_on_a_table_leaves_a_row_with_the_reason(project, sweep, line, reason):
-    project.write("own.py", INDEPENDENCE.format(f"if p[0, 0] > p[0, 1]: {line}"))
-    project.carry_out(sweep(solver="own.py"))
-    fits, tables = project.read(), sample("dirichlet", (4, 3), 20, seed=1, concentration=4)
-    assert (fits.status == "failed").tolist() == (tables[:, 0, 0] > tables[:, 0, 1]).tolist()
-    assert all(reason in error for error in fits.error[fits.status == "failed"])
+def test_a_solver_that_fails_on_a_table_fails_only_there(project, monkeypatch, line, reason):
+    monkeypatch.setattr(user, "_COMPILING_SECONDS", 1)
+    source = RETURNS.format(f"import faulthandler; faulthandler.disable()\n    if p[0, 0] > p[0, 1]: {line}")
+    solved, _ = solved_by(project, source.replace("\nimport ctypes", "import ctypes"), max_seconds=0.05)
+    assert 0 < IS_HIT.sum() < len(TABLES)
+    assert (solved.columns["ending"] == "failed").tolist() == IS_HIT.tolist()
+    assert all(reason in error for error in solved.columns["error"][IS_HIT])
+    np.testing.assert_allclose(solved.parameters.a[~IS_HIT], np.log(TABLES[~IS_HIT].sum(axis=2)))
 
 
-def test_random_solvers_give_the_same_bits_in_any_batch(project, new_project, sweep):
-    project.write("own.py", INDEPENDENCE.format("f, g = rng.normal(size=f.shape), rng.normal(size=g.shape)"))
-    config, other = (
-        sweep(solver=["own.py", "adam", "softmax"], epochs=1, samples=500, replicates=5),
-        new_project(),
-    )
-    project.carry_out(config)
-    other.carry_out(config | {"batch_seconds": 0.003})
-    assert len(other.plan.batches) > len(project.plan.batches)
-    assert project.result_bytes() == other.result_bytes()
+def test_steps_are_thinned_and_the_last_one_is_the_fit(project):
+    solved, steps = solved_by(project, YIELDS.format(""), keys={"steps": 10_000}, tables=TABLES[:1])
+    assert steps[0][:4] == [1, 2, 3, 5] and steps[0][-1] == 10_000 and len(steps[0]) < 40
+    assert (solved.parameters.f == 10_000).all(), "the change in place after the last yield is no part of it"
 
 
-def test_a_metric_is_a_column_and_its_failure_costs_only_its_value(project, sweep):
+@pytest.mark.parametrize(
+    ("line", "reason", "last"),
+    [
+        ("return", "own.py: solve yielded nothing", None),
+        ("f[0] = np.nan if step == 25 else 0", "NaN or infinity in f at step 25", 24),
+        ("g = g if step < 25 else g.T", "g of shape (1, 3), not (3, 1)", 24),
+        ("1 / (step - 25)", "own.py, line 7: ZeroDivisionError", 24),
+        ("step == 25 and os._exit(1)", "exit status 1", 20),
+    ],
+)
+def test_a_solver_that_yields_and_fails_keeps_the_steps_before(project, line, reason, last):
+    solved, steps = solved_by(project, YIELDS.format(line), tables=TABLES[:2])
+    assert all(reason in error for error in solved.columns["error"])
+    assert [max(each, default=None) for each in steps] == [last] * 2
+
+
+def test_max_seconds_ends_a_solver_that_yields_with_its_last_step(project):
+    source = YIELDS.format("time.sleep(0.001)")
+    solved, steps = solved_by(project, source, keys={"steps": 10**9}, tables=TABLES[:1], max_seconds=0.05)
+    assert solved.columns["error"][0] is None and 1 <= steps[0][-1] <= 50
+    assert (solved.parameters.f == steps[0][-1]).all()
+
+
+def test_a_table_of_a_stack_fails_alone_and_an_empty_row_may_be_anything(project):
+    source = """import numpy as np
+def solve_many(p, k, rng):
+    f, g, a, b = np.zeros((6, 4, k)), np.zeros((6, 3, k)), np.log(p.sum(2)), np.log(p.sum(1))
+    for step in range(1, 9):
+        g[2] = np.nan if step == 6 else 0
+        yield f, g, a, b
+"""
+    tables = TABLES.copy()
+    tables[4, 0] = 0
+    solved, steps = solved_by(project, source, stack=6, tables=tables)
+    assert [error is not None for error in solved.columns["error"]] == [
+        False,
+        False,
+        True,
+        False,
+        False,
+        False,
+    ]
+    assert [each[-1] for each in steps] == [8, 8, 5, 8, 8, 8]
+
+
+RACE = """
+seed: 1
+sweeps:
+  race: &race
+    family: planted
+    rank: 2
+    strength: 1
+    shapes: 5x4
+    samples: 2000
+    replicates: 10
+    solver: [gsl, softmax, correspondence, {adam: {learning_rate: [1e-5, 0.03], epochs: 40}},
+             {one.py: {rate: [0.01, 0.3]}}, many.py, crash.py]
+  alone: {<<: *race, solver: pmi_svd, replicates: 12}
+  saddle: {family: dirichlet, shapes: 4x3, k: [0, 1], replicates: 2, solver: flat.py, shift: [0, 3]}
+tables:
+  eyes: {example: caith, solver: [gsl, flat.py]}
+figures:
+  own: {script: own.py, experiment: race}
+"""
+
+
+@pytest.fixture(scope="module")
+def race(new_project):
+    project = new_project()
+    project.write("one.py", DESCENT.format(name="solve"))
+    project.write("many.py", DESCENT.format(name="solve_many"))
+    project.write("crash.py", RETURNS.format("ctypes.string_at(0)"))
+    project.write("flat.py", RETURNS.format("assert sizes == (3, 4)"))
     project.write(
-        "m.py",
-        "from numpy import log\n"
-        "def own_kl(fits):\n    return (fits.p * log(fits.p / fits.q)).sum(axis=(1, 2))\n"
-        "def top(fits):\n    return fits.phi[:, 0]\n"
-        "def _helper(): ...\n",
+        "own.py",
+        "def draw(fits, figure, summary, traces):\n"
+        "    assert set(traces.table) <= set(fits.table) and set(summary.experiment) == {'race'}\n"
+        "    figure.add_subplot().plot(summary.seconds_per_fit, summary.excess_kl_mean)\n",
     )
-    project.carry_out(sweep(k=[0, 1]) | {"metrics": ["m.py"], "tables": {"t": {"example": "mental_health"}}})
-    fits = project.read()
-    assert list(fits.columns[-2:]) == ["own_kl", "top"]
-    np.testing.assert_allclose(fits.own_kl, fits.kl, atol=1e-14)
-    assert fits.top.isna().tolist() == (fits.k == 0).tolist()
-    assert "m.py, line 5: IndexError" in fits.warnings[0]
-    assert fits.top.iloc[-1] == pytest.approx(0.1664874, abs=1e-6)
-    assert project.read("summary").top_median[1] == pytest.approx(fits.top[20:40].median())
+    project.configure(RACE)
+    project.snakemake()
+    return project
 
 
-def test_each_file_imports_the_helper_beside_it(project, sweep):
-    for number in (1, 2):
-        project.write(f"in{number}/own_helper.py", f"VALUE = {number}")
-        project.write(
-            f"in{number}/m.py", f"from own_helper import VALUE\ndef m{number}(f): return [VALUE] * len(f)"
-        )
-    project.carry_out(sweep(k=0) | {"metrics": ["in1/m.py", "in2/m.py"]})
-    assert project.read()[["m1", "m2"]].mean().tolist() == [1, 2]
+def test_all_solvers_meet_the_same_tables_and_are_judged_alike(race):
+    fits = race.read().query(
+        "experiment == 'race' and learning_rate != 1e-5 and rate != 0.01 or solver == 'gsl'"
+    )
+    fits = fits.query("experiment == 'race'")
+    kl, status = (fits.pivot(index="table", columns="solver", values=name) for name in ("kl", "status"))
+    excess = kl.sub(kl.gsl, axis=0)
+    assert excess.shape == (10, 7) and excess.min().min() > -1e-12
+    assert excess.softmax.max() < 1e-10 and 0 < excess.adam.median() < 1e-3
+    assert set(status.softmax) <= {"converged", "unbounded"} and set(status.correspondence) == {"stopped"}
+    approximate = "status == 'stopped' and solver != 'gsl'"
+    assert set(status.crash) == {"failed"} and "crash.py: the solver crashed (SIGSEGV" in race.printed
+    assert f"10 failed, and {len(race.read().query(approximate))} approximations by" in race.printed
+    assert (race.read("timings").query("solver != 'crash'").seconds_per_fit > 0).all()
 
 
-def test_an_argument_that_no_config_could_give_keeps_its_default(project, sweep):
-    source = INDEPENDENCE.replace("shift=0.0", "shift=0.0, sizes=(3, 4)").format("assert sizes == (3, 4)")
-    project.write("own.py", source)
-    project.carry_out(sweep(k=0, solver="own.py"))
-    assert set(project.read().status) == {"converged"}
+def test_the_excess_is_over_the_fits_of_any_sweep(race):
+    fits = race.read().query("family == 'planted'")
+    excess = fits.objective - fits.groupby("table").objective.transform("min")
+    summary = race.read("summary").query("family == 'planted'").set_index("grid_point")
+    expected = excess.groupby(fits.grid_point).median()
+    np.testing.assert_allclose(summary.excess_kl_median, expected[summary.index], atol=1e-15)
+    assert summary.query("experiment == 'alone'").excess_kl_median.iloc[0] > 1e-5
+
+
+def test_each_trace_ends_at_its_fit(race):
+    traces, fits = race.read("traces"), race.read().set_index(["grid_point", "table"])
+    assert list(traces.columns) == ["grid_point", "table", "step", "seconds", "kl", "objective"]
+    for _, own in traces.groupby(["grid_point", "table"]):
+        assert own.step.is_monotonic_increasing and own.step.is_unique and own.seconds.is_monotonic_increasing
+    last = traces.groupby(["grid_point", "table"]).last()
+    np.testing.assert_allclose(last.kl, fits.kl[last.index], atol=1e-12)
+    assert fits.solver[last.index].value_counts().to_dict() == {
+        "adam": 20,
+        "one": 20,
+        "gsl": 11,
+        "many": 10,
+        "softmax": 10,
+    }
+    assert set(last.step[fits.solver[last.index] == "one"]) == {60}
+    assert (traces.groupby(["grid_point", "table"]).size() > 3).all()
+    assert all((race.results / "figures" / f"{name}.png").exists() for name in ("convergence_race", "own"))
+
+
+def test_a_step_is_measured_from_its_own_parameters(race):
+    row = race.read().query("solver == 'one' and rate == 0.3").iloc[3]
+    counts = sample("planted", (5, 4), 4, seed=1, samples=2000, rank=2, strength=1)[3]
+    names = {}
+    exec(DESCENT.format(name="solve"), names)
+    steps = list(names["solve"](counts / 2000, 1, user.generator_for(counts, 1), 2000))
+    traces = race.read("traces")
+    trace = traces[(traces.grid_point == row.grid_point) & (traces.table == row.table)]
+    assert len(trace) > 10
+    p = counts / 2000
+    for step, kl in zip(trace.step, trace.kl, strict=True):
+        f, g, a, b = steps[step - 1]
+        q = np.exp(f @ g.T + a[:, None] + b)
+        assert kl == pytest.approx(np.sum(p * np.log(p * q.sum() / q), where=p > 0), abs=1e-13)
+
+
+def test_a_saddle_is_not_converged_and_a_stored_fit_needs_no_solver(race, copy_of):
+    fits = race.read().query("solver == 'flat'")
+    np.testing.assert_allclose(fits.kl, fits.mutual_information, atol=1e-14)
+    assert fits.groupby("k").status.agg(set).tolist() == [{"converged"}, {"stopped"}]
+    (copy_of(race).folder / "flat.py").unlink()
+    assert gslfast.load_fit("results", fits.table.iloc[0], 1, shift=3).status == "stopped"
+    with pytest.raises(gslfast.InputError, match="choose one by shift"):
+        gslfast.load_fit("results", fits.table.iloc[0], 1)
+
+
+def test_random_solvers_give_the_same_bits_in_any_batch_and_after_any_growth(race, project):
+    """The race has 10 replicates, and here they come in two runs, of several batches."""
+    for name in ("one.py", "many.py"):
+        project.write(name, (race.folder / name).read_text())
+    entry = {"family": "planted", "rank": 2, "strength": 1, "shapes": "5x4", "samples": 2000}
+    entry["solver"] = ["many.py", {"adam": {"learning_rate": 0.03, "epochs": 40}}]
+    for replicates, new in ((3, 6), (10, 9)):
+        project.configure({"seed": 1, "sweeps": {"race": entry | {"replicates": replicates}}})
+        assert f"of which {new} are new" in project.snakemake("results/fits.parquet")
+    columns = ["grid_point", "table", "kl", "stationarity_residual"]
+    assert len(project.read()[columns].merge(race.read()[columns])) == 20

@@ -4,59 +4,37 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 
 import gslfast
-from gslfast.families import load_family
-from gslfast.pipeline import format_1
-from gslfast.pipeline.config import checked_config
-from gslfast.pipeline.config.yaml_files import read_yaml
-from gslfast.pipeline.parquet import FORMAT_VERSION, read_notes, write_parquet
-from gslfast.pipeline.planning import planned
+from gslfast.pipeline.store import FORMAT_VERSION, read_notes
 
 STORED = Path(__file__).with_name("stored")
-VERSIONS = range(1, FORMAT_VERSION + 1)
+FOLDERS = sorted(path.name for path in STORED.iterdir())
+
+
+def test_there_is_a_folder_of_each_format():
+    versions = {read_notes(STORED / name / "fits.parquet")["format_version"] for name in FOLDERS}
+    assert versions == set(range(1, FORMAT_VERSION + 1))
 
 
 @pytest.mark.filterwarnings("error::gslfast.InputWarning")
-@pytest.mark.parametrize("version", VERSIONS)
-def test_every_row_opens_as_its_fit(version):
-    output = STORED / f"format_{version}"
-    assert read_notes(output / "fits.parquet")["format_version"] == version
+@pytest.mark.parametrize("name", FOLDERS)
+def test_every_row_opens_as_its_fit(name):
+    output = STORED / name
     fits = pd.read_parquet(output / "fits.parquet")
-    assert fits.family.nunique() == 6 and fits.samples.notna().any() and fits.path.notna().any()
+    assert fits.samples.notna().any() and fits.path.notna().any()
     for row in fits.itertuples():
-        fit = gslfast.load_fit(output, row.table, row.k)
+        fit = gslfast.load_fit(output, row)
         assert fit.kl == pytest.approx(row.kl, abs=1e-10)
-        assert gslfast.load_fit(output, row).kl == gslfast.load_fit(output, fits.loc[row.Index]).kl == fit.kl
         assert fit.table.shape == (row.rows, row.columns)
-
-
-@pytest.mark.parametrize("version", VERSIONS)
-def test_a_run_takes_up_the_stored_fits(version, project):
-    output = STORED / f"format_{version}"
-    shutil.copytree(output / "store", project.results / "store")
-    assert project.carry_out(read_yaml(output / "config.yaml") | {"keep_old_results": True}) == 0
-    for name in ("fits", "summary", "scores"):
-        stored = pd.read_parquet(output / f"{name}.parquet").drop(columns="requested_ridge", errors="ignore")
-        pd.testing.assert_frame_equal(project.read(name)[stored.columns], stored)
-    for row in project.read().itertuples():
-        assert gslfast.load_fit(project.results, row).kl == pytest.approx(row.kl, abs=1e-10)
-
-
-def test_a_family_that_now_draws_other_tables_is_refused(project):
-    family = project.folder / "own.py"
-    family.write_text("def weights(rng, shape):\n    return 1 + rng.random(shape)\n")
-    project.carry_out({"sweeps": {"a": {"family": str(family), "rows": 4, "columns": 3}}})
-    family.write_text(family.read_text().replace("1 +", "2 +"))
-    load_family.cache_clear()
-    assert gslfast.load_fit(project.results, project.read().table[0], 1).kl == pytest.approx(
-        project.read().kl[0]
-    )
-    shutil.rmtree(project.results / "store" / "tables")
-    with pytest.raises(gslfast.InputError, match="no longer draws"):
-        gslfast.load_fit(project.results, project.read().table[0], 1)
+        arrays = gslfast.load_fits(output, fits.loc[[row.Index]])
+        np.testing.assert_allclose(arrays.phi[0], fit.phi, atol=1e-9)
+    first = fits.query("solver == 'gsl'" if "solver" in fits else "k >= 0").iloc[0]
+    assert gslfast.load_fit(output, first.table, first.k).kl == pytest.approx(first.kl, abs=1e-10)
 
 
 def test_a_row_takes_no_further_arguments():
@@ -66,35 +44,60 @@ def test_a_row_takes_no_further_arguments():
             gslfast.load_fit(STORED / "format_1", *arguments)
 
 
-def test_snakemake_solves_a_folder_of_format_1_again_only_if_asked(project):
-    shutil.copytree(STORED / "format_1", project.results)
-    project.configure((project.results / "config.yaml").read_text())
-    assert project.planned("fits")[0] == 16
-    assert "of which 0 are new" in project.snakemake("fits", "--config", "keep_old_results=true")
-    assert project.read().kl.tolist() == pd.read_parquet(STORED / "format_1" / "fits.parquet").kl.tolist()
-    assert set(project.read().solver) == {"gsl"}
+def take_up(project, name):
+    shutil.copytree(STORED / name, project.results)
+    for file in ("config.yaml", "own.py"):
+        if (project.results / file).exists():
+            (project.results / file).replace(project.folder / file)
+    return pd.read_parquet(STORED / name / "fits.parquet")
 
 
-@pytest.mark.parametrize(("seed", "column", "is_kept"), [(1, "x", True), (2, "x", False), (1, "y", False)])
-def test_the_results_of_format_1_are_known_by_its_jobs(project, monkeypatch, seed, column, is_kept):
-    project.write("own.py", "def run(settings, lab): ...\ndef draw(frame, figure): frame.x")
-    (project.results / "store" / "orders").mkdir(parents=True)
-    job = {"step": "study", "name": "own", "source": "own.py", "seed": seed, "settings": {}, "tables": []}
-    job |= {"output": "old", "outputs": ["old/studies/own.parquet", "old/figures/gone.png"]}
-    project.write("results/store/orders/study-own-0.json", json.dumps(job))
-    project.write("results/figures/gone.png", "old")
-    with monkeypatch.context() as patch:
-        patch.setattr("gslfast.pipeline.parquet.FORMAT_VERSION", 1)
-        write_parquet(pd.DataFrame({column: [7]}), project.results / "studies" / "own.parquet", seed)
-    config = {"seed": 1, "studies": ["own.py"], "keep_old_results": True}
-    format_1.keep_studies(planned(checked_config(config), cores=1)[0])
-    plan = project.planned_for(config)
-    assert plan.store.study(plan.studies["own"].stem).exists() == is_kept
-    assert not (project.results / "figures" / "gone.png").exists()
+def test_keep_old_results_solves_nothing_of_format_2_and_no_earlier_result_is_lost(project):
+    stored = take_up(project, "format_2_of_0.1.0")
+    project.write("results/figures/first_start.png", "edited by hand")
+    assert project.dry_run("fits")[0] == len(stored)
+    printed = project.snakemake("fits", "claims", "--config", "keep_old_results=true")
+    assert "of which 0 are new:" in printed and "moved to results/earlier-results" in printed
+    assert not any((project.results / "logs" / rule).exists() for rule in ("solve", "trace_solver", "study"))
+    assert (
+        project.results / "earlier-results" / "figures" / "first_start.png"
+    ).read_text() == "edited by hand"
+    same = stored.columns.difference(["grid_point", "requested_ridge"])  # a table's default ridge has changed
+    pd.testing.assert_frame_equal(project.read()[same], stored[same])
+    for _, row in project.read().iterrows():
+        assert gslfast.load_fit(project.results, row).kl == pytest.approx(row.kl, abs=1e-10)
+
+    project.write("m.py", "def total(fits):\n    return fits.q.sum(axis=(1, 2))")
+    assert "of which 0 are new" in project.snakemake(
+        "fits", "--config", "keep_old_results=true", "metrics=m.py"
+    )
+    np.testing.assert_allclose(project.read()[["kl", "total"]], stored[["kl"]].assign(total=1), atol=1e-10)
 
 
-def test_a_users_figure_in_a_folder_of_format_1_is_not_replaced(project, sweep):
-    shutil.copytree(STORED / "format_1", project.results)
-    project.write("results/figures/gap.png", "mine")
-    with pytest.raises(gslfast.InputError, match="is not from gslfast"):
-        project.planned_for(sweep() | {"figures": {"gap": {"x": "k", "y": "kl"}}})
+def test_a_run_on_a_folder_of_format_1_solves_it_again(project):
+    stored = take_up(project, "format_1")
+    assert f"of which {len(stored)} are new" in project.snakemake("fits")
+    np.testing.assert_allclose(project.read().kl, stored.kl, atol=1e-9)
+    assert len(list(project.results.glob("store/batches/*.parquet"))) == 1, "stored fits go only by prune"
+
+
+def test_a_newer_format_is_refused(project):
+    take_up(project, "format_2")
+    notes = {b"gslfast": json.dumps({"format_version": FORMAT_VERSION + 1})}
+    pq.write_table(
+        pq.read_table("results/fits.parquet").replace_schema_metadata(notes), "results/fits.parquet"
+    )
+    assert "which is newer" in project.snakemake(succeeds=False)
+    with pytest.raises(gslfast.InputError, match="which is newer"):
+        gslfast.load_fit("results", "eyes", 1)
+
+
+def test_a_family_that_now_draws_other_tables_is_refused(project, monkeypatch):
+    stored = take_up(project, "format_2").iloc[2]
+    monkeypatch.setattr(
+        f"gslfast.families.{stored.family}.weights", lambda rng, shape, concentration=1.0: rng.random(shape)
+    )
+    assert gslfast.load_fit("results", stored).kl == pytest.approx(stored.kl)
+    shutil.rmtree(project.results / "store" / "tables")
+    with pytest.raises(gslfast.InputError, match="no longer draws"):
+        gslfast.load_fit("results", stored)

@@ -1,173 +1,110 @@
-"""The whole workflow, through Snakemake."""
+"""The workflow among a user's files, rules and mistakes, through Snakemake."""
 
+import os
 import re
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
 
-import gslfast
 from gslfast.errors import InputError
 from gslfast.pipeline.project import create_project, snakefile
 
-ODD = 'l\'été "a/b" $(touch hacked); {x}'
-CONFIG = f"""
-output: my résultats
-sweeps:
-  007: {{family: [dirichlet, uniform, planted, zipf, independent], rows: 4, columns: 3,
-         replicates: 10, k: [0, 1]}}
-  no: {{family: diagonal, mass: 0.4, rows: 4, samples: [null, 1e5], smoothing: 1e-3}}
-  ? {ODD}
-  : {{family: own.py, power: [1, 2.5], rows: 3, columns: 3}}
-tables:
-  mental_health: {{example: mental_health, analysis: true}}
-  odd: {{path: "data/*"}}
+WAITS = """import os, time, numpy as np
+def solve(p, k, rng):
+    while not os.path.exists("go"):
+        time.sleep(0.01)
+    return np.zeros((4, k)), np.zeros((3, k)), np.log(p.sum(1)), np.log(p.sum(0))
 """
 
 
-@pytest.fixture(scope="module")
-def finished(new_project):
-    project = new_project("a project's folder")
-    project.results = project.folder / "my résultats"
-    (project.folder / "own.py").write_text(
-        "def weights(rng, shape, power=1):\n    return rng.random(shape) ** power\n"
+def test_a_users_file_in_the_way_is_named_and_left_alone(project, sweep):
+    project.configure(sweep() | {"output": "."})
+    for name in ("report.html", "figures/scores.png", "store/index.parquet", "logs/gather.log"):
+        project.write(name, "mine")
+    before = project.snapshot()
+    printed = project.snakemake("fits", succeeds=False)
+    assert (
+        "index.parquet was not written by gslfast" in printed and "figures/scores.png, report.html" in printed
     )
-    (project.folder / "data").mkdir()
-    (project.folder / "data" / "it's `a` $\\frac$ {é}.csv").write_text(
-        ",$x^$,y,z\nu,1,2,3\nv,4,9,6\nw,9,1,1\n"
+    assert project.snapshot() == before
+
+
+def test_a_run_under_way_keeps_out_a_second_and_spares_a_file_that_appears(project, sweep):
+    project.write("Snakefile", (project.folder / "Snakefile").read_text() + "onstart:\n    print('mine')\n")
+    project.write("waits.py", WAITS)
+    project.configure(sweep(solver="waits.py", replicates=1))
+    first = project.start("fits", start_new_session=True)
+    try:
+        while not any(project.results.glob("logs/solve/*.log")):
+            assert first.poll() is None
+            time.sleep(0.05)
+        assert "another run is writing to results" in project.snakemake("fits", succeeds=False)
+        project.write("results/fits.parquet", "mine")
+        project.write("go", "")
+        printed = first.communicate()[0]
+    finally:
+        if first.poll() is None:
+            os.killpg(first.pid, signal.SIGKILL)
+    assert first.returncode and "fits.parquet was not written by gslfast" in printed
+    assert (project.results / "fits.parquet").read_text() == "mine"
+
+
+def test_a_broken_study_and_a_malformed_file_are_one_line_each(project):
+    project.write("own.py", "def run(settings, lab):\n    return 1 / 0\ndef draw(frame, figure): ...")
+    project.configure({"studies": ["own.py"]})
+    printed = project.snakemake("claims", "results/studies/own.parquet", succeeds=False)
+    assert "gslfast: error: own.py, line 2: ZeroDivisionError" in printed
+    assert len([line for line in printed.splitlines() if "left" not in line]) <= 8, printed
+
+    project.write("table.csv", 'a,b\n1,"2\n')
+    project.configure(
+        {"studies": [{"lemma_3": {"replicates": 1, "k": 1}}], "figures": {"table": "table.csv"}}
     )
-    (project.folder / "data" / "broken.csv").write_text(",x,y\na,1,-2\nb,3,4\n")
-    project.configure(CONFIG)
-    project.printed = project.snakemake(jobs=16)
-    return project
-
-
-def test_a_config_runs_its_own_experiments_and_no_others(finished):
-    fits = finished.read()
-    assert fits.experiment.value_counts().to_dict() == {
-        "007": 100,
-        "no": 2,
-        ODD: 2,
-        "mental_health": 1,
-        "odd": 2,
-    }
-    assert not (finished.folder / "hacked").exists()
-    assert fits.query("status == 'converged'").pythagorean_residual.abs().max() <= 1e-9
-    assert fits.query("family == 'planted' and k == 1").kl.max() < 1e-12
-    assert set(fits.query("family == 'independent'").pmi_rank) == {0}
-
-
-def test_the_end_of_a_run_counts_and_names_the_failures(finished):
-    assert "1 failed" in finished.printed
-    assert "failed: data/broken.csv" in finished.printed
-    assert len(finished.printed.splitlines()) < 16
-
-
-def test_every_figure_log_and_analysis_is_written(finished):
-    drawn = {path.stem for path in finished.results.glob("figures/*.png")}
-    assert drawn == {path.stem for path in finished.results.glob("figures/*.pdf")}
-    assert drawn > {"kl_by_k", "ranks", "residuals", "first_start", "scores", "sweep_007", "sweep_no"}
-    assert len(drawn) == 8
-    assert all(list(finished.results.glob(f"logs/{rule}/*.tsv")) for rule in ("sample", "solve", "diagnose"))
-    assert all("done in" in path.read_text() for path in finished.results.glob("logs/solve/*.log"))
-    read = "".join(path.read_text() for path in finished.results.glob("logs/sample/*.log"))
-    assert "as wide: 6 rows x 4 columns, total 1,660; nothing left out" in read
-    assert (finished.results / "tables" / "mental_health" / "summary.txt").exists()
-
-
-def test_the_scores_are_the_published_ones(finished):
-    scores = finished.read("scores").query("table == 'mental_health' and side == 'column'").score.to_numpy()
-    np.testing.assert_allclose(
-        np.abs(scores) / np.sqrt(0.1664874), [1.6775, 0.1404, 0.1370, 1.4137], atol=1e-4
-    )
-
-
-def test_any_row_loads_as_a_fit(finished):
-    for row in finished.read().query("status != 'failed' and not replicate > 0").itertuples():
-        fit = gslfast.load_fit(finished.results, row.table, row.k)
-        assert (fit.kl, fit.table.shape) == (pytest.approx(row.kl, abs=1e-14), (row.rows, row.columns))
-
-
-def test_an_unchanged_config_runs_no_job(finished):
-    assert "Nothing to be done" in finished.snakemake("figures", "all")
-
-
-def test_the_rule_graph_has_the_stages(finished):
-    graph = finished.snakemake("--rulegraph")
-    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
-    edges = {(names[first], names[second]) for first, second in re.findall(r"(\d+) -> (\d+)", graph)}
-    assert edges > {("sample", "solve"), ("solve", "diagnose"), ("diagnose", "gather"), ("summarise", "plot")}
-
-
-def test_results_that_are_gone_or_cut_short_are_made_again(finished):
-    before, summary = finished.result_bytes(), finished.results / "tables" / "mental_health" / "summary.txt"
-    (finished.results / "fits.parquet").write_bytes(before[0][:-100])
-    (finished.results / "scores.parquet").unlink()
-    for path in (finished.results / "store" / "outputs.json", *finished.folder.glob(".snakemake/gslfast/*")):
-        path.write_bytes(path.read_bytes()[:20])
-    summary.unlink()
-    assert "of which 0 are new" in finished.snakemake("--until", "gather", "summarise", "analyse")
-    assert finished.result_bytes() == before
-    assert summary.exists()
-
-
-def test_removed_experiments_go_and_the_users_files_stay(finished, sweep):
-    (notes := finished.results / "tables" / "mental_health" / "notes.txt").write_text("mine")
-    finished.configure(sweep(k=0) | {"output": finished.results.name})
-    finished.snakemake("fits")
-    assert not list(finished.results.glob("figures/sweep_*"))
-    assert list(finished.results.glob("tables/*/*")) == [notes]
-    finished.snakemake("--delete-all-output")
-    assert not list(finished.results.glob("*.parquet"))
-    assert notes.read_text() == "mine"
-
-
-def test_a_configfile_line_and_a_directory_choose_the_config(project, sweep):
-    project.write("elsewhere/config.yaml", yaml.safe_dump(sweep(replicates=7)))
-    assert "has 7 fits" in project.command("-n", "--directory", "elsewhere")
-    project.configure(sweep())
-    project.write("Snakefile", 'configfile: "mine.yaml"\n' + (project.folder / "Snakefile").read_text())
-    assert "has 20 fits" in project.command("-n")
-
-
-def test_the_profiles_resources_count(project, sweep):
-    project.configure(sweep())
-    printed = project.snakemake(
-        "-n", "fits", "--default-resources", "mem_mb=3000", "--set-resources", "solve:runtime=77"
-    )
-    assert "mem_mb=3000" in printed.partition("rule sample")[2].partition("\n[")[0]
-    assert "runtime=77" in printed.partition("rule solve")[2].partition("\n[")[0]
-
-
-def test_an_output_that_cannot_be_written_is_one_line(project, sweep):
-    project.configure(sweep() | {"output": "mine.yaml/results"})
     printed = project.snakemake(succeeds=False)
-    assert "cannot write to mine.yaml/results" in printed and "Traceback" not in printed
+    assert "gslfast: error: figures.table: cannot read table.csv" in printed
+    assert len([line for line in printed.splitlines() if "left" not in line]) <= 8, printed
 
 
 def test_a_mistake_is_one_message_before_any_job(project, sweep):
     project.configure(sweep(replicats=3))
     printed = project.snakemake(succeeds=False)
-    assert "sweeps.a.replicats: unknown key; did you mean 'replicates'?" in printed
-    assert len(printed.splitlines()) < 6
-    assert "Traceback" not in printed
+    assert "sweeps.a.replicats: unknown key; did you mean 'replicates'? (config.yaml, line" in printed
+    assert len(printed.splitlines()) < 6 and not project.results.exists()
+
+
+def test_an_output_that_cannot_be_written_is_one_line(project, sweep):
+    project.configure(sweep() | {"output": "config.yaml/results"})
+    printed = project.snakemake(succeeds=False)
+    assert "cannot write to config.yaml/results" in printed and "Traceback" not in printed
+
+
+def test_a_configfile_line_and_a_directory_choose_the_config(project, sweep):
+    project.write("elsewhere/config.yaml", yaml.safe_dump(sweep(replicates=7)))
+    assert "has 7 fits" in project.snakemake("-n", "--directory", "elsewhere")
+    project.write("mine.yaml", yaml.safe_dump(sweep()))
+    project.write("Snakefile", 'configfile: "mine.yaml"\n' + (project.folder / "Snakefile").read_text())
+    assert "has 20 fits" in project.snakemake("-n")
     assert not project.results.exists()
 
 
-def test_another_workflow_can_load_ours_as_a_module(project, sweep):
+def test_another_workflow_can_load_ours_as_a_module_and_add_a_rule_for_each_batch(project, sweep):
     (project.folder / "profiles" / "default" / "config.yaml").write_text("keep-going: false\n")
     (project.folder / "Snakefile").write_text(
-        "import gslfast\n"
+        "import gslfast\nconfigfile: 'config.yaml'\n"
         "module rc:\n    snakefile: gslfast.snakefile()\n    config: config['rc']\n"
         "use rule * from rc as rc_*\n"
-        "rule plot:\n    input: rules.rc_gather.output.fits\n    output: touch('plotted')\n"
+        "rule each:\n    input: rc.TABLES, rc.PARAMETERS, rc.MEASURES\n    output: touch('seen/{batch}')\n"
+        "rule plot:\n    input: rules.rc_gather.output.fits, expand('seen/{batch}', batch=rc.RUN.batches)\n"
     )
     project.configure({"unrelated": 1, "rc": sweep(samples="1e3", k=0)})
     project.snakemake("plot")
     assert project.read().samples.tolist() == [1000] * 20
+    assert len(list(project.folder.glob("seen/*"))) == 1
 
 
 def test_init_replaces_no_file(tmp_path):

@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 
 import gslfast
 from gslfast import softmax
-from gslfast.pipeline.table_files import EXAMPLES
+from gslfast.pipeline.points import EXAMPLES
 
 TABLE = [[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]]
 DIRECTIONS = ["columns", "rows"]

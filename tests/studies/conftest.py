@@ -1,7 +1,7 @@
 import pytest
 from matplotlib.figure import Figure
 
-from gslfast.pipeline.parquet import read_parquet, write_parquet
+from gslfast.pipeline.store import read_parquet, write_parquet
 from gslfast.studies.registry import load_module
 
 

@@ -3,9 +3,6 @@ import pytest
 
 from gslfast import families
 from gslfast.errors import InputError
-from gslfast.pipeline.config.values import expanded_range
-from gslfast.sources import imported_modules
-from gslfast.studies import digest
 from gslfast.studies.lab import Lab
 from gslfast.studies.registry import built_in, named_studies, study
 from gslfast.studies.tools import calculus, geometry
@@ -40,19 +37,11 @@ def test_gsl_derivatives_match_finite_differences():
 
 
 def test_the_bottleneck_opens_at_the_planted_rank(run):
-    frame = run("bottleneck", replicates=8, shapes="8x6", k=[1, 2, 3], planted_rank=2)
+    frame = run("bottleneck", replicates=8, shapes="8x6", k=[1, 2, 3], rank=2)
     share = frame.groupby(["source", "k"]).share
     assert share.min()["planted", 2] == pytest.approx(1, abs=1e-9)
     assert share.max()["planted", 1] < 1 - 1e-6
     assert share.max()["dirichlet", 3] < 1 - 1e-6
-
-
-def test_correspondence_analysis_is_exact_only_in_the_weak_limit(run):
-    frame = run("spectral", replicates=16, k=1, strength=[0.001, 2])
-    loss = frame.groupby(["method", "strength"]).loss.median()
-    assert frame.loss.min() > -1e-6  # no shortcut beats the exact fit
-    assert loss["correspondence analysis", 0.001] < 1e-4 < loss["SVD of PMI", 0.001]
-    assert loss["correspondence analysis", 2] > 0.1
 
 
 def test_errors_approach_their_asymptotic_rates(run):
@@ -83,28 +72,15 @@ def test_settings_survive_being_written_to_the_plan(name):
         ({"theorem_2": {"k": 5}}, "fits every shape exactly"),
         ({"theorem_2": {"shapes": "100x100", "k": 9}}, "more than 600 parameters"),
         ({"theorem_2": {"family": "zipff"}}, "did you mean 'zipf'"),
-        ({"theorem_2": {"keys": {"concentration": -1}}}, "studies.theorem_2: concentration must be"),
+        ({"theorem_2": {"keys": {"concentration": -1}}}, "theorem_2.concentration: .* must be"),
         ({"theorem_2": {"family": "diagonal"}}, "square"),
-        ({"non_uniqueness": {"u": 0.25}}, "studies.non_uniqueness.u"),
+        ({"non_uniqueness": {"u": 0.25}}, "non_uniqueness.u"),
         ({"simulation": {"samples": 100}}, "10 for each cell"),
     ],
 )
 def test_impossible_sizes_are_refused(entries, message):
     with pytest.raises(InputError, match=message):
         named_studies(entries)
-
-
-@pytest.mark.parametrize("name", built_in())
-def test_no_shipped_experiment_depends_on_drawing_code(monkeypatch, name):
-    used = set()
-    monkeypatch.setattr(
-        digest,
-        "code_digest",
-        lambda module, without: used.update(imported_modules(module, without=without)) or "",
-    )
-    study(name).digest("run")
-    assert "gslfast.solvers.small.newton" in used
-    assert not {"gslfast.studies.tools.drawing", "gslfast.figures.style"} & used
 
 
 def test_unbounded_fits_have_no_error_to_the_truth(run):
@@ -144,11 +120,10 @@ def test_more_pairs_than_32_bits_can_count_are_drawn():
                 {"samples": {"from": "1e2", "to": "1e3", "steps": 3, "log": True}},
             ],
         ),
-        ("bottleneck", [{"rank": 2}, {"planted_rank": 2}]),
     ],
 )
-def test_a_study_takes_a_sweeps_spelling_and_its_own_earlier_one(name, spellings):
-    [one], [other] = (named_studies({name: each}, expanded_range) for each in spellings)
+def test_a_study_takes_a_sweeps_spelling(name, spellings):
+    [one], [other] = (named_studies({name: each}) for each in spellings)
     assert one == other != study(name)
 
 

@@ -1,7 +1,8 @@
 import pytest
 
+from gslfast import user_code
 from gslfast.errors import InputError
-from gslfast.studies.registry import _own_module, named_studies
+from gslfast.studies.registry import named_studies
 
 MODULE = '''"""A title.
 
@@ -43,7 +44,7 @@ def own_folder(tmp_path, monkeypatch):
     "entries",
     [
         {"own.py": {"replicates": "1e2", "shapes": "4 x 5"}},
-        [{"own.py": {"replicates": 100.0, "shapes": ["4×5"]}}],
+        [{"own.py": {"replicates": 100.0, "shapes": ["4×5", "4x5"]}}],
     ],
 )
 def test_settings_are_read_as_people_type_them(entries):
@@ -54,22 +55,21 @@ def test_settings_are_read_as_people_type_them(entries):
 @pytest.mark.parametrize(
     ("entries", "message"),
     [
-        (["clams"], "studies.clams: unknown study; did you mean 'claims'"),
+        (["clams"], "clams: unknown study; did you mean 'claims'"),
         ([7], "7 is not the name of a study"),
         (["own.py", "own.py"], "named twice"),
         (["own.py", "./own.py"], "also called own"),
-        (["absent.py"], "cannot be loaded: there is no file"),
+        (["absent.py"], "absent.py: there is no file"),
         (["a b.py"], "only letters"),
         (["sibling.py"], r"needs a function run\(settings, lab\)"),
         ({"all": {"replicates": 1}}, "a group has no settings"),
         ({"own.py": 5}, "must be settings"),
-        ({"own.py": {"replicate": 5}}, "studies.own.py.replicate: unknown key; did you mean 'replicates'"),
-        ({"own.py": {"replicates": -5}}, "studies.own.py.replicates: .* greater than or equal to 1"),
+        ({"own.py": {"replicate": 5}}, "own.py.replicate: unknown key; did you mean 'replicates'"),
+        ({"own.py": {"replicates": -5}}, "own.py.replicates: .* greater than or equal to 1"),
         ({"own.py": {"replicates": True}}, "must be a number"),
         ({"own.py": {"replicates": 2.5}}, "integer"),
-        ({"own.py": {"shapes": []}}, "at least 1 item"),
+        ({"own.py": {"shapes": []}}, "the list is empty"),
         ({"own.py": {"shapes": [8, 6]}}, "such as 8x6"),
-        ({"own.py": {"shapes": ["8x6", "8x6"]}}, "twice"),
         ({"own.py": {"shapes": "1x6"}}, "greater than or equal to 2"),
         ({"own.py": {"shapes": "200x200", "replicates": 10**6}}, "more than 20,000,000 cells"),
     ],
@@ -80,25 +80,23 @@ def test_a_bad_entry_is_refused_with_its_path(entries, message):
 
 
 @pytest.mark.parametrize(
-    ("file", "old", "new", "stale"),
+    ("old", "new", "stale"),
     [
-        ("own.py", '"C0"', '"C1"', {"draw"}),
-        ("own.py", ".plot(", ".scatter(", {"draw"}),
-        ("own.py", "SCALE = 2", "SCALE = 3", {"run"}),
-        ("own.py", "(8, 6)", "(8, 7)", {"run"}),
-        ("own.py", "a comment", "another comment", set()),
-        ("own.py", "A caption", "Another caption", set()),
-        ("own.py", "SCALE = 2", "SCALE = 2\nprint(1)", {"run", "draw"}),
-        ("sibling.py", "3", "4", {"run"}),
-        ("band.py", "4", "5", {"run"}),
+        ('"C0"', '"C1"', {"draw"}),
+        (".plot(", ".scatter(", {"draw"}),
+        ("SCALE = 2", "SCALE = 3", {"run"}),
+        ("(8, 6)", "(8, 7)", {"run"}),
+        ("a comment", "another comment", set()),
+        ("A caption", "Another caption", set()),
+        ("SCALE = 2", "SCALE = 2\nprint(1)", {"run", "draw"}),
     ],
 )
-def test_an_edit_makes_stale_only_what_uses_it(tmp_path, file, old, new, stale):
+def test_an_edit_makes_stale_only_what_uses_it(tmp_path, old, new, stale):
     def digests():
-        _own_module.cache_clear()
+        user_code._user_file.cache_clear()
         [study] = named_studies(["own.py"])
         return {function: study.digest(function) for function in ("run", "draw")}
 
     before = digests()
-    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    (tmp_path / "own.py").write_text(MODULE.replace(old, new))
     assert {function for function, digest in digests().items() if digest != before[function]} == stale

@@ -1,4 +1,7 @@
+import io
 import re
+
+from PIL import Image
 
 from gslfast.report import render
 from gslfast.studies import Check
@@ -6,8 +9,7 @@ from gslfast.studies.verdicts import judged
 
 
 def text_of(claims=(), summary=(), figures=()):
-    about = {"seed": 1, "config": "", "versions": {}, "summary": list(summary), "tables": []}
-    page = render(list(claims), list(claims), list(figures), about)
+    page = render(list(figures), list(claims), list(claims), list(summary), seed=1, config="", versions={})
     return " ".join(re.sub(r"<.*?>|&nbsp;", " ", page.partition("<body>")[2]).split())
 
 
@@ -15,7 +17,8 @@ def point(solver="gsl", k=1, kl_median=0.1, **counts):
     zeros = dict.fromkeys(
         ["converged", "unbounded", "stopped", "failed", "certified", "first_start_missed"], 0
     )
-    return {"solver": solver, "k": k, "kl_median": kl_median, "replicates": 2000} | zeros | counts
+    row = {"solver": solver, "k": k, "kl_median": kl_median, "replicates": 2000, "first_start_judged": 2000}
+    return row | zeros | counts
 
 
 def test_exact_fits_and_other_solvers_stay_out_of_the_shares():
@@ -31,13 +34,14 @@ def test_exact_fits_and_other_solvers_stay_out_of_the_shares():
     assert (
         "5,990 of 8,000 fits converged. 10 ran off to infinity. 2,000 failed. 2,000 needed a search" in text
     )
-    assert "&lt;0.1% are proved" in text and "On 10% one start" in text
+    assert "&lt;0.1% are proved" in text and "missed it in 10% of the 2,000" in text
     assert "0 of 2,000 fits are local optima, from &lt;i&gt;mine" in text
 
 
-def test_a_claims_row_shows_the_worst_case_and_what_was_left_out(tmp_path):
-    (tmp_path / "own.png").write_bytes(b"")
-    figure = {"kind": "claim", "stem": tmp_path / "own", "study": "own", "title": "Own", "caption": "See."}
+def test_a_claims_row_shows_the_worst_case_and_what_was_left_out():
+    png = io.BytesIO()
+    Image.new("RGB", (4, 4)).save(png, "PNG")
+    figure = {"kind": "claim", "image": png.getvalue(), "study": "own", "title": "Own", "caption": "See."}
     row = {"claim": "own"} | judged(Check("error", [0.001, 0.0023, 0.24], 0.3, left_out=1))
     text = text_of([row], figures=[figure])
     assert "0 of 1 hold; failed: own" in text

@@ -1,100 +1,80 @@
-STUDY_TABLE = f"{OUTPUT}/studies/{{name}}.parquet"
-CLAIMS = {name: study for name, study in PLAN.studies.items() if study.is_claim}
+# The studies, their figures, and the verdicts on the claims.
 
 
 rule study:
-    """Run a study. Its table is named after its settings, so going back to them runs nothing."""
+    """Run a study. Its table is named after its settings and code, so going back to them runs nothing."""
     input:
-        RUN.inputs(lambda wildcards: own_files([PLAN.studies[wildcards.name].source])),
+        job=store("studies/{study}.json"),
+        files=RUN.users_files("study"),
     output:
-        f"{OUTPUT}/store/studies/{{name}}-{{settings}}.parquet",
+        store("studies/{study}.parquet"),
     log:
-        log_of("study/{name}-{settings}"),
+        logs("study/{study}.log"),
     benchmark:
-        log_of("study/{name}-{settings}", "tsv")
+        logs("study/{study}.tsv")
     wildcard_constraints:
-        name=RUN.names(PLAN.studies),
-        settings="[0-9a-f]{16}",
-    # The longest first, and all after the sweeps.
-    priority: lambda wildcards: 4 - 1 / (1 + PLAN.studies[wildcards.name].seconds)
+        study=RUN.pattern("study"),
+    priority: RUN.priority("study", 3)
     resources:
         **RUN.resources("study"),
     params:
-        code=lambda wildcards: RUN.code(PLAN.studies[wildcards.name].code["run"], stored_study(wildcards)),
-        run=RUN.command,
+        python=RUN.command,
     shell:
-        "{params.run:q} study {wildcards.name:q} {output:q} >{log:q} 2>&1"
+        "{params.python:q} study {input.job:q} {output:q} >{log:q} 2>&1"
 
 
 rule copy_study:
+    """Put a study's table among the results."""
     input:
-        stored_study,
+        job=RUN.job_file("copy_study"),
+        table=RUN.inputs("copy_study"),
     output:
-        STUDY_TABLE,
+        result("studies/{name}.parquet"),
     log:
-        log_of("copy_study/{name}"),
+        logs("copy_study/{name}.gslfast.log"),
     wildcard_constraints:
-        name=RUN.names(PLAN.studies),
+        name=RUN.pattern("copy_study"),
     priority: 5
     localrule: True
+    resources:
+        drawings=1,
     run:
-        with atomic_path(output[0]) as scratch:
-            shutil.copyfile(input[0], scratch)
+        RUN.call("copy_study", log, input.job)
 
 
 rule draw:
+    """Draw a study's figure."""
     input:
-        STUDY_TABLE,
+        rules.copy_study.output,
+        job=RUN.job_file("draw"),
     output:
-        report(f"{OUTPUT}/figures/studies/{{name}}.png", category="Studies"),
-        f"{OUTPUT}/figures/studies/{{name}}.pdf",
+        report(result("figures/studies/{name}.png"), category="Studies"),
+        result("figures/studies/{name}.pdf"),
     log:
-        log_of("draw/{name}"),
+        logs("draw/{name}.gslfast.log"),
     wildcard_constraints:
-        name=RUN.names(PLAN.studies),
+        name=RUN.pattern("draw"),
     priority: 5
     localrule: True
-    params:
-        code=lambda wildcards: [
-            PLAN.studies[wildcards.name].code["draw"],
-            stage_code("draw", "gslfast.studies"),
-        ],
+    resources:
+        drawings=1,
     run:
-        RUN.call("draw", log[0], wildcards.name, *input, *output)
+        RUN.call("draw", log, input.job)
 
 
 rule judge:
+    """Judge each claim by its study."""
     input:
-        RUN.inputs(lambda wildcards: expand(STUDY_TABLE, name=CLAIMS)),
+        job=RUN.job_file("judge"),
+        tables=RUN.inputs("judge"),
     output:
-        report(f"{OUTPUT}/claims.parquet", category="Tables"),
-        f"{OUTPUT}/checks.parquet",
+        report(result("claims.parquet"), category="Tables"),
+        result("checks.parquet"),
     log:
-        log_of("claims"),
+        logs("judge.gslfast.log"),
     localrule: True
-    params:
-        code=[study.code["check"] for study in CLAIMS.values()] + [stage_code("judge")],
-        config=RUN.shown("claims.parquet"),
     run:
-        RUN.call("judge", log[0], *output)
+        RUN.call("judge", log, input.job)
 
 
-STUDY_FILES = expand([STUDY_TABLE, *rules.draw.output], name=PLAN.studies)
-
-
-rule write_report:
-    input:
-        rules.judge.output,
-        rules.summarise.output.summary,
-        STUDY_FILES,
-        FIGURE_FILES,
-    output:
-        report(f"{OUTPUT}/report.html", category="Report"),
-    log:
-        log_of("report"),
-    localrule: True
-    params:
-        code=report_code(PLAN),
-        config=RUN.shown("report.html"),
-    run:
-        RUN.call("report", log[0], *output)
+STUDY_FILES = expand([*rules.copy_study.output, *rules.draw.output], name=RUN.names("draw"))

@@ -90,7 +90,7 @@ def _backward(weights: Any, widths: np.ndarray, units: Any, errors: Any, gradien
 def train_epoch(
     pairs: np.ndarray, shuffle: np.ndarray, state: np.ndarray, layout: tuple, rates: np.ndarray, steps: int
 ) -> None:
-    """One pass over `pairs`, (N, networks), with a learning rate for each batch.
+    """Train on the `pairs`, (N, networks), that `shuffle` lists, with a learning rate for each batch.
 
     A pair is stored as x·m + y. `state` is (4, size, lanes): the scores and then the layers' weights, Adam's
     two moments after `steps` steps, and zeros for the gradient. `layout` has the batch size, k, the first
@@ -103,7 +103,6 @@ def train_epoch(
     gradient, counts = vectors(state[3]), vectors(flat_counts)
     zero, one, m = counts[0], flat_counts[0, 0] + np.float32(1), len(outputs)
     first_layer = (len(counts) // m + m) * (k + 1)
-    mean_bias, square_bias = _MEAN_DECAY ** float(steps), _SQUARE_DECAY ** float(steps)
     _forward(weights, widths, first_layer, vectors(units))
     for batch in range(len(rates)):
         first = batch * batch_size
@@ -117,8 +116,9 @@ def train_epoch(
         _softmax_gradient(counts, weights, vectors(outputs), gradient, k, zero)
         _backward(weights, widths, vectors(units), vectors(errors), gradient, zero)
 
-        mean_bias *= _MEAN_DECAY
-        square_bias *= _SQUARE_DECAY
+        # Powers, not running products, so that no bit depends on where training pauses.
+        step = float(steps + batch + 1)
+        mean_bias, square_bias = _MEAN_DECAY**step, _SQUARE_DECAY**step
         rate, unbias, share = rates[batch] / (1 - mean_bias), 1 / (1 - square_bias), 1 / size
         for i in range(first_trained, len(weights)):
             slope = gradient[i] * share

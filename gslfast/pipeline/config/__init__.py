@@ -1,124 +1,45 @@
-"""The config, checked in full before any job starts."""
+"""Define the config as one Pydantic model, which is checked in full before any job starts.
 
+`python -m gslfast.pipeline.config` prints the model's JSON schema, which is config.schema.json.
+"""
+
+import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic.json_schema import GenerateJsonSchema
 
 from gslfast.errors import InputError
+from gslfast.grids import AS_NUMBER, at_key, check_point_count, distinct, listed, schema_reference
 from gslfast.options import Options
 from gslfast.pipeline.columns import RESERVED
-from gslfast.pipeline.config.figures import figure_entries
-from gslfast.pipeline.config.sweeps import sweep_points
-from gslfast.pipeline.config.tables import analyses, table_points
-from gslfast.pipeline.config.values import MAX_POINTS, Entry, expanded_range, one_of, parsed, text
-from gslfast.pipeline.config.yaml_files import SECTIONS
-from gslfast.pipeline.cost import MAX_BATCH_SECONDS, MAX_BATCHES, fit_seconds
-from gslfast.pipeline.metrics import load_metrics, try_out
-from gslfast.pipeline.plan import Analysis, FigureEntry
-from gslfast.pipeline.points import GridPoint
-from gslfast.pipeline.table_files import TableFile
-
-KEYS = (
-    "seed",
-    "output",
-    "batch_seconds",
-    "keep_old_results",
-    *SECTIONS,
-    "metrics",
-    "figures",
-    "keep",
-    "custom",
+from gslfast.pipeline.config.experiments import (
+    SINGLE,
+    Analysis,
+    Entry,
+    Flag,
+    Sweep,
+    TableEntry,
+    Text,
+    one_of,
+    option_type,
 )
+from gslfast.pipeline.config.figures import FigureEntry, PlannedFigure, figure_entry, summary_figures
+from gslfast.pipeline.cost import MAX_BATCH_SECONDS, MAX_BATCHES
+from gslfast.pipeline.metrics import load_metrics
+from gslfast.pipeline.points import GridPoint
+from gslfast.studies.registry import built_in, named_studies, settings_model
+
 KEEPABLE = ["tables", "parameters"]
 
 
-@dataclass(frozen=True)
-class Config:
-    seed: int
-    output: str
-    batch_seconds: float | None
-    keep_old_results: bool
-    keep: list[str]
-    points: list[GridPoint]  # in the order of fits.parquet, whatever the order of the file
-    analyses: dict[str, Analysis]
-    metric_files: list[str]
-    metrics: list[str]
-    figures: dict[str, FigureEntry]
-    studies: list[Any]  # of `studies.registry.Study`
-    plain: dict[str, Any]  # as it was written
-
-
-def checked_config(plain: dict[str, Any]) -> Config:
-    top = Entry("", plain)
-    top.allow(KEYS)
-    seed = top.one("seed", lambda value: Options(seed=parsed(value)).seed, 0)
-    points: list[GridPoint] = []
-    asked: dict[str, Analysis] = {}
-    for name, entry in top.entries("sweeps"):
-        points += sweep_points(name, entry, seed, MAX_POINTS - len(points))
-    for name, entry in top.entries("tables"):
-        points += (own := table_points(name, entry, seed, MAX_POINTS - len(points)))
-        asked |= analyses(entry, own)
-    studies = _studies(plain.get("studies"))
-    if not (points or studies):
-        raise InputError("the config is empty: it names no sweep, table or study")
-    _check_size(points)
-    _check_names(points)
-    output = output_folder(plain)
-    _check_apart(points, output)
-    metric_files = top.several("metrics", text, [])
-    with top.at("metrics"):
-        metrics = _metrics(metric_files, points)
-    return Config(
-        seed=seed,
-        output=output,
-        batch_seconds=top.one("batch_seconds", _batch_seconds, None),
-        keep_old_results=top.flag("keep_old_results", False),
-        keep=top.several("keep", one_of(KEEPABLE, "kind of file"), KEEPABLE),
-        points=points,
-        analyses=asked,
-        metric_files=metric_files,
-        metrics=metrics,
-        figures=figure_entries(top, points, metrics),
-        studies=studies,
-        plain=plain,
-    )
-
-
-def output_folder(plain: dict[str, Any]) -> str:
-    return Entry("", plain).one("output", _output, "results")
-
-
-def _studies(entries: Any) -> list[Any]:
-    if not entries:
-        return []
-    from gslfast.studies.registry import named_studies
-
-    return named_studies(entries, expanded_range)
-
-
-def _metrics(files: list[str], points: list[GridPoint]) -> list[str]:
-    metrics = load_metrics(tuple(files))
-    keys = {key for point in points for key in point.own_keys}
-    for metric in metrics:
-        if metric.name in RESERVED | keys or [each.name for each in metrics].count(metric.name) > 1:
-            raise InputError(f"{metric.place}: another column is called {metric.name}; rename the function")
-        try_out(metric, points)
-    return [metric.name for metric in metrics]
-
-
-def _check_names(points: list[GridPoint]) -> None:
-    """Refuse two solvers of one name, since the column `solver` has only a file's stem."""
-    stems: dict[str, str] = {}
-    for solver in sorted({point.solver for point in points}):
-        if stems.setdefault(Path(solver).stem, solver) != solver:
-            raise InputError(f"the solvers {stems[Path(solver).stem]} and {solver} share a name; rename one")
-
-
-def _output(value: Any) -> str:
-    """A safe path: Snakemake reads braces as wildcards, and executors put paths on command lines."""
+def output_folder(value: Any) -> str:
+    """Check the path of an output folder. Snakemake reads braces as wildcards, and puts paths in commands."""
     if type(value) not in (str, int) or not str(value).strip():
         raise InputError(f"must be the path of a folder, not {value!r}")
     path = os.path.normpath(os.path.expanduser(str(value)))
@@ -129,28 +50,169 @@ def _output(value: Any) -> str:
     return os.path.abspath(path) if path == "." else path
 
 
-def _batch_seconds(value: Any) -> float:
-    value = parsed(value)
-    if type(value) not in (int, float) or not 0 < value <= MAX_BATCH_SECONDS:
-        raise InputError(f"must be a positive number of seconds, at most {MAX_BATCH_SECONDS}, not {value!r}")
-    return float(value)
+def _by_name(entries: Any) -> Any:
+    """Sort named entries, so that no result depends on their order in the file."""
+    if not isinstance(entries, Mapping):
+        return entries
+    for name in entries:
+        if type(name) not in (str, int) or not (str(name).strip() and str(name).isprintable()):
+            raise InputError(f"a name must be printable text, not {name!r}; put it in quotes")
+    return {str(name): entries[name] for name in sorted(entries, key=str)}
 
 
-def _check_apart(points: list[GridPoint], output: str) -> None:
-    store = Path(output, "store").resolve()
-    for point in {point.name: point for point in points if not point.is_sampled}.values():
-        if store in TableFile(**point.source).location.resolve().parents:
-            raise InputError(
-                f"tables.{point.experiment}.path: the file lies in {store}, which a run overwrites"
-            )
+def _figure_name(name: Any) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", str(name)):
+        raise InputError("a name may hold only letters, digits, _, . and -")
+    return str(name)
 
 
-def _check_size(points: list[GridPoint]) -> None:
-    seconds = [fit_seconds(point) * point.replicates for point in points]
-    if sum(seconds) > MAX_BATCHES * MAX_BATCH_SECONDS:
-        largest = points[seconds.index(max(seconds))]
-        raise InputError(
-            f"{'sweeps' if largest.is_sampled else 'tables'}.{largest.experiment}: too large. It would "
-            f"take about {sum(seconds) / 3600:,.0f} core-hours, and the limit is "
-            f"{MAX_BATCHES * MAX_BATCH_SECONDS // 3600:,}"
-        )
+def _several(item: Any) -> Any:
+    """Make the type of a list that is no axis: it may be empty, and a bare value is a list of one."""
+    return Annotated[
+        list[item],
+        BeforeValidator(listed, json_schema_input_type=item | list[item]),
+        AfterValidator(distinct),
+    ]
+
+
+class _StudiesSchema:
+    """Describes `studies` by the settings of the shipped ones, which only the schema needs."""
+
+    def __get_pydantic_json_schema__(self, _: Any, handler: Any) -> dict[str, Any]:
+        settings = {}
+        for name in built_in():
+            settings[name] = {"anyOf": [schema_reference(settings_model(name), handler), {"type": "null"}]}
+        named = [{"enum": [*built_in(), "all", "claims"]}, {"type": "string", "pattern": r"\.py$"}]
+        entry = {"anyOf": [*named, {"type": "object", "properties": settings}]}
+        return {"anyOf": [entry, {"type": "array", "items": entry}]}
+
+
+_FigureEntry = Annotated[FigureEntry, BeforeValidator(figure_entry, json_schema_input_type=FigureEntry | str)]
+
+
+class Config(Entry):
+    """gslfast's config."""
+
+    seed: Annotated[option_type(Options, "seed"), SINGLE] = Field(  # type: ignore[valid-type]
+        0, description="of the sampled tables and of the solver's starts"
+    )
+    output: Annotated[str, BeforeValidator(output_folder)] = Field(
+        "results", description="the results' folder"
+    )
+    batch_seconds: Annotated[float, Field(gt=0, le=MAX_BATCH_SECONDS), AS_NUMBER, SINGLE] | None = Field(
+        None, description="the estimated length of a job"
+    )
+    keep_old_results: Flag = Field(False, description="use stored fits although the code has changed")
+    sweeps: Annotated[dict[str, Sweep], BeforeValidator(_by_name)] = Field({}, description="sampled tables")
+    tables: Annotated[dict[str, TableEntry], BeforeValidator(_by_name)] = Field({}, description="your files")
+    studies: Annotated[list[Any], PlainValidator(named_studies), _StudiesSchema()] = Field(
+        [], description="claims and studies, by name or path, alone or with settings"
+    )
+    metrics: _several(Text) = Field([], description="files of your own measures")  # type: ignore[valid-type]
+    figures: dict[Annotated[str, BeforeValidator(_figure_name)], _FigureEntry] = Field(
+        {}, description="further figures"
+    )
+    keep: _several(one_of(KEEPABLE, "kind of file")) = Field(  # type: ignore[valid-type]
+        KEEPABLE, description="what stays in the store beside the measures"
+    )
+    custom: Any = Field(None, description="anything, for your own rules")
+
+    @cached_property
+    def points(self) -> list[GridPoint]:
+        """List the grid points, in the order of fits.parquet."""
+        points: list[GridPoint] = []
+        for section in ("sweeps", "tables"):
+            for name, entry in getattr(self, section).items():
+                with at_key(section, name):
+                    points += entry.points(name, self.seed)
+                    check_point_count(len(points))
+        return points
+
+    @cached_property
+    def analyses(self) -> dict[str, Analysis]:
+        """List the analyses, by the names of their folders."""
+        analyses: dict[str, Analysis] = {}
+        for name, entry in self.tables.items():
+            with at_key("tables", name):
+                own = [point for point in self.points if point.experiment == name and not point.is_sampled]
+                analyses |= entry.analyses(own)
+        return analyses
+
+    @cached_property
+    def metric_names(self) -> list[str]:
+        """List the metrics, once each has been tried on made-up fits."""
+        taken = RESERVED | {key for point in self.points for key in point.own_keys}
+        names = []
+        with at_key("metrics"):
+            for metric in load_metrics(self.metrics):
+                if metric.name in taken or metric.name in names:
+                    raise InputError(f"{metric.place}: another column is called {metric.name}; rename it")
+                metric.try_out(self.points)
+                names.append(metric.name)
+        return names
+
+    @cached_property
+    def all_figures(self) -> dict[str, PlannedFigure]:
+        """List the summary figures and the config's own, by their names."""
+        figures = summary_figures(self.points)
+        for name, entry in self.figures.items():
+            with at_key("figures", name):
+                if name.lower() in map(str.lower, figures):
+                    raise InputError("another figure has that name")
+                figures[name] = entry.planned(name, self.points, self.metric_names)
+        return figures
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if not (self.points or self.studies):
+            raise InputError("the config is empty: it names no sweep, table or study")
+        self._check_size()
+        self._check_solver_names()
+        self._check_tables_lie_apart()
+        # Each of these is checked as it is worked out.
+        _ = self.analyses, self.metric_names, self.all_figures
+        return self
+
+    def _check_size(self) -> None:
+        hours = sum(point.seconds * point.replicates for point in self.points) / 3600
+        limit = MAX_BATCHES * MAX_BATCH_SECONDS // 3600
+        if hours > limit:
+            largest = max(self.points, key=lambda point: point.seconds * point.replicates)
+            with at_key("sweeps" if largest.is_sampled else "tables", largest.experiment):
+                raise InputError(
+                    f"too large. It would take about {hours:,.0f} core-hours, and the limit is {limit:,}"
+                )
+
+    def _check_solver_names(self) -> None:
+        """Refuse two solvers of one name, since the column `solver` has only a file's stem."""
+        by_stem: dict[str, str] = {}
+        for solver in sorted({point.solver for point in self.points}):
+            first = by_stem.setdefault(Path(solver).stem, solver)
+            if first != solver:
+                raise InputError(f"the solvers {first} and {solver} share a name; rename one")
+
+    def _check_tables_lie_apart(self) -> None:
+        store = Path(self.output, "store").resolve()
+        for point in {point.name: point for point in self.points if not point.is_sampled}.values():
+            with at_key("tables", point.experiment, "path"):
+                if store in point.location.resolve().parents:
+                    raise InputError(f"the file lies in {store}, which a run overwrites")
+
+
+def checked_config(plain: Mapping[str, Any]) -> Config:
+    """Check a config as it was written. Any mistake is a `ConfigError` that gives the path of its key."""
+    with at_key():
+        return Config.model_validate(plain)
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schema_text() -> str:
+    """Return the JSON schema of `Config`, for editors."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | Config.model_json_schema(
+        schema_generator=_WithoutTitles
+    )
+    return json.dumps(schema, indent=1, ensure_ascii=False) + "\n"

@@ -1,40 +1,39 @@
-"""The figures of a config: those that its experiments call for, and the entries of `figures:`."""
+"""Define the entries of `figures:`, and list the summary figures that a config's experiments call for."""
 
+import ast
+import inspect
 import os
 import re
 from collections import defaultdict
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from pydantic import BeforeValidator, Field, model_validator
 
 from gslfast.errors import InputError
-from gslfast.options import Options
-from gslfast.pipeline.columns import (
-    DERIVED_MEASURES,
-    OPTION_COLUMNS,
-    REAL,
-    RESULTS,
-    STATUSES,
-    TEXT,
-    WHOLE,
-    label_types,
-    labels,
-)
-from gslfast.pipeline.config.values import Entry, one_of, text
-from gslfast.pipeline.plan import MOST_SCORE_PANELS, FigureEntry
+from gslfast.grids import AS_NUMBER, at_key, check_keys, listed, parsed
+from gslfast.options import TERM_OPTIONS
+from gslfast.pipeline import columns
+from gslfast.pipeline.columns import OPTION_COLUMNS, REAL, RESULTS, STATUSES, TEXT, WHOLE
+from gslfast.pipeline.config.experiments import Entry, Text
 from gslfast.pipeline.points import GridPoint, file_name
-from gslfast.sources import file_digest
-from gslfast.user_code import USER_ERRORS, load_file, located
+from gslfast.text import suggestion
+from gslfast.user_code import user_file
 
-KEYS = ("experiment", "x", "y", "colour", "panel", "script", "file", "title", "caption")
 _FILE_KINDS = {".png": "image", ".csv": "table", ".parquet": "table"}
+_WORDS = ("title", "caption")
+_LINES = {
+    "median": "A line is the median over the replicates, and its band runs between the quartiles.",
+    "mean": "A line is the mean over the replicates, and its band runs one standard error to each side.",
+}
+_BEST = " Each solver is shown at its best setting."
 _GENERAL = {
     "kl_by_k": (
         "Divergence against k",
-        "D(P‖Q) of the best fit found, with a panel for each sweep. See how fast each added dimension lowers "
-        "it, and where it drops to 0, which is an exact fit. A line is the median over the replicates of one "
-        "setting, and its band runs between the quartiles.",
+        "D(P‖Q) of the best fit found. See how fast each added dimension lowers it, and where it drops to 0, "
+        f"which is an exact fit. {_LINES['median']}",
     ),
     "ranks": (
         "PMI rank against interaction rank",
@@ -44,173 +43,282 @@ _GENERAL = {
     ),
     "residuals": (
         "Pythagorean residuals",
-        "The size of D(P‖Q) + D(Q‖P_X P_Y) − I over all fits, by status. It is zero at every stationary "
-        "point, so it shows that a fit is stationary, and not that it is the best. A solver that only "
-        "approximates, such as correspondence, ends stopped.",
+        "The size of D(P‖Q) + D(Q‖P_X P_Y) − I over all fits. It is zero at every stationary point, so it "
+        "shows that a fit is stationary, and not that it is the best. A solver that only approximates, such "
+        "as correspondence analysis, is not meant to reach one.",
     ),
     "first_start": (
         "How often one start is not enough",
         "The share of tables on which the first start ended at a worse value than the best start did, with a "
-        "95% interval. Above 0, a solver with one start would report wrong optima. Experiments "
-        "with few tables or no miss are counted instead.",
+        "95% interval. Above 0, a solver with one start would report wrong optima.",
+    ),
+    "scores": (
+        "Scores of the real tables",
+        "Rows (circles) and columns (squares) in the first dimensions of each fit, on equal scales. A row "
+        "and a column in the same direction from the origin meet more often than by chance.",
     ),
 }
-_SCORES = (
-    "Scores of the real tables",
-    "Rows (circles) and columns (squares) in the first dimensions of each fit, on equal scales. A row "
-    "and a column in the same direction from the origin meet more often than by chance. "
-    f"At most {MOST_SCORE_PANELS} tables are shown.",
-)
-_LINES = "A line is the median over the replicates of one setting, and its band runs between the quartiles."
-_SWEEP = "See how the divergence of a fit from its table changes with {}. At 0 the fit is exact. " + _LINES
+_OF_EXPERIMENT = {
+    "sweep": "See how the divergence of a fit from its table changes along the sweep's axes. At 0 the fit is "
+    f"exact. {_LINES['median']}",
+    "solvers": "How far each solver ends above the best fit of the same table, beside its time on this run's "
+    f"machine. At 0 the solver found the best fit. {_LINES['median']}{_BEST}",
+    "convergence": "How far each solver stands above the best fit of the same table, against its own time "
+    "and against its steps. A solver that yields no steps is one point. The curves of gsl and softmax follow "
+    f"their first start, and end with the whole search. {_LINES['median']}",
+}
 _TRUTH = (
     " The divergence from the distribution behind a sample is least at the k that recovers it best. It "
     "leaves out unbounded fits, for which it is arbitrary."
 )
-_SOLVERS = (
-    "How far each solver ends above the best of them on the same table, beside its time on this run's "
-    "machine. A line is the median, and its band holds 90% of the tables. At 0 the solver found the best fit."
-)
+_REFERENCE_NAMES = ("df", "N")  # beside the axes
+_ARITHMETIC = (ast.Expression, ast.BinOp, ast.UnaryOp, ast.Constant, ast.Load, ast.Name)
+_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.USub)
+
+_Scale = Literal["linear", "log", "symlog"]
+_Limit = Annotated[float, Field(allow_inf_nan=False), AS_NUMBER] | None
 
 
-def figure_entries(top: Entry, points: list[GridPoint], metrics: list[str]) -> dict[str, FigureEntry]:
-    entries = _standard(points)
-    given = Entry("figures", top.content.get("figures") or {})
-    for name, content in given.content.items():
-        if not re.fullmatch(r"\w[\w.-]{0,99}", name := str(name)):
-            raise InputError(f"figures.{name}: a name may hold only letters, digits, _, . and -")
-        if name.lower() in (each.name.lower() for each in entries):
-            raise InputError(f"figures.{name}: another figure has that name")
-        if isinstance(content, str):
-            content = {"script" if content.endswith(".py") else "file": content}
-        entries.append(_own(name, Entry(f"figures.{name}", content), points, metrics))
-    return {entry.name: entry for entry in entries}
+def _formulas(given: Any) -> list[str]:
+    """Read one formula or several, with `2N` for `2*N` and `^` for a power."""
+    texts = [str(each).replace("^", "**") for each in listed(given)]
+    return [re.sub(r"\b(\d+(?:\.\d+)?) ?(?![eE][-+]?\d)(?=[A-Za-z(])", r"\1*", text) for text in texts]
 
 
-def _standard(points: list[GridPoint]) -> list[FigureEntry]:
-    kinds = dict(_GENERAL) if points else {}
-    if any(not point.is_sampled and point.k > 0 for point in points):
-        kinds["scores"] = _SCORES
-    entries = [FigureEntry(kind, kind, *words) for kind, words in kinds.items()]
+@dataclass(frozen=True)
+class PlannedFigure:
+    """A figure of the report. `kind` says what draws it, from `settings`."""
+
+    kind: str
+    title: str
+    caption: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_own(self) -> bool:
+        """Say whether it is an entry of `figures:`. Any other is drawn only if it has something to show."""
+        return self.kind in ("lines", "script", "image", "table")
+
+
+class FigureEntry(Entry):
+    """A figure that names columns, one that a script draws, or a file for the report."""
+
+    experiment: Text | None = Field(None, description="show only this sweep or table")
+    x: str | None = Field(None, description="an axis of the grid, or a measure")
+    y: str | None = Field(None, description="a measure or a metric")
+    colour: str | None = Field(None, description="the axis whose values get a line each")
+    panel: str | None = Field(None, description="the axis whose values get a panel each")
+    where: dict[str, Any] = Field({}, description="show only the grid points with these values")
+    statistic: Literal["median", "mean"] = Field("median", description="with quartiles, or a standard error")
+    settings: Literal["best", "all"] = Field("best", description="of each solver, where there are several")
+    reference: Annotated[list[str], BeforeValidator(_formulas, json_schema_input_type=Any)] = Field(
+        [], description="dashed lines: numbers, or formulas such as df/(2N)"
+    )
+    xlabel: Text | None = None
+    ylabel: Text | None = None
+    xscale: _Scale | None = None
+    yscale: _Scale | None = None
+    xlim: tuple[_Limit, _Limit] | None = None
+    ylim: tuple[_Limit, _Limit] | None = None
+    size: tuple[Annotated[float, Field(ge=1, le=40)], Annotated[float, Field(ge=1, le=40)]] | None = Field(
+        None, description="the width and the height, in inches"
+    )
+    script: Text | None = Field(None, description="a file with a function draw(fits, figure)")
+    file: Text | None = Field(None, description="a .png, .csv or .parquet file")
+    title: Text | None = None
+    caption: Text | None = None
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        if self.file:
+            check_keys(sorted(self.model_fields_set), ["file", *_WORDS])
+        elif self.script:
+            check_keys(sorted(self.model_fields_set), ["script", "experiment", *_WORDS])
+        for side in ("x", "y"):
+            limits = [each for each in getattr(self, f"{side}lim") or () if each is not None]
+            if getattr(self, f"{side}scale") == "log" and min(limits, default=1) <= 0:
+                raise InputError(f"{side}lim must be positive on a log scale")
+        return self
+
+    def planned(self, name: str, points: list[GridPoint], metrics: list[str]) -> PlannedFigure:
+        """Check the entry against the config's grid, and say how to draw it."""
+        title = self.title or name
+        if self.file:
+            with at_key("file"):
+                if Path(self.file).suffix not in _FILE_KINDS or re.search("[{}<>]", self.file):
+                    raise InputError(
+                        f"must be the path of a {' or '.join(_FILE_KINDS)} file, not {self.file!r}"
+                    )
+            kind = _FILE_KINDS[Path(self.file).suffix]
+            return PlannedFigure(kind, title, self.caption or "", {"file": os.path.normpath(self.file)})
+        if not points:
+            raise InputError("the config has no sweep or table to draw")
+        _check_choice("experiment", self.experiment, "experiment", [point.experiment for point in points])
+        own = [point for point in points if self.experiment in (None, point.experiment)]
+        if self.script:
+            with at_key("script"):
+                _try_out(self.script, own, columns.label_types(points), metrics)
+            caption = self.caption or " ".join((user_file(self.script).module.__doc__ or "").split())
+            return PlannedFigure(
+                "script", title, caption, {"script": self.script, "experiment": self.experiment}
+            )
+        settings = self.model_dump(exclude={"script", "file", *_WORDS}) | {"where": self._where(own)}
+        self._check_columns(own, metrics)
+        return PlannedFigure("lines", title, self.caption or _LINES[self.statistic], settings)
+
+    def _check_columns(self, points: list[GridPoint], metrics: list[str]) -> None:
+        axes = _axis_names(points)
+        measures = [
+            name for name, kind in RESULTS.items() if kind != TEXT and name not in ("rows", "columns")
+        ]
+        measures += [*metrics, *columns.DERIVED_MEASURES, "first_start_missed", "seconds_per_fit"]
+        if any(point.options.keys() & TERM_OPTIONS for point in points):
+            measures += filter(columns.COEFFICIENT.fullmatch, [self.x or "", self.y or ""])
+        for key in ("x", "y"):
+            with at_key(key):
+                if getattr(self, key) is None:
+                    raise InputError("a value is needed")
+        _check_choice("x", self.x, "column", [*axes, *measures])
+        _check_choice("y", self.y, "measure", measures)
+        _check_choice("colour", self.colour, "axis", axes)
+        _check_choice("panel", self.panel, "axis", axes)
+        for formula in self.reference:
+            for name in _names_in(formula):
+                _check_choice("reference", name, "name", [*_REFERENCE_NAMES, *axes])
+
+    def _where(self, points: list[GridPoint]) -> dict[str, list[Any]]:
+        """Check that each value of `where` is on the grid, and return it as the summary will have it."""
+        types = columns.label_types(points)
+        settings = [columns.position(point, types) for point in points]
+        where: dict[str, list[Any]] = {}
+        for name, given in self.where.items():
+            with at_key("where"):
+                check_keys([name], _axis_names(points))
+            present = list(dict.fromkeys(each[name] for each in settings if name in each))
+            where[name] = []
+            for value in listed(given):
+                spellings = [value, parsed(value), str(value), Path(str(value)).stem]
+                matches = [each for each in present if each in spellings]
+                with at_key("where", name):
+                    if not matches:
+                        raise InputError(
+                            f"no grid point has {value!r}; {suggestion(value, map(str, present))}"
+                        )
+                where[name].append(matches[0])
+        if not any(all(each[name] in where[name] for name in where.keys() & each) for each in settings):
+            raise InputError("no grid point has all the values of `where`")
+        return where
+
+
+def figure_entry(given: Any) -> Any:
+    """Expand an entry that is a bare path to the mapping that it stands for."""
+    if not isinstance(given, str):
+        return given
+    return {"script": given} if given.endswith(".py") else {"file": given}
+
+
+def summary_figures(points: list[GridPoint]) -> dict[str, PlannedFigure]:
+    """List the summary figures that these points may have something to show in, by their names."""
+    figures = {kind: PlannedFigure(kind, *words) for kind, words in _GENERAL.items() if points}
     experiments = defaultdict(list)
     for point in points:
         experiments[point.experiment].append(point)
     for name, own in experiments.items():
-        settings = {"experiment": name}
-        if len(sampled := [point for point in own if point.is_sampled]) > 1:
-            entries.append(
-                FigureEntry(
-                    f"sweep_{file_name(name)}", "sweep", f"Sweep: {name}", _sweep_caption(sampled), settings
-                )
-            )
+        captions = {}
+        if sum(point.is_sampled for point in own) > 1:
+            has_samples = any(point.source.get("samples") for point in own)
+            captions["sweep"] = _OF_EXPERIMENT["sweep"] + (_TRUTH if has_samples else "")
         if len({point.solver for point in own}) > 1:
-            entries.append(
-                FigureEntry(f"solvers_{file_name(name)}", "solvers", f"Solvers: {name}", _SOLVERS, settings)
-            )
-    return entries
+            captions["solvers"] = _OF_EXPERIMENT["solvers"]
+            captions["convergence"] = _OF_EXPERIMENT["convergence"] + _BEST
+        elif own[0].own_solver or own[0].solver == "adam":
+            captions["convergence"] = _OF_EXPERIMENT["convergence"]
+        for kind, caption in captions.items():
+            title = f"{kind.capitalize()}: {name}"
+            figures[f"{kind}_{file_name(name)}"] = PlannedFigure(kind, title, caption, {"experiment": name})
+    return figures
 
 
-def _sweep_caption(points: list[GridPoint]) -> str:
-    defaults = vars(Options())
-    settings = [
-        {
-            "k": each.k,
-            "the solver": each.solver,
-            "the family": each.source.get("family"),
-            "the shape": each.size,
-        }
-        | {"samples": each.source.get("samples"), **each.own_keys}
-        | (defaults | each.options)
-        for each in points
-    ]
-    names = dict.fromkeys(name for each in settings for name in each)
-    *first, last = [name for name in names if len({str(each[name]) for each in settings if name in each}) > 1]
-    axes = f"{', '.join(first)} and {last}" if first else last
-    return _SWEEP.format(axes) + _TRUTH * any(each["samples"] for each in settings)
+def _axis_names(points: list[GridPoint]) -> list[str]:
+    keys = sorted({key for point in points for key in point.own_keys})
+    return [*columns.AXES, *keys, *OPTION_COLUMNS]
 
 
-def _own(name: str, entry: Entry, points: list[GridPoint], metrics: list[str]) -> FigureEntry:
-    entry.allow(KEYS)
-    words = ("title", "caption")
-    if "file" in entry.content:
-        entry.allow(("file", *words))
-        path = entry.one("file", _made_file)
-        kind, caption, settings = _FILE_KINDS[Path(path).suffix], "", {"file": path}
-    else:
-        experiments = list(dict.fromkeys(point.experiment for point in points))
-        if not experiments:
-            raise InputError(f"{entry.path}: the config has no sweep or table to draw")
-        chosen = entry.one("experiment", lambda value: one_of(experiments, "experiment")(str(value)), None)
-        own, settings = [each for each in points if chosen in (None, each.experiment)], {"experiment": chosen}
-        if "script" in entry.content:
-            entry.allow(("script", "experiment", *words))
-            path = entry.one("script", text)
-            with entry.at("script"):
-                _try_out(path, own, label_types(points), metrics)
-            kind, caption = "script", " ".join((load_file(path).__doc__ or "").split())
-            settings |= {"script": path, "code": file_digest(path)}
-        else:
-            kind, caption = "lines", _LINES
-            settings |= _mapping(entry, own, metrics)
-    return FigureEntry(
-        name, kind, entry.one("title", text, name), entry.one("caption", text, caption), settings
-    )
+def _check_choice(key: str, value: str | None, what: str, choices: list[str]) -> None:
+    with at_key(key):
+        if value is not None and value not in choices:
+            raise InputError(f"unknown {what} {value!r}; {suggestion(value, dict.fromkeys(choices))}")
 
 
-def _mapping(entry: Entry, points: list[GridPoint], metrics: list[str]) -> dict[str, Any]:
-    """Which column goes where."""
-    keys = {key for point in points for key in point.own_keys}
-    axes = ["experiment", "table", "family", "shapes", "rows", "columns", "samples", "k", "solver"]
-    axes += [*sorted(keys), *OPTION_COLUMNS]
-    measures = [name for name, kind in RESULTS.items() if kind != TEXT and name not in ("rows", "columns")]
-    measures += [*metrics, *DERIVED_MEASURES, "first_start_missed", "seconds_per_fit"]
-    return {
-        "x": entry.one("x", one_of([*axes, *measures], "column")),
-        "y": entry.one("y", one_of(measures, "measure")),
-        "colour": entry.one("colour", one_of(axes, "axis"), None),
-        "panel": entry.one("panel", one_of(axes, "axis"), None),
-    }
+def _names_in(formula: str) -> list[str]:
+    """List the names in a formula, which may hold nothing but them, numbers and arithmetic."""
+    with at_key("reference"):
+        try:
+            nodes = list(ast.walk(ast.parse(formula, mode="eval")))
+        except SyntaxError:
+            nodes = []
+        has_text = any(
+            isinstance(node, ast.Constant) and type(node.value) not in (int, float) for node in nodes
+        )
+        if not nodes or has_text or not all(isinstance(node, _ARITHMETIC + _OPERATORS) for node in nodes):
+            raise InputError(f"must be a number or a formula such as df/(2N), not {formula!r}")
+    return [node.id for node in nodes if isinstance(node, ast.Name)]
 
 
-def _made_file(value: Any) -> str:
-    if Path(text(value)).suffix not in _FILE_KINDS or re.search("[{}<>]", value):
-        raise InputError(f"must be the path of a {' or '.join(_FILE_KINDS)} file, not {value!r}")
-    return os.path.normpath(value)
-
-
-def _try_out(path: str, points: list[GridPoint], types: dict[str, Any], metrics: list[str]) -> None:
+def _try_out(path: str, points: list[GridPoint], types: columns.Types, metrics: list[str]) -> None:
     """Draw made-up fits that have the real columns and grid, before any real one is solved."""
-    import pandas as pd
-    from matplotlib.figure import Figure
+    from matplotlib.figure import Figure  # most configs have no script, and need no Matplotlib
 
-    if not callable(draw := getattr(load_file(path), "draw", None)):
+    file = user_file(path)
+    draw = getattr(file.module, "draw", None)
+    if not callable(draw):
         raise InputError(f"{path} needs a function draw(fits, figure)")
-    rows = [
-        labels(point, types)
-        | {"table": point.name or f"{point.source_key}-{replicate}", "replicate": replicate}
-        | {"rows": point.size[0], "columns": point.size[1]}
-        for point in points
-        for replicate in range(min(point.replicates, 1 + 2000 // len(points)))
-    ]
-    fits = pd.DataFrame(rows, columns=[*types, "replicate", *RESULTS, *metrics])
-    rng = np.random.default_rng(0)
-    for name, kind in (RESULTS | dict.fromkeys(metrics, REAL)).items():
-        if kind != TEXT and name not in rows[0]:
-            values = rng.uniform(0.1, 1, len(fits))
-            fits[name] = (
-                values if kind == REAL else (10 * values).astype(int) if kind == WHOLE else values > 0.5
-            )
+    fits, others = _made_up_results(points, types, metrics)
     for statuses in (STATUSES[:1], STATUSES):  # it may need every fit converged, or some that are not
         status = np.resize(statuses, len(fits))
+        made_up = fits.assign(status=status, error=np.where(status == "failed", "why", ""))
+        figure = Figure()
         try:
-            draw(
-                fits.assign(status=status, error=np.where(status == "failed", "why", "")), figure := Figure()
-            )
-            figure.draw_without_rendering()
-        except USER_ERRORS as error:
-            message = f"{located(error, path)} (on made-up fits)"
+            with file.running():
+                asked = others.keys() & inspect.signature(draw).parameters
+                draw(made_up, figure, **{name: others[name].copy() for name in asked})
+                figure.draw_without_rendering()
+        except InputError as error:
+            message = f"{error} (on made-up fits)"
         else:
             if len(figure.get_children()) > 1:  # one is its background
                 return
             message = f"{path}: draw left its figure empty; use figure.subplots(), and not pyplot"
     raise InputError(message)
+
+
+def _made_up_results(points: list[GridPoint], types: columns.Types, metrics: list[str]) -> tuple[Any, Any]:
+    """Make up the fits, and by name the summary and the traces, that a script gets."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+
+    def filled(rows: list[dict[str, Any]], kinds: columns.Types) -> pd.DataFrame:
+        frame = pd.DataFrame(rows, columns=list(kinds))
+        invented = {}
+        for name, kind in kinds.items():
+            if kind != TEXT and name not in types and name not in rows[0]:
+                values = rng.uniform(0.1, 1, len(rows))
+                invented[name] = {REAL: values, WHOLE: (10 * values).astype(int)}.get(kind, values > 0.5)
+        return frame.assign(**invented)
+
+    summary, fits = [], []
+    for point in points:
+        row = columns.labels(point, types) | {"rows": point.size[0], "columns": point.size[1]}
+        summary.append(row)
+        for replicate in range(min(point.replicates, 1 + 2000 // len(points))):
+            fits.append(
+                row | {"table": point.name or f"{point.source_key}-{replicate}", "replicate": replicate}
+            )
+    traces = [row | {"step": step, "seconds": step / 1000} for row in fits for step in (1, 2, 3)]
+    measures = [*columns.MEASURES, *metrics, *columns.DERIVED_MEASURES]
+    others = {
+        "summary": filled(summary, columns.summary_types(types, measures) | {"seconds_per_fit": REAL}),
+        "traces": filled(traces, columns.TRACES),
+    }
+    return filled(fits, types | {"replicate": WHOLE} | RESULTS | dict.fromkeys(metrics, REAL)), others

@@ -1,12 +1,12 @@
 """Measure a batch's fits, by one code for every solver, and compute the user's metrics."""
 
+import json
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from gslfast.errors import InputError
@@ -18,64 +18,63 @@ from gslfast.model.preparation import kept_cells
 from gslfast.model.solved import Solved
 from gslfast.options import Options
 from gslfast.pipeline.columns import REAL, RESULTS, TEXT
-from gslfast.pipeline.fit_arrays import FitArrays, fitted_log_q
-from gslfast.pipeline.metrics import Metric, load_metrics, metric_columns
-from gslfast.pipeline.parquet import rows_of, write_stream
-from gslfast.pipeline.plan import Plan
-from gslfast.pipeline.points import FitRange, GridPoint
+from gslfast.pipeline.metrics import FitArrays, Metric, fitted_log_q, load_metrics, metric_columns
+from gslfast.pipeline.points import GridPoint, check_unchanged
 from gslfast.pipeline.rows import solved_of, stack_of, table_of, truth_of
-from gslfast.pipeline.stages import sample
-from gslfast.pipeline.stages.catching import catching, joined
-from gslfast.pipeline.store import BatchFile, shared
-from gslfast.pipeline.table_files import check_options_unchanged, options_of
+from gslfast.pipeline.stages.job import JobFile, Progress, catching, joined
+from gslfast.pipeline.stages.sample import table_rows
+from gslfast.pipeline.store import BatchFile, rows_of, write_stream
+
+_COEFFICIENTS = pa.list_(REAL)  # of a row, in the order of the names that the file's notes give for its point
 
 
-def run(
-    plan: Plan, name: str, output: str, saved: str, parameters: str, tables: str = "", threads: int = 1
+def diagnose(
+    job: JobFile, metrics_file: str, output: str, saved: str, parameters: str, tables: str = ""
 ) -> None:
-    with ExitStack() as scratch:
-        if not tables:
-            tables = f"{scratch.enter_context(TemporaryDirectory())}/tables.parquet"
-            sample.run(plan, name, tables)
-        _write(plan, name, tables, parameters, output, saved, threads)
+    """Write a row of measures for each fit, and save the `Fit` of each user's table in the folder `saved`.
 
-
-def _write(
-    plan: Plan, name: str, tables: str, parameters: str, output: str, saved: str, threads: int
-) -> None:
-    """Stored fits that the config has dropped are measured too, so that going back to them solves nothing."""
-    batch, table_file, parameter_file = plan.batches[name], BatchFile(tables), BatchFile(parameters)
-    wanted = {each.point.key: each.point for each in batch.fits}
-    stored = {key: GridPoint(**plain) for key, plain in parameter_file.notes["points"].items()}
-    points = {key: point for key, point in stored.items() if not point.option_files} | wanted
-    held = [each for each in shared(parameter_file.ranges, table_file.notes["fits"]) if each[0] in points]
-    metrics, saved_fits = load_metrics(tuple(plan.metric_files)), []
-    schema = pa.schema({"grid_point": TEXT, "table": TEXT} | RESULTS | {each.name: REAL for each in metrics})
+    Without a file of `tables`, they are made again.
+    """
+    planned = json.loads(Path(metrics_file).read_bytes())
+    for path in planned["versions"]:
+        job.watch(path, planned["user_code"])
+    metrics = load_metrics(planned["versions"])
+    types = {"grid_point": TEXT, "table": TEXT} | RESULTS | {each.name: REAL for each in metrics}
+    schema = pa.schema(types | {"coefficients": _COEFFICIENTS})
+    table_file, parameter_file = BatchFile(tables), BatchFile(parameters)
+    notes = {"fits": job["fits"], "seconds": parameter_file.notes["seconds"], "metrics": planned["versions"]}
+    notes |= {"saved_fits": [], "coefficients": {}}
+    progress = Progress(sum(each.point.size[2] * each.size for each in job.fits))
     Path(saved).mkdir(parents=True, exist_ok=True)
 
     def rows() -> Iterator[pa.Table]:
-        for key, start, stop in held:
-            for point, first, last in FitRange(points[key], start, stop).chunks():
-                table_rows = table_file.read(point.source_key, first, last)
-                solved_rows = parameter_file.read(key, first, last)
+        for fits in job.fits:
+            point = fits.point
+            for chunk in fits.chunks():
+                own_tables = (
+                    table_file.read(point.source_key, *chunk[1:]) if tables else table_rows(job, chunk)
+                )
+                solved = parameter_file.read(point.key, chunk.start, chunk.stop)
                 if point.is_sampled:
-                    columns = _measure_sampled(point, table_rows, solved_of(solved_rows), metrics, threads)
+                    columns = _measure_sampled(point, own_tables, solved_of(solved), metrics, job.threads)
                 else:
-                    path = Path(saved, f"{key}.npz")
-                    columns = _measure_file(point, table_rows, solved_rows, metrics, threads, path)
-                    saved_fits.extend([key] * path.exists())
-                names = {name: table_rows[name] for name in ("rows", "columns")}
-                names |= {name: solved_rows[name] for name in ("grid_point", "table")}
-                yield rows_of(schema, last - first, columns | names)
-            check_options_unchanged(points[key])
+                    path = Path(saved, f"{point.key}.npz")
+                    columns = _measure_file(point, own_tables, solved, metrics, job.threads, path)
+                    if path.exists():
+                        notes["saved_fits"].append(point.key)
+                if (coefficients := columns.get("coefficients")) is not None:
+                    notes["coefficients"][point.key] = list(coefficients)
+                    columns["coefficients"] = pa.array(
+                        list(coefficients.to_numpy()), _COEFFICIENTS, from_pandas=True
+                    )
+                columns |= {name: own_tables[name] for name in ("rows", "columns")}
+                columns |= {name: solved[name] for name in ("grid_point", "table")}
+                yield rows_of(schema, chunk.size, columns)
+                progress.done += point.size[2] * chunk.size
+                progress.report()
+            check_unchanged(point.option_files)
 
-    notes = {
-        "seed": plan.seed,
-        "fits": held,
-        "seconds": parameter_file.notes["seconds"],
-        "saved_fits": saved_fits,
-    }
-    write_stream(rows(), schema, output, batch.notes("diagnose") | notes | {"metrics": plan.metric_files})
+    write_stream(rows(), schema, output, notes)
 
 
 def _measure_sampled(
@@ -84,33 +83,44 @@ def _measure_sampled(
     stack = stack_of(rows)
     truth = truth_of(rows, stack)
     try:
-        options = options_of(point, threads)
+        options = point.stack_options(threads).for_stack()
         fits = measure_stack(stack, point.k, options, solved)
     except InputError as error:
         return {"status": "failed", "error": str(error)}
-    arrays = FitArrays.of_stack(stack, truth, point.k, options, fits)
-    own = metric_columns(metrics, arrays, fits.columns["status"] != "failed") if metrics else {}
-    return fits.columns | _against_truth(stack, truth, options, fits) | own
+    columns: dict[str, Any] = fits.columns | _against_truth(point, stack, truth, options, fits)
+    if options.terms:
+        from gslfast.fitting import coefficient_columns  # which most sweeps do not need
+
+        columns["coefficients"] = coefficient_columns(stack, point.k, options, np.array(True), fits)
+    if metrics:
+        arrays = FitArrays.of_stack(stack, truth, point.k, options, fits)
+        columns |= metric_columns(metrics, arrays, fits.columns["status"] != "failed")
+    return columns
 
 
-def _against_truth(stack: np.ndarray, truth: np.ndarray, options: Options, fits: Fits) -> dict[str, Any]:
-    columns, is_failed = fits.columns, fits.columns["status"] == "failed"
-    if truth is stack and options.model_fields_set <= {"seed", "threads", "starts"} and not is_failed.any():
+def _against_truth(
+    point: GridPoint, stack: np.ndarray, truth: np.ndarray, options: Options, fits: Fits
+) -> dict[str, Any]:
+    """Compare each fit with the distribution that its table was drawn from, and measure that distribution."""
+    is_failed = fits.columns["status"] == "failed"
+    changes = {*Options.that_change("model"), *Options.that_change("objective")}
+    if truth is stack and changes.isdisjoint(point.options) and not is_failed.any():  # all is known already
         own = {
-            f"true_{name}": columns[name] for name in ("mutual_information", "pmi_rank", "interaction_rank")
+            f"true_{name}": fits.columns[name]
+            for name in ("mutual_information", "pmi_rank", "interaction_rank")
         }
-        return own | {"kl_to_truth": columns["kl"]}
-    kept, found = kept_cells(stack.shape, options), ranks(truth, fits.parameters.k)
+        return own | {"kl_to_truth": fits.columns["kl"]}
+    kept = kept_cells(stack.shape, options)
+    found = ranks(truth, fits.parameters.k)
     with np.errstate(invalid="ignore", divide="ignore"):
-        to_truth = divergence(
-            truth if kept.all() else normalised(truth * kept), fitted_log_q(options, fits), kept
-        )
-        log_independent = (
-            np.log(np.einsum("txy->tx", truth))[:, :, None] + np.log(np.einsum("txy->ty", truth))[:, None]
-        )
+        kept_truth = truth if kept.all() else normalised(truth * kept)
+        to_truth = divergence(kept_truth, fitted_log_q(options, fits), kept)
+        log_rows, log_columns = np.log(np.einsum("txy->tx", truth)), np.log(np.einsum("txy->ty", truth))
     return {
         "kl_to_truth": np.where(is_failed, np.nan, to_truth),
-        "true_mutual_information": divergence(truth, log_independent, np.array(True)),
+        "true_mutual_information": divergence(
+            truth, log_rows[:, :, None] + log_columns[:, None], np.array(True)
+        ),
         "true_pmi_rank": found.pmi_rank,
         "true_interaction_rank": found.interaction_rank,
     }
@@ -124,17 +134,21 @@ def _measure_file(
     threads: int,
     saved: Path,
 ) -> dict[str, Any]:
-    from gslfast.fitting import measured_fit
+    from gslfast.fitting import measured_fit  # which a sweep does not need
 
     columns: dict[str, Any] = {"status": "failed"}
     with catching() as caught:
         if error := solved_row["error"][0].as_py():
             raise InputError(error)
         table = table_of(table_row)
-        fit = measured_fit(table, point.k, options_of(point, threads, table), solved_of(solved_row))
+        fit = measured_fit(table, point.k, point.fit_options(threads, table), solved_of(solved_row))
         fit.save(saved)
         columns = {name: getattr(fit, name, None) for name in Fits.BLANKS}
+        if fit.coefficients is not None:
+            names = [f"{kind}[{name}]" for name in fit.coefficients.index for kind in ("coefficient", "se")]
+            values = fit.coefficients[["estimate", "se"]].to_numpy().ravel()
+            columns["coefficients"] = pd.DataFrame([values], columns=names)
         columns |= metric_columns(metrics, FitArrays.of_fit(fit), np.ones(1, bool))
-    earlier = (row["warnings"][0].as_py() for row in (table_row, solved_row))
+    earlier = [row["warnings"][0].as_py() for row in (table_row, solved_row)]
     warnings = joined(*earlier, caught.warnings, *columns.get("warnings", ()))
     return columns | {"error": caught.error, "warnings": warnings}

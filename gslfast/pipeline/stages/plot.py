@@ -1,93 +1,112 @@
-"""Draw the summary figures, and the entries of `figures:` that name columns."""
+"""Draw the figures: the summary ones, the entries of `figures:`, and those of the studies."""
 
-import math
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+import inspect
+import json
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from matplotlib.figure import Figure
 
+from gslfast.errors import InputError
 from gslfast.figures import diagnostics, sweeps
 from gslfast.figures.labels import labelled_style
-from gslfast.figures.style import save_figure
-from gslfast.pipeline.columns import OPTION_COLUMNS, label_types
-from gslfast.pipeline.parquet import read_parquet
-from gslfast.pipeline.plan import MOST_SCORE_PANELS, FigureEntry, Plan
-from gslfast.pipeline.points import DEFAULT_SOLVER
-
-_FEWEST_FOR_A_SHARE = 20
-
-
-def run(plan: Plan, threads: int = 1) -> None:
-    """Matplotlib draws on one core, so each further thread is a process."""
-    with ProcessPoolExecutor(max(threads - 1, 1)) as pool:
-        others = [pool.submit(_save, plan, plan.plotted[first::threads]) for first in range(1, threads)]
-        _save(plan, plan.plotted[::threads])
-        for each in others:
-            each.result()
+from gslfast.figures.style import paper_style, save_figure
+from gslfast.figures.summary import Summary
+from gslfast.files import write_text
+from gslfast.pipeline.stages.job import JobFile
+from gslfast.pipeline.store import Store, read_parquet
+from gslfast.studies import registry
+from gslfast.user_code import user_file
 
 
-def _save(plan: Plan, entries: list[FigureEntry]) -> None:
-    summary = grid_points(plan)
-    for entry in entries:
-        with labelled_style():
-            figure = drawn(plan, entry, summary)
-        save_figure(figure, *plan.figure_files(entry.name))
+def choose_figures(job: JobFile, output: str) -> None:
+    """List the summary figures that have something to show."""
+    names = [name for name, (kind, settings) in job["figures"].items() if drawing(job.store, kind, settings)]
+    write_text(output, json.dumps(names))
 
 
-def drawn(plan: Plan, entry: FigureEntry, summary: list[dict[str, Any]]) -> Figure:
-    settings = dict(entry.settings)
-    experiment = settings.pop("experiment", None)
-    rows = [row for row in summary if experiment in (None, row["experiment"])]
-    if entry.kind in ("ranks", "residuals"):
-        return getattr(diagnostics, entry.kind)(
-            read_parquet(plan.store.folder / "histograms.parquet").to_pylist()
-        )
-    if entry.kind == "scores":
-        return diagnostics.scores(_scores_to_show(summary, plan))
-    return getattr(sweeps, entry.kind)(rows, **settings)
+def plot(job: JobFile) -> None:
+    """Draw a summary figure, or an entry of `figures:` that names columns."""
+    draw = drawing(job.store, job["kind"], job["settings"])
+    if draw is None:
+        raise InputError(f"this run has nothing to show in {job['results'][0]}")
+    with labelled_style():
+        _save(job, draw())
 
 
-def grid_points(plan: Plan) -> list[dict[str, Any]]:
-    """The rows of summary.parquet with their times and `shares`. `setting` has the axes, by config key."""
-    rows, timings = (
-        read_parquet(f"{plan.output}/{name}.parquet").to_pylist() for name in ("summary", "timings")
-    )
-    keys = {column: name for name, column in OPTION_COLUMNS.items()}
-    axes = [name for name in label_types(plan.points) if name not in ("path", "grid_point")]
-    for row, timing, point in zip(rows, timings, plan.points, strict=True):
-        applicable = {*keys, *point.own_keys, "samples"}
-        row["setting"] = {
-            keys.get(name, name): row[name] for name in axes if name in applicable or row[name] is not None
-        }
-        if point.is_sampled:
-            n, m, _ = point.size
-            row["setting"] |= {"rows": n, "columns": m, "shapes": f"{n}x{m}"}
-        with suppress(TypeError, ValueError):
-            row["setting"]["ridge"] = float(row["setting"]["ridge"])
-        row["seconds_per_fit"] = timing["seconds_per_fit"]
-        row["shares"] = {name: _share(row, name) for name in sweeps.SHARES}
-    return rows
+def drawing(store: Store, kind: str, settings: dict[str, Any]) -> sweeps.Drawing | None:
+    """Return the function that draws a figure from the summarised results, or None if it would be empty."""
+    if kind in ("ranks", "residuals"):
+        return getattr(diagnostics, kind)(_frame(store.folder / "histograms.parquet"))
+    settings = dict(settings)
+    summary = _summary(store.folder / "plotted.parquet").of_experiment(settings.pop("experiment", None))
+    if kind == "scores":
+        chosen = [("summary_row", "in", [-1, *diagnostics.fits_to_show(summary)]), ("dimension", "<=", 2)]
+        return diagnostics.scores(read_parquet(store.output / "scores.parquet", filters=chosen).to_pandas())
+    if kind == "convergence":
+        return sweeps.convergence(summary, _frame(store.folder / "curves.parquet"))
+    return getattr(sweeps, kind)(summary, **settings)
 
 
-def _share(row: dict[str, Any], name: str, z: float = 1.96) -> list[float]:
-    """A count as a share of the fits, between the ends of its Wilson interval. NaN if it would say little."""
-    count, total = row[name], row["replicates"] - row["failed"]
-    if total < _FEWEST_FOR_A_SHARE or (name == "first_start_missed" and row["solver"] != DEFAULT_SOLVER):
-        return [math.nan] * 3
-    centre, half = count + z**2 / 2, z * math.sqrt(count * (total - count) / total + z**2 / 4)
-    return [(centre - half) / (total + z**2), count / total, (centre + half) / (total + z**2)]
+def plot_script(job: JobFile) -> None:
+    """Draw a figure with the user's `draw(fits, figure)`, which may also ask for `summary` and `traces`."""
+    script, experiment = job["settings"]["script"], job["settings"]["experiment"]
+    job.watch(script)
+    file = user_file(script)
+    draw = file.module.draw
+
+    def read(name: str, column: str, values: Any) -> pd.DataFrame:
+        filters = None if experiment is None else [(column, "in", values)]
+        return pd.read_parquet(job.store.output / f"{name}.parquet", filters=filters)
+
+    fits = read("fits", "experiment", [experiment])
+    asked = {}
+    if "summary" in inspect.signature(draw).parameters:
+        seconds = read("timings", "experiment", [experiment]).seconds_per_fit
+        asked["summary"] = read("summary", "experiment", [experiment]).assign(seconds_per_fit=seconds)
+    if "traces" in inspect.signature(draw).parameters:
+        traces = read("traces", "grid_point", list(fits.grid_point.unique()))
+        asked["traces"] = traces[traces.table.isin(fits.table)].reset_index(drop=True)
+    with labelled_style():
+        figure = Figure(figsize=(5.6, 3.6))
+        with file.running():
+            draw(fits, figure, **asked)
+            figure.draw_without_rendering()
+        _save(job, figure)
 
 
-def _scores_to_show(summary: list[dict[str, Any]], plan: Plan) -> list[dict[str, Any]]:
-    """Of each table's fit at the least k that fills a plane, or else at k = 1, by gsl if it has one."""
+def draw(job: JobFile) -> None:
+    """Draw one finished study."""
+    source = job["source"]
+    job.watch(source)
+    module = registry.load_module(source)
+    frame = _frame(job.store.path("studies", job["table"]))
+    with paper_style():
+        with registry.running(source):
+            figure = Figure(figsize=getattr(module, "FIGURE_SIZE", (7.2, 3)))
+            module.draw(frame, figure)
+            if job["user_code"]:  # some mistakes show only now
+                figure.draw_without_rendering()
+        _save(job, figure)
 
-    def merit(number: int) -> tuple[bool, int]:
-        return summary[number]["solver"] == DEFAULT_SOLVER, min(summary[number]["k"], 2)
 
-    chosen: dict[str, int] = {}
-    for number, row in enumerate(summary):
-        if row["table"] is not None and row["k"] > 0 and not row["failed"]:
-            chosen[row["table"]] = max(chosen.get(row["table"], number), number, key=merit)
-    wanted = [("summary_row", "in", [-1, *chosen.values()][: MOST_SCORE_PANELS + 1]), ("dimension", "<=", 2)]
-    return read_parquet(f"{plan.output}/scores.parquet", filters=wanted).to_pylist()
+def _save(job: JobFile, figure: Figure) -> None:
+    with job.publishing() as folder:
+        save_figure(figure, *(folder / name for name in job["results"]))
+
+
+def _frame(path: Path) -> pd.DataFrame:
+    return read_parquet(path).to_pandas()
+
+
+def _summary(path: Path) -> Summary:
+    """Read the summary once for all the figures that one process draws."""
+    status = path.stat()
+    return _summary_of(path.absolute(), status.st_ino, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=1)
+def _summary_of(path: Path, *_version: int) -> Summary:
+    return Summary.of(_frame(path))

@@ -1,54 +1,52 @@
 """Write the report."""
 
+import json
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-import pyarrow.dataset
-import yaml
+import pandas as pd
+from PIL import Image
 
-from gslfast.files import atomic_path
-from gslfast.pipeline.parquet import read_parquet
-from gslfast.pipeline.plan import FigureEntry, Plan
+from gslfast.errors import InputError
+from gslfast.files import write_text
+from gslfast.pipeline.stages.job import JobFile
+from gslfast.pipeline.store import read_parquet
 from gslfast.report import render
 
 _LIBRARIES = ("numpy", "numba", "pandas", "pyarrow", "matplotlib", "snakemake")
-_MOST_ROWS = 30
 
 
-def run(plan: Plan, output: str) -> None:
-    claims, checks, summary = (
-        read_parquet(f"{plan.output}/{name}.parquet").to_pylist() for name in ("claims", "checks", "summary")
-    )
-    figures = [
-        {"kind": study.kind, "stem": f"{plan.output}/figures/studies/{study.name}"}
-        | {"title": study.title, "caption": study.caption, "study": study.name}
-        | {"settings": _as_yaml(study.settings, default_flow_style=True)}
-        for study in plan.studies.values()
-    ]
-    for entry in (each for each in plan.figures.values() if each.kind != "table"):
-        image = entry.settings.get("file") or plan.figure_files(entry.name)[0]
-        kind = "own" if entry.is_own else entry.kind
-        figures.append(
-            {"kind": kind, "stem": image.removesuffix(".png"), "title": entry.title, "caption": entry.caption}
-        )
-    about = {
-        "seed": plan.seed,
-        "config": _as_yaml(plan.config, default_flow_style=None),
-        "versions": {name: version(name) for name in _LIBRARIES},
-        "summary": summary,
-        "tables": [_table(entry) for entry in plan.figures.values() if entry.kind == "table"],
+def write_report(job: JobFile) -> None:
+    """Write report.html from the finished results."""
+    output = job.store.output
+    chosen = json.loads(job.store.path("figures", job["figure_choice"], ".json").read_text())
+    figures = []
+    for figure in job["figures"]:
+        if figure.get("file"):
+            figures.append(figure | _users_file(figure["name"], Path(figure["file"])))
+        elif figure["kind"] != "summary" or figure["name"] in chosen:
+            figures.append(figure | {"image": (output / "figures" / f"{figure['name']}.png").read_bytes()})
+    results = {
+        name: read_parquet(output / f"{name}.parquet").to_pylist() for name in ("claims", "checks", "summary")
     }
-    with atomic_path(output) as scratch:
-        scratch.write_text(render(claims, checks, figures, about), encoding="utf-8")
+    versions = {name: version(name) for name in _LIBRARIES}
+    page = render(figures=figures, seed=job["seed"], config=job["config"], versions=versions, **results)
+    with job.publishing() as folder:
+        write_text(folder / "report.html", page)
 
 
-def _table(entry: FigureEntry) -> dict[str, Any]:
-    path = entry.settings["file"]
-    table = pyarrow.dataset.dataset(path, format=path.rpartition(".")[2])
-    rows = [list(row.values()) for row in table.head(_MOST_ROWS).to_pylist()]
-    words = {"title": entry.title, "caption": entry.caption}
-    return words | {"columns": table.schema.names, "rows": rows, "more": table.count_rows() - len(rows)}
-
-
-def _as_yaml(content: dict[str, Any], **style: Any) -> str:
-    return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, width=100, **style).strip()
+def _users_file(name: str, path: Path) -> dict[str, Any]:
+    """Read the image or the table that an entry of `figures:` names."""
+    try:
+        if path.suffix == ".png":
+            with Image.open(path) as image:
+                image.verify()
+            return {"image": path.read_bytes()}
+        return {
+            "table": pd.read_csv(path, keep_default_na=False, na_values="")
+            if path.suffix == ".csv"
+            else pd.read_parquet(path)
+        }
+    except (OSError, SyntaxError, ValueError) as error:
+        raise InputError(f"figures.{name}: cannot read {path}: {' '.join(str(error).split())}") from None

@@ -5,40 +5,43 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from gslfast.families import Source
-from gslfast.pipeline.parquet import rows_of, write_stream
-from gslfast.pipeline.plan import Batch, Plan
-from gslfast.pipeline.points import FitRange, GridPoint
+from gslfast.pipeline.points import FitRange, GridPoint, check_unchanged
 from gslfast.pipeline.rows import TABLES, stack_rows, table_values
-from gslfast.pipeline.stages.catching import catching
-from gslfast.pipeline.table_files import TableFile, check_unchanged
+from gslfast.pipeline.stages.job import JobFile, catching
+from gslfast.pipeline.store import merged, rows_of, write_stream
 from gslfast.text import printable
 
 
-def run(plan: Plan, name: str, output: str, threads: int = 1) -> None:
-    batch = plan.batches[name]
-    notes = batch.notes("sample") | {"seed": plan.seed, "tables": batch.table_ranges}
-    write_stream(_rows(batch), TABLES, output, notes)
+def sample(job: JobFile, output: str) -> None:
+    """Write each of the batch's tables once, however many fits share it."""
+    points = {each.point.source_key: each.point for each in job.fits}
+    ranges = merged((each.point.source_key, each.start, each.stop) for each in job.fits)
+
+    def rows() -> Iterator[pa.Table]:
+        for key, start, stop in ranges:
+            for chunk in FitRange(points[key], start, stop).chunks():
+                yield table_rows(job, chunk)
+
+    write_stream(rows(), TABLES, output, {"fits": job["fits"], "tables": ranges})
 
 
-def _rows(batch: Batch) -> Iterator[pa.Table]:
-    points = {each.point.source_key: each.point for each in batch.fits}
-    for key, start, stop in batch.table_ranges:
-        if not points[key].is_sampled:
-            yield _read(points[key])
-            continue
-        source = Source(**points[key].source)
-        for chunk in FitRange(points[key], start, stop).chunks():
-            truth, stack = source.draw(range(chunk.start, chunk.stop))
-            yield stack_rows(chunk, stack, truth if source.samples else None)
+def table_rows(job: JobFile, fits: FitRange) -> pa.Table:
+    """Make the rows of the tables of these fits."""
+    if not fits.point.is_sampled:
+        return _read(fits.point)
+    job.watch(fits.point.own_family)
+    source = Source(**fits.point.source)
+    truth, stack = source.draw(range(fits.start, fits.stop))
+    return stack_rows(fits, stack, truth if source.samples else None)
 
 
 def _read(point: GridPoint) -> pa.Table:
-    from gslfast.tables.read import read_and_describe
+    from gslfast.tables.read import read_and_describe  # which a sweep does not need
 
-    file, values, account = TableFile(**point.source), {}, ""
+    values, account = {}, ""
     with catching() as caught:
-        table, account = read_and_describe(file.location, **file.read)
+        table, account = read_and_describe(point.location, **point.source["read"])
         values = table_values(table)
-    check_unchanged(file.location, file.digest)
+    check_unchanged({str(point.location): point.source["digest"]})
     print(printable(caught.error or account), flush=True)
     return rows_of(TABLES, 1, values | vars(caught) | {"table": point.name})

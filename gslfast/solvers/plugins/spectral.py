@@ -1,4 +1,4 @@
-"""Shortcuts that take k features from one SVD. Each is then given the best intercepts for its features."""
+"""Take k features from one SVD, as the usual shortcuts do, and give them their best intercepts."""
 
 import numpy as np
 
@@ -10,13 +10,13 @@ _CLOSE = 1e-13
 
 
 def correspondence(p: np.ndarray, k: int) -> Parameters:
-    """Correspondence analysis, whose features are those of maximal correlation."""
+    """Fit by correspondence analysis, whose features are those of maximal correlation."""
     rows, columns = p.sum(2, keepdims=True), p.sum(1, keepdims=True)
     return _from_svd(p / rows / columns - 1, np.sqrt(rows), np.sqrt(columns), p, k)
 
 
 def pmi_svd(p: np.ndarray, k: int, positive: bool = False) -> Parameters:
-    """The SVD of the PMI matrix, or of its positive part."""
+    """Fit by the SVD of the PMI matrix, or of its positive part."""
     if not (positive or p.all()):
         raise InputError("the PMI of a zero cell is not finite; use smoothing")
     ratio = p / p.sum(2, keepdims=True) / p.sum(1, keepdims=True)
@@ -26,21 +26,25 @@ def pmi_svd(p: np.ndarray, k: int, positive: bool = False) -> Parameters:
 
 def _from_svd(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, p: np.ndarray, k: int) -> Parameters:
     left, values, right = np.linalg.svd(rows * matrix * columns, full_matrices=False)
-    f, g = left[:, :, :k] * values[:, None, :k] / rows, (right[:, :k] / columns).mT
+    f = left[:, :, :k] * values[:, None, :k] / rows
+    g = (right[:, :k] / columns).mT
     return Parameters(*_best_intercepts(f @ g.mT, p), f, g)
 
 
 def _best_intercepts(products: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """By iterative proportional fitting. Each table stops on its own, so none depends on the others."""
+    """Find a and b by iterative proportional fitting. Each table stops on its own, whatever the others do."""
     a = -products.max(2)
     b = -(products + a[:, :, None]).max(1)
-    cells, p_x, p_y = np.exp(products + a[:, :, None] + b[:, None]), p.sum(2), p.sum(1)
-    rows, columns, active = np.ones_like(p_x), np.ones_like(p_y), np.arange(len(p))
+    cells = np.exp(products + a[:, :, None] + b[:, None])
+    p_x, p_y = p.sum(2), p.sum(1)
+    rows, columns = np.ones_like(p_x), np.ones_like(p_y)
+    active = np.arange(len(p))
     with np.errstate(all="ignore"):
         for _ in range(_MOST_ROUNDS):
             before = columns[active]
             rows[active] = p_x[active] / (cells[active] @ before[:, :, None])[:, :, 0]
             columns[active] = p_y[active] / (rows[active, None] @ cells[active])[:, 0]
-            if not len(active := active[np.abs(columns[active] / before - 1).max(1) > _CLOSE]):
+            active = active[np.abs(columns[active] / before - 1).max(1) > _CLOSE]
+            if not len(active):
                 break
         return a + np.log(rows), b + np.log(columns)

@@ -24,13 +24,13 @@ def random_start(p: np.ndarray, k: int, rng: np.random.Generator) -> Models:
     return Models(normal.f**3, normal.g**3, np.log(p.sum(1)))
 
 
-def descend(p: np.ndarray, starts: Models) -> Models:
-    """Where each table's start ends."""
+def descend(p: np.ndarray, starts: Models, max_iterations: int = MAX_ITERATIONS) -> Models:
+    """Run Newton's method from each table's start, and return where it ends."""
     from gslfast.kernels.softmax import newton as kernels  # the studies import this module to read a config
 
     points, k = np.ascontiguousarray(pack(starts)), starts.f.shape[2]
     kernels.descend(
-        np.array(p, order="C"), points, k, np.ascontiguousarray(coordinate_weights(p, k)), MAX_ITERATIONS
+        np.array(p, order="C"), points, k, np.ascontiguousarray(coordinate_weights(p, k)), max_iterations
     )
     return unpack(points, p.shape, k)
 

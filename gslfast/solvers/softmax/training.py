@@ -1,5 +1,7 @@
-"""Softmax regression as a network, trained by minibatch Adam on the pairs of a table of counts."""
+"""Train softmax regression as a network, by minibatch Adam on the pairs of a table of counts."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -28,12 +30,14 @@ class Training:
     precision: type = np.float64
 
     def steps(self, pairs: int) -> int:
-        batches = -(-pairs // self.batch_size)
-        return batches * (self.epochs or max(30, -(-_ENOUGH_STEPS // batches)))
+        """Count the batches of all the epochs."""
+        batches = math.ceil(pairs / self.batch_size)
+        return batches * (self.epochs or max(30, math.ceil(_ENOUGH_STEPS / batches)))
 
     def rates(self, pairs: int) -> np.ndarray:
-        """(epochs, batches)."""
-        batches, steps = -(-pairs // self.batch_size), self.steps(pairs)
+        """Return the learning rate of each step, as an array (epochs, batches)."""
+        batches = math.ceil(pairs / self.batch_size)
+        steps = self.steps(pairs)
         return self.learning_rate * (1 - np.arange(steps) / steps).reshape(-1, batches) ** 2
 
 
@@ -47,7 +51,7 @@ class DenseLayers(PerTable):
 
     @classmethod
     def random(cls, rng: np.random.Generator, inputs: np.ndarray, hidden: tuple[int, ...], k: int) -> Self:
-        """Random weights for standardised inputs, with which f is small."""
+        """Draw weights for standardised inputs, with which f is small."""
         widths = (inputs.shape[2], *hidden, k)
         scales = [np.tile([0.5] + [below**-0.5] * below, above) for below, above in pairwise(widths)]
         if hidden:
@@ -56,6 +60,12 @@ class DenseLayers(PerTable):
             scales[0] = steepness * np.tile([1] + [widths[0] ** -0.5] * widths[0], hidden[0])
         scale = np.concatenate([*scales[:-1], START_SCALE * scales[-1]])
         return cls(inputs, scale * rng.standard_normal((len(inputs), len(scale))), widths)
+
+
+def networks_at_once(pairs: int) -> int:
+    """Return how many networks are trained together, which is limited by the memory of their pairs."""
+    count = max(1, _PAIRS_AT_ONCE // pairs)
+    return count - count % 16 if count > 16 else count  # whole vectors
 
 
 def train(
@@ -69,50 +79,82 @@ def train(
 
     With `layers`, f is their output, and that of `starts` is not used.
     """
-    (tables, n, m), k = counts.shape, starts.f.shape[2]
-    scores = np.zeros((tables, n + m, k + 1))
-    scores[:, :n, :k], scores[:, n:, :k], scores[:, n:, k] = starts.f, starts.g, starts.b
-    layers = layers or DenseLayers(np.zeros((tables, 0, 0)), np.zeros((tables, 0)), ())
-    seed, at_once = rng.integers(2**63), max(1, _PAIRS_AT_ONCE // int(counts[0].sum()))
-    at_once -= at_once % 16 if at_once > 16 else 0  # whole vectors
-    for first in range(0, tables, at_once):
+    seed = int(rng.integers(2**63))
+    at_once = networks_at_once(int(counts[0].sum()))
+    trained = []
+    for first in range(0, len(counts), at_once):
         part = slice(first, first + at_once)
-        _train_together(counts[part], scores[part], layers[part], training, np.random.default_rng(seed))
-    return Models(scores[:, :n, :k], scores[:, n:, :k], scores[:, n:, k])
+        own_layers = None if layers is None else layers[part]
+        [(_, models)] = training_steps(counts[part], starts[part], training, seed, own_layers)
+        trained.append(models)
+    return trained[0].followed_by(*trained[1:])
 
 
-def _train_together(
-    counts: np.ndarray, scores: np.ndarray, layers: DenseLayers, training: Training, rng: np.random.Generator
-) -> None:
-    """In place. Networks share each epoch's shuffle, which would otherwise cost more than their training."""
+def training_steps(
+    counts: np.ndarray,
+    starts: Models,
+    training: Training,
+    seed: int,
+    layers: DenseLayers | None = None,
+    pauses: Sequence[int] = (),
+) -> Iterator[tuple[int, Models]]:
+    """Train a network on each table, and yield the step and the networks at each of `pauses` and at the end.
+
+    The networks share each epoch's shuffle, which would otherwise cost more than their training.
+    """
     # The studies import this module to read a config, which must not import Numba.
-    from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
     from gslfast.kernels.softmax.network import train_epoch
 
-    (tables, n, m), k, widths = counts.shape, scores.shape[2] - 1, np.array(layers.widths, np.intp)
+    (tables, n, m), k = counts.shape, starts.f.shape[2]
+    groups = _lane_groups(counts, starts, training, layers)
+    total = int(counts[0].sum())
+    rng = np.random.default_rng(seed)
+    stops = {*pauses, training.steps(total)}
+    for epoch, rates in enumerate(training.rates(total)):
+        shuffle = rng.permutation(total)
+        before = epoch * len(rates)
+        inside = sorted(step - before for step in stops if before < step < before + len(rates))
+        for first, last in pairwise([0, *inside, len(rates)]):
+            chosen = shuffle[first * training.batch_size : last * training.batch_size]
+            for pairs, state, layout in groups:
+                train_epoch(pairs, chosen, state, layout, rates[first:last], before + first)
+            if before + last in stops:
+                weights = np.concatenate([state[0, : (n + m) * (k + 1)].T for _, state, _ in groups])
+                scores = weights[:tables].astype(float).reshape(tables, n + m, k + 1)
+                yield before + last, Models(scores[:, :n, :k], scores[:, n:, :k], scores[:, n:, k])
+
+
+def _lane_groups(
+    counts: np.ndarray, starts: Models, training: Training, layers: DenseLayers | None
+) -> list[tuple[np.ndarray, np.ndarray, tuple]]:
+    """Lay the networks out for `train_epoch`, one to each vector lane, as pairs, state and layout."""
+    from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
+
+    (tables, n, m), k = counts.shape, starts.f.shape[2]
+    layers = layers or DenseLayers(np.zeros((tables, 0, 0)), np.zeros((tables, 0)), ())
+    widths = np.array(layers.widths, np.intp)
     lanes = VECTOR_BYTES // np.dtype(training.precision).itemsize
 
     def zeros(*shape: int) -> np.ndarray:
         return aligned_zeros((*shape, lanes), training.precision)
 
+    scores = np.zeros((tables, n + m, k + 1))
+    scores[:, :n, :k] = starts.f
+    scores[:, n:, :k] = starts.g
+    scores[:, n:, k] = starts.b
     weights = np.hstack([scores.reshape(tables, -1), layers.weights])
     first_trained = n * (k + 1) if training.fixed_features or len(widths) else 0
     groups = []
-    for group in (slice(first, first + lanes) for first in range(0, tables, lanes)):
-        state, size = zeros(4, weights.shape[1]), len(weights[group])
+    for first in range(0, tables, lanes):
+        group = slice(first, first + lanes)
+        size = len(weights[group])
+        state = zeros(4, weights.shape[1])
+        state[0, :, :size] = weights[group].T
         units, errors = zeros(2, max(len(widths) - 1, 1), layers.inputs.shape[1], widths[:-1].max(initial=0))
-        state[0, :, :size], units[0, :, : layers.inputs.shape[2], :size] = (
-            np.moveaxis(each[group], 0, -1) for each in (weights, layers.inputs)
-        )
+        units[0, :, : layers.inputs.shape[2], :size] = np.moveaxis(layers.inputs[group], 0, -1)
         layout = (training.batch_size, k, first_trained, widths, zeros(n * m), zeros(m), units, errors)
         groups.append((_pairs(counts[group]), state, layout))
-    total = len(groups[0][0])
-    for epoch, rates in enumerate(training.rates(total)):
-        shuffle = rng.permutation(total)
-        for pairs, state, layout in groups:
-            train_epoch(pairs, shuffle, state, layout, rates, epoch * len(rates))
-    trained = np.concatenate([state[0, : scores[0].size].T for _, state, _ in groups])
-    scores[:] = trained[:tables].reshape(scores.shape)
+    return groups
 
 
 def _pairs(counts: np.ndarray) -> np.ndarray:

@@ -9,7 +9,6 @@ rank to find, and need nearly every dimension. Lines of random tables are median
 from collections.abc import Iterator
 
 import pandas as pd
-from pydantic import AliasChoices, Field
 
 from gslfast.errors import InputError
 from gslfast.studies.lab import Lab, OwnTable
@@ -27,7 +26,7 @@ class Settings(FamilyCases):
     shapes: Grid[Shape] = [(12, 10)]
     k: Grid[K] = [1, 2, 3, 4, 5, 6]
     family: Grid[str] = ["planted", "dirichlet", "zipf"]
-    rank: Grid[K] = Field([3], validation_alias=AliasChoices("rank", "planted_rank"))
+    rank: Grid[K] = [3]
     starts: Starts = 8
 
 

@@ -1,0 +1,3 @@
+from gslfast.pipeline.config import schema_text
+
+print(schema_text(), end="")
