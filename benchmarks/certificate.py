@@ -11,10 +11,10 @@ import pandas as pd
 
 import gslfast
 from benchmarks.reporting import report
+from gslfast.common.options import Options
 from gslfast.families import sample
 from gslfast.fitting import fit_stack
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
-from gslfast.options import Options
 from gslfast.solvers.certificate import certify
 
 SEED = 7

@@ -10,11 +10,11 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.reporting import report
+from gslfast.common.options import Options
 from gslfast.families import sample
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
-from gslfast.options import Options
 from gslfast.solvers.certificate import certify
 from gslfast.solvers.certificate import thorough as thorough_proof
 from gslfast.solvers.clock import Clock

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import yaml
 
 from benchmarks.reporting import markdown, report
+from gslfast.common.options import usable_cores
 from gslfast.families import Source
-from gslfast.options import usable_cores
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.stages.solve import solved_stack

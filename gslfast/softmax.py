@@ -11,9 +11,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.options import MAX_STARTS, Options, checked_k, whole_number
+from gslfast.common.text import some_of
 from gslfast.model.gauge import gauge, intercepts
-from gslfast.options import MAX_STARTS, Options, checked_k, whole_number
 from gslfast.result.cells import parameters_of
 from gslfast.result.data import model_of
 from gslfast.result.fit import Fit
@@ -23,7 +24,6 @@ from gslfast.solvers.softmax.regression import MAX_PARAMETERS
 from gslfast.solvers.softmax.training import MAX_PAIRS, MAX_STEPS
 from gslfast.tables.convert import as_table
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 __all__ = ["Softmax", "from_gsl", "regress", "train"]
 

@@ -5,8 +5,8 @@ from typing import get_type_hints
 import pytest
 
 import gslfast
-from gslfast.keywords import OptionKeywords
-from gslfast.options import Options
+from gslfast.common.keywords import OptionKeywords
+from gslfast.common.options import Options
 
 
 def test_type_checkers_see_every_option_with_its_type():

@@ -10,7 +10,7 @@ import gslfast
 from gslfast import softmax, studies
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import build_parser
-from gslfast.options import Options
+from gslfast.common.options import Options
 from gslfast.pipeline import config
 from gslfast.pipeline.columns import RESULTS
 from gslfast.pipeline.config.experiments import Sweep

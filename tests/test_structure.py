@@ -4,20 +4,17 @@ from collections import Counter
 from pathlib import Path
 
 import gslfast
-from gslfast import sources
+from gslfast.common import sources
 
 ROOT = Path(gslfast.__file__).parent
 FILES = sorted(ROOT.rglob("*.py"))
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__") for path in FILES
 } - {"gslfast"}
-FOUNDATIONS = {
-    *("checking", "errors", "files", "grids", "importing", "interrupt", "keywords"),
-    *("options", "randomness", "records", "sources", "text", "user_code"),
-}
 CORE = {"model", "solvers", "measures"}
-# What each part of the package may import, beside itself and the foundations.
+# What each part of the package may import, beside itself and `common`.
 MAY_IMPORT = {
+    "common": set(),
     "kernels": set(),
     "tables": set(),
     "families": set(),
@@ -40,13 +37,11 @@ MAY_IMPORT = {
 def forbidden(imports):
     """Of (module, imported module) pairs."""
     parts = {(module.split(".")[1], used.split(".")[1]) for module, used in imports}
-    return {
-        (part, used) for part, used in parts if used not in {part, *FOUNDATIONS, *MAY_IMPORT.get(part, ())}
-    }
+    return {(part, used) for part, used in parts if used not in {part, "common", *MAY_IMPORT.get(part, ())}}
 
 
 def test_imports_point_one_way():
-    assert {module.split(".")[1] for module in MODULES} == FOUNDATIONS | MAY_IMPORT.keys()
+    assert {module.split(".")[1] for module in MODULES} == MAY_IMPORT.keys()
     assert not forbidden((module, used) for module in MODULES for used in sources.direct_imports(module))
 
 

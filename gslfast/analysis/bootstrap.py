@@ -10,8 +10,8 @@ import pandas as pd
 from gslfast.analysis.layered_resampling import fit_layered_replicates, layer_seeds
 from gslfast.analysis.options import MAX_REPLICATES, AnalysisOptions
 from gslfast.analysis.resampling import LEAST_LINE_TOTAL, ReplicateFits, estimates, fit_replicates
-from gslfast.errors import InputError, InputWarning
-from gslfast.options import Options, whole_number
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.options import Options, whole_number
 from gslfast.result import cells
 from gslfast.result.data import (
     gauge_weights,

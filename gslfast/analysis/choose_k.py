@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from gslfast.analysis.options import AnalysisOptions, checked_ks
-from gslfast.errors import InputWarning
+from gslfast.common.errors import InputWarning
+from gslfast.common.interrupt import stop_requested
+from gslfast.common.keywords import OptionKeywords, shows_options
+from gslfast.common.options import Options, checked_k
 from gslfast.fitting import fit as fit_table
-from gslfast.interrupt import stop_requested
-from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.model.preparation import prepare_table
-from gslfast.options import Options, checked_k
 from gslfast.result.data import STATISTICS, model_of, refit_options
 from gslfast.result.fit import Fit
 from gslfast.solvers.blas import one_blas_thread

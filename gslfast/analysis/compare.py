@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.result import criteria
 from gslfast.result.data import FitData, counted_cells, counted_total, observations_per_count
 

@@ -12,7 +12,7 @@ from gslfast.analysis.choose_k import choice_table
 from gslfast.analysis.exports import fit_record, plain
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.analysis.resampling import estimates
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
 from gslfast.result.fit import Fit
 from gslfast.result.new_scores import match_new_lines
 from gslfast.result.summary import add_labelled, describe, describe_choice, formatted

@@ -10,10 +10,10 @@ from typing import Any
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.findings import Findings, FitFindings, analyse, read_new_tables
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.errors import InputWarning
-from gslfast.files import FOLDER_FORMAT, Ledger
+from gslfast.common.errors import InputWarning
+from gslfast.common.files import FOLDER_FORMAT, Ledger
+from gslfast.common.text import printable
 from gslfast.result.fit import Fit
-from gslfast.text import printable
 
 _TOP_FILES = ("summary.txt", "choose_k.csv")
 

@@ -7,13 +7,13 @@ import numpy as np
 from tqdm import tqdm
 
 from gslfast.analysis.resampling import ReplicateFits, check_replicate_count, estimates, sampler_for
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.interrupt import stop_requested
+from gslfast.common.options import Options
 from gslfast.fitting.layers import Stack, within_layer
-from gslfast.interrupt import stop_requested
 from gslfast.measures.fits import Fits
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared, prepare_stack
-from gslfast.options import Options
 from gslfast.result.labelling import reported
 from gslfast.result.layered import LayeredFit
 from gslfast.solvers.blas import one_blas_thread

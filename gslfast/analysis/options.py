@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ValidationInfo
 
-from gslfast.checking import CheckedOptions, option
-from gslfast.errors import InputError
-from gslfast.options import checked_k, is_number, must_be, one_of, whole_number
+from gslfast.common.checking import CheckedOptions, option
+from gslfast.common.errors import InputError
+from gslfast.common.options import checked_k, is_number, must_be, one_of, whole_number
 
 MAX_REPLICATES = 1_000_000
 MAX_FOLDS = 100

@@ -12,17 +12,17 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.linalg import svds
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.options import whole_number
+from gslfast.common.text import suggestion
 from gslfast.fitting import fit as fit_table
 from gslfast.model.basis import Basis
 from gslfast.model.likelihood import POISSON
-from gslfast.options import whole_number
 from gslfast.result import cells
 from gslfast.result.data import largest, observations_per_count
 from gslfast.result.fit import Fit
 from gslfast.result.uncertainty import PermutationTest
 from gslfast.tables.variables import Variables
-from gslfast.text import suggestion
 
 MAX_PERMUTATIONS = 1_000_000
 

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import sparse
 from tqdm import tqdm
 
-from gslfast.errors import InputError
-from gslfast.interrupt import stop_requested
+from gslfast.common.errors import InputError
+from gslfast.common.interrupt import stop_requested
+from gslfast.common.options import Options
+from gslfast.common.randomness import counts_generator
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
 from gslfast.model.dispersion import MOST_OBSERVATIONS
 from gslfast.model.masks import kept_mask
 from gslfast.model.preparation import Prepared, prepare_table
-from gslfast.options import Options
-from gslfast.randomness import counts_generator
 from gslfast.result import cells
 from gslfast.result.data import (
     EFFECTS,

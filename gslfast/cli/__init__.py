@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from gslfast.cli.arguments import build_parser
-from gslfast.errors import InputError, InputWarning
-from gslfast.importing import import_quickly
-from gslfast.text import printable
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.importing import import_quickly
+from gslfast.common.text import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -11,10 +11,10 @@ from pydantic import BaseModel
 
 from gslfast import __version__
 from gslfast.analysis.options import AnalysisOptions, checked_ks
-from gslfast.errors import InputError
-from gslfast.options import TERM_OPTIONS, Options, checked_k
+from gslfast.common.errors import InputError
+from gslfast.common.options import TERM_OPTIONS, Options, checked_k
+from gslfast.common.text import as_number
 from gslfast.tables.options import ReadOptions, SheetOptions, split_names
-from gslfast.text import as_number
 
 _RUN_FLAGS: dict[str, dict[str, Any]] = {
     "resume": {"metavar": "FIT.npz", "help": "continue from a saved fit of the same or a lower k"},

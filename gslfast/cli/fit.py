@@ -8,14 +8,14 @@ from gslfast.analysis.findings import Findings, analyse, read_new_tables
 from gslfast.analysis.folder import check_folder, write_findings
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli.arguments import given, parse_ks
+from gslfast.common.interrupt import run_stoppable, stop_requested
+from gslfast.common.options import Options
+from gslfast.common.text import printable
 from gslfast.fitting import fit
-from gslfast.interrupt import run_stoppable, stop_requested
-from gslfast.options import Options
 from gslfast.result.fit import Fit
 from gslfast.tables.aligning import with_mask_read
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_and_describe
-from gslfast.text import printable
 
 
 def run(arguments: dict[str, Any], warned: list[str]) -> None:

@@ -9,18 +9,18 @@ from gslfast.analysis.exports import plain, write_csv
 from gslfast.analysis.findings import FitFindings
 from gslfast.analysis.folder import with_warnings, write_fit, write_text
 from gslfast.cli.arguments import given
-from gslfast.errors import InputError
-from gslfast.files import FOLDER_FORMAT, Ledger
+from gslfast.common.errors import InputError
+from gslfast.common.files import FOLDER_FORMAT, Ledger
+from gslfast.common.interrupt import run_stoppable
+from gslfast.common.options import Options
+from gslfast.common.text import printable, some_of
 from gslfast.fitting.layers import fit_layers
-from gslfast.interrupt import run_stoppable
-from gslfast.options import Options
 from gslfast.result.layered import LayeredFit
 from gslfast.tables.aligning import with_mask_read
 from gslfast.tables.layers import layer_tables
 from gslfast.tables.options import ReadOptions, split_names
 from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table
-from gslfast.text import printable, some_of
 
 _LONG_TERM_OPTIONS = "variables where skip_lines decimal delimiter quotes encoding sheet cell_range"
 _SCALARS = "association k status certified deviance df p_value aic bic dissimilarity"

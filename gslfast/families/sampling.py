@@ -17,11 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
-from gslfast.grids import Keys, check_point_count, combinations
-from gslfast.randomness import counts_generator, seed_from
-from gslfast.text import suggestion
-from gslfast.user_code import user_file
+from gslfast.common.errors import InputError
+from gslfast.common.grids import Keys, check_point_count, combinations
+from gslfast.common.randomness import counts_generator, seed_from
+from gslfast.common.text import suggestion
+from gslfast.common.user_code import user_file
 
 NAMES = tuple(sorted({path.stem for path in Path(__file__).parent.glob("[a-z]*.py")} - {"sampling"}))
 MAX_SAMPLES = 10**12  # beyond this, NumPy's frozen binomial draws too little in the rare cells

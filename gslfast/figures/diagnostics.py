@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from gslfast.common.text import elided
 from gslfast.figures.labels import place_labels
 from gslfast.figures.style import COLOURS, literal, power_of_ten
 from gslfast.figures.summary import Summary
 from gslfast.figures.sweeps import Drawing
-from gslfast.text import elided
 
 _MOST_TABLES = 12
 _MOST_LABELS = 30  # in a panel: those farthest from the origin

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import FuncFormatter, LogFormatterSciNotation, NullLocator
 
-from gslfast.files import atomic_path
+from gslfast.common.files import atomic_path
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")

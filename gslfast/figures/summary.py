@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gslfast.common.text import elided
 from gslfast.figures.style import literal
-from gslfast.text import elided
 
 ZERO = 1e-12  # a smaller divergence is rounding
 _NAMED_BY_VALUE = ("table", "family", "solver", "shapes", "experiment")

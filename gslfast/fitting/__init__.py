@@ -9,10 +9,12 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.interrupt import InterruptedFit, stoppable
+from gslfast.common.keywords import OptionKeywords, shows_options
+from gslfast.common.options import TERM_OPTIONS, Options, checked_k
+from gslfast.common.text import some_of
 from gslfast.fitting.empty_lines import whole_log_row_totals, with_mass_in_empty_lines
-from gslfast.interrupt import InterruptedFit, stoppable
-from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.measures import ranks
 from gslfast.measures.effects import coefficient_errors
 from gslfast.measures.fits import Fits
@@ -24,7 +26,6 @@ from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Block, Prepared, kept_cells, prepare_stack, prepare_table
 from gslfast.model.solved import Solved
 from gslfast.model.terms.resolving import with_terms
-from gslfast.options import TERM_OPTIONS, Options, checked_k
 from gslfast.result.cells import given_parameters
 from gslfast.result.data import shown_unit
 from gslfast.result.fit import Fit
@@ -36,7 +37,6 @@ from gslfast.tables.convert import as_table
 from gslfast.tables.labels import check_paired, label_positions
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 _NAMED_EFFECTS = 8
 

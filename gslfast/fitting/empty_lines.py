@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.masks import sparse_mask
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import SparseProblem
-from gslfast.options import Options
 from gslfast.result.cells import log_q_at
 from gslfast.result.data import counted_total, effective_n_per_count, kept_counts
 from gslfast.result.fit import Fit

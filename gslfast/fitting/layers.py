@@ -8,9 +8,11 @@ from typing import Any, Literal, Unpack, get_args
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.keywords import OptionKeywords, shows_options
+from gslfast.common.options import Options, checked_k
+from gslfast.common.text import some_of
 from gslfast.fitting import check_labels, fit, warn_of_fractions
-from gslfast.keywords import OptionKeywords, shows_options
 from gslfast.measures.effects import standard_errors
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure
@@ -24,7 +26,6 @@ from gslfast.model.problems import Problems
 from gslfast.model.solved import Solved
 from gslfast.model.terms.layers import Functions, Layers
 from gslfast.model.terms.resolving import with_terms
-from gslfast.options import Options, checked_k
 from gslfast.result.fit import Fit
 from gslfast.result.labelling import labelled_fit
 from gslfast.result.layered import LayeredFit
@@ -33,7 +34,6 @@ from gslfast.solvers.clock import Clock, running_clock
 from gslfast.solvers.solve import solve
 from gslfast.tables.layers import layer_tables
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 Association = Literal["common", "unidiff", "scores", "separate"]
 

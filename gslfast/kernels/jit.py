@@ -24,10 +24,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher
 from numba.core.runtime import rtsys
 
-from gslfast.files import atomic_path
-from gslfast.importing import collector_paused
+from gslfast.common.files import atomic_path
+from gslfast.common.importing import collector_paused
+from gslfast.common.sources import source_digest
 from gslfast.kernels.compilers import KernelCompiler, SubroutineCompiler
-from gslfast.sources import source_digest
 
 _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ALLOCATORS = {"copy", "empty", "empty_like", "full", "ones", "zeros", "zeros_like"}

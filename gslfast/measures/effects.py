@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.dispersion import observations_in
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
 from gslfast.model.terms.term import Zeros
-from gslfast.options import Options
 
 _SANDWICH_STEP = 1e-4
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.measures.fits import Fits
 from gslfast.measures.ranks import can_be_ranked, ranks
 from gslfast.measures.verdict import is_stationary, verdict
@@ -14,7 +15,6 @@ from gslfast.model.parameters import COLUMN_EFFECTS, ROW_EFFECTS, Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import AnyProblem, CellSums, Problems
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.solvers.chunks import in_chunks
 from gslfast.solvers.solve import examine, null_fit
 

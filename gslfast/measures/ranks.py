@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gslfast.common.records import PerTable
 from gslfast.kernels.small.svd import suits_jacobi, thin_svd
-from gslfast.records import PerTable
 
 TOLERANCE = 1e-12  # of a singular value, times the Frobenius norm of log P (at least 1)
 _FLOAT32_TOLERANCE = 1e-7

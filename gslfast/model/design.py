@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.kernels.general.objective import LEFT_OUT, NO_PARTNER, Counts, Links, State, Structure
 from gslfast.kernels.general.system import System, information
 from gslfast.kernels.lanes import LANES, aligned_zeros

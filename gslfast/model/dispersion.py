@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.parameters import Parameters
 from gslfast.model.predictor import Side
 from gslfast.model.problems import AnyProblem, Problems
-from gslfast.options import Options
 
 MOST_OBSERVATIONS = 1e15  # float64 holds whole numbers up to about here
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 
 
 def exclusion_mask(exclude: Any, *shapes: tuple[int, ...]) -> np.ndarray:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
 from gslfast.model.gauge import gauge, score_weights
 from gslfast.model.likelihood import LIKELIHOODS, POISSON, Likelihood
 from gslfast.model.masks import kept_mask
@@ -14,7 +15,6 @@ from gslfast.model.predictor import Predictor
 from gslfast.model.sizing import MAX_SCORES, MAX_STACKED_CELLS, suits_newton
 from gslfast.model.terms.equal_scores import EqualScores
 from gslfast.model.terms.term import Coefficients, Term, Weights, coefficients_of, predictor_of
-from gslfast.options import Options
 
 if TYPE_CHECKING:
     from gslfast.model.design import Design

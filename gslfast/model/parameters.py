@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gslfast.records import PerTable
+from gslfast.common.records import PerTable
 
 # The two blocks that have an entry for each line. They are the slopes that go with the intercepts a and b.
 ROW_EFFECTS = "row_effects"  # A (tables, n, q)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
+from gslfast.common.records import PerTable
 from gslfast.model.distributions import (
     came_as_float32,
     faults,
@@ -20,8 +22,6 @@ from gslfast.model.model import Model
 from gslfast.model.problems import AnyProblem, Problems, SparseProblem, is_rough
 from gslfast.model.sizing import suits_newton
 from gslfast.model.solved import Solved
-from gslfast.options import Options
-from gslfast.records import PerTable
 
 _MAX_LINKED_CELLS = 25_000_000
 

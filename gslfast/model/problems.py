@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from gslfast.common.records import PerTable
 from gslfast.model.distributions import entropy, marginals
 from gslfast.model.likelihood import POISSON
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.model.ridge import Ridge
 from gslfast.model.sizing import ROUGH_ZERO_SHARE, suits_newton
-from gslfast.records import PerTable
 
 if TYPE_CHECKING:
     import scipy.sparse

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gslfast.common.records import PerTable
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
-from gslfast.records import PerTable
 
 # No table's scores survive a strength of 1, whichever the weights. So capping it changes no fit.
 _MAX_STRENGTH = 4.0

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any
 
-from gslfast.files import names_in
+from gslfast.common.files import names_in
+from gslfast.common.sources import fingerprint
 from gslfast.pipeline.cost import MAX_BATCHES, POINT_SECONDS, seconds_of
 from gslfast.pipeline.points import FitRange, GridPoint, content_digest, locate
 from gslfast.pipeline.store import DIGEST, Ranges, Store, is_cut_short, read_notes
-from gslfast.sources import fingerprint
 
 # Long enough to repay three processes, and short enough to lose little to a kill.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 4, 120

@@ -9,9 +9,9 @@ from typing import Any, get_args
 
 import pyarrow as pa
 
+from gslfast.common.options import Options
 from gslfast.families import NAMES, load_family
 from gslfast.measures.fits import NULLABLE_INTEGERS, Fits
-from gslfast.options import Options
 from gslfast.pipeline.points import GridPoint
 
 TEXT, WHOLE, REAL = pa.string(), pa.int64(), pa.float64()

@@ -17,12 +17,12 @@ from humanfriendly.text import pluralize
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from gslfast.common.text import printable
 from gslfast.pipeline.columns import STATUSES
 from gslfast.pipeline.cost import Cost
 from gslfast.pipeline.plan import Job, Plan
 from gslfast.pipeline.store import read_parquet
 from gslfast.solvers.plugins import DEFAULT_SOLVER
-from gslfast.text import printable
 
 _MOST_NAMED = 20
 _SNAKEMAKE = str(Path(snakemake.__file__).parent)  # and so the folders of its plug-ins too

@@ -15,12 +15,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.options import Options, checked_k
 from gslfast.families import NAMES, Source, load_family
 from gslfast.fitting import measured_fit, solve_table
 from gslfast.measures.measure import measure_stack
 from gslfast.model.solved import Solved
-from gslfast.options import Options, checked_k
 from gslfast.pipeline.columns import OPTION_COLUMNS, option_value
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.metrics import FitArrays

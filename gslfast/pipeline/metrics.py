@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
+from gslfast.common.user_code import user_file
 from gslfast.measures.fits import Fits
 from gslfast.model.distributions import is_probabilities, normalised, smoothed
 from gslfast.model.masks import kept_mask
 from gslfast.model.model import Model
 from gslfast.model.preparation import kept_cells, prepare_stack
-from gslfast.options import Options
 from gslfast.pipeline.points import GridPoint
-from gslfast.user_code import user_file
 
 ARRAYS = ("p", "q", "truth", "total", "f", "g", "alpha", "beta", "phi")
 _TRIAL_SHAPE = (40, 40)  # for a user's table, and for a sampled one that is large

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from gslfast.errors import InputError
-from gslfast.files import names_in
+from gslfast.common.errors import InputError
+from gslfast.common.files import names_in
+from gslfast.common.sources import fingerprint
 from gslfast.pipeline.cost import Cost
 from gslfast.pipeline.store import Store
-from gslfast.sources import fingerprint
 
 
 @dataclass

@@ -13,7 +13,9 @@ from typing import Any
 import yaml
 
 from gslfast import families
-from gslfast.files import file_hash, names_in
+from gslfast.common.files import file_hash, names_in
+from gslfast.common.sources import fingerprint, package_digest
+from gslfast.common.user_code import current_version, user_file
 from gslfast.pipeline import columns, cost
 from gslfast.pipeline.batches import Batch, Batching
 from gslfast.pipeline.config import Config
@@ -24,10 +26,8 @@ from gslfast.pipeline.points import GridPoint, locate
 from gslfast.pipeline.stages import DRAWING_RULES, MODULES
 from gslfast.pipeline.store import Place, Store, is_cut_short
 from gslfast.solvers.plugins import DEFAULT_SOLVER, TRACED_BY_LIMITS
-from gslfast.sources import fingerprint, package_digest
 from gslfast.studies.registry import PARTS, Study
 from gslfast.tables.paths import source_files
-from gslfast.user_code import current_version, user_file
 
 _FIGURE_SECONDS = 0.6
 

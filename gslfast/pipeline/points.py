@@ -10,12 +10,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gslfast.common.files import file_hash
+from gslfast.common.options import BUILT_IN_CELL_COVARIATES, TERM_OPTIONS, Options
+from gslfast.common.sources import fingerprint
 from gslfast.families import NAMES as FAMILIES
-from gslfast.files import file_hash
-from gslfast.options import BUILT_IN_CELL_COVARIATES, TERM_OPTIONS, Options
 from gslfast.solvers.plugins import DEFAULT_SOLVER
 from gslfast.solvers.plugins import NAMES as SOLVERS
-from gslfast.sources import fingerprint
 from gslfast.tables.paths import source_files, suffix
 
 EXAMPLES = Path(__file__).parent.parent / "data"

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from gslfast.errors import InputError
-from gslfast.files import write_text
+from gslfast.common.errors import InputError
+from gslfast.common.files import write_text
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds a copy of the files that a checkout has at its top.

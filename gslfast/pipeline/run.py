@@ -24,11 +24,11 @@ from snakemake.io import ancient
 from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
-from gslfast.errors import InputError
-from gslfast.files import check_is_folder, write_text
-from gslfast.grids import ConfigError, at_key
-from gslfast.importing import collector_paused
-from gslfast.options import usable_cores
+from gslfast.common.errors import InputError
+from gslfast.common.files import check_is_folder, write_text
+from gslfast.common.grids import ConfigError, at_key
+from gslfast.common.importing import collector_paused
+from gslfast.common.options import usable_cores
 from gslfast.pipeline import stages, upkeep
 from gslfast.pipeline.config import checked_config, output_folder
 from gslfast.pipeline.config.reading import layered, place_of, read_argument, read_yaml

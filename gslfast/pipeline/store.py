@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import gslfast
-from gslfast.errors import InputError
-from gslfast.files import Ledger, atomic_path, names_in
+from gslfast.common.errors import InputError
+from gslfast.common.files import Ledger, atomic_path, names_in
 
 FORMAT_VERSION = 3
 GROUP_ROWS = 2**16

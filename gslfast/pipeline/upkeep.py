@@ -9,7 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from gslfast.files import Ledger, check_replaceable, names_in, remove, remove_abandoned_scratch, write_text
+from gslfast.common.files import (
+    Ledger,
+    check_replaceable,
+    names_in,
+    remove,
+    remove_abandoned_scratch,
+    write_text,
+)
 from gslfast.pipeline.batches import Batch
 from gslfast.pipeline.planning import Planner
 from gslfast.pipeline.store import DIGEST, BatchFile, Store, merged, read_notes, write_stream

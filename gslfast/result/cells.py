@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 from gslfast.result.data import FitData, effective_n_per_count, model_of, total

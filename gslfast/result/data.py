@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
 from gslfast.model.dispersion import is_dispersion_estimable, judges_unit, observed_unit
 from gslfast.model.gauge import score_weights
 from gslfast.model.model import Model
-from gslfast.options import Options
 from gslfast.tables.table import Table
 
 NEGLIGIBLE_PHI = 1e-10  # a dimension that the fit does not use has 0, or rounding noise

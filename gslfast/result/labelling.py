@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
 from gslfast.measures.effects import coefficient_errors, infinite_effects
 from gslfast.measures.fits import Fits
 from gslfast.measures.verdict import status_of
@@ -18,7 +19,6 @@ from gslfast.model.preparation import Block
 from gslfast.model.problems import AnyProblem
 from gslfast.model.solved import ENDING_NAMES, LocalOptima
 from gslfast.model.terms.term import Estimates
-from gslfast.options import Options
 from gslfast.result.fit import Fit
 from gslfast.tables.table import Table
 

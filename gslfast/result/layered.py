@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
-from gslfast.options import Options
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
+from gslfast.common.text import elided, shortened
 from gslfast.result import criteria, storage
 from gslfast.result.data import counted_total, model_of, total
 from gslfast.result.fit import Fit
 from gslfast.result.page import Page
 from gslfast.result.summary import add_labelled, deviance_with_tests, formatted, search_evidence
 from gslfast.result.uncertainty import Bootstrap
-from gslfast.text import elided, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

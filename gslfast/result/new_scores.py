@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.text import some_of
 from gslfast.model.basis import Basis, Coding
 from gslfast.model.masks import sparse_mask
 from gslfast.model.parameters import Parameters
@@ -23,7 +24,6 @@ from gslfast.tables.convert import as_table
 from gslfast.tables.labels import is_unlabelled, label_positions
 from gslfast.tables.table import Table, transposed
 from gslfast.tables.variables import Variables, is_factor
-from gslfast.text import some_of
 
 _NUMBERS_AT_ONCE = 4_000_000
 _OTHER_SIDE = {"row": "column", "column": "row"}

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from gslfast.text import LONGEST_LABEL, printable, shortened
+from gslfast.common.text import LONGEST_LABEL, printable, shortened
 
 _WIDTH = 100
 

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError, InputWarning
-from gslfast.files import atomic_path
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.files import atomic_path
+from gslfast.common.options import Options
 from gslfast.model.terms.resolving import with_terms
-from gslfast.options import Options
 from gslfast.result.cells import log_q_at
 from gslfast.result.data import FitData, kept_counts
 from gslfast.tables.table import Table

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from gslfast.common.text import LONGEST_LABEL, elided, shortened, some_of
 from gslfast.result import cells, criteria
 from gslfast.result.data import (
     EFFECTS,
@@ -17,7 +18,6 @@ from gslfast.result.data import (
 )
 from gslfast.result.page import Page
 from gslfast.tables.variables import Variables
-from gslfast.text import LONGEST_LABEL, elided, shortened, some_of
 
 _MOST_LINES = 50  # of a table that is printed whole
 _FEW_LINES = 15  # of a longer one

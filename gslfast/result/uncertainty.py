@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gslfast.common.text import some_of
 from gslfast.result.data import FitData
 from gslfast.result.page import Page
 from gslfast.result.summary import describe
-from gslfast.text import some_of
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

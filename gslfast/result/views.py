@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import elided, shortened, suggestion
 from gslfast.figures.biplot import FeatureScores, LabelledScores, draw_biplot, draw_score_lines
 from gslfast.figures.residuals import draw_residuals
 from gslfast.figures.ridge_path import draw_ridge_path
@@ -15,7 +16,6 @@ from gslfast.result.data import NEGLIGIBLE_PHI, FitData, largest
 from gslfast.result.uncertainty import Bootstrap, confidence_ellipses
 from gslfast.tables.labels import is_unlabelled, label_positions
 from gslfast.tables.variables import as_variable, is_factor
-from gslfast.text import elided, shortened, suggestion
 
 _LONGEST_LABEL = 32
 _LONGEST_TICK = 60  # beside an axis there is more room

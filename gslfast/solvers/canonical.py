@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gslfast.common.records import PerTable
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
-from gslfast.records import PerTable
 from gslfast.solvers.noise import scramble
 
 

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.model import Model
 from gslfast.model.preparation import Prepared, kept_cells, prepare_stack
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.solvers.blas import one_blas_thread
 
 Results = TypeVar("Results", bound=Solved)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gslfast.interrupt import on_stop, stop_requested
+from gslfast.common.interrupt import on_stop, stop_requested
 from gslfast.kernels.jit import seconds_compiling
 
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gslfast.interrupt import stop_requested
+from gslfast.common.interrupt import stop_requested
+from gslfast.common.options import Options
 from gslfast.model.dispersion import count_unit, positive_cells
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 
 Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gslfast.common.options import Options
+from gslfast.common.records import PerTable
 from gslfast.model.parameters import Parameters
-from gslfast.options import Options
-from gslfast.records import PerTable
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.monitor import Progress
 

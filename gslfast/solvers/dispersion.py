@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.dispersion import estimate_dispersion
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.solvers.closed_forms import independence
 
 Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]

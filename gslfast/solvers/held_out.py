@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
+from gslfast.common.options import Options
 from gslfast.model.dispersion import (
     MOST_OBSERVATIONS,
     block_counts,
@@ -24,7 +25,6 @@ from gslfast.model.likelihood import NEGATIVE_BINOMIAL
 from gslfast.model.masks import sparse_mask
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
-from gslfast.options import Options
 from gslfast.solvers.canonical import Arrangement, line_orders
 
 # A wholly held-out line stays in the training table with this weight, so that its features give it scores.

@@ -10,11 +10,11 @@ from itertools import islice
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.dispersion import estimate_dispersion
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, Problems
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.solvers.canonical import Arrangement
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.default_ridge import Solve

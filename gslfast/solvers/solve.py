@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from gslfast.common.options import Options
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import Prepared
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, AnyProblem, Problems, row_intercepts
 from gslfast.model.solved import ENDING_NAMES, Ending, Solved
-from gslfast.options import Options
 from gslfast.solvers import closed_forms
 from gslfast.solvers.canonical import Arrangement
 from gslfast.solvers.chunks import in_chunks

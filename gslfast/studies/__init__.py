@@ -8,7 +8,7 @@ A study module has a docstring, whose first line is its title and whose rest is 
     check(frame)              only for a claim: returns a list of `Check`
 """
 
-from gslfast.grids import Grid
+from gslfast.common.grids import Grid
 from gslfast.studies.protocol import Check, Count, K, Positive, Samples, Shape, Sizes, Starts
 
 __all__ = ["Check", "Count", "Grid", "K", "Positive", "Samples", "Shape", "Sizes", "Starts"]

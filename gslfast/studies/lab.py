@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gslfast import families
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
+from gslfast.common.randomness import seed_from
 from gslfast.families import parse_shape
 from gslfast.measures.fits import Fits
-from gslfast.options import Options
-from gslfast.randomness import seed_from
 from gslfast.studies.protocol import Cases
 from gslfast.studies.registry import Study, running
 

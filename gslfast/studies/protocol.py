@@ -13,9 +13,9 @@ from pydantic import (
     model_validator,
 )
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.grids import AS_NUMBER, Grid, Section, at_key, axis_values, check_keys, listed, parsed
 from gslfast.families import MAX_SAMPLES, family_grid, load_family, parse_shape, shape_grid
-from gslfast.grids import AS_NUMBER, Grid, Section, at_key, axis_values, check_keys, listed, parsed
 
 MAX_SIDE = 200
 MAX_CELLS = 20_000_000  # in the replicates of one shape

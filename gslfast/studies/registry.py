@@ -10,12 +10,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gslfast.errors import InputError
-from gslfast.grids import at_key, listed
-from gslfast.sources import code_digest
+from gslfast.common.errors import InputError
+from gslfast.common.grids import at_key, listed
+from gslfast.common.sources import code_digest
+from gslfast.common.text import suggestion
+from gslfast.common.user_code import user_file
 from gslfast.studies.protocol import Sizes
-from gslfast.text import suggestion
-from gslfast.user_code import user_file
 
 PAPER_ORDER = (
     "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.covariates import SheetNotes, read_cell_values, read_sheet
 from gslfast.tables.label_column import indexed_by_labels
 from gslfast.tables.labels import flat_labels, is_numbering, is_unlabelled, label_positions
@@ -27,7 +28,6 @@ from gslfast.tables.variables import (
     missing_values,
     stray_text_fault,
 )
-from gslfast.text import some_of
 
 
 def line_variables(

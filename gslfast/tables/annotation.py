@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.checks import unchecked, with_valid_indices
 from gslfast.tables.labels import is_unlabelled, made_unique
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 
 def is_anndata(data: Any) -> bool:

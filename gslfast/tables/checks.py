@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.messages import shown
 from gslfast.tables.table import Table
 

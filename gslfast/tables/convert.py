@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.annotation import is_anndata
 from gslfast.tables.checks import as_floats, check_size, checked, unchecked
 from gslfast.tables.labels import axis_names, flat_labels

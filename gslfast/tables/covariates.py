@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of, suggestion
 from gslfast.tables.checks import check_size
 from gslfast.tables.formats.arrays import load_npy
 from gslfast.tables.formats.grid import EMPTY, Grid, intern
@@ -24,7 +25,6 @@ from gslfast.tables.paths import suffix
 from gslfast.tables.read import read_cells, source_name
 from gslfast.tables.table import Table
 from gslfast.tables.variables import is_factor
-from gslfast.text import some_of, suggestion
 
 Names = str | Sequence[str]
 Reliability = Literal["reliable", "unreliable", "unknown"]  # of a file's storing a number as text

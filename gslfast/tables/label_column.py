@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.covariates import SheetNotes
 from gslfast.tables.labels import flat_labels, is_numbering, is_unlabelled, locate
 from gslfast.tables.layouts.edges import LABEL_NAME
 from gslfast.tables.messages import warn
-from gslfast.text import some_of
 
 
 def indexed_by_labels(

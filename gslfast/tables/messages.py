@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError, InputWarning
-from gslfast.text import some_of
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.text import some_of
 
 _LONGEST_QUOTE = 60
 

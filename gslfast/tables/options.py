@@ -9,8 +9,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, model_validator
 
-from gslfast.checking import CheckedOptions, option
-from gslfast.errors import InputError
+from gslfast.common.checking import CheckedOptions, option
+from gslfast.common.errors import InputError
 
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 

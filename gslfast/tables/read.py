@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.annotation import anndata_table, is_anndata
 from gslfast.tables.checks import checked
 from gslfast.tables.formats import arrays, excel, frames, hdf5, sparse_text
@@ -25,7 +26,6 @@ from gslfast.tables.messages import ReadingLog, parsing, reading, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import parquet_parts, suffix, table_file
 from gslfast.tables.table import Table, transposed
-from gslfast.text import some_of
 
 Names = str | int | Sequence[str | int]
 Cells: TypeAlias = Grid | Table | pd.DataFrame

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import intern
 from gslfast.tables.labels import spelling_variants
 from gslfast.tables.messages import warn
-from gslfast.text import some_of
 
 _FEW_LINES = 10  # in fewer, a real factor may well have most of its levels on one line each
 

@@ -9,7 +9,7 @@ import gslfast
 from gslfast.analysis.exports import fit_tables, write_csv
 from gslfast.analysis.folder import write_analysis
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.files import Ledger
+from gslfast.common.files import Ledger
 
 
 def write(folder, files):

@@ -6,9 +6,9 @@ from scipy.special import xlogy
 
 import gslfast
 from benchmarks.inference import clumped_table
+from gslfast.common.options import Options
 from gslfast.model.preparation import prepare_table
 from gslfast.model.problems import SparseProblem
-from gslfast.options import Options
 from gslfast.solvers import held_out
 
 NO_CELLS = np.zeros((0, 2), int)

@@ -12,7 +12,7 @@ from scipy.special import xlogy
 
 import gslfast
 from gslfast import Fit, InputError
-from gslfast.options import Options
+from gslfast.common.options import Options
 
 
 def assert_same(loaded, saved):

@@ -4,7 +4,7 @@ import pytest
 
 import gslfast
 from benchmarks.inference import clumped_table
-from gslfast.text import shortened
+from gslfast.common.text import shortened
 
 
 def words(fit):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from gslfast.interrupt import stop_requested
+from gslfast.common.interrupt import stop_requested
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
 from gslfast.solvers.certificate import certify

@@ -14,7 +14,7 @@ import gslfast
 from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli import main
 from gslfast.cli.arguments import build_parser, parse_ks
-from gslfast.options import Options
+from gslfast.common.options import Options
 from gslfast.tables.options import ReadOptions
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.families import MAX_SAMPLES, NAMES, Source, sample
 
 

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gslfast
-from gslfast.interrupt import stop_requested
+from gslfast.common.interrupt import stop_requested
+from gslfast.common.options import Options
 from gslfast.model.diverging import diverging
 from gslfast.model.parameters import Parameters
-from gslfast.options import Options
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.lbfgs.descent import LbfgsDescent
 from gslfast.solvers.lbfgs.merging import Merged

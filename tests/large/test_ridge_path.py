@@ -4,7 +4,7 @@ import scipy.sparse
 
 import gslfast
 from benchmarks.inference import clumped_table
-from gslfast.interrupt import stop_requested
+from gslfast.common.interrupt import stop_requested
 from gslfast.solvers import held_out
 
 pytestmark = pytest.mark.filterwarnings("ignore::gslfast.InputWarning")

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import gslfast
-from gslfast import user_code
+from gslfast.common import user_code
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.planning import Planner
 from gslfast.pipeline.project import create_project

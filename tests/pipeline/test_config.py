@@ -4,8 +4,8 @@ import re
 import jsonschema
 import pytest
 
-from gslfast.errors import InputError
-from gslfast.options import Options
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
 from gslfast.pipeline.config import checked_config, schema_text
 from gslfast.pipeline.config.reading import layered, place_of, read_argument, read_yaml
 from gslfast.pipeline.project import DEFAULT_CONFIG

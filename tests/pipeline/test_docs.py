@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from gslfast.options import Options
+from gslfast.common.options import Options
 from gslfast.pipeline.config import Config, checked_config
 from gslfast.pipeline.config.experiments import Sweep, TableEntry
 from gslfast.pipeline.config.figures import FigureEntry

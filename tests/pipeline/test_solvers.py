@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import gslfast
+from gslfast.common.options import Options
 from gslfast.families import sample
-from gslfast.options import Options
 from gslfast.solvers.plugins import Solver, user
 
 TABLES = sample("dirichlet", (4, 3), 6, seed=1, concentration=4)

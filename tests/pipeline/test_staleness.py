@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gslfast
-from gslfast import sources
+from gslfast.common import sources
 from gslfast.pipeline.batches import packed
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import MAX_BATCHES, seconds_of
@@ -263,7 +263,7 @@ def test_an_edit_to_gslfast_counts_unless_it_is_a_comment_or_only_draws(tmp_path
     def digest_after(file, text):
         with (package / file).open("a") as module:
             module.write(text)
-        code = "from gslfast.sources import *; print(package_digest('gslfast.pipeline.stages.solve'))"
+        code = "from gslfast.common.sources import *; print(package_digest('gslfast.pipeline.stages.solve'))"
         return subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
 
     first = digest_after("solvers/solve.py", "\n# a comment\n")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.pipeline.project import create_project, snakefile
 
 WAITS = """import os, time, numpy as np

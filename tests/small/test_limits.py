@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gslfast
-from gslfast import options
+from gslfast.common import options
 from gslfast.solvers.small import newton
 from tests.small import oracles
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gslfast import families
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.studies.lab import Lab
 from gslfast.studies.registry import built_in, named_studies, study
 from gslfast.studies.tools import calculus, geometry

@@ -1,7 +1,7 @@
 import pytest
 
-from gslfast import user_code
-from gslfast.errors import InputError
+from gslfast.common import user_code
+from gslfast.common.errors import InputError
 from gslfast.studies.registry import named_studies
 
 MODULE = '''"""A title.

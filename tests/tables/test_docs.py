@@ -3,7 +3,7 @@ import re
 from pathlib import Path
 
 from gslfast import read_table
-from gslfast.options import Options
+from gslfast.common.options import Options
 from gslfast.tables.options import ReadOptions, SheetOptions
 
 PAGE = (Path(__file__).parents[2] / "docs" / "your-data.md").read_text(encoding="utf-8")

@@ -17,7 +17,7 @@ from gslfast.tables.formats.delimited import read_delimited
 from gslfast.tables.options import ReadOptions
 from tests.tables.test_formats import BANNER, BARE, LABELLED
 
-pytestmark = pytest.mark.filterwarnings("ignore::gslfast.errors.InputWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::gslfast.common.errors.InputWarning")
 many = settings(max_examples=5 * settings().max_examples)
 
 CELLS = [

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from gslfast.common.options import Options
 from gslfast.kernels.general import descent
 from gslfast.model.model import Model
 from gslfast.model.terms.layers import Layers
 from gslfast.model.terms.resolving import with_terms
-from gslfast.options import Options
 
 NORMAL = np.random.default_rng(0).normal
 

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import BUILT_IN_CELL_COVARIATES
+from gslfast.common.text import some_of
 from gslfast.model.basis import Standardised
 from gslfast.model.parameters import Parameters
 from gslfast.model.predictor import CellLinks, Predictor
 from gslfast.model.terms.request import MAX_NUMBERS, Request, warn_of_redundant
 from gslfast.model.terms.term import Coefficients, Term, Weights
-from gslfast.options import BUILT_IN_CELL_COVARIATES
 from gslfast.tables.aligning import cell_variable, is_sheet
 from gslfast.tables.labels import check_paired
 from gslfast.tables.variables import CellVariable
-from gslfast.text import some_of
 
 MAX_COEFFICIENTS = 4_000
 _MAX_FREE_CELLS = 2_000  # with more excluded cells, a covariate that only they set apart is not noticed

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.model.basis import Basis
 from gslfast.model.parameters import Parameters
 from gslfast.model.predictor import Predictor, Side

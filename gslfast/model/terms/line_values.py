@@ -5,7 +5,7 @@ from itertools import compress
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.model.basis import Coding, Standardised, centred
 from gslfast.model.terms.request import MAX_NUMBERS, Request, warn_of_redundant
 from gslfast.tables.aligning import line_variables

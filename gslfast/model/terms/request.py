@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError, InputWarning
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.options import Options
+from gslfast.common.text import some_of
 from gslfast.model.predictor import Predictor
 from gslfast.model.terms.term import Term, predictor_of
-from gslfast.options import Options
-from gslfast.text import some_of
 
 MAX_NUMBERS = 250_000_000  # in one term's values
 MAX_CELLS = MAX_NUMBERS // 10  # of a table whose terms have a value for each cell

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gslfast.common.options import Options
 from gslfast.model.masks import excluded_cells
 from gslfast.model.terms import cell_covariates, covariates, features, offset
 from gslfast.model.terms.request import Request
-from gslfast.options import Options
 from gslfast.tables.table import Table
 
 # In the order in which they are made. Each leaves out what the earlier ones already hold.

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 from pydantic.json_schema import GenerateJsonSchema
 
-from gslfast.errors import InputError
-from gslfast.grids import AS_NUMBER, at_key, check_point_count, distinct, listed, schema_reference
-from gslfast.options import Options
+from gslfast.common.errors import InputError
+from gslfast.common.grids import AS_NUMBER, at_key, check_point_count, distinct, listed, schema_reference
+from gslfast.common.options import Options
 from gslfast.pipeline.columns import RESERVED
 from gslfast.pipeline.config.experiments import (
     SINGLE,

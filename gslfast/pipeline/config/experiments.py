@@ -25,9 +25,8 @@ from pydantic import (
 
 from gslfast import families
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.errors import InputError
-from gslfast.families import Source, family_grid, load_family, parse_shape, shape_grid
-from gslfast.grids import (
+from gslfast.common.errors import InputError
+from gslfast.common.grids import (
     AS_NUMBER,
     Grid,
     Keys,
@@ -40,7 +39,10 @@ from gslfast.grids import (
     listed,
     parsed,
 )
-from gslfast.options import BUILT_IN_CELL_COVARIATES, Options, checked_k, whole_number
+from gslfast.common.options import BUILT_IN_CELL_COVARIATES, Options, checked_k, whole_number
+from gslfast.common.sources import fingerprint
+from gslfast.common.text import suggestion
+from gslfast.families import Source, family_grid, load_family, parse_shape, shape_grid
 from gslfast.pipeline.columns import RESERVED
 from gslfast.pipeline.cost import fit_seconds
 from gslfast.pipeline.points import (
@@ -56,10 +58,8 @@ from gslfast.pipeline.points import (
 )
 from gslfast.solvers import plugins
 from gslfast.solvers.plugins import DEFAULT_SOLVER, signature
-from gslfast.sources import fingerprint
 from gslfast.tables.options import ReadOptions, SheetOptions
 from gslfast.tables.size import estimate_size
-from gslfast.text import suggestion
 
 MAX_CELLS = 25_000_000
 MAX_REPLICATES = 10**10

@@ -12,15 +12,15 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
-from gslfast.errors import InputError
-from gslfast.grids import AS_NUMBER, at_key, check_keys, listed, parsed
-from gslfast.options import TERM_OPTIONS
+from gslfast.common.errors import InputError
+from gslfast.common.grids import AS_NUMBER, at_key, check_keys, listed, parsed
+from gslfast.common.options import TERM_OPTIONS
+from gslfast.common.text import suggestion
+from gslfast.common.user_code import user_file
 from gslfast.pipeline import columns
 from gslfast.pipeline.columns import OPTION_COLUMNS, REAL, RESULTS, STATUSES, TEXT, WHOLE
 from gslfast.pipeline.config.experiments import Entry, Text
 from gslfast.pipeline.points import GridPoint, file_name
-from gslfast.text import suggestion
-from gslfast.user_code import user_file
 
 _FILE_KINDS = {".png": "image", ".csv": "table", ".parquet": "table"}
 _WORDS = ("title", "caption")

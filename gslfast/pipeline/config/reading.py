@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 
 SECTIONS = ("sweeps", "tables", "studies")
 MAX_VALUES = 2_000_000  # with every alias written out

@@ -4,7 +4,7 @@ import sys
 import time
 from typing import TextIO
 
-from gslfast.importing import import_quickly
+from gslfast.common.importing import import_quickly
 
 _HOMES = {
     **{"sample": "sample", "solve": "solve", "trace_solver": "solve", "diagnose": "diagnose"},

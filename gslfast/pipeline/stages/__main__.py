@@ -4,8 +4,8 @@ import gc
 import os
 import sys
 
-from gslfast.errors import InputError
-from gslfast.importing import import_quickly
+from gslfast.common.errors import InputError
+from gslfast.common.importing import import_quickly
 from gslfast.pipeline import stages
 
 

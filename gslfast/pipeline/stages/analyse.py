@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from gslfast.analysis.folder import write_analysis
 from gslfast.analysis.options import AnalysisOptions
-from gslfast.errors import InputError
-from gslfast.files import ForeignFileError, Ledger, write_text
+from gslfast.common.errors import InputError
+from gslfast.common.files import ForeignFileError, Ledger, write_text
 from gslfast.pipeline.points import check_unchanged
 from gslfast.pipeline.stages.job import JobFile
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure_stack
 from gslfast.measures.ranks import ranks
 from gslfast.model.distributions import divergence, normalised
 from gslfast.model.preparation import kept_cells
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.pipeline.columns import REAL, RESULTS, TEXT
 from gslfast.pipeline.metrics import FitArrays, Metric, fitted_log_q, load_metrics, metric_columns
 from gslfast.pipeline.points import GridPoint, check_unchanged

@@ -15,12 +15,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError, InputWarning
-from gslfast.files import Ledger
+from gslfast.common.errors import InputError, InputWarning
+from gslfast.common.files import Ledger
+from gslfast.common.text import printable
+from gslfast.common.user_code import UseRecord, user_file
 from gslfast.pipeline.points import FitRange, GridPoint
 from gslfast.pipeline.store import BatchFile, Place, Store
-from gslfast.text import printable
-from gslfast.user_code import UseRecord, user_file
 
 
 class JobFile:

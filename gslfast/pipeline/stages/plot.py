@@ -9,16 +9,16 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.files import write_text
+from gslfast.common.user_code import user_file
 from gslfast.figures import diagnostics, sweeps
 from gslfast.figures.labels import labelled_style
 from gslfast.figures.style import paper_style, save_figure
 from gslfast.figures.summary import Summary
-from gslfast.files import write_text
 from gslfast.pipeline.stages.job import JobFile
 from gslfast.pipeline.store import Store, read_parquet
 from gslfast.studies import registry
-from gslfast.user_code import user_file
 
 
 def choose_figures(job: JobFile, output: str) -> None:

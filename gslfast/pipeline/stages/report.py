@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from gslfast.errors import InputError
-from gslfast.files import write_text
+from gslfast.common.errors import InputError
+from gslfast.common.files import write_text
 from gslfast.pipeline.stages.job import JobFile
 from gslfast.pipeline.store import read_parquet
 from gslfast.report import render

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
+from gslfast.common.text import printable
 from gslfast.families import Source
 from gslfast.pipeline.points import FitRange, GridPoint, check_unchanged
 from gslfast.pipeline.rows import TABLES, stack_rows, table_values
 from gslfast.pipeline.stages.job import JobFile, catching
 from gslfast.pipeline.store import merged, rows_of, write_stream
-from gslfast.text import printable
 
 
 def sample(job: JobFile, output: str) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.options import Options
 from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.pipeline.points import FitRange, GridPoint, check_unchanged
 from gslfast.pipeline.rows import PARAMETERS, STEPS, WHOLES, as_lists, solved_rows, stack_of, table_of
 from gslfast.pipeline.stages.job import JobFile, Progress, catching

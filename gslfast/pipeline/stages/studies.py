@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.pipeline.points import GridPoint, check_unchanged
 from gslfast.pipeline.stages.job import JobFile
 from gslfast.pipeline.store import read_parquet, write_parquet

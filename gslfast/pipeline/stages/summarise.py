@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import betaincinv
 
-from gslfast.options import Options
+from gslfast.common.options import Options
+from gslfast.common.sources import fingerprint
 from gslfast.pipeline import columns
 from gslfast.pipeline.columns import COUNTS, QUANTILES, REAL, STATUSES, TEXT, WHOLE
 from gslfast.pipeline.points import GridPoint
@@ -21,7 +22,6 @@ from gslfast.pipeline.stages.job import JobFile
 from gslfast.pipeline.store import GROUP_ROWS, numbers, rows_of, table_from, write_parquet, write_stream
 from gslfast.solvers.plugins import DEFAULT_SOLVER
 from gslfast.solvers.plugins.steps import recorded_steps
-from gslfast.sources import fingerprint
 
 _COUNTED = (
     "status",

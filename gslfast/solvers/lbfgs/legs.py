@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gslfast.common.records import PerTable
 from gslfast.kernels.lanes import WIDE_LANES, aligned_zeros
 from gslfast.kernels.lbfgs import descent as kernel
 from gslfast.kernels.lbfgs.cells import Scratch, Tables
 from gslfast.kernels.lbfgs.passes import DISMISSED, SIGNALS
 from gslfast.kernels.lbfgs.workspace import HISTORY, Lines, Slots, Workspace
-from gslfast.records import PerTable
 from gslfast.solvers.lbfgs.tiling import Tiling
 from gslfast.solvers.monitor import Monitor
 

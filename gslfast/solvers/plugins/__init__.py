@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from gslfast.errors import InputError
-from gslfast.grids import Keys
+from gslfast.common.errors import InputError
+from gslfast.common.grids import Keys
+from gslfast.common.options import Options
+from gslfast.common.text import suggestion
+from gslfast.common.user_code import user_file
 from gslfast.model.distributions import faults, is_probabilities, normalised, smoothed
 from gslfast.model.parameters import Parameters
 from gslfast.model.preparation import kept_cells
 from gslfast.model.solved import Solved
-from gslfast.options import Options
 from gslfast.solvers.plugins import networks, spectral
 from gslfast.solvers.plugins.steps import Step
 from gslfast.solvers.plugins.user import UserSolver, entry_point
-from gslfast.text import suggestion
-from gslfast.user_code import user_file
 
 DEFAULT_SOLVER = "gsl"
 # Each takes distributions without empty lines and k, and by name any of `counts`, the options and its keys.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.plugins.steps import generator_for, recorded_steps
 from gslfast.solvers.softmax import regression, training

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.model.parameters import Parameters
 
 _MOST_ROUNDS = 300

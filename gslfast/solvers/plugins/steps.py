@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gslfast.common.randomness import seed_from
 from gslfast.model.parameters import Parameters
-from gslfast.randomness import seed_from
 
 _GROWTH = 1.4  # which records 26 of 10,000 steps
 

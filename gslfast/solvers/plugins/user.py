@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gslfast.errors import InputError
-from gslfast.grids import Keys
+from gslfast.common.errors import InputError
+from gslfast.common.grids import Keys
+from gslfast.common.user_code import USER_ERRORS, UserFile, user_file
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.plugins.steps import Step, generator_for, next_recorded
-from gslfast.user_code import USER_ERRORS, UserFile, user_file
 
 _COMPILING_SECONDS = 15  # what a first call may take beyond its limit, until the solver is known to hang
 _STARTED, _DONE = "started", "done"  # what the worker sends beside steps and errors

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from gslfast.common.records import PerTable
 from gslfast.model.parameters import Parameters
-from gslfast.records import PerTable
 
 
 def log_sum_exp(logs: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from gslfast.records import PerTable
+from gslfast.common.records import PerTable
 from gslfast.solvers.softmax.models import Models
 
 MAX_CELLS = 2**16  # a pair is stored in 16 bits

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import elided
 from gslfast.studies.lab import Lab, OwnTable
 from gslfast.studies.protocol import Count, FamilyCases, Grid, K, Shape, Starts
 from gslfast.studies.tools import drawing
-from gslfast.text import elided
 
 USES_TABLES = True
 MOST_NAMED = 8

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gslfast.common.records import PerTable
 from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Ending
-from gslfast.records import PerTable
 from gslfast.studies.lab import Case
 from gslfast.studies.tools import calculus
 from gslfast.studies.tools.geometry import divergence, independent, joint, random_member

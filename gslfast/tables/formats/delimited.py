@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.checks import check_size
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.formats.text import line_at

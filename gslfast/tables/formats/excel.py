@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import EMPTY, UNSAVED_FORMULA, Grid, intern
 from gslfast.tables.formats.text import MAX_TEXT_BYTES
 from gslfast.tables.messages import parsing, shown, warn
 from gslfast.tables.options import ReadOptions, cell_corners, column_number
-from gslfast.text import some_of
 
 MAX_SHEET_CELLS = 50_000_000
 _SHEET_PART = re.compile(r"xl/worksheets/[^/]+\.xml|content\.xml")

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.checks import check_size
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.labels import flat_labels, is_unlabelled

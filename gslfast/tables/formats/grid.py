@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 
 EMPTY = 0  # the code of ""
 UNSAVED_FORMULA = "(a formula without a saved value)"

@@ -11,7 +11,8 @@ from typing import Any
 
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.annotation import anndata_table
 from gslfast.tables.checks import check_size, unchecked, with_valid_indices
 from gslfast.tables.formats.text import MAX_TEXT_BYTES
@@ -20,7 +21,6 @@ from gslfast.tables.messages import leave_out, named, parsing, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import suffix
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Table:

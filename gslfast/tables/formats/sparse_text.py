@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.text import line_at, read_text
 from gslfast.tables.messages import leave_out, parsing, shown

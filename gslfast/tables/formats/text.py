@@ -5,7 +5,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.messages import parsing, warn
 from gslfast.tables.paths import open_unpacked
 

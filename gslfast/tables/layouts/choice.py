@@ -4,7 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.layouts.conventions import spss_advice, without_extras
 from gslfast.tables.layouts.edges import LABEL_NAME, rises
@@ -15,7 +16,6 @@ from gslfast.tables.layouts.wide import wide_table
 from gslfast.tables.messages import current_log, leave_out, named, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 _LAYOUT_BY_COLUMN_COUNT = {0: "wide", 2: "pairs", 3: "long"}
 

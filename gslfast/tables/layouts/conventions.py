@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.formats.grid import Grid, as_mask
 from gslfast.tables.layouts.edges import LABEL_NAME
 from gslfast.tables.messages import leave_out, named

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.checks import number_fault
 from gslfast.tables.formats.grid import Grid, first_true
 from gslfast.tables.messages import shown, warn

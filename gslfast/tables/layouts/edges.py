@@ -5,12 +5,12 @@ from typing import Literal, NoReturn
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import Grid, Words
 from gslfast.tables.layouts.totals import TOTAL
 from gslfast.tables.messages import leave_out, named, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.text import some_of
 
 Edge = Literal["header", "row_labels"]  # the first line or the first column, by the option that settles it
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.labels import joined
 from gslfast.tables.layouts.selection import leave_lines_out
 from gslfast.tables.messages import warn
 from gslfast.tables.options import ReadOptions
-from gslfast.text import some_of
 
 
 def has_two_line_header(grid: Grid) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.grid import EMPTY, Grid, first_true
 from gslfast.tables.labels import spelling_variants
@@ -17,7 +18,6 @@ from gslfast.tables.layouts.totals import TOTAL, find_totals
 from gslfast.tables.messages import leave_out, shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
-from gslfast.text import some_of
 
 MAX_DENSE_CELLS = 100_000
 COUNT_NAME = re.compile(r"(?i)n|(.*[ _.])?(counts?|freq(uency)?|weight|abundance|value|size|anzahl|effectif)")

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 from gslfast.tables.formats.grid import EMPTY, Grid, first_true
 from gslfast.tables.layouts.headers import has_two_line_header, with_whole_header, without_repeated_header
 from gslfast.tables.layouts.selection import leave_lines_out, skipped

@@ -7,13 +7,13 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import EMPTY, Grid
 from gslfast.tables.layouts.sums import LEAST_LOG_ODDS, find_sums, rounding_unit
 from gslfast.tables.layouts.totals import hints_at_total
 from gslfast.tables.messages import shown
 from gslfast.tables.options import ReadOptions
-from gslfast.text import some_of
 
 # The numbers cannot show that persons and households are different units, but such a header does.
 _UNIT_NAME = re.compile(r"(?i)(units?|uom|measures?|statistics?)([ _:].*)?")

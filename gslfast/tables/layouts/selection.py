@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import as_number, some_of
 from gslfast.tables.formats.grid import Grid, as_mask
 from gslfast.tables.labels import plain_spelling
 from gslfast.tables.messages import current_log, leave_out, named, shown
 from gslfast.tables.options import ReadOptions
-from gslfast.text import as_number, some_of
 
 _MOST_NAMES = 30  # of a header or a column, in a message
 

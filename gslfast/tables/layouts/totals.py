@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.layouts.sums import dense_line, find_sums, known_sums
 from gslfast.tables.messages import leave_out, named, shown, warn
 from gslfast.tables.table import Table
-from gslfast.text import some_of
 
 # These words mark totals even where the sums are wrong, or are too few to tell from chance.
 TOTAL = re.compile(

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
+from gslfast.common.text import some_of
 from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.labels import axis_names, joined
@@ -18,7 +19,6 @@ from gslfast.tables.layouts.totals import find_totals
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.table import Table, part
-from gslfast.text import some_of
 
 
 def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Table:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gslfast.errors import InputError
+from gslfast.common.errors import InputError
 
 FOLDER_FORMAT = 1  # of a ledger, and of the fit.json beside it
 _MOST_NAMED = 5

@@ -1,13 +1,10 @@
 """Declare the options of a fit, from which its keywords, flags, config keys and columns all follow."""
 
 import math
-import os
-from contextlib import suppress
-from functools import cache
 from numbers import Integral, Real
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+import loky
 import numpy as np
 from pydantic import (
     BeforeValidator,
@@ -15,8 +12,8 @@ from pydantic import (
     ValidationInfo,
 )
 
-from gslfast.checking import CheckedOptions, option
-from gslfast.errors import InputError
+from gslfast.common.checking import CheckedOptions, option
+from gslfast.common.errors import InputError
 
 MAX_DISPERSION = 1e6
 MAX_K = 10_000
@@ -220,18 +217,7 @@ class Options(CheckedOptions):
 
 def usable_cores() -> int:
     """Count the cores that the process may run on, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _cpu_quota() or cores)
-
-
-@cache
-def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
-    """Read the quota from cgroup v2's one file or v1's two. Without a limit they hold "max" or -1."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        with suppress(OSError, ValueError):
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in files).split())
-            return math.ceil(quota / period) if quota > 0 else None
-    return None
+    return loky.cpu_count()
 
 
 def checked_k(k: Any) -> int:

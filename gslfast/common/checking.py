@@ -4,8 +4,8 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from gslfast.errors import InputError
-from gslfast.text import suggestion
+from gslfast.common.errors import InputError
+from gslfast.common.text import suggestion
 
 
 def option(default: Any, description: str, changes: str | None = None, **bounds: Any) -> Any:

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import core_schema
 
-from gslfast.errors import InputError
-from gslfast.options import is_number, whole_number
-from gslfast.text import as_number, suggestion
+from gslfast.common.errors import InputError
+from gslfast.common.options import is_number, whole_number
+from gslfast.common.text import as_number, suggestion
 
 MAX_POINTS = 50_000
 

@@ -21,9 +21,9 @@ from typing import Any
 
 import platformdirs
 
-from gslfast.errors import InputError
-from gslfast.files import file_hash, names_in, write_text
-from gslfast.sources import code_digest, fingerprint
+from gslfast.common.errors import InputError
+from gslfast.common.files import file_hash, names_in, write_text
+from gslfast.common.sources import code_digest, fingerprint
 
 # A user's code may also end in `sys.exit`.
 USER_ERRORS = (Exception, SystemExit)
@@ -32,7 +32,7 @@ _PACKAGE = "gslfast_user"  # the parent of a user's module, so that relative imp
 _INSTALLED = tuple(
     os.path.join(folder, "")
     for folder in (
-        *(sysconfig.get_path("stdlib"), Path(__file__).parent, platformdirs.user_cache_dir()),
+        *(sysconfig.get_path("stdlib"), Path(__file__).parents[1], platformdirs.user_cache_dir()),
         *("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share"),
     )
 )

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict, TypeVar
 
-from gslfast.options import Options
+from gslfast.common.options import Options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
