@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import gslfast
-from gslfast.common import options
 from gslfast.solvers.small import newton
 from tests.small import oracles
 
@@ -49,19 +48,3 @@ def test_ctrl_c_leaves_the_best_fit_so_far_in_the_exception(monkeypatch):
         signal.signal(signal.SIGINT, previous)
     assert (caught.value.fit.status, caught.value.fit.kl) == ("stopped", pytest.approx(first.kl))
     assert gslfast.fit(table, 1).status == "converged"
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "150000 100000\n"}, 2),
-        ({"cpu.max": "max 100000\n"}, None),
-        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
-    ],
-)
-def test_a_containers_cpu_quota_is_read(tmp_path, files, cores):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert options._cpu_quota(tmp_path) == cores

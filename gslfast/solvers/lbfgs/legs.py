@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -259,7 +260,7 @@ class _Call(NamedTuple):
         with ThreadPoolExecutor(threads - 1) as pool:
             try:
                 for thread in range(1, threads):
-                    pool.submit(kernel.descend, *arguments, thread, halt)
+                    pool.submit(partial(kernel.descend, *arguments), thread, halt)
                 kernel.descend(*arguments, 0, halt)
             finally:
                 self.work.signals[DISMISSED] = 1
