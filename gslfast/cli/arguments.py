@@ -1,4 +1,4 @@
-"""The flags. Each has the name of the option that it sets, and the options check their own values."""
+"""Define the flags. Each has the name of the option that it sets, and the options check their own values."""
 
 import argparse
 import os
@@ -28,6 +28,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
+    """Build the parser of `gslfast`, with its commands fit, fit-layers and init."""
     parser = _Parser(prog="gslfast", description="Fit rank-k association models to tables of counts.")
     parser.add_argument("--version", action="version", version=f"gslfast {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -65,19 +66,18 @@ def build_parser() -> argparse.ArgumentParser:
     _add_flags(layers, fitting=_flags(Options), reading=_flags(ReadOptions))
 
     purpose = "create a project folder in which `snakemake -j 16` runs"
-    commands.add_parser("init", help=purpose, description=purpose).add_argument(
-        "folder", metavar="DIR", type=Path
-    )
+    init = commands.add_parser("init", help=purpose, description=purpose)
+    init.add_argument("folder", metavar="DIR", type=Path)
     return parser
 
 
 def given(arguments: dict[str, Any], options: type[BaseModel]) -> dict[str, Any]:
-    """The flags that were given, among those of a class of options."""
+    """Return the values of those flags that were given and are fields of a class of options."""
     return {name: arguments[name] for name in options.model_fields if name in arguments}
 
 
 def parse_ks(text: str) -> list[int]:
-    """2, 0-3 (or 0:3, or 0..3, ends included), or a list of these with commas."""
+    """Read values of k, such as 2 or 1,2,4. A range is 0-3, 0:3 or 0..3, and includes both ends."""
     ks: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*(-?\d{1,20})(?:(?:-|:|\.\.)(\d{1,20}))?\s*", part)
@@ -127,18 +127,21 @@ def _add_sheet_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
-    """A flag for each field, whose form follows from the field's type."""
+    """Return the arguments of `add_argument` for each field of the options, as its type calls for."""
     flags = {}
     for name, field in options.model_fields.items():
         kinds = _kinds(field.annotation)
-        default = f" (default {field.default})" * (field.default is not None and field.default is not False)
-        flag: dict[str, Any] = {"help": f"{field.description}{default}".replace("%", "%%")}
+        description = str(field.description)
+        if field.default is not None and field.default is not False:
+            description += f" (default {field.default})"
+        flag: dict[str, Any] = {"help": description.replace("%", "%%")}
         if kinds == [bool]:
             flag["action"] = argparse.BooleanOptionalAction
         elif all(isinstance(kind, str) for kind in kinds):
             flag["choices"] = kinds
         elif int in kinds or float in kinds:  # other text is left for the option to take or refuse
-            flag |= {"type": as_number, "metavar": "|".join(["N", *(k for k in kinds if isinstance(k, str))])}
+            words = [kind for kind in kinds if isinstance(kind, str)]
+            flag |= {"type": as_number, "metavar": "|".join(["N", *words])}
         elif tuple in kinds:
             flag |= {"action": _Join, "metavar": "NAMES"}
         elif dict in kinds:
@@ -152,11 +155,17 @@ def _flags(options: type[BaseModel]) -> dict[str, dict[str, Any]]:
 
 
 def _kinds(annotation: Any) -> list[Any]:
-    """The types and the literal values that an annotation allows, apart from None."""
+    """List the types and the literal values that an annotation allows, apart from None."""
     origin, parts = get_origin(annotation), get_args(annotation)
-    if origin in (Union, UnionType, Annotated):
-        return [kind for part in parts[: 1 if origin is Annotated else None] for kind in _kinds(part)]
-    return list(parts) if origin is Literal else [origin or annotation] * (annotation is not NoneType)
+    if annotation is NoneType:
+        return []
+    if origin is Annotated:
+        return _kinds(parts[0])
+    if origin in (Union, UnionType):
+        return [kind for part in parts for kind in _kinds(part)]
+    if origin is Literal:
+        return list(parts)
+    return [origin or annotation]
 
 
 class _AddTerm(argparse.Action):
@@ -182,9 +191,9 @@ class _SetSheetOption(argparse.Action):
         sheet = last if isinstance(last, dict) else {"path": last}
         if self.const in ("columns", "factors") and sheet.get(self.const):
             value = f"{sheet[self.const]},{value}"
-        sheet[self.const] = (
-            {"true": True, "false": False}.get(value, value) if self.const == "quotes" else value
-        )
+        if self.const == "quotes" and value in ("true", "false"):
+            value = value == "true"
+        sheet[self.const] = value
         if flags.last_term == "offset":
             flags.offset = sheet
         else:
@@ -203,7 +212,7 @@ class _AddCondition(argparse.Action):
 
 
 class _Join(argparse.Action):
-    """A flag that is given again adds its names to the earlier ones."""
+    """Add names to those that the same flag gave earlier."""
 
     def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
         earlier = getattr(flags, self.dest, None)

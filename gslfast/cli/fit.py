@@ -1,4 +1,4 @@
-"""`gslfast fit`."""
+"""Run the command `gslfast fit`."""
 
 import json
 import sys
@@ -19,7 +19,10 @@ from gslfast.tables.read import read_and_describe
 
 
 def run(arguments: dict[str, Any], warned: list[str]) -> None:
-    """All that can be refused is refused before the first fit. `warned` grows with each warning."""
+    """Fit the table at each k, print the findings, and write any output folder.
+
+    All input is checked before the first fit. The caller adds each warning to `warned` as it is raised.
+    """
     ks, output = parse_ks(arguments["k"]), arguments.get("output")
     options, reading = given(arguments, Options), given(arguments, ReadOptions)
     analysis = AnalysisOptions(**given(arguments, AnalysisOptions))

@@ -1,4 +1,4 @@
-"""`gslfast fit-layers`."""
+"""Run the command `gslfast fit-layers`."""
 
 import json
 import sys
@@ -22,13 +22,37 @@ from gslfast.tables.options import ReadOptions, split_names
 from gslfast.tables.read import read_and_describe, read_frame
 from gslfast.tables.table import Table
 
-_LONG_TERM_OPTIONS = "variables where skip_lines decimal delimiter quotes encoding sheet cell_range"
-_SCALARS = "association k status certified deviance df p_value aic bic dissimilarity"
+_OPTIONS_OF_A_LONG_FILE = {
+    "variables",
+    "where",
+    "skip_lines",
+    "decimal",
+    "delimiter",
+    "quotes",
+    "encoding",
+    "sheet",
+    "cell_range",
+}
+_SCALARS = (
+    "association",
+    "k",
+    "status",
+    "certified",
+    "deviance",
+    "df",
+    "p_value",
+    "aic",
+    "bic",
+    "dissimilarity",
+)
 _COEFFICIENT_FILES = [f"layer_coefficients.{ending}" for ending in ("csv", "png", "pdf")]
 
 
 def run(arguments: dict[str, Any], warned: list[str]) -> None:
-    """`warned` grows with each warning."""
+    """Fit the layers, print their summary, and write any output folder.
+
+    The caller adds each warning to `warned` as it is raised.
+    """
     paths, output = arguments["tables"], arguments.get("output")
     options, reading = given(arguments, Options), given(arguments, ReadOptions)
     tables, accounts = _read_long(paths[0], reading) if len(paths) == 1 else _read_each(paths, reading)
@@ -51,15 +75,18 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
 
 
 def _read_each(paths: list[str], reading: dict[str, Any]) -> tuple[dict[Any, Table], list[str]]:
-    stems = [Path(path).stem for path in paths]
+    """Read a layer from each file, and return the tables by name, and a line on what was read from each."""
     if len(set(paths)) < len(paths):
         raise InputError("a file is given twice, and each is one layer")
     tables, accounts = zip(*(read_and_describe(path, **reading) for path in paths), strict=True)
-    return dict(zip(stems if len(set(stems)) == len(stems) else paths, tables, strict=True)), list(accounts)
+    stems = [Path(path).stem for path in paths]
+    names = stems if len(set(stems)) == len(stems) else paths
+    return dict(zip(names, tables, strict=True)), list(accounts)
 
 
 def _read_long(path: str, reading: dict[str, Any]) -> tuple[dict[Any, Table], list[str]]:
-    if unsuited := sorted(reading.keys() - set(_LONG_TERM_OPTIONS.split())):
+    """Read all the layers from one long file, and return them as `_read_each` does."""
+    if unsuited := sorted(reading.keys() - _OPTIONS_OF_A_LONG_FILE):
         raise InputError(f"{unsuited[0]} applies only where each layer has a file of its own")
     variables = split_names(reading.pop("variables", ()))
     frame = read_frame(path, **reading)
@@ -72,7 +99,8 @@ def _read_long(path: str, reading: dict[str, Any]) -> tuple[dict[Any, Table], li
 
 
 def _record(fitted: LayeredFit, warned: list[str]) -> dict[str, Any]:
-    record = {name: getattr(fitted, name) for name in _SCALARS.split()}
+    """Build the object that `--json` prints."""
+    record = {name: getattr(fitted, name) for name in _SCALARS}
     record["layers"] = [{"layer": name, "deviance": fit.deviance} for name, fit in fitted.fits.items()]
     if (coefficients := fitted.layer_coefficients) is not None:
         coefficients = coefficients.rename_axis(["dimension", "layer"][-coefficients.index.nlevels :])
@@ -81,7 +109,8 @@ def _record(fitted: LayeredFit, warned: list[str]) -> dict[str, Any]:
 
 
 def _write(fitted: LayeredFit, record: dict[str, Any], folder: Path, layer_folders: list[str]) -> None:
-    from gslfast.figures.style import save_figure
+    """Write the summary, the layer coefficients and a folder for each layer."""
+    from gslfast.figures.style import save_figure  # Matplotlib takes 0.3 s to import
 
     write_text(with_warnings(str(fitted), record["warnings"]), folder / "summary.txt")
     write_text(json.dumps(record | {"format_version": FOLDER_FORMAT}, indent=2), folder / "fit.json")

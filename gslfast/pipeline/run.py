@@ -128,7 +128,8 @@ class WorkflowRun:
 
     @staticmethod
     def command(wildcards: Any, threads: int) -> list[str]:
-        """Return the start of a job's command. -P keeps a user's file, like random.py, from hiding a library."""
+        """Return the first words of a job's command."""
+        # -P keeps a user's file, such as random.py, from hiding a library.
         return [sys.executable, "-P", "-u", "-m", "gslfast.pipeline.stages", str(threads)]
 
     def job(self, rule: str, wildcards: Any = ()) -> Job:

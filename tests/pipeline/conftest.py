@@ -51,7 +51,7 @@ class Project:
         return new, set(re.findall(r"^(?:local)?(?:rule|checkpoint) (\w+):", printed, re.MULTILINE))
 
     def planner(self, config=None, cores=2):
-        """Plan a config, or the project's, as a new process would. The test must be in the project's folder."""
+        """Plan a config, or the project's, as a new process in the current folder would."""
         user_code._user_file.cache_clear()
         config = config or yaml.safe_load((self.folder / "config.yaml").read_text("utf-8"))
         return Planner(checked_config(config), config, cores)

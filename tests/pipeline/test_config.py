@@ -312,9 +312,10 @@ def test_any_solver_takes_the_options_that_leave_the_model_alone(parse):
 
 
 def test_sweeps_default_to_the_papers_problem_and_tables_to_the_options_of_fit(parse):
-    config = parse(
-        f"sweeps: {{a: {{{SHAPE}, ridge: [null, 0], dispersion: 0}}}}\ntables: {{t: {{example: caith, ridge: [null, 0]}}}}"
-    )
+    config = parse(f"""
+        sweeps: {{a: {{{SHAPE}, ridge: [null, 0], dispersion: 0}}}}
+        tables: {{t: {{example: caith, ridge: [null, 0]}}}}
+    """)
     assert [(point.all_options["ridge"], point.all_options["dispersion"]) for point in config.points] == [
         (0, 0),
         (Options().ridge, None),

@@ -14,7 +14,8 @@ FAMILY = (
 SOLVER = """import numpy as np
 from helper import SIZE
 def solve(p, k, rng):
-    return rng.normal(0, SIZE, (len(p), k)), np.ones((p.shape[1], k)).cumsum(0), np.log(p.sum(1)), np.log(p.sum(0))
+    f, g = rng.normal(0, SIZE, (len(p), k)), np.ones((p.shape[1], k)).cumsum(0)
+    return f, g, np.log(p.sum(1)), np.log(p.sum(0))
 """
 USERS_FILES = [
     "notes.txt",

@@ -30,9 +30,11 @@ sweeps:
   counts: {{{SMALL}, samples: [6, 300], replicates: 20, ridge: [0, 2]}}
   few: {{{SMALL}, samples: 14, k: 0, replicates: 40}}
   clumped: {{{SMALL}, samples: 300, sample_dispersion: [0, 0.5], replicates: 20}}
-  rough: {{family: dirichlet, concentration: [1, 4], shapes: 8x6, k: [0, 1], replicates: 150, starts: [null, 1]}}
+  rough: {{family: dirichlet, concentration: [1, 4], shapes: 8x6, k: [0, 1], replicates: 150,
+          starts: [null, 1]}}
   shrunk: {{family: dirichlet, shapes: 8x6, replicates: 300, ridge: 0.02}}
-  terms: {{family: planted, rows: 5, samples: 1e4, replicates: 3, cell_covariates: [[uniform], [uniform, diagonal]]}}
+  terms: {{family: planted, rows: 5, samples: 1e4, replicates: 3,
+          cell_covariates: [[uniform], [uniform, diagonal]]}}
 tables:
   mental_health: {{example: mental_health, analysis: true}}
   2024: {{example: caith, smoothing: [0, 0.01], new_rows: new.csv, k: 0}}
@@ -45,7 +47,8 @@ tables:
   chosen: {{example: hair_eye, ridge: auto}}
 figures:
   gap: {{experiment: counts, x: samples, y: kl_to_truth, where: {{ridge: 0}}, statistic: mean,
-        reference: df/(2N), xscale: linear, yscale: log, ylim: [1e-6, 1], ylabel: "nats, $N$ and $^$", size: [5, 3]}}
+        reference: df/(2N), xscale: linear, yscale: log, ylim: [1e-6, 1],
+        ylabel: "nats, $N$ and $^$", size: [5, 3]}}
 """
 METRICS = """from numpy import log, nansum
 def own_kl(fits):
