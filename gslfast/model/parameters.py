@@ -98,8 +98,9 @@ class Parameters(PerTable):
         """Return the same Q, with zero scores in the dimensions up to k."""
         if k <= self.k:
             return self
-        extra = ((0, 0), (0, 0), (0, k - self.k))
-        return replace(self, f=np.pad(self.f, extra), g=np.pad(self.g, extra))
+        f, g = (np.zeros((*scores.shape[:2], k), scores.dtype) for scores in (self.f, self.g))
+        f[:, :, : self.k], g[:, :, : self.k] = self.f, self.g
+        return replace(self, f=f, g=g)
 
     def trimmed(self, k: int) -> "Parameters":
         """Return at most k dimensions. Q is the same if the later ones are unused, or k is min(n, m) − 1."""

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gslfast
+from gslfast.solvers.small import exploration, newton
 from tests.small import oracles
 
 seeds, sides = st.integers(0, 2**32), st.integers(1, 7)
@@ -73,6 +74,15 @@ def test_results_ignore_threads_and_neighbours_bit_for_bit(k):
     for table in range(10):
         alone = gslfast.fit_many(stack[table : table + 1], k).set_index(np.array([table]))
         pd.testing.assert_frame_equal(alone, whole.loc[[table]], check_exact=True)
+
+
+@pytest.mark.parametrize("k", [1, 2])
+def test_kernels_for_one_k_and_for_any_k_give_the_same_bits(k, monkeypatch):
+    stack = mixed_stack(400)
+    fixed = gslfast.fit_many(stack, k, threads=1)
+    for module in (newton, exploration):
+        monkeypatch.setattr(module, "kernel_width", lambda shape, k, largest: np.zeros(k + 1))
+    pd.testing.assert_frame_equal(gslfast.fit_many(stack, k, threads=1), fixed, check_exact=True)
 
 
 @pytest.mark.filterwarnings("ignore::gslfast.InputWarning")

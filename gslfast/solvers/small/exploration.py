@@ -9,10 +9,11 @@ from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import Problems
 from gslfast.solvers.clock import Clock
+from gslfast.solvers.small.specialisation import kernel_width
 from gslfast.solvers.small.starts import numbered_scores
 
 RADIUS = 0.05  # of a basin, as a share of the kl that is left for each dimension that the fit lacks
-_MAX_SPECIALISED_K = 8  # beyond it, all k share one slower kernel
+_LARGEST_FIXED_K = 8  # beyond it, the sums of a line no longer fit in registers
 
 
 def explore(
@@ -29,7 +30,7 @@ def explore(
     ridges = (0 * row_mass, 0 * column_mass) if penalty is None else penalty.curvatures
     rows = _lines(p, kept, row_mass, column_mass, ridges[0], f)
     columns = _lines(p.mT, kept.mT, column_mass, row_mass, ridges[1], g)
-    width = (0,) * (k + 1) if k <= _MAX_SPECIALISED_K else np.zeros(k + 1)
+    width = kernel_width(p.shape, k, _LARGEST_FIXED_K)
     # Overshooting speeds up the crawl that alternation falls into, but needs sweeps to die away.
     overshoot = 2 - max(sweeps, 1) ** -0.5
     sweep(rows, columns, Scratch.allocate(n, m, k), width, sweeps, overshoot, clock.halt)

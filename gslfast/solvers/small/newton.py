@@ -12,9 +12,10 @@ from gslfast.model.problems import Problems
 from gslfast.model.solved import Ending
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.descent import Ends
+from gslfast.solvers.small.specialisation import kernel_width
 
 DEFAULT_ITERATIONS = 2_000
-SPECIALISED_KS = (1, 2, 3)  # compiled with k fixed; any other k shares one slower kernel
+_LARGEST_FIXED_K = 3  # larger ones share a kernel, since each would take seconds to compile
 _VANISHED = 1e-11  # a zero cell fitted below this may be on its way to 0
 _SINGULAR_PIVOT = 1e-12
 _RUNAWAY_DEPTH = 1e4
@@ -60,7 +61,7 @@ def _descend(
     ends = starts.map(lambda each: np.array(each, np.float64, order="C"))
     outcomes = np.empty((len(table), ws.OUTCOMES))
     (tables, n, m), k, penalty = p.shape, ends.k, problems.penalty
-    width = (0,) * (k + 1) if k in SPECIALISED_KS else np.zeros(k + 1)
+    width = kernel_width(p.shape, k, _LARGEST_FIXED_K)
     ridge = np.zeros((tables, n + m)) if penalty is None else np.hstack(penalty.curvatures)
     queue = ws.Queue(p, kept, 1 + entropy(p), ridge, table, ends.a, ends.b, ends.f, ends.g, outcomes)
     descent.descend(queue, ws.Workspace.allocate(n, m, k), width, near, limit, clock.halt)
