@@ -47,6 +47,24 @@ sweeps:
     replicates: 300
     k: [1, 2]
     solver: [gsl, correspondence, pmi_svd]
+  # A fit's time grows with the table, and its distance from the truth with the number of parameters.
+  sizes:
+    family: planted
+    rank: 3
+    rows: [8, 16, 32, 64, 128, 256]
+    samples: 1e7
+    replicates: 8
+    k: [2, 3]
+  # Once the counts vary more than Poisson's do, the negative binomial comes nearer to the truth.
+  dispersion:
+    family: planted
+    rank: 2
+    shapes: 20x16
+    samples: 1e5
+    sample_dispersion: [0, 0.03, 0.1, 0.3]
+    replicates: 16
+    k: 2
+    likelihood: [poisson, negative_binomial]
   # The paper's network against the exact search, each learning rate with its own curve.
   race:
     family: planted

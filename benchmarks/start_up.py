@@ -1,25 +1,41 @@
-"""What a new process costs once the kernels are compiled: `python -m benchmarks.start_up`."""
+"""Measure what a new process costs once the kernels are compiled: `python -m benchmarks.start_up`."""
 
 import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from pathlib import Path
 
+import gslfast
 from benchmarks.reporting import markdown, report
 
 LIBRARIES = "import numba, numpy, pandas"
-FIT = "import gslfast, numpy; gslfast.fit(numpy.random.default_rng(0).poisson(50, (8, 6)), 1)"
+FIT = "import gslfast, numpy; gslfast.fit(numpy.random.default_rng(0).poisson(50, {shape}), 1)"
+TABLE = str(Path(gslfast.__file__).parent / "data" / "caith.csv")
+# The arguments of Python for each run.
+RUNS = {
+    "import and a first 8×6 fit": ["-c", FIT.format(shape=(8, 6))],
+    "import and a first 200×150 fit": ["-c", FIT.format(shape=(200, 150))],
+    "`gslfast fit caith.csv`": ["-m", "gslfast.cli", "fit", TABLE],
+}
 
 
-def seconds(code: str) -> float:
+def seconds(arguments: list[str]) -> float:
+    """Time a new Python process."""
     began = time.perf_counter()
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
     return time.perf_counter() - began
 
 
+def rows() -> Iterator[list[str]]:
+    """Time each run in turn with the import of the libraries alone, and take the medians."""
+    for name, arguments in RUNS.items():
+        seconds(arguments)  # compiles
+        pairs = [(seconds(arguments), seconds(["-c", LIBRARIES])) for _ in range(7)]
+        ours, libraries = map(statistics.median, zip(*pairs, strict=True))
+        yield [name, f"{ours:.2f}", f"{ours / libraries:.2f}× `{LIBRARIES}`"]
+
+
 if __name__ == "__main__":
-    seconds(FIT)  # compiles
-    pairs = [(seconds(FIT), seconds(LIBRARIES)) for _ in range(9)]
-    ours, libraries = map(statistics.median, zip(*pairs, strict=True))
-    row = ["import and a first 8×6 fit", f"{ours:.2f}", f"{ours / libraries:.2f}× `{LIBRARIES}`"]
-    report("start_up", markdown(["run", "seconds", ""], [row]))
+    report("start_up", markdown(["run", "seconds", "which is"], rows()))

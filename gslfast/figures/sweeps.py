@@ -134,21 +134,22 @@ def _against_k(experiments: dict[str, Summary], measure: str) -> Figure:
     down = math.ceil(len(shown) / across)
     figure = Figure(figsize=(_PANEL_WIDTH * across, _PANEL_HEIGHT * down))
     widths = np.zeros(across)
+    height = _PANEL_HEIGHT
     for number, (name, own) in enumerate(shown.items()):
         axes = figure.add_subplot(down, across, number + 1, title=name, ylabel=_LABELS[measure])
         named = ["table"] if own.is_shared("table") else []
-        groups = _thinned(
-            own.groups(named + own.varied([*named, "k"])), len(COLOURS), f"lines of {name}", notes
-        )
+        groups = own.groups(named + own.varied([*named, "k"]))
+        groups = _thinned(groups, len(COLOURS), f"lines of {name}", notes)
         styles = _styles(groups)
         _draw_lines(axes, groups, styles, own, measure, Layout(x="k"))
         _set_y_scale([axes], measure, [row.band(measure) for row in own])
         if any(styles):
-            legend = axes.legend(
-                *_legend_entries(styles), loc="upper left", bbox_to_anchor=(1, 1), fontsize=8
-            )
-            widths[number % across] = max(widths[number % across], _inches(legend)[0])
-    figure.set_figwidth(figure.get_figwidth() + widths.sum() + 0.3)
+            handles, labels = _legend_entries(styles)
+            legend = axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+            legend_width, legend_height = _inches(legend)
+            widths[number % across] = max(widths[number % across], legend_width)
+            height = max(height, legend_height + 0.8)  # with room for the title and the x axis
+    figure.set_size_inches(figure.get_figwidth() + widths.sum() + 0.3, height * down)
     _add_notes(figure, notes)
     return figure
 

@@ -35,10 +35,16 @@ def _option_type(name: str) -> pa.DataType:
 
 
 RESULTS = {
-    **{"rows": WHOLE, "columns": WHOLE, "status": TEXT, "error": TEXT, "warnings": TEXT},
+    "rows": WHOLE,
+    "columns": WHOLE,
+    "status": TEXT,
+    "error": TEXT,
+    "warnings": TEXT,
     **types_of(Fits.BLANKS),
-    **{"kl_to_truth": REAL, "true_mutual_information": REAL},
-    **{"true_pmi_rank": WHOLE, "true_interaction_rank": WHOLE},
+    "kl_to_truth": REAL,
+    "true_mutual_information": REAL,
+    "true_pmi_rank": WHOLE,
+    "true_interaction_rank": WHOLE,
 }
 # Where a result has an option's name, as `ridge` does, it holds the value that was used.
 OPTION_COLUMNS = {
@@ -46,14 +52,21 @@ OPTION_COLUMNS = {
     for name in Options.model_fields
     if name != "threads"
 }
+# The options that change what is minimised. The others change only how, or what is reported.
+PROBLEM_OPTIONS = frozenset({*Options.that_change("model"), *Options.that_change("objective")})
 COEFFICIENT = re.compile(r"(coefficient|se)\[.*\]")
 TRACES = {"grid_point": TEXT, "table": TEXT, "step": WHOLE, "seconds": REAL, "kl": REAL, "objective": REAL}
 
 STATUSES = ("converged", "unbounded", "stopped", "failed")
 COUNTS = ("replicates", *STATUSES, "certified", "first_start_judged", "first_start_missed")
 MEASURES = (
-    *("kl", "mutual_information", "kl_to_truth", "pythagorean_residual"),
-    *("starts", "optima", "iterations"),
+    "kl",
+    "mutual_information",
+    "kl_to_truth",
+    "pythagorean_residual",
+    "starts",
+    "optima",
+    "iterations",
 )
 DERIVED_MEASURES = ("bounded_kl_to_truth", "excess_kl")
 QUANTILES = {"q05": 0.05, "q25": 0.25, "median": 0.5, "q75": 0.75, "q95": 0.95}
@@ -77,8 +90,18 @@ _WHERE = {"experiment": TEXT, "table": TEXT, "path": TEXT, "family": TEXT}
 _HOW = {"samples": WHOLE, "sample_dispersion": REAL, "k": WHOLE, "solver": TEXT}
 # What no key of a family or a solver, and no metric, may be called.
 RESERVED = {
-    *(*_WHERE, *_HOW, *OPTION_COLUMNS, *OPTION_COLUMNS.values(), *RESULTS, *COUNTS, *DERIVED_MEASURES),
-    *("replicate", "grid_point", "threads", "shapes", "seconds_per_fit"),
+    *_WHERE,
+    *_HOW,
+    *OPTION_COLUMNS,
+    *OPTION_COLUMNS.values(),
+    *RESULTS,
+    *COUNTS,
+    *DERIVED_MEASURES,
+    "replicate",
+    "grid_point",
+    "threads",
+    "shapes",
+    "seconds_per_fit",
 }
 
 
@@ -118,7 +141,11 @@ def summary_types(labelling: Types, measures: Iterable[str]) -> Types:
     statistics = [f"{name}_{each}" for name in measures for each in (*QUANTILES, "mean", "se")]
     return {
         **labelling,
-        **{"ridge": REAL, "rows": WHOLE, "columns": WHOLE, "error": TEXT, "warnings": TEXT},
+        "ridge": REAL,
+        "rows": WHOLE,
+        "columns": WHOLE,
+        "error": TEXT,
+        "warnings": TEXT,
         **dict.fromkeys(COUNTS, WHOLE),
         **dict.fromkeys(statistics, REAL),
     }
@@ -134,6 +161,7 @@ def option_value(name: str, value: Any) -> Any:
 
 
 def _key_types(settings: list[dict[str, Any]]) -> Types:
+    """Choose, for each key, a column type that holds all its values."""
     kinds: dict[str, set[type]] = {}
     for keys in settings:
         for key, value in keys.items():

@@ -23,13 +23,15 @@ from gslfast.measures.measure import measure_stack
 from gslfast.model.solved import Solved
 from gslfast.pipeline.columns import OPTION_COLUMNS, option_value
 from gslfast.pipeline.cost import fit_seconds
+from gslfast.pipeline.fit_arrays import arrays_of_fit, arrays_of_stack
 from gslfast.pipeline.metrics import FitArrays
 from gslfast.pipeline.points import FILE_OPTIONS, GridPoint, option_defaults
 from gslfast.pipeline.rows import solved_of, stack_of, truth_of
 from gslfast.pipeline.stages.solve import solved_stack
 from gslfast.pipeline.store import BatchFile, Place, Store, read_notes, read_parquet
 from gslfast.result.fit import Fit
-from gslfast.solvers.plugins import DEFAULT_SOLVER, Solver
+from gslfast.solvers.plugins import DEFAULT_SOLVER
+from gslfast.solvers.plugins.solver import Solver
 from gslfast.tables.convert import as_table
 
 Row = dict[str, Any]
@@ -82,11 +84,12 @@ def load_fits(output: str | os.PathLike[str], rows: Any) -> FitArrays:
         else:
             groups[row.get("grid_point") or results.point(row).key].append(number)
     parts = [_arrays(results, [found[number] for number in numbers]) for numbers in groups.values()]
-    return FitArrays.joined(parts)[np.argsort(np.concatenate(list(groups.values())))]
+    order = np.argsort(np.concatenate(list(groups.values())))
+    return FitArrays.joined(parts)[order]
 
 
 class _Results:
-    """An output folder."""
+    """Finds the rows of an output folder's fits.parquet, and their tables and parameters in its store."""
 
     def __init__(self, output: str | os.PathLike[str]) -> None:
         self._store = Store(output)
@@ -142,6 +145,7 @@ class _Results:
         return point.with_paths(self._found)
 
     def _point_of_format_1(self, row: Row) -> GridPoint:
+        """Rebuild a grid point from a row's columns, since format 1 stores none."""
         family = row["family"] if row["family"] in NAMES else self._found(row["family"])
         source = {name: row[name] for name in ("family", "rows", "columns", "samples")}
         source["seed"] = self._notes["seed"]
@@ -223,26 +227,27 @@ def _solved_again(point: GridPoint, replicates: np.ndarray, stack: np.ndarray) -
     size = point.alignment
     if size == 1:
         return solved_stack(point, stack, solver, None)
-    whole = np.concatenate([np.arange(first, first + size) for first in np.unique(replicates // size) * size])
-    return solved_stack(point, _drawn(point, whole)[1], solver, None)[whole.searchsorted(replicates)]
+    firsts = np.unique(replicates // size) * size
+    whole = np.concatenate([np.arange(first, first + size) for first in firsts])
+    _, stacks = _drawn(point, whole)
+    return solved_stack(point, stacks, solver, None)[whole.searchsorted(replicates)]
 
 
 def _arrays(results: _Results, rows: list[Row]) -> FitArrays:
     """Load one fit of a user's table, or some fits of one grid point of a sweep."""
     if rows[0]["family"] is None:
-        return FitArrays.of_fit(results.saved_fit(rows[0]))
+        return arrays_of_fit(results.saved_fit(rows[0]))
     point = results.point(rows[0])
     stack, truth, solved = results.sampled(rows[0], np.array([row["replicate"] for row in rows]))
     options = point.stack_options(None).for_stack()
     fits = measure_stack(stack, point.k, options, solved)
-    for row, kl, information in zip(
-        rows, fits.columns["kl"], fits.columns["mutual_information"], strict=True
-    ):
-        _check(row, kl, information)
-    return FitArrays.of_stack(stack, truth, point.k, options, fits)
+    for number, row in enumerate(rows):
+        _check(row, fits.columns["kl"][number], fits.columns["mutual_information"][number])
+    return arrays_of_stack(stack, truth, point.k, options, fits)
 
 
 def _sampled_fit(results: _Results, row: Row) -> Fit:
+    """Build the `Fit` of a sampled table from its stored parameters."""
     _refuse_failed(row)
     point = results.point(row)
     stack, _, solved = results.sampled(row, np.array([row["replicate"]]))

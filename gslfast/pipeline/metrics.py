@@ -3,19 +3,13 @@
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from gslfast.common.errors import InputError
-from gslfast.common.options import Options
 from gslfast.common.user_code import user_file
-from gslfast.measures.fits import Fits
-from gslfast.model.distributions import is_probabilities, normalised, smoothed
-from gslfast.model.masks import kept_mask
-from gslfast.model.model import Model
-from gslfast.model.preparation import kept_cells, prepare_stack
+from gslfast.model.distributions import normalised
 from gslfast.pipeline.points import GridPoint
 
 ARRAYS = ("p", "q", "truth", "total", "f", "g", "alpha", "beta", "phi")
@@ -69,74 +63,6 @@ class FitArrays:
 
         return cls(sum(map(len, parts)), parts[0].k, compute)
 
-    @classmethod
-    def of_stack(
-        cls, stack: np.ndarray, truth: np.ndarray, k: int, options: Options, fits: Fits
-    ) -> "FitArrays":
-        """Wrap the measured fits of sampled tables."""
-        scores = cache(lambda: _scores(stack, k, options, fits))
-
-        def compute(name: str) -> np.ndarray:
-            if name in ("p", "total"):
-                return _table_array(name, stack, kept_cells(stack.shape, options), options)
-            if name == "q":
-                return np.exp(fitted_log_q(options, fits))
-            return truth if name == "truth" else scores()[name]
-
-        return cls(len(stack), k, compute)
-
-    @classmethod
-    def of_fit(cls, fit: Any) -> "FitArrays":
-        """Wrap the `Fit` of a user's table."""
-
-        def compute(name: str) -> np.ndarray:
-            shape = (1, *fit.table.shape)
-            if name in ("p", "total"):
-                return _table_array(
-                    name, np.asarray(fit.table)[None], kept_mask(fit.excluded, shape), fit.options
-                )
-            if name == "truth":
-                return np.broadcast_to(np.nan, shape)
-            return (fit.joint() if name == "q" else getattr(fit, name)).to_numpy()[None]
-
-        return cls(1, fit.k, compute)
-
-
-def fitted_log_q(options: Options, fits: Fits) -> np.ndarray:
-    """Compute log Q of each fit. Q is 0 in excluded cells and empty lines, and NaN for a failed fit."""
-    parameters = fits.parameters
-    shape = (parameters.a.shape[1], parameters.b.shape[1])
-    log_q = Model.of(shape, parameters.k, options).log_q(parameters)
-    log_q[np.isnan(log_q) | ~kept_cells(log_q.shape, options)] = -np.inf
-    if options.likelihood != "poisson":  # its means need not have the table's total
-        with np.errstate(invalid="ignore"):
-            log_q -= np.logaddexp.reduce(log_q.reshape(len(log_q), -1), axis=1)[:, None, None]
-    log_q[fits.columns["status"] == "failed"] = np.nan
-    return log_q
-
-
-def _table_array(name: str, stack: np.ndarray, kept: np.ndarray, options: Options) -> np.ndarray:
-    counts = stack * kept
-    if name == "total":
-        totals = counts.sum(axis=(1, 2))
-        return np.where(is_probabilities(totals), 1.0, totals)
-    with np.errstate(invalid="ignore"):
-        return smoothed(normalised(counts), kept, options.smoothing)
-
-
-def _scores(stack: np.ndarray, k: int, options: Options, fits: Fits) -> dict[str, np.ndarray]:
-    """Compute f, g, alpha, beta and phi of each table, as a `Fit` has them."""
-    from gslfast.result.labelling import reported  # which is slow to import
-
-    tables, n, m = stack.shape
-    shapes = {"f": (n, k), "g": (m, k), "alpha": (n,), "beta": (m,), "phi": (k,)}
-    scores = {name: np.full((tables, *shape), np.nan) for name, shape in shapes.items()}
-    for block, parameters in fits.fitted_blocks(prepare_stack(stack, k, options)):
-        arrays = reported(parameters, block, stack, k, options)
-        for name, values in scores.items():
-            values[block.tables] = arrays[name]
-    return scores
-
 
 @dataclass(frozen=True)
 class Metric:
@@ -148,6 +74,7 @@ class Metric:
 
     @property
     def place(self) -> str:
+        """Return the file and the line that define the metric."""
         return f"{self.path}, line {inspect.unwrap(self.function).__code__.co_firstlineno}"
 
     def values(self, fits: FitArrays) -> np.ndarray:
@@ -166,7 +93,8 @@ class Metric:
         cases = set()
         for point in points:
             n, m, cells = point.size
-            cases.add((min(point.k, 50), *((n, m) if point.is_sampled and cells < 1e5 else _TRIAL_SHAPE)))
+            shape = (n, m) if point.is_sampled and cells < 1e5 else _TRIAL_SHAPE
+            cases.add((min(point.k, 50), *shape))
         errors = []
         for case in sorted(cases, reverse=True)[:_MOST_TRIALS]:
             try:
@@ -218,6 +146,7 @@ def metric_columns(metrics: list[Metric], fits: FitArrays, is_fitted: np.ndarray
 
 
 def _made_up(k: int, n: int, m: int) -> FitArrays:
+    """Make up random fits of n×m tables, on which a metric can be tried."""
     rng = np.random.default_rng(0)
     shapes = {"f": (n, k), "g": (m, k), "alpha": (n,), "beta": (m,)}
     arrays = {name: rng.normal(0, 0.3, (_TRIAL_TABLES, *shape)) for name, shape in shapes.items()}

@@ -50,11 +50,8 @@ class Plan:
 
     def file(self) -> str:
         """Return the path at which the plan is stored. Like a job file's, it changes with the content."""
-        return str(
-            Store(self.output).path(
-                "jobs", f"plan-{fingerprint(json.dumps(self.plain(), default=str))}", ".json"
-            )
-        )
+        digest = fingerprint(json.dumps(self.plain(), default=str))
+        return str(Store(self.output).path("jobs", f"plan-{digest}", ".json"))
 
     @staticmethod
     def load(output: str) -> "Plan":

@@ -23,7 +23,7 @@ from gslfast.pipeline.config.experiments import Analysis
 from gslfast.pipeline.cost import Cost
 from gslfast.pipeline.plan import Job, Plan
 from gslfast.pipeline.points import GridPoint, locate
-from gslfast.pipeline.stages import DRAWING_RULES, MODULES
+from gslfast.pipeline.stages import DRAWING_RULES, MODULES, STORING_RULES
 from gslfast.pipeline.store import Place, Store, is_cut_short
 from gslfast.solvers.plugins import DEFAULT_SOLVER, TRACED_BY_LIMITS
 from gslfast.studies.registry import PARTS, Study
@@ -44,11 +44,10 @@ class Planner:
         self._batching = Batching(
             store, cache(self._batch_code), config.keep_old_results, config.batch_seconds or batch_seconds
         )
-        is_small = all(point.is_sampled or point.source["is_example"] for point in config.points)
+        has_known_costs = all(point.is_sampled or point.source["is_example"] for point in config.points)
         fit_count = sum(point.replicates for point in config.points)
-        self.plan = Plan(
-            plain, config.output, config.keep, fit_count, is_small, {rule: {} for rule in MODULES}
-        )
+        self.plan = Plan(plain, config.output, config.keep, fit_count, has_known_costs)
+        self.plan.jobs = {rule: {} for rule in MODULES}
         self.job_files: dict[str, dict[str, Any]] = {}
         self.batches: list[Batch] = []
 
@@ -63,6 +62,7 @@ class Planner:
         self.job_files[self.plan_file] = self.plan.plain()
 
     def _plan_fits(self, cores: int) -> None:
+        """Plan the batches, and the jobs that gather and summarise their measures."""
         config = self._config
         user_code = [self._user_code(path) for path in config.metrics]
         metrics: dict[str, Any] = {"code": _stage_code("diagnose"), "user_code": user_code}
@@ -91,14 +91,12 @@ class Planner:
         spec |= {"summarised": list(summarised), "traces": traces}
         results = [f"{name}.parquet" for name in ("summary", "timings", "scores", "traces")]
         results += [f"store/{name}.parquet" for name in ("plotted", "histograms", "curves")]
-        trace_files = sorted(
-            {self._stored("traces", name) for each in traces.values() for name, _, _ in each}
-        )
-        self._add_result(
-            "summarise", "", spec, results, cost.reading_cost(config.points, 5), measures + trace_files
-        )
+        traced_batches = {name for ranges in traces.values() for name, _, _ in ranges}
+        inputs = measures + [self._stored("traces", name) for name in sorted(traced_batches)]
+        self._add_result("summarise", "", spec, results, cost.reading_cost(config.points, 5), inputs)
 
     def _plan_batch(self, batch: Batch, metrics: dict[str, Any]) -> None:
+        """Plan those of a batch's three jobs that today's code and data can do."""
         self.batches.append(batch)
         name, fits, keep = batch.name, batch.fits, self._config.keep
         file = self._stored("batches", name, ".json")
@@ -108,9 +106,8 @@ class Planner:
             new_fits = sum(min(each.stop, each.point.replicates) - each.start for each, _ in batch.wanted)
             solving = cost.solving_cost(fits, new_fits, keep)
             self._add("sample", name, file, cost.handling_cost(fits, False), users_files=_table_files(batch))
-            self._add(
-                "solve", name, file, solving, users_files=_declared([*point.option_files, point.own_solver])
-            )
+            files = _declared([*point.option_files, point.own_solver])
+            self._add("solve", name, file, solving, users_files=files)
             self.plan.stored += [self._stored(kind, name) for kind in keep]
         self.plan.stored.append(self._stored("measures", batch.measures))
         if batch.has_old_measures:
@@ -121,7 +118,7 @@ class Planner:
             self.plan.batches.append(name)
         self.job_files[file] = batch.spec
         self.job_files[self._stored("metrics", digest, ".json")] = metrics
-        # If `sample` ran again for a new metric, so would `solve`. So this job then makes its own tables.
+        # If `sample` ran again for a new metric, so would `solve`. So `diagnose` then draws the tables.
         has_tables = keep != ["parameters"] if batch.can_be_made else self._batching.has("tables", name)
         tables = [self._stored("tables", name)] if has_tables else []
         if batch.can_be_made or self._batching.has("parameters", name):
@@ -154,36 +151,31 @@ class Planner:
         for batch in batches:
             if batch.can_be_made or self._batching.has("traces", batch.name):
                 for fits, _ in batch.wanted:
-                    if fits.point.own_solver or fits.point.solver == "adam":
+                    if fits.point.may_yield_steps:
                         traces[fits.point.key].append((batch.name, fits.start, fits.stop))
         return {key: sorted(ranges, key=lambda each: each[1]) for key, ranges in sorted(traces.items())}
 
     def _plan_analysis(self, name: str, analysis: Analysis) -> None:
+        """Plan the job that fills tables/NAME/."""
         spec = self._fits_spec(analysis.points) | {"options": analysis.options, "files": analysis.files}
         spec["folder"] = f"tables/{name}"
         receipt = f"store/analyses/{name}.json"
         refits = analysis.options["bootstrap"] + analysis.options["folds"]
-        job = self._add_result(
-            "analyse",
-            name,
-            spec,
-            [receipt],
-            cost.analysis_cost(analysis.points, refits),
-            self._measures_of(analysis.points),
-        )
+        own_cost = cost.analysis_cost(analysis.points, refits)
+        job = self._add_result("analyse", name, spec, [receipt], own_cost, self._measures_of(analysis.points))
         job.users_files = _declared(list(analysis.files))
         # The folder's files are no outputs of the rule, so the loss of one gives the job file a new name.
         content = self.job_files.pop(job.file)
-        stem = Path(job.file).stem
-        stem = next(
-            (each[:-5] for each in names_in(self._store.folder / "jobs") if each.startswith(stem)), stem
-        )
+        first_stem = Path(job.file).stem
+        stored = [each for each in names_in(self._store.folder / "jobs") if each.startswith(first_stem)]
+        stem = Path(stored[0]).stem if stored else first_stem
         if _has_lost_files(self._store.output / receipt, self._store.output / "tables" / name):
-            stem = f"{Path(job.file).stem}-{fingerprint(stem)[:8]}"
+            stem = f"{first_stem}-{fingerprint(stem)[:8]}"
         job.file = self._stored("jobs", stem, ".json")
         self.job_files[job.file] = content
 
     def _plan_figures(self) -> None:
+        """Plan a job for each figure, and the one that chooses which summary figures to draw."""
         gather, summarise = self.plan.jobs["gather"][""], self.plan.jobs["summarise"][""]
         candidates = {}
         for name, figure in self._config.all_figures.items():
@@ -202,9 +194,8 @@ class Planner:
                     "user_code": [self._user_code(script, draws=True)],
                     "after": _stems(gather, summarise),
                 }
-                job = self._add_result(
-                    "plot_script", name, spec, results, cost.reading_cost(self._config.points, 150)
-                )
+                own_cost = cost.reading_cost(self._config.points, 150)
+                job = self._add_result("plot_script", name, spec, results, own_cost)
                 job.users_files = _declared([script])
             else:
                 job = self._add_result("plot", name, spec, results, Cost(_FIGURE_SECONDS))
@@ -212,18 +203,16 @@ class Planner:
                 self.plan.own_figures += job.results
             else:
                 candidates[name] = [figure.kind, figure.settings]
-        job = self._add_result(
-            "choose_figures", "", {"figures": candidates, "after": _stems(summarise)}, [], Cost()
-        )
+        spec = {"figures": candidates, "after": _stems(summarise)}
+        job = self._add_result("choose_figures", "", spec, [], Cost())
         self.plan.figure_choice = self._stored("figures", Path(job.file).stem, ".json")
 
     def _plan_study(self, study: Study) -> str:
         """Plan a study's jobs, and return the name of its stored table."""
         settings = study.settings.model_dump(mode="json")
         tables = _study_tables(study, self._config.points)
-        asked = fingerprint(
-            study.source, settings, self._config.seed, [(each.name, each.key) for each in tables]
-        )
+        table_keys = [(each.name, each.key) for each in tables]
+        asked = fingerprint(study.source, settings, self._config.seed, table_keys)
         spec = {"source": study.source, "settings": settings, "seed": self._config.seed}
         spec |= {"points": [each.plain() for each in tables], **self._study_code(study, "run")}
         code = [
@@ -246,9 +235,8 @@ class Planner:
             self._add("study", name, file, cost.study_cost(study, tables), users_files=files)
 
         table = self._stored("studies", name)
-        self._add_result(
-            "copy_study", study.name, {"table": name}, [f"studies/{study.name}.parquet"], Cost(), [table]
-        )
+        results = [f"studies/{study.name}.parquet"]
+        self._add_result("copy_study", study.name, {"table": name}, results, Cost(), [table])
         spec = {"source": study.source, "table": name, **self._study_code(study, "draw")}
         results = [f"figures/studies/{study.name}.{suffix}" for suffix in ("png", "pdf")]
         self._add_result("draw", study.name, spec, results, Cost(_FIGURE_SECONDS), [table])
@@ -300,11 +288,13 @@ class Planner:
         self._add_result("write_report", "", spec, ["report.html"], Cost(0.3))
 
     def _batch_code(self, family: str | None, solver: str | None) -> dict[str, Any]:
+        """Hash all the code that a batch depends on, given the paths of the user's family and solver."""
         user_code = [self._user_code(path) for path in (family, solver) if path]
         ours = [_stage_code("sample"), _stage_code("solve"), _family_code(), _library_versions()]
         return {"code": fingerprint(ours, user_code), "user_code": user_code}
 
     def _study_code(self, study: Study, part: str) -> dict[str, Any]:
+        """Hash the code of one part of a study: "run", "check" or "draw"."""
         if study.is_shipped:
             return {"study_code": study.digest(part), "user_code": []}
         return {
@@ -319,6 +309,7 @@ class Planner:
         return {"path": path, "names": names, "draws": draws, "digest": digest, "version": own_version}
 
     def _fits_spec(self, points: list[GridPoint]) -> dict[str, Any]:
+        """Return what a job needs to read these points' fits from the store."""
         places = {point.key: self._places[point.key] for point in points}
         return {"seed": self._config.seed, "points": [point.plain() for point in points], "places": places}
 
@@ -340,7 +331,7 @@ class Planner:
     ) -> Job:
         """Add a job. A log whose name has no digest gets a suffix that no file of the user's has."""
         log = "/".join(filter(None, (self._config.output, "logs", rule, name)))
-        log += ".log" if rule in ("sample", "solve", "trace_solver", "diagnose", "study") else ".gslfast.log"
+        log += ".log" if rule in STORING_RULES else ".gslfast.log"
         job = self.plan.jobs[rule][name] = Job(file, log, own_cost, list(inputs), list(users_files))
         return job
 
@@ -369,11 +360,12 @@ def _family_code() -> str:
 
 @cache
 def _library_versions() -> list[str]:
-    """NumPy does not promise the same random numbers in every version, nor Numba the same rounding."""
+    """Return the versions of NumPy and Numba, on which the random numbers and the rounding depend."""
     return [version("numpy"), version("numba")]
 
 
 def _stems(*jobs: Job) -> list[str]:
+    """List the names of these jobs' files, which a later job includes in its own digest."""
     return [Path(job.file).stem for job in jobs]
 
 
@@ -391,6 +383,7 @@ def _declared(paths: list[Any]) -> list[str]:
 
 
 def _has_lost_files(receipt: Path, folder: Path) -> bool:
+    """Say whether any file that an analysis wrote, as its receipt lists them, is gone from its folder."""
     try:
         names = json.loads(receipt.read_bytes())["files"]
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):

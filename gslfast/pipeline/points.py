@@ -10,12 +10,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gslfast.common.files import file_hash
 from gslfast.common.options import BUILT_IN_CELL_COVARIATES, TERM_OPTIONS, Options
 from gslfast.common.sources import fingerprint
 from gslfast.families import NAMES as FAMILIES
 from gslfast.solvers.plugins import DEFAULT_SOLVER
 from gslfast.solvers.plugins import NAMES as SOLVERS
+from gslfast.tables.aligning import read_mask
+from gslfast.tables.convert import as_table
 from gslfast.tables.paths import source_files, suffix
 
 EXAMPLES = Path(__file__).parent.parent / "data"
@@ -56,6 +60,11 @@ class GridPoint:
     def own_solver(self) -> str | None:
         """Return the path of the solver's file, if it is the user's."""
         return None if self.solver in SOLVERS else self.solver
+
+    @property
+    def may_yield_steps(self) -> bool:
+        """Say whether `solve` records the solver's steps, as it does for `adam` and for a user's solver."""
+        return self.own_solver is not None or self.solver == "adam"
 
     @property
     def own_keys(self) -> dict[str, Any]:
@@ -132,15 +141,8 @@ class GridPoint:
         """Build the `Options` for a user's `Table`, or for sampled tables, with any mask read."""
         values = dict(self.options)
         if str(values.get("exclude")) in self.option_files:
-            # The readers are slow to import, and most jobs need none.
-            import numpy as np
-
-            from gslfast.tables.aligning import read_mask
-            from gslfast.tables.convert import as_table
-
-            values["exclude"] = read_mask(
-                locate(values["exclude"]), table or as_table(np.ones(self.size[:2]))
-            )
+            matched_to = table or as_table(np.ones(self.size[:2]))
+            values["exclude"] = read_mask(locate(values["exclude"]), matched_to)
         return Options(**values, threads=threads)
 
     def stack_options(self, threads: int | None, table: Any = None) -> Options:
@@ -148,7 +150,7 @@ class GridPoint:
         options = self.fit_options(threads, table)
         if not options.asks_for_terms:
             return options
-        from gslfast.model.terms.resolving import with_terms  # which imports the readers
+        from gslfast.model.terms.resolving import with_terms  # with Numba, 0.2 s to import
 
         return with_terms(options, table or (self.size[0], self.size[1]))
 
@@ -169,7 +171,8 @@ class FitRange(NamedTuple):
         point = self.point
         size = _CHUNK_CELLS // max(point.size[2], 16)
         if threads and point.seconds and not point.own_solver:
-            size = min(size, 16 * threads * max(1, int(_CHUNK_SECONDS / point.seconds / 16)))
+            per_thread = max(1, int(_CHUNK_SECONDS / point.seconds))
+            size = min(size, threads * per_thread)
         unit = point.stack or 1
         size = max(unit, size - size % unit)
         starts = range(self.start, self.stop, size)

@@ -33,10 +33,8 @@ def snakefile() -> str:
 
 def create_project(folder: str | os.PathLike[str]) -> list[Path]:
     """Write a Snakefile, the default config with its schema, and the profiles. No file is ever replaced."""
-    from gslfast.pipeline.config import schema_text  # which `gslfast.snakefile` does not need
-
-    copied = [DEFAULT_CONFIG, *sorted(_ROOT.glob("profiles/*/*.yaml"))]
-    files = {Path(folder, "Snakefile"): _SNAKEFILE, Path(folder, "config.schema.json"): schema_text()}
+    copied = [DEFAULT_CONFIG, _ROOT / "config.schema.json", *sorted(_ROOT.glob("profiles/*/*.yaml"))]
+    files = {Path(folder, "Snakefile"): _SNAKEFILE}
     files |= {Path(folder, path.relative_to(_ROOT)): path.read_text(encoding="utf-8") for path in copied}
     if taken := [str(path) for path in files if os.path.lexists(path)]:
         raise InputError(f"nothing was written, since this exists already: {', '.join(taken)}")

@@ -90,7 +90,7 @@ def table_of(row: pa.Table) -> Table:
     if row["positions"].null_count:
         values = cells.reshape(n, m)
     else:
-        from scipy.sparse import csr_array  # which most jobs do not need
+        from scipy.sparse import csr_array  # 0.1 s to import
 
         positions = flat(row["positions"])
         kind = np.int32 if max(m, len(cells)) < 2**31 else np.int64
@@ -142,6 +142,7 @@ def solved_of(rows: pa.Table) -> Solved:
 
 
 def _solved_of_mixed(rows: pa.Table, layouts: list[str]) -> Solved:
+    """Convert rows whose blocks of parameters differ in shape, one layout at a time."""
     shapes = json.loads(layouts[0])
     solved = Solved.failed(len(rows), shapes["a"][0], shapes["b"][0], shapes["f"][1])
     for layout in layouts:
@@ -151,10 +152,11 @@ def _solved_of_mixed(rows: pa.Table, layouts: list[str]) -> Solved:
 
 
 def _solved_column(rows: pa.Table, name: str, blank: Any) -> np.ndarray:
+    """Read one column of a `Solved`, with `blank` where it is null or missing."""
     if isinstance(blank, str | None):
-        return (
-            rows[name].to_numpy().copy() if name in rows.column_names else np.full(len(rows), blank, object)
-        )
+        if name not in rows.column_names:
+            return np.full(len(rows), blank, object)
+        return rows[name].to_numpy().copy()
     values = numbers(rows, name)
     return np.where(np.isnan(values), blank, values).astype(type(blank))
 
@@ -206,6 +208,8 @@ def _packed(history: Any) -> bytes:
 
 
 def _unpacked(content: bytes) -> Any:
+    """Restore the history that `_packed` wrote."""
+
     def restored(value: dict[str, Any]) -> Any:
         if value.get("record") == "Parameters":
             return Parameters.from_arrays(

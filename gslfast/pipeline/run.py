@@ -7,6 +7,7 @@ version. Nothing here writes while the workflow is parsed, or in a function that
 import gc
 import json
 import logging
+import math
 import os
 import re
 import subprocess
@@ -82,15 +83,15 @@ class WorkflowRun:
         if workflow.is_main_process:
             self.console = Console(self.plan, self._jobs_by_id, self._parallel_jobs)
             logger.addHandler(self.console)
-            if not (
-                self._is_module or workflow.output_settings.verbose or workflow.output_settings.printshellcmds
-            ):
+            is_verbose = workflow.output_settings.verbose or workflow.output_settings.printshellcmds
+            if not (self._is_module or is_verbose):
                 self.console.make_brief(lambda: workflow.executor_plugin is not None and not workflow.dryrun)
             for resource, limit in {"processors": usable_cores(), "drawings": 1}.items():
                 if resource not in workflow.global_resources:
                     workflow.register_resource(resource, limit)
 
     def _new_plan(self, plain: dict[str, Any]) -> Plan:
+        """Check the config and plan its jobs. Refuse the run if a file of the user's is in a result's way."""
         # A profile's `config:` would be lost to any `--config`, so the SLURM profile uses `set-scatter:`.
         batch_seconds = self._workflow.resource_settings.overwrite_scatter.get("batch_seconds")
         self._planner = Planner(checked_config(plain), plain, usable_cores(), batch_seconds)
@@ -105,6 +106,7 @@ class WorkflowRun:
         return plan
 
     def _stored_plan(self, plain: dict[str, Any]) -> Plan:
+        """Load the plan of the run that submitted this job, unless a later run has begun."""
         with at_key("output"):
             output = output_folder(plain.get("output") or "results")
         with suppress(FileNotFoundError, KeyError):
@@ -113,7 +115,7 @@ class WorkflowRun:
         return Plan.load(output)
 
     def _plain_config(self, config: dict[str, Any]) -> dict[str, Any]:
-        """Read the config's files again, as `reading` does it. A module takes what it is handed."""
+        """Read the config's files and `--config`, and merge them. A module gets its config as given."""
         workflow = self._workflow
         if self._is_module:
             return layered(read_yaml(DEFAULT_CONFIG), [config])
@@ -193,9 +195,8 @@ class WorkflowRun:
 
         def mem_mb(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
             first_try = {"input": input, "attempt": 1, "threads": threads}
-            default = self._default("mem", wildcards, first_try) or self._default(
-                "mem_mb", wildcards, first_try
-            )
+            default = self._default("mem", wildcards, first_try)
+            default = default or self._default("mem_mb", wildcards, first_try)
             needed = max(each.mem_mb(default) for each in self._costs(rule, wildcards))
             this_try = first_try | {"attempt": attempt}
             return max(needed * 2 ** (attempt - 1), self._default("mem_mb", wildcards, this_try) or 0)
@@ -203,7 +204,7 @@ class WorkflowRun:
         def mem_mb_per_cpu(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
             job = {"input": input, "attempt": attempt, "threads": threads}
             needed = max(each.mem_mb(0) for each in self._costs(rule, wildcards)) * 2 ** (attempt - 1)
-            return max(-(-needed // threads), self._default("mem_mb_per_cpu", wildcards, job) or 0)
+            return max(math.ceil(needed / threads), self._default("mem_mb_per_cpu", wildcards, job) or 0)
 
         def runtime(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
             first_try = {"input": input, "attempt": 1, "threads": threads}
@@ -223,8 +224,8 @@ class WorkflowRun:
 
     def is_tiny(self, rule: str) -> bool:
         """Say whether a rule's jobs may run on a login node."""
-        is_of_batches = rule in ("sample", "solve", "trace_solver", "diagnose")
-        costs = [job.cost for job in self.plan.jobs["solve" if is_of_batches else rule].values()]
+        deciding_rule = "solve" if rule in stages.BATCH_RULES else rule
+        costs = [job.cost for job in self.plan.jobs[deciding_rule].values()]
         is_known = self.plan.may_use_login_node and not any(each.own_solver for each in costs)
         return is_known and len(costs) <= 2 and sum(each.seconds for each in costs) < _TINY_SECONDS
 
@@ -233,9 +234,8 @@ class WorkflowRun:
         job = next(job for job in self.plan.jobs[rule].values() if job.file == job_file)
         with open(str(log), "w", encoding="utf-8") as file:
             if job.runs_user_code:
-                subprocess.run(
-                    [*self.command(None, 1), rule, job_file, *paths], stdout=file, stderr=file, check=True
-                )
+                command = [*self.command(None, 1), rule, job_file, *paths]
+                subprocess.run(command, stdout=file, stderr=file, check=True)
                 return
             try:
                 with _in_process:

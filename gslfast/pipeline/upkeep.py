@@ -19,11 +19,12 @@ from gslfast.common.files import (
 )
 from gslfast.pipeline.batches import Batch
 from gslfast.pipeline.planning import Planner
+from gslfast.pipeline.stages import STORING_RULES
 from gslfast.pipeline.store import DIGEST, BatchFile, Store, merged, read_notes, write_stream
 
 _SET_ASIDE = "earlier-results"
 # Results by which a folder is known to be gslfast's. They are moved last, in case the run is killed.
-_TELLING = ("fits.parquet", "summary.parquet", "claims.parquet")
+_MAIN_RESULTS = ("fits.parquet", "summary.parquet", "claims.parquet")
 _STORED_KINDS = (
     "tables",
     "parameters",
@@ -36,7 +37,6 @@ _STORED_KINDS = (
     "metrics",
 )
 _KINDS_OF_FORMAT_1 = ("orders", "compiled")
-_LOGGED_BY_DIGEST = ("sample", "solve", "trace_solver", "diagnose", "study")
 
 
 def check_results(store: Store, paths: Iterable[str]) -> None:
@@ -49,7 +49,7 @@ def check_results(store: Store, paths: Iterable[str]) -> None:
 def _lacks_ledgers(store: Store) -> bool:
     """Say whether the folder holds gslfast's results without their hashes, as one of formats 1 and 2 does."""
     is_ours = False
-    for name in _TELLING:
+    for name in _MAIN_RESULTS:
         with suppress(FileNotFoundError, NotADirectoryError, pa.ArrowInvalid):
             is_ours |= "format_version" in read_notes(store.output / name)  # which refuses a newer format
     return is_ours and not names_in(store.ledgers)
@@ -73,6 +73,7 @@ def write_job_files(planner: Planner, paths: list[str]) -> str | None:
 
 
 def _remove_results(store: Store, job_name: str) -> None:
+    """Delete the unchanged files that a job wrote, with the folder of a table's analysis."""
     ledger = Ledger(store.output, store.ledgers / job_name)
     for name in ledger.hashes():
         if Path(name).parent == Path("store", "analyses"):
@@ -90,7 +91,7 @@ def _set_aside(store: Store, planner: Planner) -> str:
     folder = store.output / _SET_ASIDE
     while any(os.path.lexists(folder / name) for name in names):
         folder = folder.with_name(f"{folder.name}-2")
-    for name in sorted(names, key=lambda name: name in _TELLING):
+    for name in sorted(names, key=lambda name: name in _MAIN_RESULTS):
         if os.path.lexists(store.output / name):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (store.output / name).rename(folder / name)
@@ -123,7 +124,7 @@ def prune(planner: Planner) -> float:
         kept |= {str(store.path("batches", batch.name, ".json")), str(store.path("fits", batch.measures, ""))}
         _trim(store, batch, kinds)
     folders = [store.folder / kind for kind in (*_STORED_KINDS, *_KINDS_OF_FORMAT_1)]
-    folders += [store.output / "logs" / rule for rule in _LOGGED_BY_DIGEST]
+    folders += [store.output / "logs" / rule for rule in STORING_RULES]
     for folder in folders:
         for name in names_in(folder):
             path = folder / name
@@ -150,12 +151,15 @@ def _trim(store: Store, batch: Batch, kinds: list[str]) -> None:
         if path.exists():
             _trim_file(BatchFile(path), wanted, tables)
     saved = store.path("fits", batch.measures, "")
-    for name in names_in(saved) if batch.measures else ():
+    if not batch.measures:  # a batch of traces
+        return
+    for name in names_in(saved):
         if DIGEST.match(name) and Path(name).stem not in keys:
             (saved / name).unlink()
 
 
 def _trim_file(file: BatchFile, fits: Any, tables: Any) -> None:
+    """Rewrite a stored file with only these ranges of fits, or of tables, and keep its date."""
     notes = dict(file.notes)
     held = {key for key, _, _ in notes["fits"]}
     notes["fits"] = ranges = [each for each in fits if each[0] in held]

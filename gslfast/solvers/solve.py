@@ -21,11 +21,15 @@ from gslfast.solvers.optima import DISTANT_OBJECTIVE
 from gslfast.solvers.search import search
 
 
-def solve_stack(stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None) -> Solved:
+def solve_stack(
+    stack: np.ndarray, k: int, options: Options, kept: np.ndarray | None = None, progress: Any = False
+) -> Solved:
     """Solve each table of (tables, n, m). `kept` is False in cells to leave out, beside `exclude`."""
     solved, options = Solved.failed(*stack.shape, k), options.for_stack()  # type: ignore[call-arg]
     with running_clock(options.max_seconds) as clock:
-        return in_chunks(lambda part, _, own: solve(part, own, clock), solved, stack, k, options, kept)
+        return in_chunks(
+            lambda part, _, own: solve(part, own, clock, None, progress), solved, stack, k, options, kept
+        )
 
 
 def solve(

@@ -124,6 +124,14 @@ def test_an_offset_and_cell_covariates_come_from_files_and_names(run):
     assert moved["diagonal"] == pytest.approx(plain["diagonal"])
 
 
+def test_the_likelihood_and_the_tolerance_are_flags(run):
+    command = "fit caith.csv -k 1 --likelihood negative_binomial --dispersion 0.1"
+    exact, rough = record(run, command), record(run, f"{command} --tolerance 1e-2")
+    expected = gslfast.fit("caith.csv", 1, likelihood="negative_binomial", dispersion=0.1)
+    assert exact["deviance"] == expected.deviance < gslfast.fit("caith.csv", 1).deviance / 2
+    assert rough["status"] == "converged" and rough["iterations"] < exact["iterations"]
+
+
 def test_effective_n_scales_the_deviance(run):
     found = record(run, "fit mental_health.csv -k 1 --effective-n 830")  # half of the total
     assert found["deviance"] == pytest.approx(3.570562451 / 2)

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -28,6 +30,20 @@ def test_the_default_config_is_a_real_experiment():
     assert sum(point.replicates for point in config.points) >= 100_000
     assert len({point.source["family"] for point in config.points if point.is_sampled}) == 6
     assert len({point.name for point in config.points if not point.is_sampled}) == 4
+    assert {point.solver for point in config.points if point.experiment == "race"} == {"gsl", "adam"}
+    assert {point.size[0] for point in config.points if point.experiment == "sizes"} > {8, 256}
+
+
+def test_planning_the_default_run_needs_neither_numba_nor_matplotlib(project):
+    code = """if True:
+        import sys
+        from gslfast.pipeline import run
+        plain = run.read_yaml(run.DEFAULT_CONFIG)
+        run.Planner(run.checked_config(plain), plain, 2)
+        print("numba" in sys.modules, "matplotlib" in sys.modules)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", code], env=project.environment, text=True)
+    assert printed.split() == ["False", "False"]
 
 
 def test_yaml_is_read_as_people_type_it(parse):

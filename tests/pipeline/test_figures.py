@@ -114,18 +114,17 @@ def test_the_convergence_figure_has_each_best_curve_against_time_and_steps():
     summary = racing().where({"k": [1]})
     steps = np.array([1, 10, 100])
     curves = pd.concat(
-        pd.DataFrame(
-            {"summary_row": row.number, "step": steps, "seconds": steps / 50, "median": row.number / steps}
-        )
+        pd.DataFrame({"summary_row": row.number, "step": steps, "median": row.position["rate"] / steps})
         for row in summary
         if row.position["solver"] != "gsl"
     )
-    by_time, by_step = drawn(sweeps.convergence(summary, curves.assign(low=0, high=100))).axes
+    curves = curves.assign(seconds=curves.step / 50, low=0, high=100)
+    by_time, by_step = drawn(sweeps.convergence(summary, curves)).axes
     assert [len(line.get_xdata()) for line in by_time.lines] == [3, 1, 3], (
         "gsl has no curve here, so it is a point"
     )
-    np.testing.assert_allclose(by_time.lines[0].get_xydata().T, [steps / 50, 10 / steps])
-    np.testing.assert_allclose(by_step.lines[0].get_xydata().T, [steps, 10 / steps])
+    np.testing.assert_allclose(by_time.lines[0].get_xydata().T, [steps / 50, 5 / steps])
+    np.testing.assert_allclose(by_step.lines[0].get_xydata().T, [steps, 5 / steps])
 
 
 def test_an_entry_sets_the_statistic_the_axes_and_a_reference():

@@ -13,6 +13,8 @@ import scipy.sparse
 
 import gslfast
 from gslfast.families import sample
+from gslfast.pipeline import upkeep
+from gslfast.pipeline.config.reading import read_yaml
 
 COUNTS = np.array([[40, 10, 2, 1], [12, 30, 9, 3], [3, 11, 25, 14], [1, 2, 8, 50]])
 ODD = 'l\'été "a/b" $(touch hacked); {x}'
@@ -30,6 +32,8 @@ sweeps:
   counts: {{{SMALL}, samples: [6, 300], replicates: 20, ridge: [0, 2]}}
   few: {{{SMALL}, samples: 14, k: 0, replicates: 40}}
   clumped: {{{SMALL}, samples: 300, sample_dispersion: [0, 0.5], replicates: 20}}
+  loose: {{{SMALL}, samples: 300, sample_dispersion: 0.5, replicates: 20, tolerance: 1e-3,
+          likelihood: negative_binomial, dispersion: 0.5}}
   rough: {{family: dirichlet, concentration: [1, 4], shapes: 8x6, k: [0, 1], replicates: 150,
           starts: [null, 1]}}
   shrunk: {{family: dirichlet, shapes: 8x6, replicates: 300, ridge: 0.02}}
@@ -44,6 +48,8 @@ tables:
   sparse: {{path: sparse.npz, k: 0}}
   jobs: {{example: occupational_status, cell_covariates: uniform, exclude: diagonal, k: 0}}
   equal: {{example: occupational_status, equal_scores: true, exclude: diagonal}}
+  picked: {{path: long.csv, variables: [row, column, n], where: {{unit: Number}}, k: 0, offset: o.npy,
+           row_covariates: {{path: sheet.csv, columns: run, factors: run}}}}
   chosen: {{example: hair_eye, ridge: auto}}
 figures:
   gap: {{experiment: counts, x: samples, y: kl_to_truth, where: {{ridge: 0}}, statistic: mean,
@@ -76,6 +82,11 @@ def run(new_project):
     write_counts(project.folder / "data" / "a.csv")
     write_counts(project.folder / "data" / "it's `a` $\\frac$ {é}.csv", COUNTS.T)
     write_counts(project.folder / "t [1].txt", sep="!")
+    cells = pd.DataFrame(COUNTS, list("abcd"), list("wxyz")).stack().rename_axis(["row", "column"])
+    units = pd.concat({"Number": cells, "Rate": cells / 7}, names=["unit"])
+    units.rename("n").to_csv(project.folder / "long.csv")
+    project.write("sheet.csv", "site,run,depth\nd,3,1\nc,2,5\nb,1,2\na,1,7\n")
+    np.save(project.folder / "o.npy", np.eye(4))
     band = scipy.sparse.eye_array(400) + scipy.sparse.eye_array(400, k=1)
     scipy.sparse.save_npz(project.folder / "sparse.npz", band.tocsr())
     project.configure(CONFIG)
@@ -94,9 +105,10 @@ def of(frame, experiment):
 
 def test_a_config_runs_its_own_experiments_and_no_others(run, fits):
     counts = fits.experiment.value_counts()
-    assert counts[["007", "no", ODD, "2024", "all"]].tolist() == [100, 2, 1, 2, 4] and len(counts) == 17
+    assert counts[["007", "no", ODD, "2024", "all"]].tolist() == [100, 2, 1, 2, 4] and len(counts) == 19
     assert not (run.folder / "hacked").exists()
-    assert fits.query("status == 'converged'").pythagorean_residual.abs().max() <= 1e-9
+    converged = fits.query("status == 'converged' and tolerance == 1e-9")
+    assert converged.pythagorean_residual.abs().max() <= 1e-9
     assert of(fits, "007").query("family == 'planted' and k == 1").kl.max() < 1e-12
     assert set(fits.query("family == 'independent'").pmi_rank) == {0}
 
@@ -113,6 +125,39 @@ def test_rows_are_those_of_fit_many(fits, ridge):
     rows = of(fits, "counts").query(f"samples == 300 and ridge == {ridge}").reset_index(drop=True)
     pd.testing.assert_frame_equal(rows[expected.columns], expected, check_dtype=False, check_exact=True)
     assert set(rows.requested_ridge.astype(float)) == {ridge} and set(rows.requested_dispersion) == {0}
+
+
+def test_a_sweep_takes_the_likelihood_and_the_tolerance(fits):
+    tables = sample("dirichlet", (4, 3), 20, seed=1, samples=300, sample_dispersion=0.5, concentration=4)
+    options = {"seed": 1, "likelihood": "negative_binomial", "dispersion": 0.5}
+    expected, rows = gslfast.fit_many(tables, 1, tolerance=1e-3, **options), of(fits, "loose")
+    pd.testing.assert_frame_equal(rows[expected.columns], expected, check_dtype=False, check_exact=True)
+    assert rows.iterations.sum() < gslfast.fit_many(tables, 1, **options).iterations.sum()
+
+
+def test_a_table_takes_where_a_sample_sheet_and_an_offset(fits):
+    """The factor gives the rows c and d a level each, so only the 2×4 table of a and b is left to fit."""
+    counts, fitted = COUNTS[:2], np.exp(np.eye(2, 4))
+    for _ in range(200):
+        fitted *= counts.sum(1, keepdims=True) / fitted.sum(1, keepdims=True)
+        fitted *= counts.sum(0) / fitted.sum(0)
+    row = of(fits, "picked").iloc[0]
+    assert (row.deviance, row.df) == (pytest.approx(2 * np.sum(counts * np.log(counts / fitted))), 3)
+
+
+def test_an_edit_to_a_sample_sheet_makes_its_fit_new(run, copy_of):
+    project = copy_of(run)
+    project.edit("sheet.csv", "d,3", "d,2")
+    jobs = project.planner(read_yaml(project.folder / "config.yaml")).plan.jobs["solve"].values()
+    assert sum(job.cost.new_fits for job in jobs if not Path(job.file).exists()) == 1
+
+
+def test_a_figure_that_was_edited_by_hand_is_kept_when_its_sweep_goes(run, copy_of, sweep):
+    project = copy_of(run)
+    (project.results / "figures" / "sweep_007.png").write_text("edited")
+    planner = project.planner(sweep() | {"output": project.results.name})
+    upkeep.write_job_files(planner, [])
+    assert [path.read_text() for path in project.results.glob("figures/*")] == ["edited"]
 
 
 def test_coefficients_are_those_of_fit_many_and_of_fit(run, fits):

@@ -1,12 +1,18 @@
 """Other solvers: how they fail, their steps, and a race through real Snakemake."""
 
+import itertools
+import re
+
 import numpy as np
 import pytest
 
 import gslfast
 from gslfast.common.options import Options
 from gslfast.families import sample
-from gslfast.solvers.plugins import Solver, user
+from gslfast.pipeline import stages, upkeep
+from gslfast.pipeline.stages.job import Progress
+from gslfast.solvers.plugins import user
+from gslfast.solvers.plugins.solver import Solver
 
 TABLES = sample("dirichlet", (4, 3), 6, seed=1, concentration=4)
 IS_HIT = TABLES[:, 0, 0] > TABLES[:, 0, 1]
@@ -121,15 +127,32 @@ def solve_many(p, k, rng):
     tables = TABLES.copy()
     tables[4, 0] = 0
     solved, steps = solved_by(project, source, stack=6, tables=tables)
-    assert [error is not None for error in solved.columns["error"]] == [
-        False,
-        False,
-        True,
-        False,
-        False,
-        False,
-    ]
+    assert np.flatnonzero(solved.columns["error"]).tolist() == [2]
     assert [each[-1] for each in steps] == [8, 8, 5, 8, 8, 8]
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [({}, {}), ({"samples": 8_000}, {"ridge": 1}), ({"samples": 10**6}, {"likelihood": "negative_binomial"})],
+)
+def test_a_large_table_gives_the_same_bits_in_any_stack_and_on_any_threads(source, options):
+    tables = sample("planted", (70, 60), 3, seed=1, rank=4, **source)
+    together = Solver("gsl", {}).solve(tables, 3, Options(threads=1, **options))
+    alone = Solver("gsl", {}).solve(tables[2:], 3, Options(threads=2, **options))
+    np.testing.assert_array_equal(together.parameters.f[2:], alone.parameters.f)
+    assert together.columns["starts"][2] == alone.columns["starts"][0]
+
+
+def test_a_long_fit_logs_its_iteration_and_its_loss(project, sweep, monkeypatch, capsys):
+    planner = project.planner(sweep(rows=70, columns=60, k=3, replicates=1, starts=1))
+    upkeep.write_job_files(planner, list(planner.job_files))
+    [job] = planner.plan.jobs["solve"].values()
+    monkeypatch.setattr(Progress, "_now", itertools.count(step=100).__next__)  # so that each line is due
+    stages.run("sample", 1, job.file, "tables")
+    stages.run("solve", 1, job.file, "tables", "parameters", "traces")
+    losses = re.findall(r"a at k = 3: iteration \d+, loss (.*)", capsys.readouterr().out)
+    table = sample("dirichlet", (70, 60), 1, seed=1, concentration=4)[0]
+    assert float(losses[-1]) == pytest.approx(gslfast.fit(table, 3, seed=1, starts=1, ridge=0).kl, abs=1e-7)
 
 
 RACE = """

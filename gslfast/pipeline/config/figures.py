@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
 from gslfast.common.errors import InputError
@@ -231,7 +232,7 @@ def summary_figures(points: list[GridPoint]) -> dict[str, PlannedFigure]:
         if len({point.solver for point in own}) > 1:
             captions["solvers"] = _OF_EXPERIMENT["solvers"]
             captions["convergence"] = _OF_EXPERIMENT["convergence"] + _BEST
-        elif own[0].own_solver or own[0].solver == "adam":
+        elif own[0].may_yield_steps:
             captions["convergence"] = _OF_EXPERIMENT["convergence"]
         for kind, caption in captions.items():
             title = f"{kind.capitalize()}: {name}"
@@ -267,7 +268,7 @@ def _names_in(formula: str) -> list[str]:
 
 def _try_out(path: str, points: list[GridPoint], types: columns.Types, metrics: list[str]) -> None:
     """Draw made-up fits that have the real columns and grid, before any real one is solved."""
-    from matplotlib.figure import Figure  # most configs have no script, and need no Matplotlib
+    from matplotlib.figure import Figure  # 0.4 s to import, and most configs have no script
 
     file = user_file(path)
     draw = getattr(file.module, "draw", None)
@@ -294,8 +295,6 @@ def _try_out(path: str, points: list[GridPoint], types: columns.Types, metrics: 
 
 def _made_up_results(points: list[GridPoint], types: columns.Types, metrics: list[str]) -> tuple[Any, Any]:
     """Make up the fits, and by name the summary and the traces, that a script gets."""
-    import pandas as pd
-
     rng = np.random.default_rng(0)
 
     def filled(rows: list[dict[str, Any]], kinds: columns.Types) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Hold the work of each rule, as a function of the rule's name. It takes the job file, and then any paths."""
+"""Do the work of the rules. Each has a function of its own name, which takes the job file and any paths."""
 
 import sys
 import time
@@ -6,14 +6,26 @@ from typing import TextIO
 
 from gslfast.common.importing import import_quickly
 
-_HOMES = {
-    **{"sample": "sample", "solve": "solve", "trace_solver": "solve", "diagnose": "diagnose"},
-    **{"gather": "gather", "summarise": "summarise", "analyse": "analyse"},
-    **dict.fromkeys(("choose_figures", "plot", "plot_script", "draw"), "plot"),
-    **dict.fromkeys(("study", "copy_study", "judge"), "studies"),
+_MODULE_OF_RULE = {
+    "sample": "sample",
+    "solve": "solve",
+    "trace_solver": "solve",
+    "diagnose": "diagnose",
+    "gather": "gather",
+    "summarise": "summarise",
+    "analyse": "analyse",
+    "choose_figures": "plot",
+    "plot": "plot",
+    "plot_script": "plot",
+    "draw": "plot",
+    "study": "studies",
+    "copy_study": "studies",
+    "judge": "studies",
     "write_report": "report",
 }
-MODULES = {rule: f"{__name__}.{module}" for rule, module in _HOMES.items()}
+MODULES = {rule: f"{__name__}.{module}" for rule, module in _MODULE_OF_RULE.items()}
+BATCH_RULES = ("sample", "solve", "trace_solver", "diagnose")
+STORING_RULES = (*BATCH_RULES, "study")  # their outputs and logs have a digest in their names
 DRAWING_RULES = ("analyse", "choose_figures", "plot", "plot_script", "draw", "write_report")
 
 

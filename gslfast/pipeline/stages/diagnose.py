@@ -11,14 +11,16 @@ import pyarrow as pa
 
 from gslfast.common.errors import InputError
 from gslfast.common.options import Options
+from gslfast.fitting import coefficient_columns, measured_fit
 from gslfast.measures.fits import Fits
 from gslfast.measures.measure import measure_stack
 from gslfast.measures.ranks import ranks
 from gslfast.model.distributions import divergence, normalised
 from gslfast.model.preparation import kept_cells
 from gslfast.model.solved import Solved
-from gslfast.pipeline.columns import REAL, RESULTS, TEXT
-from gslfast.pipeline.metrics import FitArrays, Metric, fitted_log_q, load_metrics, metric_columns
+from gslfast.pipeline.columns import PROBLEM_OPTIONS, REAL, RESULTS, TEXT
+from gslfast.pipeline.fit_arrays import arrays_of_fit, arrays_of_stack, fitted_log_q
+from gslfast.pipeline.metrics import Metric, load_metrics, metric_columns
 from gslfast.pipeline.points import GridPoint, check_unchanged
 from gslfast.pipeline.rows import solved_of, stack_of, table_of, truth_of
 from gslfast.pipeline.stages.job import JobFile, Progress, catching, joined
@@ -51,9 +53,10 @@ def diagnose(
         for fits in job.fits:
             point = fits.point
             for chunk in fits.chunks():
-                own_tables = (
-                    table_file.read(point.source_key, *chunk[1:]) if tables else table_rows(job, chunk)
-                )
+                if tables:
+                    own_tables = table_file.read(point.source_key, chunk.start, chunk.stop)
+                else:
+                    own_tables = table_rows(job, chunk)
                 solved = parameter_file.read(point.key, chunk.start, chunk.stop)
                 if point.is_sampled:
                     columns = _measure_sampled(point, own_tables, solved_of(solved), metrics, job.threads)
@@ -64,9 +67,8 @@ def diagnose(
                         notes["saved_fits"].append(point.key)
                 if (coefficients := columns.get("coefficients")) is not None:
                     notes["coefficients"][point.key] = list(coefficients)
-                    columns["coefficients"] = pa.array(
-                        list(coefficients.to_numpy()), _COEFFICIENTS, from_pandas=True
-                    )
+                    values = list(coefficients.to_numpy())
+                    columns["coefficients"] = pa.array(values, _COEFFICIENTS, from_pandas=True)
                 columns |= {name: own_tables[name] for name in ("rows", "columns")}
                 columns |= {name: solved[name] for name in ("grid_point", "table")}
                 yield rows_of(schema, chunk.size, columns)
@@ -80,6 +82,7 @@ def diagnose(
 def _measure_sampled(
     point: GridPoint, rows: pa.Table, solved: Solved, metrics: list[Metric], threads: int
 ) -> dict[str, Any]:
+    """Measure the fits of a chunk of sampled tables, and return their columns."""
     stack = stack_of(rows)
     truth = truth_of(rows, stack)
     try:
@@ -89,11 +92,9 @@ def _measure_sampled(
         return {"status": "failed", "error": str(error)}
     columns: dict[str, Any] = fits.columns | _against_truth(point, stack, truth, options, fits)
     if options.terms:
-        from gslfast.fitting import coefficient_columns  # which most sweeps do not need
-
         columns["coefficients"] = coefficient_columns(stack, point.k, options, np.array(True), fits)
     if metrics:
-        arrays = FitArrays.of_stack(stack, truth, point.k, options, fits)
+        arrays = arrays_of_stack(stack, truth, point.k, options, fits)
         columns |= metric_columns(metrics, arrays, fits.columns["status"] != "failed")
     return columns
 
@@ -103,24 +104,20 @@ def _against_truth(
 ) -> dict[str, Any]:
     """Compare each fit with the distribution that its table was drawn from, and measure that distribution."""
     is_failed = fits.columns["status"] == "failed"
-    changes = {*Options.that_change("model"), *Options.that_change("objective")}
-    if truth is stack and changes.isdisjoint(point.options) and not is_failed.any():  # all is known already
-        own = {
-            f"true_{name}": fits.columns[name]
-            for name in ("mutual_information", "pmi_rank", "interaction_rank")
-        }
-        return own | {"kl_to_truth": fits.columns["kl"]}
+    if truth is stack and PROBLEM_OPTIONS.isdisjoint(point.options) and not is_failed.any():
+        names = ("mutual_information", "pmi_rank", "interaction_rank")
+        return {f"true_{name}": fits.columns[name] for name in names} | {"kl_to_truth": fits.columns["kl"]}
     kept = kept_cells(stack.shape, options)
     found = ranks(truth, fits.parameters.k)
     with np.errstate(invalid="ignore", divide="ignore"):
         kept_truth = truth if kept.all() else normalised(truth * kept)
         to_truth = divergence(kept_truth, fitted_log_q(options, fits), kept)
-        log_rows, log_columns = np.log(np.einsum("txy->tx", truth)), np.log(np.einsum("txy->ty", truth))
+        log_rows = np.log(np.einsum("txy->tx", truth))
+        log_columns = np.log(np.einsum("txy->ty", truth))
+    log_independent = log_rows[:, :, None] + log_columns[:, None]
     return {
         "kl_to_truth": np.where(is_failed, np.nan, to_truth),
-        "true_mutual_information": divergence(
-            truth, log_rows[:, :, None] + log_columns[:, None], np.array(True)
-        ),
+        "true_mutual_information": divergence(truth, log_independent, np.array(True)),
         "true_pmi_rank": found.pmi_rank,
         "true_interaction_rank": found.interaction_rank,
     }
@@ -134,8 +131,7 @@ def _measure_file(
     threads: int,
     saved: Path,
 ) -> dict[str, Any]:
-    from gslfast.fitting import measured_fit  # which a sweep does not need
-
+    """Measure the fit of a user's table, save it, and return its columns. A failure gives an `error`."""
     columns: dict[str, Any] = {"status": "failed"}
     with catching() as caught:
         if error := solved_row["error"][0].as_py():
@@ -148,7 +144,7 @@ def _measure_file(
             names = [f"{kind}[{name}]" for name in fit.coefficients.index for kind in ("coefficient", "se")]
             values = fit.coefficients[["estimate", "se"]].to_numpy().ravel()
             columns["coefficients"] = pd.DataFrame([values], columns=names)
-        columns |= metric_columns(metrics, FitArrays.of_fit(fit), np.ones(1, bool))
+        columns |= metric_columns(metrics, arrays_of_fit(fit), np.ones(1, bool))
     earlier = [row["warnings"][0].as_py() for row in (table_row, solved_row)]
     warnings = joined(*earlier, caught.warnings, *columns.get("warnings", ()))
     return columns | {"error": caught.error, "warnings": warnings}

@@ -91,7 +91,7 @@ class JobFile:
 
     def saved_fit(self, point: GridPoint) -> Any:
         """Load the `Fit` of a user's table, or return None if the fit failed."""
-        from gslfast.result.fit import Fit  # which a job with only sampled tables does not need
+        from gslfast.result.fit import Fit  # with Numba, 0.2 s to import
 
         [place] = self.places(point)
         path = self.store.saved_fit(place.measures, place.stored_as)
@@ -143,12 +143,12 @@ class Progress:
         self._began = self._now()
         self._due = 0.5
 
-    def report(self, part: float = 0.0, note: str | None = None) -> None:
-        """Log what is done, with this `part` of the work under way, unless that was done just now."""
+    def report(self, note: str | None = None) -> None:
+        """Log the share that is done, with any note, unless the last line is too recent."""
         seconds = self._now() - self._began
         if seconds >= self._due:
             self._due = seconds + min(max(seconds / 20, 1), 60)
-            line = f"{100 * min((self.done + part) / self._total, 1):.2f}% after {seconds:.1f} s"
+            line = f"{100 * min(self.done / self._total, 1):.2f}% after {seconds:.1f} s"
             print(printable(f"{line}: {note}") if note else line, flush=True)
 
     @staticmethod

@@ -10,6 +10,7 @@ from gslfast.pipeline.points import FitRange, GridPoint, check_unchanged
 from gslfast.pipeline.rows import TABLES, stack_rows, table_values
 from gslfast.pipeline.stages.job import JobFile, catching
 from gslfast.pipeline.store import merged, rows_of, write_stream
+from gslfast.tables.read import read_and_describe
 
 
 def sample(job: JobFile, output: str) -> None:
@@ -36,8 +37,7 @@ def table_rows(job: JobFile, fits: FitRange) -> pa.Table:
 
 
 def _read(point: GridPoint) -> pa.Table:
-    from gslfast.tables.read import read_and_describe  # which a sweep does not need
-
+    """Read a user's table as one row. If it cannot be read, the row has the `error`."""
     values, account = {}, ""
     with catching() as caught:
         table, account = read_and_describe(point.location, **point.source["read"])

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import pyarrow as pa
 
 from gslfast.common.errors import InputError
 from gslfast.common.options import Options
+from gslfast.fitting import solve_table
+from gslfast.measures.measure import measure_stack
 from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Solved
 from gslfast.pipeline.points import FitRange, GridPoint, check_unchanged
@@ -18,7 +21,8 @@ from gslfast.pipeline.rows import PARAMETERS, STEPS, WHOLES, as_lists, solved_ro
 from gslfast.pipeline.stages.job import JobFile, Progress, catching
 from gslfast.pipeline.stages.sample import table_rows
 from gslfast.pipeline.store import BatchFile, write_stream, writing
-from gslfast.solvers.plugins import DEFAULT_SOLVER, Solver
+from gslfast.solvers.plugins import DEFAULT_SOLVER
+from gslfast.solvers.plugins.solver import Solver
 from gslfast.solvers.plugins.steps import Step, recorded_steps
 from gslfast.solvers.plugins.user import UserSolver
 
@@ -32,7 +36,7 @@ def solve(job: JobFile, tables: str, parameters: str, traces: str) -> None:
     """Write the parameters of each fit, and the recorded steps of each solver that yields."""
     file = BatchFile(tables)
     solving = _Solving(job)
-    traced = [each for each in job.fits if each.point.own_solver or each.point.solver == "adam"]
+    traced = [each for each in job.fits if each.point.may_yield_steps]
     ranges = [(each.point.key, each.start, each.stop) for each in traced]
     seconds: dict[str, float] = {}
 
@@ -43,10 +47,9 @@ def solve(job: JobFile, tables: str, parameters: str, traces: str) -> None:
             job.watch(point.own_solver)
             solver = Solver(point.solver, point.solver_keys, point.stack)
             for chunk in fits.chunks(job.threads):
-                solved, steps = solving.solve(
-                    chunk, file.read(point.source_key, chunk.start, chunk.stop), solver
-                )
-                if point.own_solver or point.solver == "adam":
+                own_tables = file.read(point.source_key, chunk.start, chunk.stop)
+                solved, steps = solving.solve(chunk, own_tables, solver)
+                if point.may_yield_steps:
                     write_steps(steps)
                 yield solved
             check_unchanged(point.option_files)
@@ -97,7 +100,9 @@ class _Solving:
         """Solve a chunk, and return its rows of parameters and of steps."""
         point = fits.point
         trace = _Trace(fits, self._progress)
-        solver.on_step, solver.on_tables_done = trace.add, trace.count_done
+        solver.on_step = trace.add
+        solver.on_tables_done = trace.count_done
+        solver.on_iteration = partial(self._log_iteration, point)
         done_after = self._progress.done + point.seconds * fits.size
         if point.is_sampled:
             stack = stack_of(tables)
@@ -108,22 +113,20 @@ class _Solving:
         else:
             with catching() as caught:
                 solved = self._solve_file(point, _table(tables), solver, trace)
-            rows = solved_rows(
-                fits, _failed(caught.error, 1, 0, 0, 0) if caught.error else solved, caught.warnings
-            )
+            if caught.error:
+                solved = _failed(caught.error, 1, 0, 0, 0)
+            rows = solved_rows(fits, solved, caught.warnings)
         self._progress.done = done_after
         self._progress.report()
         return rows, trace.rows()
 
     def _solve_file(self, point: GridPoint, table: Any, solver: Solver, trace: "_Trace") -> Solved:
-        from gslfast.fitting import solve_table  # which a sweep does not need
-
+        """Solve a user's table: as `fit` does if the solver is gsl, and otherwise as a stack of one."""
         if point.solver == DEFAULT_SOLVER:
             options = point.fit_options(self._threads, table)
             if self._is_worth_warming(point):
                 solve_table(table, point.k, options)
-            report = _LongFit(point, self._progress).report
-            return solver.timed(lambda: solve_table(table, point.k, options, report))
+            return solver.timed(lambda: solve_table(table, point.k, options, solver.on_iteration))
         stack = _dense(point, table)
         options = point.stack_options(self._threads, table)
         if self._is_worth_warming(point):
@@ -140,8 +143,6 @@ class _Solving:
             stack = stack_of(tables) if table is None else _dense(point, table)
             options = point.stack_options(self._threads, table)
             if table is not None and point.solver == DEFAULT_SOLVER and options.ridge is None:
-                from gslfast.fitting import solve_table
-
                 chosen = solve_table(table, point.k, point.fit_options(self._threads, table)).columns["ridge"]
                 options = options.changed(ridge=float(chosen[0]))
             trace.measure_on(stack, options)
@@ -149,6 +150,10 @@ class _Solving:
         self._progress.done += point.seconds * fits.size
         self._progress.report()
         return trace.rows()
+
+    def _log_iteration(self, point: GridPoint, iteration: int, loss: float) -> None:
+        name = point.name or point.experiment
+        self._progress.report(f"{name} at k = {point.k}: iteration {iteration}, loss {loss:.8g}")
 
     def _warm_up(self, point: GridPoint, stack: np.ndarray) -> None:
         if self._is_worth_warming(point):
@@ -164,12 +169,14 @@ class _Solving:
 
 
 def _follow_first_start(point: GridPoint, stack: np.ndarray, options: Options, trace: "_Trace") -> None:
+    """Time the first start under growing limits of iterations, and add where it ends to the trace."""
+
     def timed(**changes: Any) -> tuple[Solved, float]:
         solver = Solver(point.solver, point.solver_keys)
         solved = solver.solve(stack, point.k, options.changed(**changes))
         return solved, solver.seconds / len(stack)
 
-    first_start = timed(starts=1)[0].parameters  # which is also the warm-up
+    first_start, _ = timed(starts=1)  # which is also the warm-up
     whole, whole_seconds = timed()
     fitted = whole.columns["ending"] != "failed"
     moving = fitted & (point.k > 0)
@@ -182,7 +189,8 @@ def _follow_first_start(point: GridPoint, stack: np.ndarray, options: Options, t
         tables = np.flatnonzero(moving)
         steps.append((tables, Step(limit, seconds, solved.parameters[tables])))
         last_step[tables] = limit
-        moving &= ~_are_alike(solved.parameters, first_start) & (seconds < 3 * whole_seconds)
+        moving &= limit < first_start.columns["iterations"]
+        moving &= ~_are_alike(solved.parameters, first_start.parameters)
     for number, (tables, step) in enumerate(steps):
         # A longer run does this one's work too, so if it was quicker, this one was disturbed.
         seconds = min(whole_seconds, *(later.seconds for _, later in steps[number:]))
@@ -194,11 +202,13 @@ def _follow_first_start(point: GridPoint, stack: np.ndarray, options: Options, t
 
 
 def _are_alike(one: Parameters, other: Parameters) -> np.ndarray:
+    """Say, for each table, whether two fits have the same scores to six decimals."""
     close = np.isclose(one.f, other.f, atol=1e-6, equal_nan=True).all(axis=(1, 2))
     return close & np.isclose(one.g, other.g, atol=1e-6, equal_nan=True).all(axis=(1, 2))
 
 
 def _table(row: pa.Table) -> Any:
+    """Convert a stored row to the user's table, or raise the error that reading it gave."""
     if error := row["error"][0].as_py():
         raise InputError(error)
     return table_of(row)
@@ -235,7 +245,7 @@ class _Trace:
             self._measure()
             point, objective = self._fits.point, np.median(self._measured[-1][-len(tables) :, -1])
             name = point.name or point.experiment
-            self._progress.report(note=f"{name} by {point.solver}: step {step.number}, loss {objective:.8g}")
+            self._progress.report(f"{name} by {point.solver}: step {step.number}, loss {objective:.8g}")
 
     def count_done(self, tables: int) -> None:
         """Log that the solver has finished more tables."""
@@ -256,10 +266,9 @@ class _Trace:
         return pa.Table.from_arrays(columns, schema=STEPS)
 
     def _measure(self) -> None:
+        """Compute `kl` and the objective of the waiting steps, all in one stack."""
         if not self._waiting:
             return
-        from gslfast.measures.measure import measure_stack  # which loads Numba
-
         tables = np.concatenate([tables for tables, _ in self._waiting])
         sizes = [len(tables) for tables, _ in self._waiting]
         numbers = np.repeat([step.number for _, step in self._waiting], sizes)
@@ -272,18 +281,3 @@ class _Trace:
         )
         self._waiting, self._waiting_tables = [], 0
         self._due = time.monotonic() + _SCORED_SECONDS
-
-
-class _LongFit:
-    """Logs the iteration and the loss of one long fit, and judges from the loss how far it is."""
-
-    def __init__(self, point: GridPoint, progress: Progress) -> None:
-        self._point = point
-        self._progress = progress
-        self._losses: list[float] = []
-
-    def report(self, iteration: int, loss: float) -> None:
-        """Take note of one iteration."""
-        self._losses.append(loss)
-        note = f"{self._point.name} at k = {self._point.k}: iteration {iteration}, loss {loss:.8g}"
-        self._progress.report(0.0, note)

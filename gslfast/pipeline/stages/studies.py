@@ -10,11 +10,13 @@ from typing import Any
 import pyarrow as pa
 
 from gslfast.common.errors import InputError
+from gslfast.fitting import fit
 from gslfast.pipeline.points import GridPoint, check_unchanged
 from gslfast.pipeline.stages.job import JobFile
 from gslfast.pipeline.store import read_parquet, write_parquet
 from gslfast.studies import registry, verdicts
 from gslfast.studies.lab import Lab
+from gslfast.tables.read import read_table
 
 
 def study(job: JobFile, output: str) -> None:
@@ -60,7 +62,7 @@ def judge(job: JobFile) -> None:
 
 @dataclass(frozen=True)
 class _TableFromConfig:
-    """One of the config's tables, as `lab.tables` offers it. The readers are imported only if it is used."""
+    """One of the config's tables, as `lab.tables` offers it. It is read only if it is used."""
 
     point: GridPoint
     threads: int
@@ -71,12 +73,9 @@ class _TableFromConfig:
 
     @cached_property
     def table(self) -> Any:
-        from gslfast.tables.read import read_table
-
         return read_table(self.point.location, **self.point.source["read"])
 
     def fit(self, k: int) -> Any:
-        from gslfast.fitting import fit
-
+        """Fit the table with its entry's options, and the defaults of `fit_many`."""
         options = self.point.fit_options(self.threads, self.table).for_stack()
         return fit(self.table, k, **vars(options))

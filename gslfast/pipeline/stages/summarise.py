@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import betaincinv
 
-from gslfast.common.options import Options
 from gslfast.common.sources import fingerprint
 from gslfast.pipeline import columns
-from gslfast.pipeline.columns import COUNTS, QUANTILES, REAL, STATUSES, TEXT, WHOLE
+from gslfast.pipeline.columns import COUNTS, PROBLEM_OPTIONS, QUANTILES, REAL, STATUSES, TEXT, WHOLE
 from gslfast.pipeline.points import GridPoint
 from gslfast.pipeline.rows import flat, table_ids
 from gslfast.pipeline.stages.job import JobFile
@@ -52,9 +51,8 @@ def summarise(job: JobFile) -> None:
     types = columns.label_types(job.points)
     coefficients = dict.fromkeys(name for point in job.points for name in job.coefficient_columns(point))
     measures = [*job["summarised"], *coefficients]
-    every = tuple(
-        dict.fromkeys([*_COUNTED, *_FIRST, "objective", "ridge", "df", "deviance", *job["summarised"]])
-    )
+    needed = [*_COUNTED, *_FIRST, "objective", "ridge", "df", "deviance", *job["summarised"]]
+    every = tuple(dict.fromkeys(needed))
     rivals = _Rivals(job, every)
     rows, curves, histograms = [], [], _Histograms()
     for number, point in enumerate(job.points):
@@ -68,9 +66,8 @@ def summarise(job: JobFile) -> None:
         histograms.add(point, own)
         if point.key in job["traces"]:
             is_fitted = np.isfinite(own.values("objective"))
-            curves += [
-                each | {"summary_row": number} for each in _curve(job, point, rivals.best(point), is_fitted)
-            ]
+            curve = _curve(job, point, rivals.best(point), is_fitted)
+            curves += [each | {"summary_row": number} for each in curve]
 
     summary = columns.summary_types(types, [*measures, *columns.DERIVED_MEASURES])
     timings = types | {
@@ -125,7 +122,6 @@ class _Rivals:
     def __init__(self, job: JobFile, every: tuple[str, ...]) -> None:
         self._job = job
         self._every = every
-        self._defining = [*Options.that_change("model"), *Options.that_change("objective")]
         self._problems = {point.key: self._problem(point) for point in job.points}
         self._points: dict[str, dict[str, GridPoint]] = defaultdict(dict)
         for point in sorted(job.points, key=lambda point: point.replicates):
@@ -141,12 +137,11 @@ class _Rivals:
         return self._least(self._problems[point.key])[: point.replicates]
 
     def _problem(self, point: GridPoint) -> str:
-        options = {name: value for name, value in point.options.items() if name in self._defining}
+        """Return an id that points share if they have the same tables and the same objective."""
+        options = {name: value for name, value in point.options.items() if name in PROBLEM_OPTIONS}
         if not point.is_sampled:  # a table's default ridge is known only once it is fitted
             options["ridge"] = _ridge(point, _Measures(self._job, point, self._every))
-        elif (
-            options.get("ridge") == "auto"
-        ):  # and its value differs between tables, and perhaps between seeds
+        elif options.get("ridge") == "auto":  # whose value may differ between seeds
             return point.key
         return fingerprint(point.source_key, point.k, options, point.option_files)
 
@@ -172,6 +167,7 @@ def _ridge(point: GridPoint, measures: _Measures) -> float | None:
 
 
 def _statistics_of(own: _Measures, measures: list[str]) -> Row:
+    """Compute the statistics of each of these measures over a point's replicates."""
     row: Row = {}
     for name in measures:
         values = own.values(name)
@@ -203,6 +199,7 @@ def _quantile(ordered: np.ndarray, share: float) -> float:
 
 
 def _counts(own: _Measures) -> Row:
+    """Count a point's fits by status, those that are certified, and those whose first start missed."""
     counts = dict.fromkeys(COUNTS, 0)
     has_starts = own.point.solver == DEFAULT_SOLVER and own.point.k > 0
     for part in own.parts(*_COUNTED):
@@ -243,8 +240,10 @@ def _seconds_per_fit(job: JobFile, point: GridPoint) -> float:
 
 def _for_figures(point: GridPoint, types: columns.Types, row: Row, own: _Measures) -> Row:
     """Give a point's place on each axis, and put its time and its shares in the form of other measures."""
-    defining = {*Options.that_change("model"), *Options.that_change("objective")}
-    solver_axes = [*point.solver_keys, *(name for name in columns.OPTION_COLUMNS if name not in defining)]
+    solver_axes = [
+        *point.solver_keys,
+        *(name for name in columns.OPTION_COLUMNS if name not in PROBLEM_OPTIONS),
+    ]
     values: Row = {
         "position": json.dumps(columns.position(point, types)),
         "solver_axes": json.dumps(solver_axes),
@@ -272,6 +271,7 @@ def _share(name: str, count: int, total: int) -> Row:
 
 
 def _band(name: str, low: float, middle: float, high: float, error: float) -> Row:
+    """Name a value, its interval and its error as the figures expect a measure's statistics."""
     values = {"q25": low, "median": middle, "q75": high, "mean": middle, "se": error}
     return {f"{name}_{suffix}": value for suffix, value in values.items()}
 
@@ -305,6 +305,7 @@ class _Histograms:
         return table_from(bins, _HISTOGRAMS)
 
     def _add(self, histogram: str, x: np.ndarray, y: np.ndarray) -> bool:
+        """Count the finite pairs (x, y) in a histogram, and say whether there were any."""
         pairs = (x + 1j * y)[np.isfinite(x + y)]  # complex, so that `unique` takes pairs quickly
         for pair, count in zip(*np.unique(pairs, return_counts=True), strict=True):
             self._counts[histogram, pair.real, pair.imag] += int(count)
@@ -342,6 +343,7 @@ def _curve(job: JobFile, point: GridPoint, best: np.ndarray, is_fitted: np.ndarr
 
 
 def _traces(job: JobFile) -> Iterator[pa.Table]:
+    """Yield the rows of traces.parquet."""
     schema = pa.schema(columns.TRACES)
     by_key = {point.key: point for point in sorted(job.points, key=lambda point: point.replicates)}
     for key in dict.fromkeys(point.key for point in job.points):  # once, though experiments may share it
@@ -353,6 +355,7 @@ def _traces(job: JobFile) -> Iterator[pa.Table]:
 
 
 def _scores(job: JobFile) -> Iterator[pa.Table]:
+    """Yield the rows of scores.parquet."""
     for number, point in enumerate(job.points):
         fit = None if point.is_sampled else job.saved_fit(point)
         if fit is None:

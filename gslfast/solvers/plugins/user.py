@@ -66,12 +66,19 @@ class UserSolver:
         return _solver_of(user_file(path))
 
     def steps(
-        self, p: np.ndarray, counts: np.ndarray, totals: np.ndarray, k: int, *rest: Any
+        self,
+        p: np.ndarray,
+        counts: np.ndarray,
+        totals: np.ndarray,
+        k: int,
+        seed: int,
+        arguments: dict[str, Any],
+        limit: float | None,
     ) -> Iterator[Step]:
         """Make one call, and yield the steps that it records. Any failure is an `InputError`."""
         if self._process is None:
             self._start()
-        call = _Call(p, counts, totals, k, *rest, is_first=(p.shape, k) not in self._warm)  # type: ignore[misc]
+        call = _Call(p, counts, totals, k, seed, arguments, limit, is_first=(p.shape, k) not in self._warm)
         self._warm.add((p.shape, k))
         self._connection.send(call)
         seconds = 0.0
@@ -115,7 +122,8 @@ class UserSolver:
             raise
 
     def _with_path_in_errors(self, step: Step) -> Step:
-        return step._replace(errors=[error and f"{self._file.path}: {error}" for error in step.errors])
+        errors = [f"{self._file.path}: {error}" if error else None for error in step.errors]
+        return step._replace(errors=errors)
 
     def _patience(self, limit: float | None, is_first: bool) -> float:
         """Return the seconds of silence after which the solver counts as hung."""
@@ -125,6 +133,7 @@ class UserSolver:
         return 2 * limit + 1 + (compiling if is_first else 0)
 
     def _receive(self, patience: float) -> Any:
+        """Return the worker's next message. Raise an `InputError` if it reports one, hangs or dies."""
         deadline = time.monotonic() + patience
         # The pipe alone would not show the worker's death, if a child of the worker holds it open.
         while not self._connection.poll(0.2) and self._process.is_alive():
@@ -154,6 +163,7 @@ def _solver_of(file: UserFile) -> UserSolver:
 
 
 def _ending(status: int) -> str:
+    """Describe how a process with this exit status ended."""
     if status >= 0:
         return f"ended its process, with exit status {status}"
     if status == -signal.SIGKILL:
@@ -301,6 +311,7 @@ class _Checker:
         return Step(number, seconds, Parameters(a, b, f, g), self.errors)
 
     def _judged_numbers(self) -> np.ndarray | None:
+        """Return the mask of the flat numbers that must be finite, or None if all must."""
         if self._rows.all() and self._columns.all():
             return None
         k = self._stacked[0][2]
