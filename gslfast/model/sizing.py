@@ -3,9 +3,11 @@
 MAX_SCORES = 500_000_000  # (n + m)·k: 4 GB for one copy of f and g
 MAX_STACKED_CELLS = 2**17  # larger tables gain nothing from being fitted and measured many at a time
 
-# Newton's cost grows with the cube of the unknowns. At the first limit L-BFGS takes as long. On a table with
-# terms, or whose scores may run off to infinity, that happens only at the second.
-_NEWTON_LIMIT, _ROUGH_NEWTON_LIMIT = 1e6, 5e6
+# Newton's cost grows with the cube of the unknowns. At the first limit L-BFGS takes as long. That happens
+# only at the second on a table with terms, on one whose scores may run off to infinity, and on one with a
+# short side, which leaves the tiles of L-BFGS half empty and has more optima for its few starts to miss.
+_NEWTON_LIMIT, _EXTENDED_NEWTON_LIMIT = 1e6, 5e6
+_LONGEST_SHORT_SIDE = 36
 ROUGH_ZERO_SHARE = 0.05
 
 
@@ -17,4 +19,5 @@ def iteration_cost(n: int, m: int, k: int) -> float:
 
 def suits_newton(n: int, m: int, k: int, is_rough: bool = True) -> bool:
     """Say whether Newton's method is quicker than L-BFGS on a table of this size."""
-    return iteration_cost(n, m, k) <= (_ROUGH_NEWTON_LIMIT if is_rough else _NEWTON_LIMIT)
+    is_extended = is_rough or min(n, m) <= _LONGEST_SHORT_SIDE
+    return iteration_cost(n, m, k) <= (_EXTENDED_NEWTON_LIMIT if is_extended else _NEWTON_LIMIT)
