@@ -1,15 +1,16 @@
-"""Plain NumPy versions of the bounds and a plain convex solver. Nothing here imports gslfast."""
+"""Compute the bounds in plain NumPy, and solve their convex problems. Nothing here imports gslfast."""
 
 import numpy as np
 from scipy.special import xlogy
 
 
 def objective(p, theta, kept=True):
+    """Return Σ (P log(P/Q) − P + Q) over the kept cells, for log Q = theta."""
     return np.where(kept, xlogy(p, p) - p * theta - p + np.exp(np.minimum(theta, 600)), 0).sum()
 
 
 def spectral_bound(p, theta, k):
-    """The quick bound of one positive table with no more columns than rows, without rounding margins."""
+    """Return the quick bound of a positive table with no more columns than rows, ignoring rounding."""
     q = weight = np.exp(theta)
     value, bound = objective(p, theta), 0.0
     for _ in range(2):
@@ -43,17 +44,18 @@ def spectral_bound(p, theta, k):
 
 
 def barycentric(centres):
-    """h of every column, from coordinates 1 to k of the free ones."""
+    """Return the scores h (m, k + 1) of every column, from coordinates 1 to k of the free columns."""
     return np.vstack([np.eye(centres.shape[1] + 1), np.c_[1 - centres.sum(axis=1), centres]])
 
 
 def _design(n, h):
+    """Return the design matrix (cells, unknowns) of log Q = c·h + b, for n rows and fixed scores h."""
     m, width = h.shape
     return np.hstack([np.kron(np.eye(n), h), np.tile(np.eye(m)[:, width:], (n, 1))])
 
 
 def best_given_scores(p, kept, h):
-    """The least objective found with the column scores h held fixed, by damped Newton steps."""
+    """Return the least objective that damped Newton steps find with the column scores h held fixed."""
     design = _design(len(p), h)[kept.ravel()]
     counts, theta = p[kept], np.full(kept.sum(), -np.log(kept.sum()))
     for _ in range(60):
@@ -64,7 +66,7 @@ def best_given_scores(p, kept, h):
 
 
 def box_bound(p, centres, radii, unknowns):
-    """The bound of one box of a positive table, expanded about the given c and b, by dense algebra."""
+    """Return the bound of one box of a positive table by dense algebra, about the c and b in `unknowns`."""
     (n, m), (free, k) = p.shape, centres.shape
     design = _design(n, barycentric(centres))
     theta, p = design @ unknowns, p.ravel()

@@ -1,4 +1,4 @@
-"""Tables built around a known stationary point, with no solver."""
+"""Build tables around a known stationary point, with no solver."""
 
 import numpy as np
 
@@ -7,18 +7,21 @@ from gslfast.model.problems import Problems
 
 
 def stationary_points(rng, tables, shape, k, noise, strength=0.5):
-    """Random parameters, and tables where they are stationary. `noise` is the largest relative residual."""
+    """Return tables, and random parameters that are stationary for them.
+
+    `noise` is each table's largest relative residual.
+    """
     n, m = shape
     sizes = (tables, n), (tables, m), (tables, n, k), (tables, m, k)
     parameters = Parameters(*(strength * rng.normal(size=size) for size in sizes))
     parameters.a -= np.log(np.exp(parameters.log_q()).sum(axis=(1, 2)))[:, None]
     q = np.exp(parameters.log_q())
-    residual = _without(parameters.f) @ (q * rng.normal(size=q.shape)) @ _without(parameters.g)
+    residual = _projector_off(parameters.f) @ (q * rng.normal(size=q.shape)) @ _projector_off(parameters.g)
     residual *= noise / np.abs(residual / q).max(axis=(1, 2), keepdims=True)
     return Problems(q - residual, q > 0), parameters
 
 
-def _without(scores):
-    """The projector that removes the constants and these scores."""
+def _projector_off(scores):
+    """Return the projector that removes the constants and these scores."""
     basis = np.concatenate([np.ones((*scores.shape[:2], 1)), scores], axis=2)
     return np.eye(scores.shape[1]) - basis @ np.linalg.pinv(basis)

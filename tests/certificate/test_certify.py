@@ -1,4 +1,4 @@
-"""What `certify` promises, on points whose standing is known without a solver."""
+"""Check what `certify` promises, on points that are known to be optimal or not without a solver."""
 
 import numpy as np
 import pytest
@@ -10,21 +10,22 @@ from gslfast.common.interrupt import stop_requested
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import OPTIMALITY_TOLERANCE, Problems
 from gslfast.solvers.certificate import certify
-from gslfast.solvers.certificate.confinement import confined_bound
-from gslfast.solvers.certificate.goal import Goal
+from gslfast.solvers.certificate.confinement import ProofTask, confined_bound
 from gslfast.solvers.clock import Clock
 from tests.certificate import oracles
 from tests.certificate.planting import stationary_points
 
-BOTH = pytest.mark.parametrize("is_thorough", [False, True], ids=["quick", "thorough"])
+QUICK_AND_THOROUGH = pytest.mark.parametrize("is_thorough", [False, True], ids=["quick", "thorough"])
 
 
 def kl_of(problems, parameters):
+    """Return each table's objective at these parameters, by the oracle."""
     cases = zip(problems.p, parameters.log_q(), problems.kept, strict=True)
     return np.array([oracles.objective(*case) for case in cases])
 
 
 def independence(p, k):
+    """Return the parameters of P_X P_Y, with k dimensions of zero scores."""
     tables, n, m = p.shape
     a, b = np.log(p.sum(axis=2)), np.log(p.sum(axis=1))
     return Parameters(a, b, np.zeros((tables, n, k)), np.zeros((tables, m, k)))
@@ -43,7 +44,7 @@ def test_a_strong_fit_is_certified_in_any_gauge(shape, k):
         assert ((kl - OPTIMALITY_TOLERANCE <= bound) & (bound <= kl)).all()
 
 
-@BOTH
+@QUICK_AND_THOROUGH
 @pytest.mark.parametrize(("excess", "expected"), [(0.02, True), (1.1, False), (1e4, False)])
 def test_the_tolerance_is_the_one_promised(is_thorough, excess, expected):
     problems, parameters = stationary_points(np.random.default_rng(1), 6, (6, 4), 1, noise=0.02)
@@ -54,7 +55,7 @@ def test_the_tolerance_is_the_one_promised(is_thorough, excess, expected):
     assert (bound <= optimum).all()
 
 
-@BOTH
+@QUICK_AND_THOROUGH
 def test_a_saddle_is_not_certified(is_thorough):
     problems, best = stationary_points(np.random.default_rng(2), 6, (6, 4), 1, noise=0.1)
     certified, bound = certify(problems, independence(problems.p, 1), thorough=is_thorough)
@@ -71,7 +72,7 @@ def test_thorough_bounds_the_optimum_from_no_fit_at_all():
     assert ((0.98 * kl_of(problems, best) < bound) & (bound <= kl_of(problems, best))).all()
 
 
-@BOTH
+@QUICK_AND_THOROUGH
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e308, -1e308, 1e17, 800.0, -800.0])
 @pytest.mark.parametrize("name", ["a", "f"])
 def test_wild_parameters_prove_nothing_false(is_thorough, value, name):
@@ -90,7 +91,7 @@ def test_a_fit_that_only_rounding_makes_good_is_not_certified():
     assert not certify(problems, parameters)[0].any()
 
 
-@BOTH
+@QUICK_AND_THOROUGH
 @given(seed=st.integers(0, 10**6), tiny=st.sampled_from([0.0, 1e-300, 1e-30, 1e-12]), k=st.integers(0, 4))
 def test_odd_cells_never_give_a_bound_above_a_fit(is_thorough, seed, tiny, k):
     rng = np.random.default_rng(seed)
@@ -128,7 +129,7 @@ def test_quasi_independence_is_the_optimum_at_k_0():
     assert not certify(problems, independence(p[None], 0))[0].any()
 
 
-@BOTH
+@QUICK_AND_THOROUGH
 def test_a_saturated_fit_is_certified_at_0(is_thorough):
     p = np.random.default_rng(8).dirichlet(np.ones(12)).reshape(1, 4, 3)
     exact = Parameters(np.zeros((1, 4)), np.zeros((1, 3)), np.log(p), np.eye(3)[None])
@@ -136,7 +137,7 @@ def test_a_saturated_fit_is_certified_at_0(is_thorough):
     assert (certified[0], bound[0]) == (True, 0)
 
 
-@BOTH
+@QUICK_AND_THOROUGH
 def test_no_tables(is_thorough):
     p = np.ones((0, 4, 3))
     for k in (0, 1):
@@ -148,29 +149,28 @@ def test_confinement_proves_what_the_quick_bound_cannot():
     problems, parameters = stationary_points(np.random.default_rng(9), 30, (20, 15), 1, noise=0.9)
     quick, _ = certify(problems, parameters)
     cases = zip(problems.p, problems.kept, kl_of(problems, parameters), parameters.log_q(), strict=True)
-    gaps = [
-        kl - confined_bound(Goal(p, kept, 1, kl, OPTIMALITY_TOLERANCE), theta) for p, kept, kl, theta in cases
-    ]
+    gaps = [kl - confined_bound(ProofTask(p, kept, 1, kl), theta) for p, kept, kl, theta in cases]
     assert min(gaps) >= 0
     assert (np.array(gaps)[~quick] <= OPTIMALITY_TOLERANCE).any()
 
 
-def hard_case():
+def table_too_wide_to_search():
+    """Return a rough 12 × 10 table and a poor fit of it at k = 1."""
     p = np.random.default_rng(10).dirichlet(np.ones(120)).reshape(1, 12, 10)
     return Problems(p, p > 0), independence(p, 1)
 
 
 def test_blocks_bound_a_table_too_wide_to_search_and_the_result_repeats():
-    problems, parameters = hard_case()
+    problems, parameters = table_too_wide_to_search()
     first, second = (certify(problems, parameters, thorough=True)[1] for _ in range(2))
     assert first == second
     assert 0.2 * kl_of(problems, parameters) < first < kl_of(problems, parameters)
 
 
 def test_a_deadline_or_an_interrupt_leaves_the_quick_bound():
-    assert certify(*hard_case(), thorough=True, clock=Clock(halt=np.ones(1, bool)))[1] == 0
+    assert certify(*table_too_wide_to_search(), thorough=True, clock=Clock(halt=np.ones(1, bool)))[1] == 0
     stop_requested.set()
     try:
-        assert certify(*hard_case(), thorough=True)[1] == 0
+        assert certify(*table_too_wide_to_search(), thorough=True)[1] == 0
     finally:
         stop_requested.clear()

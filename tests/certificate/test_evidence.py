@@ -1,3 +1,5 @@
+"""Check `miss_chance`, the evidence for a fit that has no proof."""
+
 import numpy as np
 import pytest
 

@@ -1,4 +1,4 @@
-"""The certificate as users meet it."""
+"""Check the certificate through `fit` and `fit_many`, as users meet it."""
 
 import re
 from pathlib import Path

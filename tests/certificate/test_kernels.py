@@ -1,12 +1,12 @@
-"""Each kernel against plain NumPy, and the inequalities that the proofs use."""
+"""Check each kernel against plain NumPy, and check the inequalities that the proofs use."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gslfast.kernels.certificate.boxes import BOUND, SIDES, VALUE, Cells, bound_boxes
-from gslfast.kernels.certificate.centre import new_centre
+from gslfast.kernels.certificate.boxes import BOUND, CENTRE_KL, CENTRES, ChartedTable, bound_boxes
+from gslfast.kernels.certificate.centre import new_centre_fit
 from gslfast.kernels.certificate.enclosure import new_enclosure
 from gslfast.solvers.certificate import certify
 from tests.certificate import oracles
@@ -33,12 +33,13 @@ def test_a_bound_does_not_depend_on_its_neighbours():
     np.testing.assert_array_equal(together, alone)
 
 
-def bound_box(p, kept, centres, radii, level=0.0):
+def bound_box(p, kept, centres, radii, target=0.0):
+    """Run the kernel on one box, with the columns in their given order, and return the box's record."""
     (n, m), k = p.shape, centres.shape[1]
     start = np.r_[np.full(n * (k + 1), -np.log(n * m)), np.zeros(m - k - 1)]
-    boxes = np.r_[np.zeros(SIDES), centres.ravel(), radii.ravel(), start][None]
-    table = Cells(p, np.log(np.where(p > 0, p, 1)), kept, np.arange(m)[None])
-    bound_boxes(table, boxes, level, new_centre(n, m, k), new_enclosure(n, m, k))
+    boxes = np.r_[np.zeros(CENTRES), centres.ravel(), radii.ravel(), start][None]
+    table = ChartedTable(p, np.log(np.where(p > 0, p, 1)), kept, np.arange(m)[None])
+    bound_boxes(table, boxes, target, new_centre_fit(n, m, k), new_enclosure(n, m, k))
     return boxes[0]
 
 
@@ -51,10 +52,10 @@ def test_box_bound_matches_numpy(shape, k, radius):
         centres = rng.dirichlet(np.ones(k + 1), shape[1] - k - 1)[:, 1:]
         radii = radius * rng.uniform(0.3, 1, centres.shape)
         box = bound_box(p, p > 0, centres, radii)
-        expected = oracles.box_bound(p, centres, radii, box[SIDES + 2 * centres.size :])
+        expected = oracles.box_bound(p, centres, radii, box[CENTRES + 2 * centres.size :])
         assert expected > 0
         # The kernel sums a series by a geometric bound, where the oracle inverts a matrix.
-        assert expected - 1e-3 * (box[VALUE] - expected) - 1e-11 <= box[BOUND] <= expected
+        assert expected - 1e-3 * (box[CENTRE_KL] - expected) - 1e-11 <= box[BOUND] <= expected
 
 
 @pytest.mark.parametrize("k", [1, 2])
@@ -69,7 +70,7 @@ def test_no_point_of_a_box_is_below_its_bound(k, kind):
         centres = rng.dirichlet(np.ones(k + 1), 4 - k)[:, 1:]
         radii = 2.0 ** -rng.uniform(2, 7) * rng.uniform(0.3, 1, centres.shape)
         at_centre = oracles.best_given_scores(p, kept, oracles.barycentric(centres))
-        bound = bound_box(p, kept, centres, radii, level=0.9 * at_centre)[BOUND]
+        bound = bound_box(p, kept, centres, radii, target=0.9 * at_centre)[BOUND]
         corners = centres + radii * rng.choice([-1, 1], (6, *centres.shape))
         least = min(oracles.best_given_scores(p, kept, oracles.barycentric(corner)) for corner in corners)
         assert bound <= min(least, at_centre)

@@ -1,4 +1,4 @@
-"""A small seeded part of the soundness benchmark."""
+"""Run a small seeded part of the soundness benchmark."""
 
 import numpy as np
 import pytest

@@ -7,6 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gslfast.kernels.lanes import LANES, aligned_zeros
+from gslfast.kernels.softmax.network import LaneNetworks, train_batches
 from gslfast.solvers.softmax import regression, training
 from gslfast.solvers.softmax.models import Models
 
@@ -105,27 +107,24 @@ def test_hidden_layers_follow_adam_on_finite_difference_gradients(hidden):
 
 def test_the_networks_gradient_has_the_right_size():
     """Adam hides a gradient's scale from the tests above, so this one reads it from the first moment."""
-    from gslfast.kernels.lanes import LANES, aligned_zeros
-    from gslfast.kernels.softmax.network import train_epoch
-
     rng, (n, m, k), widths = np.random.default_rng(2), (4, 3, 2), np.array([2, 3, 2])
     x, y, inputs = rng.integers(n, size=40), rng.integers(m, size=40), rng.standard_normal((n, 2))
     first = n * (k + 1)
-    state, (units, errors) = (
-        aligned_zeros((4, first + m * (k + 1) + 17, LANES)),
-        aligned_zeros((2, 2, n, 3, LANES)),
-    )
-    state[0, :, 0], units[0, :, :2, 0] = rng.standard_normal(state.shape[1]), inputs
+    weights, mean, square, gradient = aligned_zeros((4, first + m * (k + 1) + 17, LANES))
+    units, errors = aligned_zeros((2, 2, n, 3, LANES))
+    weights[:, 0] = rng.standard_normal(len(weights))
+    units[0, :, :2, 0] = inputs
 
     def value(point):
         outputs = point[: m * (k + 1)].reshape(m, k + 1)
         return loss(through_layers(point[-17:], inputs, widths), outputs[:, :k], outputs[:, k], x, y)
 
-    layout = (40, k, first, widths, aligned_zeros((n * m, LANES)), aligned_zeros((m, LANES)), units, errors)
-    train_epoch((x * m + y).astype(np.uint16)[:, None], np.arange(40), state, layout, np.zeros(1), 0)
-    np.testing.assert_allclose(
-        state[1, first:, 0] / 0.1, finite_differences(value, state[0, first:, 0]), atol=1e-9
-    )
+    counts, outputs = aligned_zeros((n * m, LANES)), aligned_zeros((m, LANES))
+    networks = LaneNetworks(k, first, widths, weights, mean, square, gradient, counts, outputs, units, errors)
+    pairs = (x * m + y).astype(np.uint16)[:, None]
+    train_batches(networks, pairs, np.arange(40), batch_size=40, rates=np.zeros(1), steps_done=0)
+    expected = finite_differences(value, weights[first:, 0])
+    np.testing.assert_allclose(mean[first:, 0] / 0.1, expected, atol=1e-9)
 
 
 def test_float32_follows_float64():

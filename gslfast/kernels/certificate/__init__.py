@@ -1,1 +1,4 @@
-"""Kernels that bound the least KL from below. docs/certificate.md has the proofs and the notation."""
+"""Compute lower bounds on the least kl of a table. docs/certificate.md has the proofs and the notation.
+
+Each vector lane holds a separate problem. An array's shape is given without its last axis, the lanes.
+"""

@@ -1,131 +1,354 @@
-"""The spectral bound: one eigenvalue problem covers every choice of scores. A table in each lane."""
+"""Compute the spectral bound, which covers every choice of scores by one eigenvalue problem.
+
+Each lane holds a table. The symbols Z, W, r, s, A, B and M are those of docs/certificate.md.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gslfast.kernels.certificate.matrices import EPSILON, least_eigenvalue_sum
-from gslfast.kernels.certificate.vectors import all_vectors
-from gslfast.kernels.certificate.witness import (
-    WitnessScratch,
-    choose_weights,
-    choose_witness,
-    sum_rounding,
-    weigh_cells,
+from gslfast.kernels.certificate.algebra import (
+    EPSILON,
+    all_vectors,
+    cholesky,
+    cholesky_solve,
+    lane_zeros,
+    least_eigenvalue_sum,
 )
 from gslfast.kernels.exponential import exp
 from gslfast.kernels.jit import kernel, subroutine
-from gslfast.kernels.lanes import LANES, any_lane, lane, minimum, splat, sqrt, where
+from gslfast.kernels.lanes import LANES, any_lane, lane, maximum, minimum, splat, sqrt, where
 
-_ROUNDS = 2
+_ROUNDS = 2  # the second starts from the weights that the first has proved
+
+# Dimensions of the fit whose square is above this many times the residual's are shrunk in Z. More helps
+# when the weakest dimension is close to the noise, and less when some cells are tiny.
+SHRINKAGE = 8.0
 
 
-class Candidates(NamedTuple):
-    """Tables with no more columns than rows, and log Q = a + b + f·g for each."""
+class FittedTables(NamedTuple):
+    """Holds a stack of tables with no more columns than rows, and a fit log Q = a + b + f·g of each."""
 
-    p: np.ndarray
-    log_p: np.ndarray
-    kept: np.ndarray
-    a: np.ndarray
-    b: np.ndarray
-    f: np.ndarray
-    g: np.ndarray
+    p: np.ndarray  # (tables, n, m)
+    log_p: np.ndarray  # (tables, n, m)
+    kept: np.ndarray  # (tables, n, m): false in excluded cells
+    a: np.ndarray  # (tables, n)
+    b: np.ndarray  # (tables, m)
+    f: np.ndarray  # (tables, n, k)
+    g: np.ndarray  # (tables, m, k)
+
+
+class SpectralWorkspace(NamedTuple):
+    """Holds the arrays of the spectral bound, for one table in each lane."""
+
+    p: Any  # (n, m)
+    log_p: Any  # (n, m)
+    kept: Any  # (n, m): 0 in excluded cells, otherwise 1
+    log_q: Any  # (n, m)
+    q: Any  # (n, m)
+    weight: Any  # (n, m): W, a lower bound on each cell's curvature
+    witness: Any  # (n, m): Z, the dual variable
+    centred: Any  # (n, m): log Q without its row and column means
+    rows: Any  # (n, k + 1): f and a
+    columns: Any  # (m, k + 1): g and b
+    r: Any  # (n,): the row weights
+    s: Any  # (m,): the column weights, which sum to 1
+    square: Any  # (m, m): a Gram matrix, and later M
+
+
+def new_workspace(n: int, m: int, k: int) -> SpectralWorkspace:
+    """Allocate the workspace of `spectral_bounds` for n × m tables with k dimensions."""
+    return SpectralWorkspace(
+        p=lane_zeros(n, m),
+        log_p=lane_zeros(n, m),
+        kept=lane_zeros(n, m),
+        log_q=lane_zeros(n, m),
+        q=lane_zeros(n, m),
+        weight=lane_zeros(n, m),
+        witness=lane_zeros(n, m),
+        centred=lane_zeros(n, m),
+        rows=lane_zeros(n, k + 1),
+        columns=lane_zeros(m, k + 1),
+        r=lane_zeros(n),
+        s=lane_zeros(m),
+        square=lane_zeros(m, m),
+    )
 
 
 @kernel
-def spectral_bounds(fits: Candidates, raw: WitnessScratch, tolerance: float, out: np.ndarray) -> None:
-    """Write an upper bound on each fit's KL to `out[0]`, and a lower bound on the optimum to `out[1]`."""
-    work = all_vectors(raw)
+def spectral_bounds(fits: FittedTables, arrays: SpectralWorkspace, tolerance: float, out: np.ndarray) -> None:
+    """Write an upper bound on each fit's kl to `out[0]`, and a lower bound on the optimum to `out[1]`.
+
+    `out` is (2, tables). A lower bound is not improved once it is within `tolerance` of the upper one.
+    """
+    work = all_vectors(arrays)
     tables, _, m = fits.p.shape
     k = min(fits.f.shape[2], m)
     for first in range(0, tables, LANES):
         for slot in range(LANES):
-            _load(fits, min(first + slot, tables - 1), raw, slot)
-        floor, ceiling = _evaluate(work)
+            _load_table(fits, min(first + slot, tables - 1), arrays, slot)
+        kl_floor, kl_ceiling = _evaluate_kl(work)
         bound = splat(0.0)
         for _ in range(_ROUNDS):
-            due = ceiling - bound > tolerance
-            if not any_lane(due):
+            unproved = kl_ceiling - bound > tolerance
+            if not any_lane(unproved):
                 break
-            choose_weights(work)
-            choose_witness(work)
-            blur = weigh_cells(work, ceiling)
-            candidate = floor - _gap(work, k, blur)
-            bound = where(due & (candidate > bound), minimum(candidate, floor), bound)
+            _fit_rank_one_weights(work)
+            _choose_witness(work)
+            witness_error = _weigh_cells(work, kl_ceiling)
+            candidate = kl_floor - _duality_gap(work, k, witness_error)
+            bound = where(unproved & (candidate > bound), minimum(candidate, kl_floor), bound)
         for slot in range(min(LANES, tables - first)):
-            out[0, first + slot], out[1, first + slot] = lane(ceiling, slot), lane(bound, slot)
+            out[0, first + slot] = lane(kl_ceiling, slot)
+            out[1, first + slot] = lane(bound, slot)
 
 
 @subroutine
-def _load(fits: Candidates, table: int, raw: WitnessScratch, slot: int) -> None:
+def _load_table(fits: FittedTables, table: int, arrays: SpectralWorkspace, slot: int) -> None:
+    """Copy the cells and the parameters of table number `table` into lane `slot` of the workspace."""
     _, n, m = fits.p.shape
     k = fits.f.shape[2]
     for x in range(n):
         for y in range(m):
-            raw.p[x, y, slot] = fits.p[table, x, y]
-            raw.log_p[x, y, slot] = fits.log_p[table, x, y]
-            raw.kept[x, y, slot] = fits.kept[table, x, y]
+            arrays.p[x, y, slot] = fits.p[table, x, y]
+            arrays.log_p[x, y, slot] = fits.log_p[table, x, y]
+            arrays.kept[x, y, slot] = fits.kept[table, x, y]
         for i in range(k + 1):
-            raw.rows[x, i, slot] = fits.f[table, x, i] if i < k else fits.a[table, x]
+            arrays.rows[x, i, slot] = fits.f[table, x, i] if i < k else fits.a[table, x]
     for y in range(m):
         for i in range(k + 1):
-            raw.columns[y, i, slot] = fits.g[table, y, i] if i < k else fits.b[table, y]
+            arrays.columns[y, i, slot] = fits.g[table, y, i] if i < k else fits.b[table, y]
 
 
 @subroutine
-def _evaluate(work: WitnessScratch) -> tuple[Any, Any]:
-    """Fill in log Q and Q, start W at Q, and bracket the objective."""
+def _evaluate_kl(work: SpectralWorkspace) -> tuple[Any, Any]:
+    """Return a lower and an upper bound on the fit's own kl, which allow for rounding.
+
+    It also fills in `work.log_q` and `work.q`, and starts `work.weight` at Q.
+    """
     n, m = work.p.shape
     k = work.rows.shape[1] - 1
-    value = ceiling = splat(0.0)
+    kl = ceiling = splat(0.0)
     for x in range(n):
         for y in range(m):
-            theta = work.rows[x, k] + work.columns[y, k]
-            size = abs(work.rows[x, k]) + abs(work.columns[y, k])
+            log_q = work.rows[x, k] + work.columns[y, k]
+            magnitude = abs(work.rows[x, k]) + abs(work.columns[y, k])
             for i in range(k):
-                theta += work.rows[x, i] * work.columns[y, i]
-                size += abs(work.rows[x, i] * work.columns[y, i])
-            p, kept = work.p[x, y], work.kept[x, y] > 0
+                log_q += work.rows[x, i] * work.columns[y, i]
+                magnitude += abs(work.rows[x, i] * work.columns[y, i])
+            p = work.p[x, y]
+            kept = work.kept[x, y] > 0
             log_p = where(p > 0, work.log_p[x, y], 0.0)
-            error = (k + 8) * EPSILON * (size + abs(log_p) + 1)
-            work.theta[x, y] = theta
-            work.q[x, y] = work.weight[x, y] = q = where(kept, exp(theta), 0.0)
-            value += p * (log_p - theta - 1) + q
-            most = where(theta + error < 600, p * (log_p - theta + error - 1) + exp(theta + error), np.inf)
-            ceiling += where(kept, most, 0.0)
+            error = (k + 8) * EPSILON * (magnitude + abs(log_p) + 1)
+            work.log_q[x, y] = log_q
+            q = where(kept, exp(log_q), 0.0)
+            work.q[x, y] = work.weight[x, y] = q
+            kl += p * (log_p - log_q - 1) + q
+            worst_term = p * (log_p - log_q + error - 1) + exp(log_q + error)
+            worst_term = where(log_q + error < 600, worst_term, np.inf)  # since `exp` saturates
+            ceiling += where(kept, worst_term, 0.0)
     ceiling += n * m * EPSILON * abs(ceiling)
-    return 2 * value - ceiling, ceiling
+    return 2 * kl - ceiling, ceiling
 
 
 @subroutine
-def _gap(work: WitnessScratch, k: int, blur: Any) -> Any:
-    """How far below the fit the optimum can lie: ½‖B‖² less the m − k least eigenvalues of M."""
-    p, q, r, s, z, square = work.p, work.q, work.r, work.s, work.witness, work.square
+def _fit_rank_one_weights(work: SpectralWorkspace) -> None:
+    """Choose `work.r` and `work.s` so that r(x) s(y) is close to W(x, y), but nowhere above it.
+
+    Alternating harmonic means come first, since they heed the small cells. Minima then enforce the limit.
+    """
+    weight, r, s = work.weight, work.r, work.s
+    inverse = work.witness  # this array is free until the witness is chosen
+    n, m = weight.shape
+    for x in range(n):
+        r[x] = splat(0.0)
+        for y in range(m):
+            r[x] += weight[x, y]
+            inverse[x, y] = 1 / weight[x, y]
+    for _ in range(2):
+        for y in range(m):
+            total = splat(0.0)
+            for x in range(n):
+                total += r[x] * inverse[x, y]
+            s[y] = 1 / total
+        for x in range(n):
+            total = splat(0.0)
+            for y in range(m):
+                total += s[y] * inverse[x, y]
+            r[x] = 1 / total
+
+    _maximise_row_weights(work)
+    total = splat(0.0)
+    for y in range(m):
+        largest_ratio = splat(0.0)
+        for x in range(n):
+            largest_ratio = maximum(largest_ratio, r[x] * inverse[x, y])
+        s[y] = 1 / largest_ratio
+        total += s[y]
+    for y in range(m):
+        s[y] /= total
+    for x in range(n):
+        r[x] *= total
+
+
+@subroutine
+def _maximise_row_weights(work: SpectralWorkspace) -> None:
+    """Set each `work.r[x]` to the largest value for which r(x) s(y) ≤ W(x, y) in every column."""
+    n, m = work.p.shape
+    for x in range(n):
+        least = splat(np.inf)
+        for y in range(m):
+            ratio = work.weight[x, y] / work.s[y]
+            least = minimum(where(ratio > 0, ratio, 0.0), least)
+        work.r[x] = least
+
+
+@subroutine
+def _choose_witness(work: SpectralWorkspace) -> None:
+    """Set `work.witness` to the residual Q − P minus a shrunken copy of the fit's interaction.
+
+    The rows and columns of the result sum to 0. It also fills in `work.centred`.
+    """
+    p, q = work.p, work.q
+    r, s = work.r, work.s
+    centred, z, gram = work.centred, work.witness, work.square
     n, m = p.shape
-    rounding = sum_rounding(n, m)
+    ridge = splat(0.0)
+    for x in range(n):
+        for y in range(m):
+            centred[x, y] = r[x] * s[y] * work.log_q[x, y]
+            residual = q[x, y] - p[x, y]
+            ridge += residual * residual / (r[x] * s[y])
+    ridge *= SHRINKAGE
+    _remove_margins(centred, r, s)
+
+    # With C = r·s·(centred log Q), the shrunken copy is C (ridge·diag(s) + Cᵀ C / r)⁻¹ ridge·diag(s).
+    for i in range(m):
+        for j in range(i + 1):
+            gram[i, j] = ridge * s[i] if i == j else splat(0.0)
+    for x in range(n):
+        inverse = 1 / r[x]
+        for i in range(m):
+            z[x, i] = centred[x, i]
+            for j in range(i + 1):
+                gram[i, j] += centred[x, i] * inverse * centred[x, j]
+    cholesky(gram)
+    for x in range(n):
+        cholesky_solve(gram, z[x])
+        for y in range(m):
+            z[x, y] = q[x, y] - p[x, y] - ridge * s[y] * z[x, y]
+            centred[x, y] /= r[x] * s[y]
+    _remove_margins(z, r, s)
+
+
+@subroutine
+def _remove_margins(cells: Any, r: Any, s: Any) -> None:
+    """Make the rows and columns of `cells` (n, m) sum to 0, in place.
+
+    A row's sum is taken from its cells in proportion to `s` (m,), and a column's in proportion to `r` (n,).
+    """
+    n, m = cells.shape
+    total_r = splat(0.0)
+    for x in range(n):
+        total_r += r[x]
+        total = splat(0.0)
+        for y in range(m):
+            total += cells[x, y]
+        for y in range(m):
+            cells[x, y] -= total * s[y]
+    for y in range(m):
+        total = splat(0.0)
+        for x in range(n):
+            total += cells[x, y]
+        total /= total_r
+        for x in range(n):
+            cells[x, y] -= total * r[x]
+
+
+@subroutine
+def _weigh_cells(work: SpectralWorkspace, kl_ceiling: Any) -> Any:
+    """Set each cell's W to the larger of its two proved weights, and refit `work.r` to stay under them.
+
+    One weight follows from the range of the witness, and the other from the fit's kl being at most
+    `kl_ceiling`. Returns a bound on the rounding error in the witness's row and column sums.
+    """
+    p, q = work.p, work.q
+    s, z = work.s, work.witness
+    n, m = p.shape
+    magnitude = splat(0.0)
+    for x in range(n):
+        for y in range(m):
+            magnitude += abs(z[x, y]) + abs(q[x, y] - p[x, y])
+    witness_error = _summation_error(n, m) * magnitude + 1e-100
+    total_inverse = splat(0.0)
+    for y in range(m):
+        total_inverse += 1 / s[y]
+    norm_error = 2 * witness_error * sqrt(total_inverse)
+    for x in range(n):
+        square_norm = splat(0.0)
+        for y in range(m):
+            square_norm += z[x, y] * z[x, y] / s[y]
+        norm = (1 + 1e-6) * sqrt(square_norm) + norm_error
+        for y in range(m):
+            half_range = norm * sqrt(s[y] * (1 - s[y] + _summation_error(n, m)))
+            least_q = p[x, y] + 0.5 * (z[x, y] - half_range) - 2 * witness_error
+            ratio = minimum(1.0, least_q / q[x, y])
+            by_range = where(ratio > 0, (1 + 2 * ratio) / (2 + ratio), 0.0)
+
+            # No better fit has a log Q that is lower here by more than `drop`.
+            relative_kl = kl_ceiling / p[x, y]
+            below_p = 0.5 * (relative_kl + sqrt(relative_kl * (relative_kl + 8)))
+            drop = work.log_q[x, y] - work.log_p[x, y] + below_p
+            by_confinement = 2 / (2 + maximum(0.0, drop))
+            work.weight[x, y] = (1 - 1e-9) * q[x, y] * maximum(by_confinement, by_range)
+    _maximise_row_weights(work)
+    return witness_error
+
+
+@subroutine
+def _duality_gap(work: SpectralWorkspace, k: int, witness_error: Any) -> Any:
+    """Return a bound on how far the optimum at k dimensions can lie below the fit's kl.
+
+    It is ½‖B‖², minus the m − k least eigenvalues of M, plus a margin for rounding that includes
+    `witness_error`. It overwrites `work.witness` and `work.centred`.
+    """
+    p, q = work.p, work.q
+    r, s = work.r, work.s
+    z, square = work.witness, work.square
+    n, m = p.shape
+    rounding = _summation_error(n, m)
     for i in range(m):
         for j in range(i + 1):
             square[i, j] = splat(0.0)
-    mass = residual = norms = noise = splat(0.0)
+    total_r = square_residual = square_norms = square_error = splat(0.0)
     for x in range(n):
-        mass += r[x]
+        total_r += r[x]
     for x in range(n):
         for y in range(m):
             root = sqrt(r[x] * s[y])
             scale = 1 / root
-            a, b = root * work.centred[x, y], (q[x, y] - p[x, y]) * scale
-            z[x, y] = cell = z[x, y] * scale
-            work.centred[x, y] = b - a - 0.5 * cell  # M is Zᵀ times this, made symmetric
-            residual += b * b
-            norms += a * a + b * b + cell * cell
-            error = (blur * (r[x] / mass + s[y]) + rounding * q[x, y]) * scale
-            error += rounding * root * (abs(work.theta[x, y]) + 1) + rounding * abs(a)
-            noise += error * error
+            a = root * work.centred[x, y]
+            b = (q[x, y] - p[x, y]) * scale
+            scaled_z = z[x, y] * scale
+            z[x, y] = scaled_z
+            work.centred[x, y] = b - a - 0.5 * scaled_z  # M is the symmetric part of Zᵀ times this
+            square_residual += b * b
+            square_norms += a * a + b * b + scaled_z * scaled_z
+            error = (witness_error * (r[x] / total_r + s[y]) + rounding * q[x, y]) * scale
+            error += rounding * root * (abs(work.log_q[x, y]) + 1) + rounding * abs(a)
+            square_error += error * error
         for i in range(m):
             for j in range(i + 1):
                 square[i, j] += z[x, i] * work.centred[x, j] + z[x, j] * work.centred[x, i]
     for i in range(m):
         for j in range(i + 1):
             square[i, j] = square[j, i] = 0.5 * square[i, j]
-    margin = m * rounding * norms + 4 * sqrt(noise * norms) + 4 * noise
-    return 0.5 * residual - least_eigenvalue_sum(square, k, rounding * norms / m) + margin
+    margin = m * rounding * square_norms + 4 * sqrt(square_error * square_norms) + 4 * square_error
+    eigenvalue_sum = least_eigenvalue_sum(square, k, rounding * square_norms / m)
+    return 0.5 * square_residual - eigenvalue_sum + margin
+
+
+@subroutine
+def _summation_error(n: int, m: int) -> float:
+    """Return a bound on the relative rounding error of summing an n × m table by rows and then columns."""
+    return 2 * (n + m + 8) * EPSILON

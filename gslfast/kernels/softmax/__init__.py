@@ -1,1 +1,1 @@
-"""Kernels for softmax regression. They share no step with the GSL solver, which they are compared with."""
+"""Provide kernels for softmax regression. They share no step with the solver that they are compared with."""

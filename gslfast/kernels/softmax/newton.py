@@ -1,6 +1,7 @@
-"""Damped Newton steps on softmax regression's own objective, −Σ P(x, y) log softmax_y(f(x)·g(y) + b(y)).
+"""Minimise the cross-entropy −Σ P(x, y) log softmax_y(f(x)·g(y) + b(y)) by damped Newton steps.
 
-A point is one vector: f(x) for each x, then (g(y), b(y)) for each y. Hessians are lower triangles.
+A point is one vector of size n·k + m·(k + 1): f(x) for each x, and then (g(y), b(y)) for each y. Only the
+lower triangle of a Hessian is filled in.
 """
 
 import math
@@ -9,30 +10,87 @@ import numpy as np
 
 from gslfast.kernels.jit import kernel, subroutine
 
-_SETTLED = 1e-13  # the gradient at which a descent ends
-_ROUNDING = 1e-14  # relative, of the objective
-_LEAST_DAMPING, _MOST_DAMPING = 1e-12, 1e12
+_GRADIENT_TOLERANCE = 1e-13
+_OBJECTIVE_ROUNDING = 1e-14  # relative
+_LEAST_DAMPING = 1e-12
+_MOST_DAMPING = 1e12
+
+
+@kernel
+def descend(p: np.ndarray, points: np.ndarray, k: int, weights: np.ndarray, max_iterations: int) -> None:
+    """Run damped Newton steps from `points` (tables, size) on the tables `p` (tables, n, m), in place.
+
+    `weights` (tables, size) scale the damping of each coordinate. A descent ends when its gradient
+    vanishes, when no step succeeds, or after `max_iterations`.
+    """
+    size = points.shape[1]
+    softmax = np.empty(p.shape[1:])
+    gradient = np.empty(size)
+    hessian = np.empty((size, size))
+    means = np.empty(size)
+    factor = np.zeros((size, size))
+    dampings = np.empty(size)
+    trial = np.empty(size)
+    for table in range(len(p)):
+        cells = p[table]
+        point = points[table]
+        damping = 0.5
+        value = _cross_entropy(cells, point, k, softmax)
+        gradient_norm = _fill_derivatives(cells, point, k, softmax, gradient, hessian, means)
+        for _ in range(max_iterations):
+            if gradient_norm <= _GRADIENT_TOLERANCE or damping > _MOST_DAMPING:
+                break
+            for i in range(size):
+                dampings[i] = damping * weights[table, i]
+            damping *= 3  # unless the step succeeds
+            if not _damped_cholesky(hessian, dampings, len(cells), k, factor):
+                continue
+            _cholesky_solve(factor, gradient, trial)
+            for i in range(size):
+                trial[i] = point[i] - trial[i]
+            trial_value = _cross_entropy(cells, trial, k, softmax)
+            if trial_value <= value + _OBJECTIVE_ROUNDING * (1 + value):
+                for i in range(size):
+                    point[i] = trial[i]
+                value = trial_value
+                gradient_norm = _fill_derivatives(cells, point, k, softmax, gradient, hessian, means)
+                damping = damping / 12 + _LEAST_DAMPING
+
+
+@kernel
+def differentiate(
+    p: np.ndarray, points: np.ndarray, k: int, gradients: np.ndarray, hessians: np.ndarray
+) -> None:
+    """Write the objective's derivatives at `points` to `gradients` and to the lower triangles of `hessians`.
+
+    `p` is (tables, n, m), `points` and `gradients` are (tables, size), and `hessians` (tables, size, size).
+    """
+    softmax = np.empty(p.shape[1:])
+    means = np.empty(points.shape[1])
+    for table in range(len(p)):
+        _cross_entropy(p[table], points[table], k, softmax)
+        _fill_derivatives(p[table], points[table], k, softmax, gradients[table], hessians[table], means)
 
 
 @subroutine
-def _objective(p: np.ndarray, point: np.ndarray, k: int, softmax: np.ndarray) -> float:
-    """The cross-entropy. It leaves the model's P(y|x) in `softmax`."""
+def _cross_entropy(p: np.ndarray, point: np.ndarray, k: int, softmax: np.ndarray) -> float:
+    """Return the cross-entropy at `point` on `p` (n, m), and write the model's P(y|x) to `softmax` (n, m)."""
     n, m = p.shape
     total = 0.0
     for x in range(n):
-        top = -math.inf
+        largest = -math.inf
         for y in range(m):
             column = n * k + y * (k + 1)
             logit = point[column + k]
             for i in range(k):
                 logit += point[x * k + i] * point[column + i]
             softmax[x, y] = logit
-            top = logit if logit > top else top
+            largest = logit if logit > largest else largest
         mass = partition = 0.0
         for y in range(m):
             mass += p[x, y]
-            total += p[x, y] * (top - softmax[x, y])
-            softmax[x, y] = math.exp(softmax[x, y] - top)
+            total += p[x, y] * (largest - softmax[x, y])
+            softmax[x, y] = math.exp(softmax[x, y] - largest)
             partition += softmax[x, y]
         total += mass * math.log(partition)
         for y in range(m):
@@ -41,49 +99,25 @@ def _objective(p: np.ndarray, point: np.ndarray, k: int, softmax: np.ndarray) ->
 
 
 @subroutine
-def _add_row(p: np.ndarray, point: np.ndarray, x: int, k: int, work: tuple) -> None:
-    """Add row x's terms to the gradient and the Hessian."""
-    softmax, gradient, hessian, pull = work
-    n, m = p.shape
-    row, first = x * k, n * k
-    mass = 0.0
-    for y in range(m):
-        mass += p[x, y]
-    for i in range(k):  # `pull` starts with the mean of g under P(y|x)
-        pull[i] = 0.0
-        for y in range(m):
-            pull[i] += softmax[x, y] * point[first + y * (k + 1) + i]
-    for y in range(m):
-        column, fitted = first + y * (k + 1), mass * softmax[x, y]
-        residual = fitted - p[x, y]
-        for i in range(k + 1):
-            feature = point[row + i] if i < k else 1.0
-            gradient[column + i] += residual * feature
-            pull[column + i] = softmax[x, y] * feature
-            for j in range(k):
-                hessian[column + i, row + j] = fitted * feature * (point[column + j] - pull[j])
-            for j in range(i + 1):
-                hessian[column + i, column + j] += mass * pull[column + j] * feature
-        for i in range(k):
-            gradient[row + i] += residual * point[column + i]
-            hessian[column + i, row + i] += residual
-            for j in range(i + 1):
-                hessian[row + i, row + j] += hessian[column + k, row + i] * (point[column + j] - pull[j])
-    for i in range(first, len(point)):
-        for j in range(first, i + 1):
-            hessian[i, j] -= mass * pull[i] * pull[j]
+def _fill_derivatives(
+    p: np.ndarray,
+    point: np.ndarray,
+    k: int,
+    softmax: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
+    means: np.ndarray,
+) -> float:
+    """Fill in `gradient` and the lower triangle of `hessian`, and return the gradient's largest magnitude.
 
-
-@subroutine
-def _differentiate(p: np.ndarray, point: np.ndarray, k: int, work: tuple) -> float:
-    """Fill the gradient and the Hessian from the softmax in `work`, and give the gradient's largest entry."""
-    _, gradient, hessian, _ = work
+    `softmax` (n, m) must hold P(y|x) at `point`. `means` (size,) is workspace.
+    """
     for i in range(len(point)):
         gradient[i] = 0.0
         for j in range(i + 1):
             hessian[i, j] = 0.0
     for x in range(len(p)):
-        _add_row(p, point, x, k, work)
+        _add_row_derivatives(p, point, x, k, softmax, gradient, hessian, means)
     largest = 0.0
     for i in range(len(point)):
         largest = largest if abs(gradient[i]) <= largest else abs(gradient[i])
@@ -91,15 +125,66 @@ def _differentiate(p: np.ndarray, point: np.ndarray, k: int, work: tuple) -> flo
 
 
 @subroutine
-def _factor(hessian: np.ndarray, damping: np.ndarray, n: int, k: int, factor: np.ndarray) -> bool:
-    """Cholesky's factor of the damped Hessian, if it has one. It skips the zeros between the rows' blocks."""
+def _add_row_derivatives(
+    p: np.ndarray,
+    point: np.ndarray,
+    x: int,
+    k: int,
+    softmax: np.ndarray,
+    gradient: np.ndarray,
+    hessian: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Add the terms of row x of `p` (n, m) to `gradient` and to the lower triangle of `hessian`.
+
+    `means` (size,) is workspace for the mean of the logit's gradient under `softmax[x]`, which is P(y|x).
+    """
+    n, m = p.shape
+    row = x * k
+    first_column = n * k
+    mass = 0.0
+    for y in range(m):
+        mass += p[x, y]
+    for i in range(k):  # the part for f(x), which is the mean of g, goes in the first k places
+        means[i] = 0.0
+        for y in range(m):
+            means[i] += softmax[x, y] * point[first_column + y * (k + 1) + i]
+    for y in range(m):
+        column = first_column + y * (k + 1)
+        fitted = mass * softmax[x, y]
+        residual = fitted - p[x, y]
+        for i in range(k + 1):
+            feature = point[row + i] if i < k else 1.0
+            gradient[column + i] += residual * feature
+            means[column + i] = softmax[x, y] * feature
+            for j in range(k):
+                hessian[column + i, row + j] = fitted * feature * (point[column + j] - means[j])
+            for j in range(i + 1):
+                hessian[column + i, column + j] += mass * means[column + j] * feature
+        for i in range(k):
+            gradient[row + i] += residual * point[column + i]
+            hessian[column + i, row + i] += residual
+            for j in range(i + 1):
+                hessian[row + i, row + j] += hessian[column + k, row + i] * (point[column + j] - means[j])
+    for i in range(first_column, len(point)):
+        for j in range(first_column, i + 1):
+            hessian[i, j] -= mass * means[i] * means[j]
+
+
+@subroutine
+def _damped_cholesky(hessian: np.ndarray, damping: np.ndarray, n: int, k: int, factor: np.ndarray) -> bool:
+    """Write the Cholesky factor of hessian + diag(damping) to `factor`, or return False if it has none.
+
+    The first n blocks of size k, which belong to the rows' scores, are not coupled. The zeros between them
+    are skipped.
+    """
     for j in range(len(damping)):
-        among_rows = j < n * k
-        start = j - j % k if among_rows else 0
+        is_row_score = j < n * k
+        block_start = j - j % k if is_row_score else 0
         i = j
         while i < len(damping):
             entry = hessian[i, j]
-            for t in range(start, j):
+            for t in range(block_start, j):
                 entry -= factor[i, t] * factor[j, t]
             if i > j:
                 factor[i, j] = entry / factor[j, j]
@@ -107,12 +192,15 @@ def _factor(hessian: np.ndarray, damping: np.ndarray, n: int, k: int, factor: np
                 factor[j, j] = math.sqrt(entry + damping[j])
             else:
                 return False
-            i = n * k if among_rows and i + 1 == start + k else i + 1
+            i += 1
+            if is_row_score and i == block_start + k:
+                i = n * k
     return True
 
 
 @subroutine
-def _solve(factor: np.ndarray, gradient: np.ndarray, step: np.ndarray) -> None:
+def _cholesky_solve(factor: np.ndarray, gradient: np.ndarray, step: np.ndarray) -> None:
+    """Solve L Lᵀ step = gradient for `step`, where L is the lower triangle of `factor`."""
     for i in range(len(step)):
         entry = gradient[i]
         for j in range(i):
@@ -122,44 +210,3 @@ def _solve(factor: np.ndarray, gradient: np.ndarray, step: np.ndarray) -> None:
         step[i] /= factor[i, i]
         for j in range(i):
             step[j] -= factor[i, j] * step[i]
-
-
-@kernel
-def differentiate(
-    p: np.ndarray, points: np.ndarray, k: int, gradients: np.ndarray, hessians: np.ndarray
-) -> None:
-    """Fill the gradient and the Hessian of each table at its point."""
-    softmax, pull = np.empty(p.shape[1:]), np.empty(points.shape[1])
-    for table in range(len(p)):
-        _objective(p[table], points[table], k, softmax)
-        _differentiate(p[table], points[table], k, (softmax, gradients[table], hessians[table], pull))
-
-
-@kernel
-def descend(p: np.ndarray, points: np.ndarray, k: int, weights: np.ndarray, max_iterations: int) -> None:
-    """Move each table's point downhill, in place. `weights` scale the damping of each coordinate."""
-    size = points.shape[1]
-    work = (np.empty(p.shape[1:]), np.empty(size), np.empty((size, size)), np.empty(size))
-    softmax, gradient, hessian, _ = work
-    factor, dampings, trial = np.zeros((size, size)), np.empty(size), np.empty(size)
-    for table in range(len(p)):
-        cells, point, damping = p[table], points[table], 0.5
-        value = _objective(cells, point, k, softmax)
-        slope = _differentiate(cells, point, k, work)
-        for _ in range(max_iterations):
-            if slope <= _SETTLED or damping > _MOST_DAMPING:
-                break
-            for i in range(size):
-                dampings[i] = damping * weights[table, i]
-            damping *= 3  # unless the step succeeds
-            if not _factor(hessian, dampings, len(cells), k, factor):
-                continue
-            _solve(factor, gradient, trial)
-            for i in range(size):
-                trial[i] = point[i] - trial[i]
-            trial_value = _objective(cells, trial, k, softmax)
-            if trial_value <= value + _ROUNDING * (1 + value):
-                for i in range(size):
-                    point[i] = trial[i]
-                value, slope = trial_value, _differentiate(cells, point, k, work)
-                damping = damping / 12 + _LEAST_DAMPING

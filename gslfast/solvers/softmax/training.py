@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -103,7 +103,7 @@ def training_steps(
     The networks share each epoch's shuffle, which would otherwise cost more than their training.
     """
     # The studies import this module to read a config, which must not import Numba.
-    from gslfast.kernels.softmax.network import train_epoch
+    from gslfast.kernels.softmax.network import train_batches
 
     (tables, n, m), k = counts.shape, starts.f.shape[2]
     groups = _lane_groups(counts, starts, training, layers)
@@ -116,19 +116,20 @@ def training_steps(
         inside = sorted(step - before for step in stops if before < step < before + len(rates))
         for first, last in pairwise([0, *inside, len(rates)]):
             chosen = shuffle[first * training.batch_size : last * training.batch_size]
-            for pairs, state, layout in groups:
-                train_epoch(pairs, chosen, state, layout, rates[first:last], before + first)
+            for networks, pairs in groups:
+                train_batches(networks, pairs, chosen, training.batch_size, rates[first:last], before + first)
             if before + last in stops:
-                weights = np.concatenate([state[0, : (n + m) * (k + 1)].T for _, state, _ in groups])
+                weights = np.concatenate([networks.weights[: (n + m) * (k + 1)].T for networks, _ in groups])
                 scores = weights[:tables].astype(float).reshape(tables, n + m, k + 1)
                 yield before + last, Models(scores[:, :n, :k], scores[:, n:, :k], scores[:, n:, k])
 
 
 def _lane_groups(
     counts: np.ndarray, starts: Models, training: Training, layers: DenseLayers | None
-) -> list[tuple[np.ndarray, np.ndarray, tuple]]:
-    """Lay the networks out for `train_epoch`, one to each vector lane, as pairs, state and layout."""
+) -> list[tuple[Any, np.ndarray]]:
+    """Put the networks in groups of one to each vector lane, and return each group with its pairs."""
     from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
+    from gslfast.kernels.softmax.network import LaneNetworks
 
     (tables, n, m), k = counts.shape, starts.f.shape[2]
     layers = layers or DenseLayers(np.zeros((tables, 0, 0)), np.zeros((tables, 0)), ())
@@ -148,12 +149,24 @@ def _lane_groups(
     for first in range(0, tables, lanes):
         group = slice(first, first + lanes)
         size = len(weights[group])
-        state = zeros(4, weights.shape[1])
-        state[0, :, :size] = weights[group].T
+        lane_weights, mean, square, gradient = zeros(4, weights.shape[1])
+        lane_weights[:, :size] = weights[group].T
         units, errors = zeros(2, max(len(widths) - 1, 1), layers.inputs.shape[1], widths[:-1].max(initial=0))
         units[0, :, : layers.inputs.shape[2], :size] = np.moveaxis(layers.inputs[group], 0, -1)
-        layout = (training.batch_size, k, first_trained, widths, zeros(n * m), zeros(m), units, errors)
-        groups.append((_pairs(counts[group]), state, layout))
+        networks = LaneNetworks(
+            k,
+            first_trained,
+            widths,
+            lane_weights,
+            mean,
+            square,
+            gradient,
+            zeros(n * m),
+            zeros(m),
+            units,
+            errors,
+        )
+        groups.append((networks, _pairs(counts[group])))
     return groups
 
 
