@@ -216,7 +216,8 @@ class Problems(_Problem):
         return self.p
 
     def runs_of_cells(self) -> Iterator[np.ndarray]:
-        yield self.p.reshape(len(self.p), -1)
+        tables, n, m = self.p.shape
+        yield self.p.reshape(tables, n * m)
 
     def excluded_cells(self, table: int = 0) -> np.ndarray:
         return np.argwhere(~self.kept[table])

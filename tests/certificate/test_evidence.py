@@ -19,7 +19,7 @@ def test_the_odds_count_distinct_values_among_finished_starts():
         ]
     )
     valid = kl != 0.5
-    np.testing.assert_allclose(miss_chance(kl, valid), [3 / 203, 15 / 215, 3 / 23, 15 / 215, 1])
+    np.testing.assert_allclose(miss_chance(kl, valid), [3 / 203, 15 / 215, np.nan, 15 / 215, np.nan])
 
 
 @pytest.mark.parametrize("k", [1, 2])
