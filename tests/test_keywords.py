@@ -25,14 +25,15 @@ def test_help_shows_every_option_with_its_type_and_default(name):
 
 
 @pytest.mark.parametrize(
-    ("wrong", "right"), [("start", "starts"), ("weight_decay", "ridge"), ("n_threads", "threads")]
+    ("wrong", "right"),
+    [("start", "starts"), ("weight_decay", "ridge"), ("n_threads", "threads"), ("tol", "tolerance")],
 )
 def test_a_near_keyword_gets_a_suggestion(wrong, right):
     with pytest.raises(gslfast.InputError, match=f"did you mean '?{right}'?\\?"):
         gslfast.fit([[1, 2], [3, 4]], 0, **{wrong: 1})
 
 
-@pytest.mark.parametrize("wrong", ["tol", "verbose", "rank", "method", "alpha"])
+@pytest.mark.parametrize("wrong", ["verbose", "rank", "method", "alpha"])
 def test_a_far_keyword_gets_none(wrong):
     with pytest.raises(gslfast.InputError) as refusal:
         gslfast.fit([[1, 2], [3, 4]], 0, **{wrong: 1})

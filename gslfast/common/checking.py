@@ -1,4 +1,4 @@
-"""Declare and check the options of fitting, reading and analysis. This module is quick to import."""
+"""Declare options and check their values, for fitting, reading and analysis. This is quick to import."""
 
 from typing import Any, ClassVar
 
@@ -14,12 +14,12 @@ def option(default: Any, description: str, changes: str | None = None, **bounds:
     `changes` is "model" for an option that a user's solver must take by name, and "objective" for one that
     it may ignore but is judged by. Fits compete for the best objective only if they agree in both kinds.
     """
-    facts: Any = changes and {"changes": changes}
+    facts: Any = {"changes": changes} if changes else None
     return Field(default, description=description, json_schema_extra=facts, **bounds)
 
 
 class CheckedOptions(BaseModel):
-    """A frozen set of options. A wrong name or value raises an `InputError`."""
+    """Holds a frozen set of options, and raises an `InputError` for a wrong name or value."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
     _noun: ClassVar[str] = "option"
@@ -32,6 +32,7 @@ class CheckedOptions(BaseModel):
         return [name for name, field in cls.model_fields.items() if field.json_schema_extra == facts]
 
     def __init__(self, **keywords: Any) -> None:
+        """Check and store the options, or raise an `InputError` that names the first fault."""
         known = type(self).model_fields
         if unknown := keywords.keys() - known.keys():
             name = min(unknown)
@@ -41,7 +42,9 @@ class CheckedOptions(BaseModel):
             super().__init__(**keywords)
         except ValidationError as errors:
             error = errors.errors()[0]
-            if isinstance(cause := error.get("ctx", {}).get("error"), InputError):
+            cause = error.get("ctx", {}).get("error")
+            if isinstance(cause, InputError):
                 raise cause from None
-            wanted = error["msg"].replace("Input should", "must").replace("a valid boolean", "true or false")
+            wanted = error["msg"].replace("Input should", "must")
+            wanted = wanted.replace("a valid boolean", "true or false")
             raise InputError(f"{error['loc'][0]} {wanted}, not {error['input']!r}") from None

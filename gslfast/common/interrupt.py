@@ -1,4 +1,4 @@
-"""Ctrl-C as a request to stop: solvers treat it as they treat the end of `max_seconds`."""
+"""Turn Ctrl-C into a request to stop, which solvers treat as they treat the end of `max_seconds`."""
 
 import signal
 import threading
@@ -16,7 +16,10 @@ _listeners: dict[object, Callable[[], None]] = {}
 
 @contextmanager
 def on_stop(listener: Callable[[], None]) -> Iterator[None]:
-    """During this block, a request to stop also calls `listener`. A running kernel cannot see the event."""
+    """Call `listener` if a stop is requested during this block, or has been already.
+
+    A running kernel cannot see the event `stop_requested`, so a listener sets a flag that it can see.
+    """
     key = object()
     _listeners[key] = listener
     try:
@@ -28,23 +31,27 @@ def on_stop(listener: Callable[[], None]) -> Iterator[None]:
 
 
 class InterruptedFit(KeyboardInterrupt):
-    """Ctrl-C during a fit. Its attribute `fit` is the best one so far, with the status `stopped`."""
+    """Reports Ctrl-C during a fit. Its attribute `fit` is the best one so far, with the status `stopped`."""
 
     def __init__(self, fit: Any) -> None:
+        """Keep the unfinished `fit`, with a message that tells the user where to find it."""
         super().__init__("the best fit so far is this exception's `fit`: at a prompt, sys.last_value.fit")
         self.fit = fit
 
 
 @dataclass
 class Stop:
+    """Records whether Ctrl-C was pressed during a `stoppable` block."""
+
     requested: bool = False
 
 
 @contextmanager
 def stoppable() -> Iterator[Stop]:
-    """In this block the first Ctrl-C asks the work to stop, and a second raises `KeyboardInterrupt`.
+    """Make the first Ctrl-C in this block ask the work to stop, and a second raise `KeyboardInterrupt`.
 
-    Where the signal is someone else's to handle, or this is not the main thread, nothing changes.
+    It yields a `Stop` that records the request. If the program has its own handler for the signal, or this
+    is not the main thread, nothing changes.
     """
     stop = Stop()
     is_main = threading.current_thread() is threading.main_thread()
@@ -53,6 +60,7 @@ def stoppable() -> Iterator[Stop]:
         return
 
     def request_stop(*_: object) -> None:
+        """Handle Ctrl-C: record the request, call the listeners, and restore Python's own handler."""
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stop.requested = True
         stop_requested.set()
@@ -68,10 +76,14 @@ def stoppable() -> Iterator[Stop]:
 
 
 def run_stoppable(work: Callable[[], Result]) -> Result:
-    """`stoppable`, with the work on its own thread: Python handles no signal while it is in a kernel."""
+    """Call `work` on a thread of its own inside a `stoppable` block, and return its result.
+
+    Python handles no signal while its main thread is in a kernel, so that thread only waits.
+    """
     outcome: Future[Result] = Future()
 
     def run() -> None:
+        """Call `work`, and pass its result or its exception to the waiting thread."""
         try:
             outcome.set_result(work())
         except BaseException as error:

@@ -11,7 +11,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class OptionKeywords(TypedDict, total=False):
-    """`Options` for type checkers, which run no code. A test keeps the two equal."""
+    """Lists the fields of `Options` for type checkers, which run no code. A test keeps the two equal."""
 
     starts: int | None
     seed: int
@@ -39,18 +39,16 @@ class OptionKeywords(TypedDict, total=False):
 
 
 def shows_options(function: Function) -> Function:
-    """Spell out a function's `**options` in its signature and its docstring."""
-    signature, fields = inspect.signature(function), Options.model_fields
-    *own, _ = signature.parameters.values()
-    options = [
-        inspect.Parameter(
+    """Decorate a function so that its signature and docstring list every option in place of `**options`."""
+    signature = inspect.signature(function)
+    *parameters, _ = signature.parameters.values()
+    lines = [inspect.getdoc(function) or "", "", "Options", "-------"]
+    for name, field in Options.model_fields.items():
+        parameter = inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.annotation
         )
-        for name, field in fields.items()
-    ]
-    function.__signature__ = signature.replace(parameters=own + options)  # type: ignore[attr-defined]
-    entries = (
-        f"{option}\n{textwrap.indent(fields[option.name].description or '', '    ')}" for option in options
-    )
-    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options", "-------", *entries])
+        parameters.append(parameter)
+        lines += [str(parameter), textwrap.indent(field.description or "", "    ")]
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    function.__doc__ = "\n".join(lines)
     return function

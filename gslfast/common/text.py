@@ -12,7 +12,7 @@ LONGEST_LABEL = 40
 
 
 def as_number(value: Any) -> Any:
-    """Convert text such as `08` or `1e5` to a number, and return anything else unchanged."""
+    """Convert text such as `08` or `1e5` to an int or a float, and return anything else unchanged."""
     if not isinstance(value, str):
         return value
     for kind in (int, float):
@@ -22,7 +22,10 @@ def as_number(value: Any) -> Any:
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """Suggest the known name that a mistyped word resembles, and list all names unless it is very close."""
+    """Return the end of an error message, with the known name that the mistyped `word` resembles.
+
+    It also lists all the `known` names, unless the resemblance is very close.
+    """
     names = list(known)
     typed = str(word).lower()
     if very_close := difflib.get_close_matches(typed, names, n=1, cutoff=0.8):
@@ -34,14 +37,17 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 
 def printable(label: object) -> str:
-    """Write a label on one line, with escapes for the control characters that would steer a terminal."""
+    """Return a label as one line of text, with control characters escaped and a tuple joined by slashes."""
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)
     text = re.sub(r"[\t\r\n]+", " ", text)
     return "".join(map(_escaped, text))
 
 
 def elided(label: object, most: int) -> str:
-    """Cut a label to `most` printable characters, from the middle, since similar labels differ at the end."""
+    """Return a printable label of at most `most` characters, with its middle replaced by … if need be.
+
+    The end is kept because similar labels often differ only there.
+    """
     text = printable(label)
     if len(text) <= most:
         return text
@@ -51,7 +57,7 @@ def elided(label: object, most: int) -> str:
 
 
 def shortened(labels: Collection[object], most: int) -> list[str]:
-    """Cut each label to `most` characters, and append its position to any that is then like another."""
+    """Cut each label to `most` characters, and append its position to any that then equals another."""
     short = [elided(label, most) for label in labels]
     uses = Counter(short)
     return [f"{text} [{number}]" if uses[text] > 1 else text for number, text in enumerate(short, start=1)]

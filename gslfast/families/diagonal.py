@@ -1,4 +1,4 @@
-"""A square table with `mass` spread evenly on the diagonal and the rest evenly off it."""
+"""Define square tables that are even on the diagonal, and even off it."""
 
 import numpy as np
 
@@ -7,5 +7,11 @@ SQUARE = True
 
 
 def weights(rng: np.random.Generator, shape: tuple[int, int, int], mass: float = 0.6) -> np.ndarray:
+    """Return equal tables (tables, n, n), with `mass` spread on the diagonal and the rest off it.
+
+    Nothing is random, so `rng` is not used.
+    """
     n = shape[1]
-    return np.broadcast_to(np.where(np.eye(n), mass / n, (1 - mass) / max(n * n - n, 1)), shape)
+    off_diagonal = (1 - mass) / max(n * n - n, 1)
+    table = np.where(np.eye(n), mass / n, off_diagonal)
+    return np.broadcast_to(table, shape)

@@ -30,17 +30,19 @@ _BLOCK_CELLS = 2**14  # changing this changes every table
 
 @dataclass(frozen=True)
 class Family:
-    """A family of distributions. `source` is a shipped one's name, or the path of a user's file."""
+    """Wraps the module of a family. `source` is a shipped family's name, or the path of a user's file."""
 
     source: str
     module: ModuleType
 
     @property
     def name(self) -> str:
+        """Return the family's name, which for a user's file is its name without folder and suffix."""
         return Path(self.source).stem
 
     @property
     def keys(self) -> Keys:
+        """Return the family's settings: the arguments of `weights` after the first two, with their limits."""
         return Keys.of(self.name, self.module.weights, 2, getattr(self.module, "LIMITS", None))
 
     def check_shape(self, rows: int, columns: int) -> None:
@@ -49,8 +51,12 @@ class Family:
             raise InputError(f"{self.name} tables are square, not {rows}×{columns}")
 
     def distributions(self, rng: np.random.Generator, shape: tuple[int, ...], keys: Any) -> np.ndarray:
-        """Call the family's `weights`, check what it gives, and divide each table by its sum."""
-        with nullcontext() if self.source in NAMES else user_file(self.source).running():
+        """Draw distributions of `shape` (tables, n, m), by calling `weights` with `keys` and normalising.
+
+        An `InputError` is raised if the weights have another shape, or cannot be normalised.
+        """
+        context = nullcontext() if self.source in NAMES else user_file(self.source).running()
+        with context:
             weights = np.array(self.module.weights(rng, shape, **keys), dtype=float, order="C")
         if weights.shape != shape:
             raise InputError(f"{self.name} gave weights of shape {weights.shape} when asked for {shape}")
@@ -74,8 +80,15 @@ def load_family(source: str) -> Family:
 
 
 def family_grid(families: Iterable[str], given: Mapping[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """Pair each family with each combination of the values in `given` for the keys that it has."""
-    return [(name, keys) for name in families for keys in combinations(load_family(name).keys.axes(given))]
+    """List a pair (family, settings) for each family and each combination of its settings' values.
+
+    `given` maps a setting to its values. A family ignores the settings that it does not have.
+    """
+    grid = []
+    for name in families:
+        axes = load_family(name).keys.axes(given)
+        grid += [(name, keys) for keys in combinations(axes)]
+    return grid
 
 
 def shape_grid(rows: list[Any], columns: list[Any] | None) -> list[tuple[int, int]]:
@@ -95,7 +108,7 @@ def parse_shape(text: Any) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Source:
-    """An endless, numbered sequence of random tables."""
+    """Describes an endless sequence of random tables, whose members are numbered by replicate."""
 
     seed: int
     family: str
@@ -106,12 +119,15 @@ class Source:
     sample_dispersion: float = 0.0  # a count's variance is mean + sample_dispersion * mean**2
 
     def draw(self, replicates: range) -> tuple[np.ndarray, np.ndarray]:
-        """Draw the distributions and the tables of consecutive replicates, as two stacks."""
+        """Draw the true distributions and the observed tables of these replicates, each as (tables, n, m).
+
+        The tables are counts if `samples` is set, and otherwise the distributions themselves.
+        """
         family = load_family(self.family)
         family.check_shape(self.rows, self.columns)
         keys = family.keys.completed(self.keys)
         identity = [int(self.seed), family.name, keys, int(self.rows), int(self.columns)]
-        size = max(1, _BLOCK_CELLS // (self.rows * self.columns))
+        size = max(1, _BLOCK_CELLS // (self.rows * self.columns))  # tables in a block
         first_block = replicates.start // size
         end_block = max(first_block + 1, math.ceil(replicates.stop / size))
 
@@ -121,23 +137,31 @@ class Source:
             distributions.append(family.distributions(rng, (size, self.rows, self.columns), keys))
             if self.samples is not None:
                 tables.append(self._counts(distributions[-1], int(self.samples), identity, block))
-        wanted = slice(replicates.start - first_block * size, replicates.stop - first_block * size)
+        first_drawn = first_block * size
+        wanted = slice(replicates.start - first_drawn, replicates.stop - first_drawn)
         truth = np.concatenate(distributions)[wanted]
-        return truth, np.concatenate(tables, dtype=float)[wanted] if tables else truth
+        if self.samples is None:
+            return truth, truth
+        return truth, np.concatenate(tables, dtype=float)[wanted]
 
     def _counts(self, distributions: np.ndarray, samples: int, identity: list[Any], block: int) -> np.ndarray:
-        """Draw multinomial counts or, with a dispersion, Poisson counts whose means are gamma variates."""
+        """Draw a table of `samples` counts from each of one block's `distributions` (tables, n, m).
+
+        The counts are multinomial or, with a dispersion, negative binomial with that expected total.
+        `identity` and `block` set the seed.
+        """
         dispersion = float(self.sample_dispersion)
         if dispersion:
             rng = counts_generator(_seed(identity, block, samples, dispersion))
-            clumping = rng.gamma(1 / dispersion, dispersion, distributions.shape)
-            return rng.poisson(samples * distributions * clumping)
+            gamma_factors = rng.gamma(1 / dispersion, dispersion, distributions.shape)
+            return rng.poisson(samples * distributions * gamma_factors)
         rng = counts_generator(_seed(identity, block, samples))
         counts = [rng.multinomial(samples, each.ravel()) for each in distributions]
         return np.reshape(counts, distributions.shape)
 
 
 def _seed(identity: list[Any], *stream: float) -> int:
+    """Return a seed that is a hash of a source's `identity` and of the numbers that name a stream."""
     return seed_from(json.dumps([identity, stream], sort_keys=True))
 
 
@@ -151,7 +175,11 @@ def sample(
     sample_dispersion: float = 0.0,
     **keys: Any,
 ) -> np.ndarray:
-    """Draw a stack of distributions or, given `samples`, of counts from those same distributions."""
+    """Draw random tables (replicates, rows, columns) from a family, which gets `keys` as its settings.
+
+    The tables are distributions or, given `samples`, that many counts from each of those distributions.
+    `replicates` is a number of tables, or the range of their numbers.
+    """
     if samples is not None and samples > MAX_SAMPLES:
         raise InputError(f"samples must be at most {MAX_SAMPLES:,}, but is {samples}")
     numbers = replicates if isinstance(replicates, range) else range(replicates)

@@ -1,4 +1,4 @@
-"""Keeping BLAS to one thread. Its sums depend on their number, and its idle threads spin on our cores."""
+"""Limit BLAS to one thread, since its sums depend on their number and idle threads spin on our cores."""
 
 import threading
 from collections.abc import Iterator
@@ -7,12 +7,17 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_lock, _limit, _holders = threading.Lock(), ExitStack(), 0
+_lock = threading.Lock()
+_limit = ExitStack()
+_holders = 0  # the blocks that are inside `one_blas_thread` now
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so of several threads the last to leave lifts it."""
+    """Limit BLAS to one thread during this block.
+
+    The limit holds for the whole process, so if blocks overlap in several threads, the last to end lifts it.
+    """
     global _holders
     with _lock:
         if not _holders:
@@ -29,4 +34,5 @@ def one_blas_thread() -> Iterator[None]:
 
 @cache
 def _libraries() -> ThreadpoolController:
+    """Return a controller of the thread counts of the BLAS libraries that are loaded."""
     return ThreadpoolController().select(user_api="blas")
