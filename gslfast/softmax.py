@@ -19,6 +19,7 @@ from gslfast.result.cells import parameters_of
 from gslfast.result.data import model_of
 from gslfast.result.fit import Fit
 from gslfast.solvers.softmax import regression, training
+from gslfast.solvers.softmax.fixed_features import best_layer
 from gslfast.solvers.softmax.models import Models
 from gslfast.solvers.softmax.regression import MAX_PARAMETERS
 from gslfast.solvers.softmax.training import MAX_PAIRS, MAX_STEPS
@@ -31,7 +32,10 @@ Predict = Literal["columns", "rows"]
 
 _MAX_WIDTH, _MAX_LAYERS = 4_096, 16
 _MAX_WORK = 10**11  # inputs × weights × steps: about ten minutes
+_MAX_LAYER_CELLS = 25_000_000  # of a table whose features are fixed
+_MAX_LAYER_CURVATURES = 50_000_000
 _INSTEAD = "use softmax.from_gsl(gslfast.fit(table, k)), which reaches the same optimum"
+_REGRESS_INSTEAD = "use softmax.regress, which gives the best prediction from those features"
 
 
 class GslParameters(NamedTuple):
@@ -86,22 +90,34 @@ class Softmax:
         return Models(*(part.to_numpy()[None] for part in parts))
 
 
-def regress(table: Any, k: int, *, predict: Predict = "columns", starts: int = 32, seed: int = 0) -> Softmax:
+def regress(
+    table: Any, k: int, *, predict: Predict = "columns", features: Any = None, starts: int = 32, seed: int = 0
+) -> Softmax:
     """Minimise the cross-entropy by Newton's method, and keep the best of `starts` random starts.
 
-    A table with zeros may have no finite optimum; `gslfast.fit` says when that is so.
+    Given `features`, a row for each input, only the softmax layer is fitted. That problem is convex, so it
+    needs one start, and the table may be large. A table with zeros may have no finite optimum; `gslfast.fit`
+    says when that is so.
     """
-    data, k = _Data.checked(table, predict), checked_k(k)
-    _, n, m = data.counts.shape
-    if (size := n * k + m * (k + 1)) > MAX_PARAMETERS:
-        raise InputError(
-            f"the model has {size:,} parameters, and regress takes {MAX_PARAMETERS:,}; {_INSTEAD}"
-        )
-    starts = whole_number("starts", starts, 1, MAX_STARTS)
+    k, starts = checked_k(k), whole_number("starts", starts, 1, MAX_STARTS)
     rng = np.random.default_rng(Options(seed=seed).seed)
-    best = regression.regress(data.p, k, starts, rng)
-    if not regression.gradient_size(data.p, best)[0] <= 1e-9:
-        warnings.warn("the best start stopped short of a stationary point", InputWarning, stacklevel=2)
+    if features is None:
+        data = _Data.checked(table, predict, training.MAX_CELLS, _INSTEAD)
+        _, n, m = data.counts.shape
+        if (size := n * k + m * (k + 1)) > MAX_PARAMETERS:
+            raise InputError(
+                f"the model has {size:,} parameters, and regress takes {MAX_PARAMETERS:,}; {_INSTEAD}"
+            )
+        best = regression.regress(data.p, k, starts, rng)
+        is_stationary = regression.gradient_size(data.p, best)[0] <= 1e-9
+    else:
+        instead = _advice(predict, "features", ())
+        data = _Data.checked(table, predict, _MAX_LAYER_CELLS, instead)
+        if max(data.counts.shape) * (k + 1) ** 2 > _MAX_LAYER_CURVATURES:
+            raise InputError(f"the longer side × (k + 1)² is above {_MAX_LAYER_CURVATURES:,}; {instead}")
+        best, is_stationary = best_layer(data.p[0], data.features(features, k))
+    if not is_stationary:
+        warnings.warn("the regression stopped short of a stationary point", InputWarning, stacklevel=2)
     return data.labelled(best)
 
 
@@ -129,8 +145,8 @@ def train(
     if features is not None and has_layers:
         raise InputError("features go straight to the softmax layer; for layers between, pass them as inputs")
     given = "features" if features is not None else "inputs" if inputs is not None else None
-    instead = _advice(predict, given, hidden)
-    data, k = _Data.checked(table, predict, instead), checked_k(k)
+    instead = _advice(predict, given, hidden) if features is None else _REGRESS_INSTEAD
+    data, k = _Data.checked(table, predict, training.MAX_CELLS, instead), checked_k(k)
     if isinstance(learning_rate, bool) or not (isinstance(learning_rate, Real) and 0 < learning_rate <= 1e3):
         raise InputError(f"learning_rate must be above 0 and at most 1000, not {learning_rate!r}")
     schedule = training.Training(
@@ -147,12 +163,7 @@ def train(
     rng = np.random.default_rng(Options(seed=seed).seed)
     start, layers = Models.random(rng, data.counts.shape, k, training.START_SCALE), None
     if features is not None:
-        start.f = data.per_input("features", features)[None]
-        if (width := start.f.shape[2]) != k:
-            raise InputError(
-                f"features must be {len(data.axes[0].labels)}×{k}, but their width is {width}: "
-                f"give k={width}, or pass them as inputs to learn k={k} features from them"
-            )
+        start.f = data.features(features, k)[None]
     elif has_layers:
         n = data.counts.shape[1]
         values = None if inputs is None else _standardised(data.per_input("inputs", inputs), data.p[0].sum(1))
@@ -251,13 +262,13 @@ class _Data(NamedTuple):
         return cls(table, predict, counts[None], (rows, columns))
 
     @classmethod
-    def checked(cls, table: Any, predict: Predict, instead: str = _INSTEAD) -> "_Data":
+    def checked(cls, table: Any, predict: Predict, most_cells: int, instead: str) -> "_Data":
         _check_direction(predict)
         table = as_table(table)
         if table.missing is not None and table.missing.any():
             raise InputError("softmax regression needs every cell; gslfast.fit can leave missing cells out")
-        if math.prod(table.shape) > training.MAX_CELLS:
-            raise InputError(f"the table has more than {training.MAX_CELLS:,} cells; {instead}")
+        if math.prod(table.shape) > most_cells:
+            raise InputError(f"the table has more than {most_cells:,} cells; {instead}")
         data = cls.of(table, predict)
         if not all(axis.occurs.all() for axis in data.axes):
             warnings.warn("empty rows and columns are left out, with NaN scores", InputWarning, stacklevel=3)
@@ -266,6 +277,16 @@ class _Data(NamedTuple):
     @property
     def p(self) -> np.ndarray:
         return self.counts / self.counts.sum()
+
+    def features(self, given: Any, k: int) -> np.ndarray:
+        """Return the fixed features (inputs, k) of the inputs that occur."""
+        values = self.per_input("features", given)
+        if (width := values.shape[1]) != k:
+            raise InputError(
+                f"features must be {len(self.axes[0].labels)}×{k}, but their width is {width}: "
+                f"give k={width}, or pass them as inputs to train, to learn k={k} features from them"
+            )
+        return values
 
     def per_input(self, name: str, given: Any) -> np.ndarray:
         """The rows of `features` or `inputs` for the inputs that occur."""

@@ -59,6 +59,30 @@ def test_section_v_by_hand(health):
     assert np.linalg.norm(f_hat - f) < 0.01 * np.linalg.norm(f)
 
 
+def test_fixed_features_get_the_layer_of_a_plain_minimiser_whatever_their_units(health):
+    status, p = np.arange(6.0), health.to_numpy() / 1660
+
+    def cross_entropy(layer):
+        return -(p * log_softmax(np.outer(status, layer[:4]) + layer[4:], axis=1)).sum()
+
+    layer = minimize(cross_entropy, np.zeros(8), method="BFGS", tol=1e-10).x
+    expected = np.exp(log_softmax(np.outer(status, layer[:4]) + layer[4:], axis=1))
+    redundant = np.column_stack([1e4 + status, -1e-6 * status, np.full(6, 0.1)])
+    for k, features in ((1, status), (3, redundant)):
+        model = softmax.regress(health, k, features=features)
+        np.testing.assert_allclose(model.conditional(), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_large_sharp_table_gives_its_features_back_in_reverse():
+    rng = np.random.default_rng(0)
+    f, g = rng.normal(0, 1.5, (200, 3)), rng.normal(0, 1.5, (500, 3))
+    table = np.exp(log_softmax(f @ g.T + rng.normal(size=500), axis=1))
+    backward = softmax.regress(table, 3, predict="rows", features=g)
+    np.testing.assert_allclose(backward.weights, f - f.mean(axis=0), atol=1e-7)
+    assert backward.kl == pytest.approx(0, abs=1e-12)
+
+
 def test_hidden_layers_learn_scores_that_are_not_linear_in_the_input(health):
     status = np.arange(6.0)
     linear, deep = (softmax.train(health, 1, inputs=status, hidden=hidden) for hidden in ((), (8, 8)))
@@ -111,11 +135,13 @@ def test_an_empty_row_and_column_keep_their_place(solve):
         (lambda: softmax.train(TABLE, 1, features=np.ones((4, 3))), "4×1.* give k=3, or pass them as inputs"),
         (lambda: softmax.train(TABLE[:3], 1, features=np.ones(4)), "give predict='rows'"),
         (lambda: softmax.train(TABLE, 1, features=[1, 2, np.nan, 4]), "finite, but are not for '2'"),
-        (lambda: softmax.train(np.ones((300, 300)), 1, features=np.ones(300)), "row_features=features"),
+        (lambda: softmax.train(np.ones((300, 300)), 1, features=np.ones(300)), "use softmax.regress"),
         (
-            lambda: softmax.train(np.eye(4) / 8, 1, features=range(4), predict="rows"),
-            "column_features=features",
+            lambda: softmax.train(np.eye(4) / 8, 1, inputs=range(4), predict="rows"),
+            "column_features=inputs",
         ),
+        (lambda: softmax.regress(TABLE, 1, features=np.ones((4, 3))), "give k=3"),
+        (lambda: softmax.regress(TABLE, 4000, features=np.ones((4, 4000))), "row_features=features"),
         (lambda: softmax.train(TABLE, 1, features=range(4), hidden=3), "pass them as inputs"),
         (lambda: softmax.train(TABLE, 1, hidden=[3, 0]), "a width in hidden"),
         (lambda: softmax.train(TABLE, 1, hidden=[4000] * 3), "narrower layers"),

@@ -36,8 +36,8 @@ class SideCovariates:
             none = np.zeros((len(used), 0))
             return cls(LineValues(given=none, values=none), none.astype(bool), ())
         levels = _levels(request.values[option], used)
-        flags = np.array(list(levels.values()), bool).reshape(len(levels), len(used)).T
-        return cls(variables, flags, tuple(levels))
+        flags = np.array([mask for _, mask in levels], bool).reshape(len(levels), len(used)).T
+        return cls(variables, flags, tuple(name for name, _ in levels))
 
     def add_to(self, side: Side) -> Side:
         """Return the side of a predictor with these covariates."""
@@ -67,6 +67,7 @@ class SideCovariates:
             found += self._separating_effects(zeros.p, effects @ self.variables.recipe.T)
         else:
             found += self._undetermined_effects(side, zeros.kept, zeros.alive)
+        found = list(dict.fromkeys(found))
         spelt = labels[[column for _, column in found]].tolist()
         return [f"{name} on {label!r}" for (name, _), label in zip(found, spelt, strict=True)]
 
@@ -213,19 +214,16 @@ def resolve(request: Request) -> Covariates | None:
     return Covariates(rows, columns) if rows.variables.names or columns.variables.names else None
 
 
-def _levels(frame: pd.DataFrame, used: np.ndarray) -> dict[str, np.ndarray]:
-    """Return, by name, the mask of the lines at each level of the factors and the two-valued covariates."""
-    levels: dict[str, np.ndarray] = {}
+def _levels(frame: pd.DataFrame, used: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """List the name and the mask of the lines for each level of the factors and the two-valued numbers.
+
+    A number has one slope, so both of its values go by the name of that.
+    """
+    levels = []
     for name, column in frame.items():
         if column.dtype != np.float64:
-            codes = column.cat.codes.to_numpy()
-            levels |= {
-                f"{name}[{column.cat.categories[code]}]": codes == code for code in np.unique(codes[used])
-            }
+            codes, categories = column.cat.codes.to_numpy(), column.cat.categories
+            levels += [(f"{name}[{categories[code]}]", codes == code) for code in np.unique(codes[used])]
         elif len(distinct := np.unique(column.to_numpy()[used])) == 2:
-            spelt = [f"{value:.15g}" for value in distinct]
-            levels |= {
-                f"{name}[{text}]": column.to_numpy() == value
-                for text, value in zip(spelt, distinct, strict=True)
-            }
+            levels += [(str(name), column.to_numpy() == value) for value in distinct]
     return levels
