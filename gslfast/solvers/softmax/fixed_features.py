@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.softmax.models import Models, log_sum_exp
 
 _MOST_ITERATIONS = 200
 _MOST_HALVINGS = 40
-_MOST_CG_ITERATIONS = 200
-_LONGEST_STEP = 10.0  # in the coefficients of one output on the standardised features
-_SETTLED_GRADIENT = 1e-11  # relative to each output's probability
+_MOST_CG_ITERATIONS, _CG_TOLERANCE = 200, 0.05
+_FIRST_REACH = 5.0  # the longest step of one output's coefficients. A whole step that is accepted doubles it.
+_SETTLED_GRADIENT, _LEAST_DAMPING = 1e-10, 1e-12  # both relative to each output's probability
 _ROUNDING_LOSS = 1e-14
 _LEAST_FEATURE_SCALE = 1e-10  # relative to the largest: a combination of features below it is redundant
 
@@ -22,7 +23,8 @@ def best_layer(p: np.ndarray, features: np.ndarray) -> tuple[Models, bool]:
     centre = rows @ features
     whitening = _whitening(features - centre, rows)
     design = np.column_stack([np.ones(len(p)), (features - centre) @ whitening])
-    layer, is_settled = _descend(p, design)
+    with one_blas_thread():
+        layer, is_settled = _descend(p, design)
     weights = layer[:, 1:] @ whitening.T
     weights -= columns @ weights
     return Models(features[None], weights[None], (layer[:, 0] - weights @ centre)[None]), is_settled
@@ -48,17 +50,21 @@ def _descend(p: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, bool]:
 
     layer = np.pad(np.log(columns), ((0, 0), (0, design.shape[1] - 1)))
     loss, conditional = evaluated(layer)
+    reach = _FIRST_REACH
     for _ in range(_MOST_ITERATIONS):
         gradient = (rows * conditional - p).T @ design
         size = np.abs(gradient / columns).max()
         if size <= _SETTLED_GRADIENT:
             return layer, True
-        step = _newton_step(rows * conditional, conditional, design, gradient, min(0.1, size**0.5))
+        # Damping each output in proportion to its gradient bounds its step, and vanishes at the optimum.
+        damping = np.linalg.norm(gradient, axis=1, keepdims=True) / reach + _LEAST_DAMPING * columns
+        step = _newton_step(rows * conditional, conditional, design, gradient, damping)
+        reach *= 2
         for _ in range(_MOST_HALVINGS):
             trial_loss, trial = evaluated(layer + step)
             if trial_loss <= loss + _ROUNDING_LOSS:
                 break
-            step /= 2
+            step, reach = step / 2, reach / 4
         else:
             break
         layer, loss, conditional = layer + step, trial_loss, trial
@@ -66,7 +72,7 @@ def _descend(p: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def _newton_step(
-    q: np.ndarray, conditional: np.ndarray, design: np.ndarray, gradient: np.ndarray, tolerance: float
+    q: np.ndarray, conditional: np.ndarray, design: np.ndarray, gradient: np.ndarray, damping: np.ndarray
 ) -> np.ndarray:
     """Solve for the step by conjugate gradients, preconditioned by each output's own block of the Hessian."""
     # SciPy takes longer to import than a small table takes to fit.
@@ -74,8 +80,6 @@ def _newton_step(
 
     m, d = gradient.shape
     blocks = (q.T @ np.einsum("xi,xj->xij", design, design).reshape(-1, d * d)).reshape(m, d, d)
-    # Damping each output in proportion to its gradient bounds its step, and vanishes at the optimum.
-    damping = np.linalg.norm(gradient, axis=1, keepdims=True) / _LONGEST_STEP + 1e-13 * blocks[:, 0, :1]
     roots = np.linalg.inv(np.linalg.cholesky(blocks + damping[:, :, None] * np.eye(d)))
 
     def unscaled(scaled: np.ndarray) -> np.ndarray:
@@ -90,4 +94,4 @@ def _newton_step(
 
     hessian = LinearOperator((m * d, m * d), times_hessian, dtype=float)
     descent = -np.einsum("yij,yj->yi", roots, gradient).ravel()
-    return unscaled(cg(hessian, descent, rtol=tolerance, maxiter=_MOST_CG_ITERATIONS)[0])
+    return unscaled(cg(hessian, descent, rtol=_CG_TOLERANCE, maxiter=_MOST_CG_ITERATIONS)[0])
