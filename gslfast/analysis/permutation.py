@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.sparse.linalg import svds
 
 from gslfast.common.errors import InputError, InputWarning
-from gslfast.common.options import whole_number
+from gslfast.common.options import TERM_OPTIONS, whole_number
 from gslfast.common.text import suggestion
 from gslfast.fitting import fit as fit_table
 from gslfast.model.basis import Basis
@@ -159,10 +159,9 @@ def _null_residuals(
 def _null_fit(fit: Fit, side: str, across: str, others: np.ndarray) -> Fit:
     """Fit k = 0, with all the side's other variables as covariates, and the model's further terms."""
     opposite = getattr(fit.options, f"{across}_covariates")
-    options: dict[str, Any] = {
-        name: getattr(fit.options, name)
-        for name in ("exclude", "offset", "cell_covariates", "dispersion", "effective_n", "threads")
-    }
+    names = ("exclude", "dispersion", "effective_n", "threads", *TERM_OPTIONS)
+    options: dict[str, Any] = {name: getattr(fit.options, name) for name in names}
+    options |= {"row_features": None, "column_features": None}
     options[f"{side}_covariates"] = others if others.size else None
     options[f"{across}_covariates"] = None if opposite is None else _design(opposite, len(opposite))
     with warnings.catch_warnings(action="ignore", category=InputWarning):  # the fit itself has given them

@@ -19,16 +19,9 @@ MAX_DISPERSION = 1e6
 MAX_K = 10_000
 MAX_STARTS = 100_000
 MAX_THREADS = 4_096
-# The options that add a term to the model. A flag or a config may give each as a path.
-TERM_OPTIONS = (
-    "offset",
-    "row_covariates",
-    "column_covariates",
-    "cell_covariates",
-    "row_features",
-    "column_features",
-)
 BUILT_IN_CELL_COVARIATES = ("uniform", "distance", "diagonal", "symmetric")
+# The type of an option that adds a term to the model. A flag or a config may give each as a path.
+TermValues = Annotated[Any, "term"]
 _IN_OTHER_TOOLS = {
     "diagonal": "exclude",
     "symmetric": "equal_scores",
@@ -139,24 +132,24 @@ class Options(CheckedOptions):
         "a count's variance is mean + dispersion * mean^2; by default it is estimated",
         changes="objective",
     )
-    offset: Any = option(
+    offset: TermValues = option(
         None, "a number for each cell that is added to log Q, such as log exposure", changes="model"
     )
-    row_covariates: Any = option(
+    row_covariates: TermValues = option(
         None, "variables of the rows, with an effect on each column", changes="model"
     )
-    column_covariates: Any = option(
+    column_covariates: TermValues = option(
         None, "variables of the columns, with an effect on each row", changes="model"
     )
-    cell_covariates: Any = option(
+    cell_covariates: TermValues = option(
         None,
         "numbers or factors for the cells, with coefficients; or uniform, distance, diagonal or symmetric",
         changes="model",
     )
-    row_features: Any = option(
+    row_features: TermValues = option(
         None, "variables of the rows, in which their scores are linear", changes="model"
     )
-    column_features: Any = option(
+    column_features: TermValues = option(
         None, "variables of the columns, in which their scores are linear", changes="model"
     )
     effective_n: Annotated[
@@ -213,6 +206,9 @@ class Options(CheckedOptions):
     def thread_count(self) -> int:
         """Return `threads`, or else the number of cores that this process may use."""
         return self.threads or usable_cores()
+
+
+TERM_OPTIONS = tuple(name for name, field in Options.model_fields.items() if "term" in field.metadata)
 
 
 def usable_cores() -> int:

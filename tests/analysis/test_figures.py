@@ -62,11 +62,11 @@ def test_impossible_plots_are_refused(caith, health):
 
 def test_the_map_of_scores_has_one_scale_on_both_axes(caith):
     rows = [
-        {"table": "caith", "k": 2, "side": side, "label": label, "dimension": dimension, "score": score}
+        {"side": side, "label": label, "dimension": dimension, "score": score}
         for side, scores in (("row", caith.f), ("column", caith.g))
         for (label, dimension), score in scores.stack().items()
     ]
-    figure = diagnostics.scores(rows)
+    figure = diagnostics.scores(pd.DataFrame(rows).assign(summary_row=0, table="caith", k=2))()
     figure.draw_without_rendering()
     width, height = np.diff(figure.axes[0].transData.transform([(0, 0), (1, 1)]), axis=0)[0]
     assert width == pytest.approx(height, rel=0.01)

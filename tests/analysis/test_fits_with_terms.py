@@ -212,6 +212,15 @@ def test_an_infinite_effect_is_named_in_the_summary():
     assert_allclose(fit.score_rows(counts, covariates=GIVEN["row_covariates"]), fit.f, atol=1e-5)
 
 
+def test_a_number_with_two_values_diverges_under_the_name_of_its_slope():
+    dose = pd.Series(np.arange(len(COUNTS)) % 2 * 5.0, COUNTS.index, name="dose")
+    counts = COUNTS.copy()
+    counts.loc[dose == 5, "w"] = 0
+    with pytest.warns(gslfast.InputWarning, match="mean nothing: dose on 'w'$"):
+        fit = gslfast.fit(counts, 0, row_covariates=dose)
+    assert fit.diverging_effects == ["dose on 'w'"] and list(fit.row_covariate_effects) == ["dose"]
+
+
 def test_a_large_table_follows_its_covariates_too(tmp_path):
     random = np.random.default_rng(0)
     batch = random.integers(2, size=(900, 1))
