@@ -17,6 +17,7 @@ from gslfast.figures.summary import Summary
 from gslfast.figures.sweeps import Drawing
 
 _MOST_TABLES = 12
+_MOST_RANKS = 20  # that get a tick each
 _MOST_LABELS = 30  # in a panel: those farthest from the origin
 _SMALLEST_EXPONENT = -20  # of the bin that also holds the smaller residuals
 _KINDS_OF_FIT = {
@@ -34,19 +35,20 @@ def ranks(histograms: pd.DataFrame) -> Drawing | None:
 
 
 def _ranks(cells: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(4.8, 4))
-    axes = figure.add_subplot(xlabel="interaction rank", ylabel="PMI rank")
-    x, y, counts = cells.x, cells.y, cells["count"]
-    ends = np.array([x.min() - 0.7, x.max() + 0.7])
-    axes.fill_between(ends, ends, ends + 2, color="0.92", linewidth=0, label="from equal to two higher")
-    axes.scatter(x, y, s=20 + 200 * np.sqrt(counts / counts.max()), label="tables, with their number")
-    if x.max() - x.min() <= 20:
-        for point, count in zip(zip(x, y, strict=True), counts, strict=True):
+    """Draw a disc for each pair of ranks. The interaction ranks that occur are evenly spaced."""
+    present, places = np.unique(cells.x, return_inverse=True)
+    excess, counts = cells.y - cells.x, cells["count"]
+    figure = Figure(figsize=(np.clip(1 + 0.42 * len(present), 4, 8), 2.8))
+    axes = figure.add_subplot(xlabel="interaction rank", ylabel="PMI rank − interaction rank")
+    axes.axhspan(-0.5, 2.5, color="0.94", linewidth=0)
+    axes.scatter(places, excess, s=20 + 200 * np.sqrt(counts / counts.max()))
+    if len(present) <= _MOST_RANKS:
+        for point, count in zip(zip(places, excess, strict=True), counts, strict=True):
             axes.annotate(f"{count:,}", point, (0, 9), textcoords="offset points", ha="center", fontsize=7)
-    axes.set(xlim=ends, ylim=(min(y.min(), x.min()) - 0.7, max(y.max(), x.max() + 2) + 0.9))
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.legend(loc="lower right", markerscale=0.5, fontsize=8)
+    step = math.ceil(len(present) / _MOST_RANKS)
+    axes.set_xticks(range(0, len(present), step), [f"{rank:.0f}" for rank in present[::step]])
+    axes.set(xlim=(-0.6, len(present) - 0.4), ylim=(min(excess.min(), 0) - 0.8, max(excess.max(), 2) + 0.8))
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     return figure
 
 

@@ -71,6 +71,11 @@ class Summary:
         """Keep the rows that pass a test."""
         return Summary(list(filter(is_wanted, self.rows)))
 
+    def shared_with(self, other: "Summary") -> "Summary":
+        """Keep the rows that the other summary has too."""
+        numbers = {row.number for row in other}
+        return self.only(lambda row: row.number in numbers)
+
     def of_experiment(self, name: str | None) -> "Summary":
         """Keep the rows of one experiment, or all of them."""
         return self if name is None else self.where({"experiment": [name]})
@@ -146,6 +151,7 @@ class Summary:
         return Summary(sorted(kept, key=lambda row: row.number))
 
     def _split(self, axes: list[str]) -> list[list[GridRow]]:
+        """Group the rows that have the same values on these axes."""
         parts = defaultdict(list)
         for row in self:
             setting = row.setting if "solver" in axes else None
@@ -162,6 +168,7 @@ def _shortfall(rows: list[GridRow]) -> tuple[float, float]:
 
 
 def _named(axis: str, row: GridRow) -> str:
+    """Write a row's value on an axis for a legend, such as `k = 2` or `adam (learning_rate = 0.1)`."""
     text = value_text(row.position[axis])
     if axis == "solver" and row.setting:
         return f"{text} ({row.setting})"

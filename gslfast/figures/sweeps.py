@@ -64,10 +64,11 @@ def kl_by_k(summary: Summary) -> Drawing | None:
 
 
 def first_start(summary: Summary) -> Drawing | None:
-    """Show how often the first start missed the best optimum, in each experiment where it ever did."""
+    """Show how often the first start missed the best optimum, for the experiments with the most to tell."""
     searched = summary.only(lambda row: row.is_gsl and row.position["k"])
     experiments = {name: own for name, own in _experiments(searched).items() if _has_misses(own)}
-    return partial(_against_k, experiments, "first_start_missed") if experiments else None
+    with_lines = {name: own for name, own in experiments.items() if own.count("k") > 1}
+    return partial(_against_k, with_lines or experiments, "first_start_missed") if experiments else None
 
 
 def sweep(summary: Summary) -> Drawing | None:
@@ -78,7 +79,7 @@ def sweep(summary: Summary) -> Drawing | None:
     measures = ["kl"]
     if any(row.position["samples"] for row in sampled) and len(sampled.medians("bounded_kl_to_truth")):
         measures.append("bounded_kl_to_truth")
-    if _has_misses(sampled):
+    if _has_misses(sampled) and len(sampled.medians("first_start_missed")) > 1:
         measures.append("first_start_missed")
     if sampled.count("shapes") > 2:
         measures.append("seconds_per_fit")
@@ -98,7 +99,10 @@ def lines(summary: Summary, y: str, where: dict[str, list[Any]], settings: str, 
     names = [f"{side}{what}" for what in ("label", "scale", "lim") for side in "xy"]
     overrides = {name: value for name in names if (value := keys.pop(name)) is not None}
     # An unbounded fit's distance from the truth is arbitrary, and one such value would flatten the rest.
-    y, keys["x"] = ("bounded_kl_to_truth" if name == "kl_to_truth" else name for name in (y, keys["x"]))
+    if y == "kl_to_truth":
+        y = "bounded_kl_to_truth"
+    if keys["x"] == "kl_to_truth":
+        keys["x"] = "bounded_kl_to_truth"
     layout = Layout(**keys, overrides=overrides)
     summary = summary.where(where)
     if settings == "best":
@@ -175,13 +179,12 @@ def _grid(summary: Summary, measures: list[str], layout: Layout) -> Figure:
         for number, (title, own) in enumerate(parts.items()):
             block, column = divmod(number, across)
             place = level if len(parts) == 1 else (block * len(measures) + level) * across + column
-            axes = figure.add_subplot(
-                down, across, place + 1, title="" if level else textwrap.fill(title, 34)
-            )
-            numbers = {row.number for row in own}
-            groups = {label: rows.only(lambda row: row.number in numbers) for label, rows in lines.items()}  # noqa: B023
+            axes = figure.add_subplot(down, across, place + 1)
+            if level == 0:
+                axes.set_title(textwrap.fill(title, 34))
+            groups = {label: rows.shared_with(own) for label, rows in lines.items()}
             bands += _draw_lines(axes, groups, styles, summary, measure, layout)
-            if not column:
+            if column == 0:
                 axes.set_ylabel(_LABELS.get(measure, literal(measure)))
             panels.append(axes)
         _set_y_scale(panels, measure, bands)
@@ -280,12 +283,12 @@ def _evaluated(formula: str, row: GridRow) -> float:
 
 
 def _convergence(summary: Summary, curves: dict[int, pd.DataFrame]) -> Figure:
+    """Draw two panels for each problem. `curves` has the steps of each row that has any, by its number."""
     own_axes = ["solver", *dict.fromkeys(axis for row in summary for axis in row.solver_axes)]
     problem_axes = summary.varied(own_axes)
     notes: list[str] = []
-    lines = _thinned(
-        summary.groups(["solver", *summary.varied(["solver", *problem_axes])]), _MOST_LINES, "lines", notes
-    )
+    setting_axes = summary.varied(["solver", *problem_axes])
+    lines = _thinned(summary.groups(["solver", *setting_axes]), _MOST_LINES, "lines", notes)
     styles = _styles(lines)
     labels = {row.number: label for label, rows in lines.items() for row in rows}
     has_curve = {number for number, curve in curves.items() if len(curve) > 1}
@@ -319,9 +322,20 @@ def _convergence(summary: Summary, curves: dict[int, pd.DataFrame]) -> Figure:
         by_time.set_title(textwrap.fill(title, 44), loc="left")
         by_step.set(xscale="log", xlabel="steps")
         _set_y_scale([by_time, by_step], "excess_kl", bands)
+    for column in grid.T:
+        _span_whole_decades(column)
     _add_legend(figure, styles)
     _add_notes(figure, notes + _left_out(summary, [], "median"))
     return figure
+
+
+def _span_whole_decades(panels: Sequence[Axes]) -> None:
+    """Give these panels one logarithmic x axis, from one power of ten to another."""
+    ends = [end for axes in panels for end in (axes.dataLim.minposx, axes.dataLim.x1) if 0 < end < math.inf]
+    first = math.floor(math.log10(min(ends, default=1)))
+    last = max(math.ceil(math.log10(max(ends, default=1))), first + 1)
+    for axes in panels:
+        axes.set_xlim(10.0**first / 1.1, 1.1 * 10.0**last)
 
 
 def _rounded_to_zero(excess: pd.Series) -> np.ndarray:
@@ -351,8 +365,12 @@ def _numeric_x(axes: Axes, values: list[Any]) -> Callable[[Any], float]:
 
 
 def _categorical_x(axes: Axes, values: list[Any]) -> Callable[[Any], float]:
+    """Set up an x axis with a place for each value, and return the function that gives a value's place."""
     step = math.ceil(len(values) / 20)
-    axes.set_xticks(range(0, len(values), step), map(value_text, values[::step]), rotation=30, ha="right")
+    labels = [value_text(value) for value in values[::step]]
+    is_crowded = len(labels) * max(map(len, labels)) > 30
+    slant: Any = {"rotation": 30, "ha": "right"} if is_crowded else {}
+    axes.set_xticks(range(0, len(values), step), labels, **slant)
     axes.set_xlim(-0.5, len(values) - 0.5)
     return {value: number for number, value in enumerate(values)}.__getitem__
 
@@ -375,13 +393,14 @@ def _set_y_scale(panels: Sequence[Axes], measure: str, bands: list[list[float]])
         elif is_log:
             first = math.floor(math.log10(positive.min()))
             last = max(math.ceil(math.log10(every.max())), first + 1)
+            top = max(10.0**last, 1.3 * every.max())  # with room for a marker
             if has_zero:
                 step = math.ceil((last - first) / 5)
                 axes.set_yscale("symlog", linthresh=10.0**first, linscale=0.7 * step)
                 axes.set_yticks([0, *10.0 ** np.arange(first, last + 1, step)])
-                axes.set_ylim(-0.1 * 10.0**first, 10.0**last)
+                axes.set_ylim(-0.1 * 10.0**first, top)
             else:
-                axes.set(yscale="log", ylim=(10.0**first, 10.0**last))
+                axes.set(yscale="log", ylim=(min(10.0**first, positive.min() / 1.3), top))
         else:
             low, high = every.min(), every.max()
             foot = 0 if 0 <= low <= high / 2 else low
@@ -446,6 +465,7 @@ def _add_notes(figure: Figure, notes: list[str]) -> None:
 
 
 def _left_out(summary: Summary, measures: list[str], statistic: str) -> list[str]:
+    """List notes that count the fits and the values that a figure of these measures leaves out."""
     counts = {"failed fits left out": summary.total("failed")}
     if "bounded_kl_to_truth" in measures:
         counts["unbounded fits left out of D(distribution‖Q)"] = summary.total("unbounded")

@@ -121,9 +121,8 @@ class Batching:
             is_current = spec["code"] == self._code_of(point.own_family, point.own_solver)["code"]
             if not (is_current or self._keep_old_results) or self._is_damaged(name):
                 continue
-            batch = Batch(
-                name, spec, is_current=is_current, can_be_made=is_current and self._has_its_data(spec)
-            )
+            can_be_made = is_current and self._has_its_data(spec)
+            batch = Batch(name, spec, is_current=is_current, can_be_made=can_be_made)
             if metrics:
                 current = self._current_measures(name, metrics)
                 is_kept = self._keep_old_results and not self.has("measures", current)
@@ -136,6 +135,7 @@ class Batching:
         )
 
     def _is_solved(self, batch: Batch) -> bool:
+        """Say whether the store has a batch's parameters or its measures, or else its traces."""
         if batch.spec["is_trace"]:
             return self.has("traces", batch.name)
         return self.has("parameters", batch.name) or self.has("measures", batch.measures)
@@ -148,12 +148,14 @@ class Batching:
         return self.has("parameters", batch.name) and (self.has("tables", batch.name) or can_be_drawn)
 
     def _has_its_data(self, spec: dict[str, Any]) -> bool:
+        """Say whether each data file of a stored batch is still as it was."""
         points = (GridPoint(**plain) for plain in spec["points"].values())
         return all(
             self._digest(path) == digest for each in points for path, digest in each.data_files.items()
         )
 
     def _age(self, batch: Batch) -> float:
+        """Return a number that is larger for an older batch."""
         if batch.spec["code"] == _FORMAT_2:
             return math.inf
         return -self._store.path("batches", batch.name, ".json").stat().st_mtime
@@ -161,10 +163,9 @@ class Batching:
     def _old_measures(self, batch: str, metrics: dict[str, Any]) -> str | None:
         """Find measures of a batch that earlier code made with today's metrics."""
         for name in self._measures_by_batch.get(batch, ()):
-            if (
-                not self._are_damaged(name)
-                and read_notes(self._store.measures(name))["metrics"] == metrics["versions"]
-            ):
+            if self._are_damaged(name):
+                continue
+            if read_notes(self._store.measures(name))["metrics"] == metrics["versions"]:
                 return name
         return None
 
@@ -177,6 +178,7 @@ class Batching:
         return names
 
     def _current_measures(self, batch: str, metrics: dict[str, Any]) -> str:
+        """Name the measures of a batch by today's code, passing over any name that a damaged file has."""
         digest = fingerprint(metrics)
         while self._are_damaged(f"{batch}-{digest}"):
             digest = fingerprint(digest)
@@ -196,6 +198,7 @@ class Batching:
         return not all(each.exists() and not is_cut_short(each) for each in saved)
 
     def _stored_specs(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Yield the name and the job file's content of each batch in the store."""
         if self._keep_old_results:
             for file in sorted(self._listing("measures") | self._listing("parameters")):
                 name = file.removesuffix(".parquet")
@@ -229,9 +232,8 @@ class _Missing:
             self._points[point.key] = point
         for key in dict.fromkeys(point.key for point in points):
             point = self._points[key]
-            self._gaps[key] = [
-                FitRange(point, 0, point.alignment * math.ceil(point.replicates / point.alignment))
-            ]
+            stacks = math.ceil(point.replicates / point.alignment)
+            self._gaps[key] = [FitRange(point, 0, stacks * point.alignment)]
         # In format 2 a table's ridge was 0 by default, so it is no part of the key there.
         self._with_ridge_0 = {}
         for key, point in self._points.items():

@@ -53,16 +53,11 @@ class Console(logging.Handler):
         """Keep Snakemake's own notes off the screen while it runs jobs. Its log file still has them."""
 
         def is_shown(record: logging.LogRecord) -> bool:
-            is_snakemakes = record.pathname.startswith(_SNAKEMAKE) and not str(record.msg).startswith(
-                _NOTHING
-            )
-            if (
-                is_snakemakes
-                and is_running()
-                and (record.levelno == logging.INFO or self._tells_of_our_job(record))
-            ):
+            is_snakemakes = record.pathname.startswith(_SNAKEMAKE)
+            is_routine = record.levelno == logging.INFO and not str(record.msg).startswith(_NOTHING)
+            if is_snakemakes and is_running() and (is_routine or self._tells_of_our_job(record)):
                 return False
-            _show("")
+            _show("")  # which clears the line of progress
             return True
 
         self._is_brief = True
@@ -116,7 +111,11 @@ class Console(logging.Handler):
         """Return a job's own time, which leaves out any queue and any compiling, if its log has it."""
         job = (self._jobs or {}).get(job_id)
         progress = _progress_of(job) if job else None
-        return progress[1] if progress else time.time() - self._started.get(job_id, time.time())
+        return progress[1] if progress else self._seconds_since_start(job_id)
+
+    def _seconds_since_start(self, job_id: int) -> float:
+        now = time.time()
+        return now - self._started.get(job_id, now)
 
     def _tick(self) -> None:
         """Rewrite a terminal's line each second, or add ever fewer lines to a file."""
@@ -129,14 +128,13 @@ class Console(logging.Handler):
                 pause = min(1.6 * pause, 600)
 
     def _progress_line(self) -> str:
+        """Describe how far the run is, the time left, and what any long fit has last logged."""
         jobs = {id: job for id, job in dict(self._jobs or {}).items() if job and id not in self._failed}
         finished = dict(self._finished)
         running = {id: _progress_of(jobs[id]) for id in jobs.keys() & dict(self._started) - finished.keys()}
         progress = {id: (1.0, finished[id]) for id in jobs.keys() & finished}
         for id, reported in running.items():
-            progress[id] = (
-                reported[:2] if reported else (0.0, time.time() - self._started.get(id, time.time()))
-            )
+            progress[id] = reported[:2] if reported else (0.0, self._seconds_since_start(id))
         states = [(job, *progress.get(id, (0.0, 0.0))) for id, job in jobs.items()]
         if not self._has_chosen_figures():  # Snakemake does not know of their jobs yet
             states += [
@@ -183,6 +181,7 @@ def time_left(states: list[tuple[Job, float, float]], parallel_jobs: int) -> tup
 
 
 def _kind(job: Job) -> tuple[str, str | None]:
+    """Return the rule and any solver of the user's. Jobs that share these are taken to share a pace."""
     return Path(job.log).parent.name, job.cost.own_solver
 
 
@@ -210,6 +209,7 @@ def _last_lines(job: Job) -> list[str]:
 
 
 def _show(line: str) -> None:
+    """Overwrite the terminal's last line."""
     if sys.stderr.isatty():
         print(f"\r\033[K\033[?7l{line}\033[?7h", end="", file=sys.stderr, flush=True)  # without wrapping
 

@@ -44,9 +44,8 @@ def render(figures: list[Row], claims: list[Row], checks: list[Row], summary: li
         sections[figure["kind"]].append(item)
     of_paper = {item["study"] for item in sections["paper"]}
     by_gsl = [row for row in summary if row["solver"] == "gsl"]
-    about["versions"] = {"gslfast": gslfast.__version__, "python": platform.python_version()} | about[
-        "versions"
-    ]
+    own_versions = {"gslfast": gslfast.__version__, "python": platform.python_version()}
+    about["versions"] = own_versions | about["versions"]
     return _template().render(
         **about,
         sections={_SECTIONS[kind]: items for kind, items in sections.items() if items},

@@ -82,6 +82,7 @@ class Entry(Section):
 
 
 def _single(value: Any) -> Any:
+    """Unwrap a list of one value, for a key that is no axis."""
     if not isinstance(value, list):
         return value
     if len(value) != 1:
@@ -170,6 +171,7 @@ def _is_sheet(value: Any) -> bool:
 
 
 def _mask(value: Any) -> Any:
+    """Check one value of `exclude`: the word diagonal, a file, or rows of 0 and 1."""
     if isinstance(value, str) and (value == "diagonal" or is_data_file(value)):
         return value
     is_matrix = _is_one_value("exclude", value) and len({len(row) for row in value}) == 1
@@ -183,18 +185,26 @@ def _term(name: str, value: Any) -> Any:
     """Check that a term's files exist. A plain word may be one of the table's annotations."""
     is_named = isinstance(value, Mapping) and not _is_sheet(value)
     for part in value.values() if is_named else listed(value):
-        if isinstance(part, Mapping) and (_is_sheet(part) or name != "cell_covariates"):
-            part = SheetOptions(**part).path
-        elif (
-            not isinstance(part, str)
-            or (name == "cell_covariates" and part in BUILT_IN_CELL_COVARIATES)
-            or (name not in ("offset", "cell_covariates") and not re.search(r"/|\.[a-z]{2,7}$", part))
-        ):
+        path = _path_in(name, part)
+        if path is None or is_data_file(path):
             continue
-        if not is_data_file(part):
-            built_in = f", nor is it one of {', '.join(BUILT_IN_CELL_COVARIATES)}"
-            raise InputError(f"there is no file {part!r}{built_in if name == 'cell_covariates' else ''}")
+        message = f"there is no file {path!r}"
+        if name == "cell_covariates":
+            message += f", nor is it one of {', '.join(BUILT_IN_CELL_COVARIATES)}"
+        raise InputError(message)
     return value
+
+
+def _path_in(name: str, part: Any) -> str | None:
+    """Return the file that one part of a term's value names, or None if it names none."""
+    if isinstance(part, Mapping) and (_is_sheet(part) or name != "cell_covariates"):
+        return SheetOptions(**part).path
+    if not isinstance(part, str):
+        return None
+    if name == "cell_covariates":
+        return None if part in BUILT_IN_CELL_COVARIATES else part
+    looks_like_a_path = re.search(r"/|\.[a-z]{2,7}$", part)
+    return part if name == "offset" or looks_like_a_path else None
 
 
 def _option_axes() -> dict[str, Any]:
@@ -250,6 +260,7 @@ class SolverChoice:
 
 
 def _solvers(given: Any) -> list[SolverChoice]:
+    """Check the value of `solver`: names or paths, each alone or mapped to its own settings."""
     if given == []:
         raise InputError("the list is empty")
     choices = []

@@ -43,10 +43,8 @@ def _users_file(name: str, path: Path) -> dict[str, Any]:
             with Image.open(path) as image:
                 image.verify()
             return {"image": path.read_bytes()}
-        return {
-            "table": pd.read_csv(path, keep_default_na=False, na_values="")
-            if path.suffix == ".csv"
-            else pd.read_parquet(path)
-        }
+        if path.suffix == ".csv":
+            return {"table": pd.read_csv(path, keep_default_na=False, na_values="")}
+        return {"table": pd.read_parquet(path)}
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"figures.{name}: cannot read {path}: {' '.join(str(error).split())}") from None
