@@ -94,3 +94,13 @@ def test_a_tiny_ridge_stops_where_none_would_be_unbounded(dense, planted, ridge)
     none, tiny = (dense(planted(60, 50, 2, 0.1), ridge=each).fit(3, starts=1) for each in (0, ridge))
     assert (none.status, tiny.status) == ("unbounded", "stopped")
     assert tiny.iterations < 5_000 and not tiny.certified and tiny.lower_bound <= none.kl
+
+
+@pytest.mark.parametrize("ridge", [0.5, 3.1, 7.1])
+def test_a_table_of_many_equal_rows_converges_and_is_proved(ridge):
+    """Equal rows round alike in float32. The margin is that of neural collapse, for 10 classes of 100."""
+    counts = np.eye(10).repeat(100, axis=0)
+    fit = gslfast.fit(counts, 9, ridge=ridge, ridge_weights="unit", dispersion=0, starts=1, seed=1)
+    assert (fit.status, fit.certified) == ("converged", True)
+    log_q = np.log(np.asarray(fit.joint()))
+    assert log_q[0, 0] - log_q[0, 1] == pytest.approx(np.log(100 / ridge - 9), abs=1e-6)

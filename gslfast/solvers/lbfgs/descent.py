@@ -16,7 +16,7 @@ from gslfast.solvers.descent import Descent, Ends
 from gslfast.solvers.lbfgs.follower import EXACT, FINE, Follower
 from gslfast.solvers.lbfgs.legs import Legs, Paths
 from gslfast.solvers.lbfgs.merging import Merged
-from gslfast.solvers.lbfgs.ridge_bound import ridge_bound
+from gslfast.solvers.lbfgs.ridge_bound import polish, ridge_bound
 from gslfast.solvers.lbfgs.starts import numbered_scores
 from gslfast.solvers.lbfgs.tiling import Tiling
 from gslfast.solvers.monitor import Monitor
@@ -38,6 +38,7 @@ _AGREEING_SHARE = 1e-4  # starts agree if they differ by less than this share of
 _SPARE_DIMENSIONS, _SCOUTING_STEPS = 5, 6
 _NULL_STEPS, _NULL_GAIN = 200, 1e-11
 _UNUSED_PHI = 1e-6
+_CLOSE_GAP = 1e-6  # a ridge fit this near its bound may reach it once it is polished
 
 
 class LbfgsDescent(Descent):
@@ -110,6 +111,15 @@ class LbfgsDescent(Descent):
             certified[due], bound[due] = certify(
                 problem[due], points[due], thorough=thorough, clock=self.clock
             )
+        is_close = ~certified & (objective - bound < _CLOSE_GAP)
+        if problem.model.ridge_weights and points.k and is_close.any():
+            paths = Paths.starting_at(
+                tables[is_close], self._legs.layout.points(tables[is_close], points[is_close])
+            )
+            polish(self._legs, paths)
+            polished = self._legs.layout.parameters(paths.table, paths.points)
+            bound[is_close] = np.fmax(bound[is_close], certify(problem[is_close], polished)[1])
+            certified |= objective - bound <= OPTIMALITY_TOLERANCE
         return certified, bound
 
     def _explore_batch(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:

@@ -20,6 +20,7 @@ FINE, COARSE, SAMPLED = Precision(np.float64), Precision(np.float32), Precision(
 
 _GAIN_PER_TOLERANCE = 1e-4  # a descent is not over while its steps gain more than this share of the tolerance
 _SAMPLED_GAIN = 1e-10  # the sample's optimum is no nearer than this to the table's
+_FLOAT32_GAIN = 1e-6  # half a leg that gains less than this in float32 may be following rounding errors
 _TOLERANCE_MARGIN = 0.7  # for the measures' other gauge and rounding
 _NEAR = 10  # a point whose residuals are within so many tolerances gains nothing from float32
 _LEAST_FLOAT32_MASS = 1e-11
@@ -110,6 +111,10 @@ class Follower:
                 is_stuck = (paths.ending == STALLED) & (
                     (paths.iterations == before) | (precision is not FINE)
                 )
+                if precision is COARSE:
+                    # Many equal lines round alike. That biases the gradient, so its steps never die down.
+                    least_gain = _FLOAT32_GAIN * self.legs.tiling.total_weight[paths.table]
+                    is_stuck |= paths.leg_gains[:, 1] < least_gain
                 due &= (paths.ending != SETTLED) & ~is_stuck & (paths.iterations < limits)
                 due &= np.isfinite(paths.objective) & (not clock.expired)
                 for path in np.flatnonzero(due & may_diverge):

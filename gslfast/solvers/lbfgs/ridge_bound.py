@@ -12,7 +12,7 @@ import numpy as np
 from gslfast.model.distributions import entropy
 from gslfast.model.problems import SparseProblem
 from gslfast.solvers.lbfgs.follower import FINE, Follower
-from gslfast.solvers.lbfgs.legs import Paths
+from gslfast.solvers.lbfgs.legs import Legs, Paths
 
 # This many normal vectors have a squared length below 1 along a given direction with a chance of 3e-12.
 _BLOCK = 24
@@ -33,11 +33,15 @@ def ridge_bound(follower: Follower, path: Paths, rng: np.random.Generator) -> fl
         np.float32 if follower.allows_float32[0] else np.float64, _FEW_ROUNDS, rng
     )
     if estimate < 1 and residuals.norm(0) < 1 + _NEARLY_STATIONARY + residuals.slack:
-        # The bound loses what is left of the gradient, and the objective only its square.
-        follower.legs.run(path, FINE, _POLISHING_STEPS, _POLISHED_GAIN, 1.0)
+        polish(follower.legs, path)
         residuals = _Residuals(follower, path)
         rest = residuals.norm_of_rest(np.float64, _MANY_ROUNDS, rng, threshold=1 - 1e-4)[1]
     return residuals.bound(residuals.norm(rest))
+
+
+def polish(legs: Legs, paths: Paths) -> None:
+    """Descend far past the tolerance: the bound loses the whole gradient, the objective only its square."""
+    legs.run(paths, FINE, _POLISHING_STEPS, _POLISHED_GAIN, 1.0)
 
 
 class _Residuals:
