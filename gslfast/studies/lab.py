@@ -1,4 +1,4 @@
-"""What a running study is handed: seeded tables, random numbers and the solver."""
+"""Give a running study its seeded tables, its random numbers and the solver."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,38 +12,38 @@ from gslfast import families
 from gslfast.common.errors import InputError
 from gslfast.common.options import Options
 from gslfast.common.randomness import seed_from
-from gslfast.families import parse_shape
 from gslfast.measures.fits import Fits
-from gslfast.studies.protocol import Cases
 from gslfast.studies.registry import Study, running
+from gslfast.studies.settings import Cases, as_shape
 
-_NUMBERS_AT_ONCE = 4_000_000
+_MAX_NUMBERS_PER_CASE = 4_000_000
 
 
-class OwnTable(Protocol):
-    """A file of the config's `tables:`. Using an unreadable one raises an `InputError`."""
+class ConfigTable(Protocol):
+    """A study sees each file of the config's `tables:` this way. An unreadable one raises `InputError`."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """Return the table's name in the config."""
 
     @property
     def table(self) -> Any:
-        """The `Table`."""
+        """Read the file, and return its `Table`."""
 
     def fit(self, k: int) -> Any:
-        """Its `Fit`, with the config's options."""
+        """Fit the table with k dimensions and the config's options, and return the `Fit`."""
 
 
 @dataclass(frozen=True)
 class Lab:
-    """The second argument of a study's `run`: the run's seed and threads, and what is made with them."""
+    """A lab samples and fits tables with the run's seed and threads. A study's `run` is handed one."""
 
     seed: int = 0
     threads: int = 1
-    tables: tuple[OwnTable, ...] = ()  # filled for a study that sets USES_TABLES = True
+    tables: tuple[ConfigTable, ...] = ()  # filled for a study that sets USES_TABLES = True
 
     def run(self, study: Study) -> pd.DataFrame:
-        """Run a study, and join the parts of its table."""
+        """Run a study's experiment, and join the DataFrames that it gives into one."""
         module = study.module
         with running(study.source):
             result = module.run(study.settings, self)
@@ -55,64 +55,72 @@ class Lab:
     def sample(
         self, family: str, shape: tuple[int, int] | str, replicates: int | range, **keys: Any
     ) -> np.ndarray:
-        """The (replicates, rows, columns) tables that a sweep would draw; counts, given `samples`."""
-        return families.sample(
-            family,
-            parse_shape(shape) if isinstance(shape, str) else shape,
-            replicates,
-            seed=self.seed,
-            **keys,
-        )
+        """Draw the stack of distributions that a sweep with this seed would, or of counts given `samples`."""
+        return families.sample(family, as_shape(shape), replicates, seed=self.seed, **keys)
 
     def rng(self, *labels: Any) -> np.random.Generator:
-        """A generator that depends on the seed and these labels alone."""
-        return np.random.default_rng(seed_from(" ".join(map(str, (self.seed, *labels)))))
+        """Return a random generator that depends on the seed and these labels alone."""
+        text = " ".join(str(each) for each in (self.seed, *labels))
+        return np.random.default_rng(seed_from(text))
 
     def fit(self, stack: np.ndarray, k: int, **options: Any) -> Fits:
-        """The columns of `fit_many` as `.frame()` or `.columns`, and the gauged `.parameters`."""
+        """Fit every table of a stack. The result has the columns of `fit_many`, and the gauged parameters."""
         from gslfast.fitting import fit_stack  # reading a config must not import Numba
 
-        return fit_stack(stack, k, self.options(**options))
+        defaults: dict[str, Any] = {"seed": self.seed, "threads": self.threads}
+        return fit_stack(stack, k, Options(**(defaults | options)))
 
     def cases(self, settings: Cases) -> Iterator["Case"]:
-        """Each shape, k and family, with its replicates in parts that are small enough to hold at once."""
-        for shape, k in settings.pairs:
-            numbers_per_table = (sum(shape) * (k + 1)) ** 2 * max(1, getattr(settings, "starts", 1) // 32)
-            size = max(1, _NUMBERS_AT_ONCE // numbers_per_table)
+        """Yield a `Case` for each shape, k and family, splitting the replicates to fit in memory."""
+        for shape, k in settings.shapes_with_k:
+            size = _replicates_per_case(shape, k, getattr(settings, "starts", 1))
             for first in range(0, settings.replicates, size):
                 replicates = range(first, min(first + size, settings.replicates))
                 rng = self.rng(shape, k, first)
-                for family, keys in settings.sources:
+                for family, keys in settings.families_with_keys:
                     yield Case(self, shape, k, replicates, rng, family, keys)
 
-    def options(self, **options: Any) -> Options:
-        return Options(**{"seed": self.seed, "threads": self.threads, **options})
+
+def _replicates_per_case(shape: tuple[int, int], k: int, starts: int) -> int:
+    """Return how many tables to handle at once, so that their dense Hessians and starts fit in memory."""
+    parameters = sum(shape) * (k + 1)
+    numbers_per_table = parameters**2 * max(1, starts // 32)
+    return max(1, _MAX_NUMBERS_PER_CASE // numbers_per_table)
 
 
 @dataclass(frozen=True)
 class Case:
-    """Some replicates of one shape, at one k."""
+    """A case is a range of replicates of one shape and family, to be fitted at one k."""
 
     lab: Lab
     shape: tuple[int, int]
     k: int
     replicates: range
     rng: np.random.Generator
-    family: str | None  # that of the settings, if they have one
+    family: str | None  # None if the settings have no `family`
     keys: dict[str, Any]
 
     def tables(self, samples: int | None = None) -> np.ndarray:
-        """The replicates of the case's own family."""
+        """Draw the case's replicates from its own family: distributions, or counts given `samples`."""
         return self.sample(str(self.family), samples=samples, **self.keys)
 
     def sample(self, family: str, **keys: Any) -> np.ndarray:
+        """Draw the case's replicates, in its shape, from the named family."""
         return self.lab.sample(family, self.shape, self.replicates, **keys)
 
     def fit(self, stack: np.ndarray, **options: Any) -> Fits:
+        """Fit every table of a stack at the case's k."""
         return self.lab.fit(stack, self.k, **options)
 
-    def frame(self, table: Any = slice(None), **columns: Any) -> pd.DataFrame:
-        """These columns beside the case's labels: a row for each table, or for each index in `table`."""
-        labels = {"rows": self.shape[0], "columns": self.shape[1], "k": self.k}
-        source = {"family": Path(self.family).stem, **self.keys} if self.family else {}
-        return pd.DataFrame({**source, **labels, "replicate": np.array(self.replicates)[table], **columns})
+    def frame(self, table_numbers: Any = slice(None), **columns: Any) -> pd.DataFrame:
+        """Make a DataFrame of these columns, labelled with the case's family, shape, k and replicates.
+
+        It has a row for each table of the case, or for each entry of `table_numbers`.
+        """
+        labels: dict[str, Any] = {}
+        if self.family:
+            labels = {"family": Path(self.family).stem, **self.keys}
+        labels["rows"], labels["columns"] = self.shape
+        labels["k"] = self.k
+        labels["replicate"] = np.array(self.replicates)[table_numbers]
+        return pd.DataFrame(labels | columns)

@@ -15,7 +15,7 @@ from gslfast.common.grids import at_key, listed
 from gslfast.common.sources import code_digest
 from gslfast.common.text import suggestion
 from gslfast.common.user_code import user_file
-from gslfast.studies.protocol import Sizes
+from gslfast.studies.settings import Sizes
 
 PAPER_ORDER = (
     "lemma_1", "theorem_1", "lemma_2", "non_uniqueness", "stationarity", "property_1", "property_2",
@@ -26,31 +26,35 @@ _SHIPPED = {
     for folder in ("claims", "further")
     for file in Path(__file__).with_name(folder).glob("[a-z]*.py")
 }
-# The names in a study's module that each of its three jobs begins from.
+# The names in a study's module that each of its three jobs uses directly.
 PARTS = {"run": ["run", "Settings"], "check": ["check"], "draw": ["draw", "FIGURE_SIZE"]}
 
 
 @dataclass(frozen=True)
 class Study:
-    """A study with its settings. `source` is a shipped one's name, or the path of a user's module."""
+    """A study has checked settings and a `source`: a shipped study's name, or the path of a user's module."""
 
     source: str
     settings: Sizes
 
     @property
     def name(self) -> str:
+        """Return the name of the study's file, without its folder and suffix."""
         return Path(self.source).stem
 
     @property
     def module(self) -> ModuleType:
+        """Import and return the module that defines the study."""
         return load_module(self.source)
 
     @property
     def is_shipped(self) -> bool:
+        """Say whether the study comes with gslfast, rather than from a user's file."""
         return self.source in _SHIPPED
 
     @property
     def is_claim(self) -> bool:
+        """Say whether the study is a claim, which it is if its module defines `check`."""
         return hasattr(self.module, "check")
 
     @property
@@ -63,7 +67,8 @@ class Study:
     @property
     def title_and_caption(self) -> tuple[str, str]:
         """Split the module's docstring into its first line and the rest."""
-        title, _, caption = (inspect.getdoc(self.module) or self.name).partition("\n")
+        docstring = inspect.getdoc(self.module) or self.name
+        title, _, caption = docstring.partition("\n")
         return title, " ".join(caption.split())
 
     def digest(self, part: str) -> str:
@@ -73,14 +78,15 @@ class Study:
 
 
 def named_studies(entries: Any) -> list[Study]:
-    """Check a config's `studies:`, which holds names, a mapping from names to settings, or a list of both.
+    """Load the studies that a config's `studies:` names, with their settings, in the order of the report.
 
-    `all` stands for every shipped study and `claims` for the paper's; naming one as well sets its sizes.
+    It holds names, a mapping from names to settings, or a list of both. `all` stands for every shipped study
+    and `claims` for the paper's; naming one of those as well sets its sizes.
     """
     groups = {"all": built_in(), "claims": list(PAPER_ORDER)}
-    grouped: dict[str, Any] = {}
+    from_groups: dict[str, Any] = {}
     named: dict[str, Any] = {}
-    for source, settings in _pairs(entries):
+    for source, settings in _sources_with_settings(entries):
         with at_key(source):
             if source in named:
                 raise InputError("named twice")
@@ -89,18 +95,20 @@ def named_studies(entries: Any) -> list[Study]:
             elif settings:
                 raise InputError("a group has no settings; name a study to set its sizes")
             else:
-                grouped |= dict.fromkeys(groups[source])
+                from_groups |= dict.fromkeys(groups[source])
+
     studies: dict[str, Study] = {}
-    for source, settings in (grouped | named).items():
+    for source, settings in (from_groups | named).items():
         with at_key(source):
-            found = study(source, settings)
-            if studies.setdefault(found.name, found) is not found:
-                raise InputError(f"another study is also called {found.name}; rename a file")
-    return [studies[name] for name in sorted(studies, key=_position)]
+            study = load_study(source, settings)
+            if study.name in studies:
+                raise InputError(f"another study is also called {study.name}; rename a file")
+            studies[study.name] = study
+    return [studies[name] for name in sorted(studies, key=_report_order)]
 
 
-def study(source: str, settings: Any = None) -> Study:
-    """Load one study, and check its settings."""
+def load_study(source: str, settings: Any = None) -> Study:
+    """Load one study by its name or path, and check its settings."""
     model = settings_model(source)
     if not isinstance(settings, Mapping | None):
         raise InputError(f"must be settings such as {{replicates: 100}}, not {settings!r}")
@@ -110,12 +118,12 @@ def study(source: str, settings: Any = None) -> Study:
 
 
 def built_in() -> list[str]:
-    """List the shipped studies, with the paper's claims first."""
-    return sorted(_SHIPPED, key=_position)
+    """List the names of the shipped studies, with the paper's claims first."""
+    return sorted(_SHIPPED, key=_report_order)
 
 
 def settings_model(source: str) -> type[Sizes]:
-    """Return the model of a study's settings."""
+    """Return a study's `Settings` class, or `Sizes` if it defines none."""
     model = getattr(load_module(source), "Settings", Sizes)
     if not (isinstance(model, type) and issubclass(model, Sizes)):
         raise InputError("Settings must be a subclass of gslfast.studies.Sizes")
@@ -123,7 +131,7 @@ def settings_model(source: str) -> type[Sizes]:
 
 
 def load_module(source: str) -> ModuleType:
-    """Import a shipped study by its name, or run the user's own by the path of its `.py` file."""
+    """Import a shipped study by its name, or a user's by its path, which must define `run` and `draw`."""
     if source in _SHIPPED:
         return importlib.import_module(_SHIPPED[source])
     if not source.endswith(".py"):
@@ -134,18 +142,19 @@ def load_module(source: str) -> ModuleType:
     if not re.fullmatch(r"\w[\w-]*", Path(source).stem):
         raise InputError("the file's name may hold only letters, digits, _ and -")
     module = user_file(source).module
-    for function in ("run(settings, lab)", "draw(frame, figure)"):
-        if not callable(getattr(module, function.partition("(")[0], None)):
-            raise InputError(f"the module needs a function {function}")
+    for name, arguments in (("run", "settings, lab"), ("draw", "frame, figure")):
+        if not callable(getattr(module, name, None)):
+            raise InputError(f"the module needs a function {name}({arguments})")
     return module
 
 
 def running(source: str) -> AbstractContextManager[None]:
-    """Return the block in which to call a study's functions. A user's error becomes one line there."""
+    """Return the context in which to call a study's functions. It shortens a user's error to one line."""
     return nullcontext() if source in _SHIPPED else user_file(source).running()
 
 
-def _pairs(entries: Any) -> Iterator[tuple[str, Any]]:
+def _sources_with_settings(entries: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each name or path in a config's `studies:`, with its settings or None."""
     for entry in listed(entries or []):
         pairs = entry.items() if isinstance(entry, Mapping) else [(entry, None)]
         for source, settings in pairs:
@@ -154,6 +163,7 @@ def _pairs(entries: Any) -> Iterator[tuple[str, Any]]:
             yield source, settings
 
 
-def _position(name: str) -> tuple[int, str]:
+def _report_order(name: str) -> tuple[int, str]:
+    """Return a sort key that puts the paper's claims first, in its order, and the other studies by name."""
     place = PAPER_ORDER.index(name) if name in PAPER_ORDER else len(PAPER_ORDER)
     return place, name

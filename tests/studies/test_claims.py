@@ -9,12 +9,12 @@ import pytest
 from gslfast.model.parameters import Parameters
 from gslfast.solvers.softmax import training
 from gslfast.solvers.softmax.models import Models
+from gslfast.studies.checks import judge_check, judge_claim
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.registry import built_in, load_module, study
+from gslfast.studies.registry import built_in, load_module, load_study
 from gslfast.studies.tools import geometry, search
-from gslfast.studies.verdicts import judged, verdict
 
-CLAIMS = [name for name in built_in() if study(name).is_claim]
+CLAIMS = [name for name in built_in() if load_study(name).is_claim]
 SMALL = {
     "non_uniqueness": {"u": [0.1, 0.15, 0.2], "starts": 200},
     "theorem_2": {"replicates": 8, "most_starts": 27},
@@ -27,53 +27,54 @@ SMALL = {
 }
 
 
-def measured(name):
-    return Lab(seed=1).run(study(name, SMALL.get(name, {"replicates": 16})))
+def run_small(name):
+    return Lab(seed=1).run(load_study(name, SMALL.get(name, {"replicates": 16})))
 
 
-honest = cache(measured)
+run_without_fault = cache(run_small)
 
 
 def failed_checks(name, frame):
-    rows = [judged(check) for check in load_module(name).check(frame)]
+    """Return the numbers of the claim's checks that fail on this table."""
+    rows = [judge_check(check) for check in load_module(name).check(frame)]
     failed = {number for number, row in enumerate(rows) if not row["holds"]}
-    assert verdict(rows)["holds"] == (not failed)
+    assert judge_claim(rows)["holds"] == (not failed)
     return failed
 
 
 @pytest.mark.parametrize("name", CLAIMS)
 def test_the_claim_holds(name):
-    assert not failed_checks(name, honest(name))
+    assert not failed_checks(name, run_without_fault(name))
 
 
-def spoilt(target, spoil):
-    """A fault in what a function returns. A bare name is that of the study's own module."""
+def with_result_changed(target, change_result):
+    """Make a fault that changes what a function returns. A bare name is looked up in the study's module."""
 
     def plant(monkeypatch, module):
         owner, function = (module, target) if isinstance(target, str) else target
         original = getattr(owner, function)
-        monkeypatch.setattr(owner, function, lambda *args, **keys: spoil(original(*args, **keys)))
+        monkeypatch.setattr(owner, function, lambda *args, **keys: change_result(original(*args, **keys)))
 
     return plant
 
 
-def reported(**columns):
-    """A solver that misreports these columns."""
+def misreporting(**columns):
+    """Make a fault in which the solver misreports these columns."""
 
-    def spoil(fits):
+    def change_result(fits):
         wrong = {name: change(fits.columns[name]) for name, change in columns.items()}
         return replace(fits, columns=fits.columns | wrong)
 
-    return spoilt((Lab, "fit"), spoil)
+    return with_result_changed((Lab, "fit"), change_result)
 
 
-def moved(change):
-    """A solver that returns other parameters than those that it measured."""
-    return spoilt((Lab, "fit"), lambda fits: replace(fits, parameters=change(fits.parameters)))
+def with_parameters_changed(change):
+    """Make a fault in which the solver returns other parameters than those that it measured."""
+    return with_result_changed((Lab, "fit"), lambda fits: replace(fits, parameters=change(fits.parameters)))
 
 
-def solver(fit):
-    """Another solver, which may call the real one."""
+def as_faulty_solver(fit):
+    """Make a fault that replaces the solver by `fit`, whose first argument is the real solver."""
 
     def plant(monkeypatch, _):
         real = Lab.fit
@@ -82,34 +83,34 @@ def solver(fit):
     return plant
 
 
-@solver
+@as_faulty_solver
 def stops_early(fit, p, k, **options):
     return fit(p, k, **options | {"max_iterations": 1, "starts": 1})
 
 
-@solver
+@as_faulty_solver
 def stops_early_in_silence(fit, p, k, **options):
     fits = fit(p, k, **options | {"max_iterations": 1, "starts": 1})
     return replace(fits, columns=fits.columns | {"status": np.full(len(p), "converged")})
 
 
-@solver
+@as_faulty_solver
 def stays_at_independence(fit, p, k, **options):
     fits = fit(p, 0)
     return replace(fits, parameters=fits.parameters.padded(k))
 
 
-@solver
+@as_faulty_solver
 def takes_one_more_dimension(fit, p, k, **options):
     return fit(p, k + 1, **options)
 
 
-@solver
+@as_faulty_solver
 def loses_dimensions_beyond_two(fit, p, k, **options):
     return fit(p, k if k < 3 else 1, **options)
 
 
-@solver
+@as_faulty_solver
 def overstates_the_ridge(fit, p, k, ridge, **options):
     return fit(p, k, ridge=1.02 * ridge, **options)
 
@@ -123,11 +124,11 @@ def bent(q):
 
 
 def constant_rate(rate):
-    return spoilt((training.Training, "rates"), lambda rates: np.full_like(rates, rate))
+    return with_result_changed((training.Training, "rates"), lambda rates: np.full_like(rates, rate))
 
 
 def bound_without_the_least_cell(monkeypatch, module):
-    monkeypatch.setattr(module, "bounds", lambda p: (geometry.information(p) + 1,) * 2)
+    monkeypatch.setattr(module, "bounds", lambda p: (geometry.mutual_information(p) + 1,) * 2)
 
 
 def ignores_the_layers(monkeypatch, _):
@@ -142,79 +143,105 @@ def control_has_the_row_marginal(monkeypatch, _):
     )
 
 
-nudged_points = spoilt((search, "stationary_points"), lambda points: replace(points, q=nudged(points.q)))
-nearly_all_stopped = reported(status=lambda status: np.where(np.arange(len(status)), "stopped", status))
-not_moved = spoilt((geometry, "random_direction"), lambda q: q.map(np.zeros_like))
+nudged_points = with_result_changed(
+    (search, "stationary_points"), lambda points: replace(points, q=nudged(points.q))
+)
+nearly_all_stopped = misreporting(status=lambda status: np.where(np.arange(len(status)), "stopped", status))
+not_moved = with_result_changed((geometry, "random_direction"), lambda q: q.map(np.zeros_like))
 
 # For each claim: a fault, and the checks that it must fail.
 FAULTS = {
     "lemma_1": [
         (bound_without_the_least_cell, {0, 1}),
-        (spoilt("proofs_parameters", lambda parts: (-parts[0], *parts[1:])), {2}),
-        (spoilt("_reach", lambda reach: 2 * reach), {0, 1, 2}),
+        (with_result_changed("parameters_of_the_proof", lambda parts: (-parts[0], *parts[1:])), {2}),
+        (with_result_changed("longest_step", lambda reach: 2 * reach), {0, 1, 2}),
     ],
     "theorem_1": [
         (stops_early, {0, 1, 2}),
         (nearly_all_stopped, {0, 1, 2}),
         (stops_early_in_silence, {0}),
-        (spoilt("raised", lambda p: geometry.distribution(np.where(p < 2e-3, 0, p))), {1}),
+        (with_result_changed("raise_zeros", lambda p: geometry.distribution(np.where(p < 2e-3, 0, p))), {1}),
         (stays_at_independence, {2}),
     ],
     "lemma_2": [
-        (reported(pmi_rank=lambda rank: rank - 2), {0, 3}),
+        (misreporting(pmi_rank=lambda rank: rank - 2), {0, 3}),
         (takes_one_more_dimension, {1, 2}),
         (nearly_all_stopped, {1, 2}),
     ],
     "non_uniqueness": [
-        (spoilt("example", lambda p: geometry.distribution(p + np.diag([0.04, 0.01, 0, 0.02]))), {0, 3}),
-        (spoilt("example", lambda p: p[:, ::-1]), {1}),
-        (spoilt((search, "random_descents"), lambda ends: ends._replace(kl=ends.kl + 1)), {2}),
+        (
+            with_result_changed(
+                "example_table", lambda p: geometry.distribution(p + np.diag([0.04, 0.01, 0, 0.02]))
+            ),
+            {0, 3},
+        ),
+        (with_result_changed("example_table", lambda p: p[:, ::-1]), {1}),
+        (with_result_changed((search, "random_descents"), lambda ends: ends._replace(kl=ends.kl + 1)), {2}),
     ],
     "stationarity": [
         (stops_early_in_silence, {0}),
         (stays_at_independence, {1}),
         (nearly_all_stopped, {0, 1}),
-        (spoilt((geometry, "with_marginals"), nudged), {2}),
+        (with_result_changed((geometry, "with_marginals"), nudged), {2}),
     ],
     "property_1": [
-        (spoilt((Parameters, "padded"), lambda q: replace(q, f=np.dstack([q.f[:, :, :-1], q.a]))), {0}),
+        (
+            with_result_changed(
+                (Parameters, "padded"), lambda q: replace(q, f=np.dstack([q.f[:, :, :-1], q.a]))
+            ),
+            {0},
+        ),
         (stops_early_in_silence, {0}),
         (loses_dimensions_beyond_two, {1}),
         (nearly_all_stopped, {0, 1}),
     ],
     "property_2": [(stops_early_in_silence, {0}), (nearly_all_stopped, {0}), (not_moved, {1})],
     "property_3": [
-        (spoilt((Case, "sample"), lambda p: geometry.distribution(p + 0.01 * np.eye(8, 6))), {0, 1}),
-        (spoilt((Case, "sample"), lambda p: np.exp(geometry.log_independent(p))), {2, 4}),
-        (spoilt((geometry, "independent"), lambda q: replace(q, a=q.a[:, ::-1])), {3}),
+        (
+            with_result_changed((Case, "sample"), lambda p: geometry.distribution(p + 0.01 * np.eye(8, 6))),
+            {0, 1},
+        ),
+        (with_result_changed((Case, "sample"), lambda p: np.exp(geometry.log_independent(p))), {2, 4}),
+        (with_result_changed((geometry, "independence_model"), lambda q: replace(q, a=q.a[:, ::-1])), {3}),
         (nearly_all_stopped, {0, 1, 2, 4}),
     ],
     "lemma_3": [
-        (spoilt((Models, "to_gsl"), lambda q: replace(q, a=q.a + 1e-6)), {0, 1, 3}),
-        (spoilt((Models, "from_gsl"), lambda models: replace(models, b=-models.b)), {2, 3}),
+        (with_result_changed((Models, "to_gsl"), lambda q: replace(q, a=q.a + 1e-6)), {0, 1, 3}),
+        (with_result_changed((Models, "from_gsl"), lambda models: replace(models, b=-models.b)), {2, 3}),
         (control_has_the_row_marginal, {4}),
     ],
     "theorem_2": [
-        (spoilt("regress", lambda models: replace(models, f=1.01 * models.f)), {0, 1}),
+        (with_result_changed("regress", lambda models: replace(models, f=1.01 * models.f)), {0, 1}),
         (stays_at_independence, {0}),
     ],
-    "remark_1": [(spoilt((Models, "to_gsl"), nudged), {0}), (nudged_points, {1}), (nearly_all_stopped, {1})],
+    "remark_1": [
+        (with_result_changed((Models, "to_gsl"), nudged), {0}),
+        (nudged_points, {1}),
+        (nearly_all_stopped, {1}),
+    ],
     "proposition_1": [
-        (spoilt((Models, "to_gsl"), lambda q: replace(q, f=1.2 * q.f[:, ::-1])), {0, 1}),
+        (with_result_changed((Models, "to_gsl"), lambda q: replace(q, f=1.2 * q.f[:, ::-1])), {0, 1}),
         (constant_rate(0.1), {0}),
         (nearly_all_stopped, {0, 1}),
     ],
     "simulation": [
         (constant_rate(0.03), {0}),
-        (spoilt((training, "train"), lambda models: replace(models, g=models.g[:, ::-1])), {0}),
+        (with_result_changed((training, "train"), lambda models: replace(models, g=models.g[:, ::-1])), {0}),
     ],
     "depth": [
         (constant_rate(1e-4), {0, 1}),
-        (moved(lambda q: replace(q, f=0.5 * q.f)), {2}),
+        (with_parameters_changed(lambda q: replace(q, f=0.5 * q.f)), {2}),
         (ignores_the_layers, {3}),
     ],
-    "gaussian": [(moved(lambda q: replace(q, f=1.01 * q.f)), {0, 2, 3}), (moved(bent), {1})],
-    "neural_collapse": [(overstates_the_ridge, {0, 2}), (moved(bent), {1}), (stops_early, {3})],
+    "gaussian": [
+        (with_parameters_changed(lambda q: replace(q, f=1.01 * q.f)), {0, 2, 3}),
+        (with_parameters_changed(bent), {1}),
+    ],
+    "neural_collapse": [
+        (overstates_the_ridge, {0, 2}),
+        (with_parameters_changed(bent), {1}),
+        (stops_early, {3}),
+    ],
     "weight_decay": [(overstates_the_ridge, {0, 1}), (nearly_all_stopped, {0, 1})],
 }
 
@@ -230,17 +257,17 @@ FAULTS = {
 )
 def test_a_planted_fault_fails_the_claim(monkeypatch, name, plant, expected):
     plant(monkeypatch, load_module(name))
-    assert failed_checks(name, measured(name)) >= expected
+    assert failed_checks(name, run_small(name)) >= expected
 
 
 @pytest.mark.parametrize("name", CLAIMS)
 def test_every_check_has_a_fault(name):
-    checks = load_module(name).check(honest(name))
+    checks = load_module(name).check(run_without_fault(name))
     assert set().union(*(expected for _, expected in FAULTS[name])) == set(range(len(checks)))
 
 
 def test_the_4x4_example_has_its_independently_computed_values():
-    each = honest("non_uniqueness").drop_duplicates("u")
+    each = run_without_fault("non_uniqueness").drop_duplicates("u")
     expected = [
         [0.054115321, 0.043854753, 0.033771520, 6],
         [0.273837779, 0.225800815, 0.153106991, 6],
@@ -252,50 +279,53 @@ def test_the_4x4_example_has_its_independently_computed_values():
 
 
 def test_the_simplex_has_its_margin_and_the_minority_collapses_in_steps():
-    frame = honest("neural_collapse").set_index(["tables", "ridge"])
+    frame = run_without_fault("neural_collapse").set_index(["tables", "ridge"])
     assert frame.least_margin["balanced", 3] == pytest.approx(3.19184715, abs=1e-6)
     assert [frame.dimensions["imbalanced", ridge] for ridge in (3.1, 3.2, 5, 7.1)] == [9, 5, 4, 0]
 
 
 def test_the_gaussian_has_its_association():
-    assert honest("gaussian").set_index(["correlation", "extent"]).phi[0.8, 4] == pytest.approx(
+    assert run_without_fault("gaussian").set_index(["correlation", "extent"]).phi[0.8, 4] == pytest.approx(
         2.21987, abs=1e-5
     )
 
 
 def test_a_moderate_ridge_predicts_best_and_a_large_one_leaves_independence():
     medians = (
-        honest("weight_decay").query("is_on_grid").groupby("ridge")[["held_out_loss", "dimensions"]].median()
+        run_without_fault("weight_decay")
+        .query("is_on_grid")
+        .groupby("ridge")[["held_out_loss", "dimensions"]]
+        .median()
     )
     assert medians.held_out_loss.idxmin() == 0.07
     assert (medians.dimensions[0.002], medians.dimensions[1]) == (5, 0)
 
 
 def test_the_experiments_reach_the_cases_they_are_about():
-    ranks = honest("lemma_2")
+    ranks = run_without_fault("lemma_2")
     assert set(ranks.pmi_rank - ranks.k) == {0, 1, 2, 3}
-    points = honest("property_2")
+    points = run_without_fault("property_2")
     assert set(points.kind) == {*search.KINDS, "moved away"}
     assert ((points.kind == "saddle") & (points.captured > 0.01)).any()  # not only P_X P_Y
-    assert honest("property_1").control_gradient.min() > 1e-6
-    assert honest("lemma_3").control.min() > 1e-6
-    assert (honest("theorem_1").query("tables == 'zeros'").status == "unbounded").any()
+    assert run_without_fault("property_1").control_gradient.min() > 1e-6
+    assert run_without_fault("lemma_3").control.min() > 1e-6
+    assert (run_without_fault("theorem_1").query("tables == 'zeros'").status == "unbounded").any()
 
 
 def test_proposition_1_accounts_for_every_table_and_shows_the_networks_as_trained():
-    frame = honest("proposition_1")
-    row = verdict([judged(check) for check in load_module("proposition_1").check(frame)])
+    frame = run_without_fault("proposition_1")
+    row = judge_claim([judge_check(check) for check in load_module("proposition_1").check(frame)])
     assert row["cases"] + row["left_out"] == 16
     assert row["worst"] == frame.difference[frame.outcome == "both optimal"].max() > 1e-4
 
 
 @pytest.mark.parametrize("name", CLAIMS)
 def test_the_figure_can_be_drawn(name, check_figure):
-    check_figure(name, honest(name))
+    check_figure(name, run_without_fault(name))
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", ["theorem_1", "property_1", "property_2", "proposition_1", "weight_decay"])
 def test_the_figure_of_a_claim_without_a_finished_fit_can_be_drawn(name, monkeypatch, check_figure):
-    reported(status=lambda status: np.full(len(status), "stopped"))(monkeypatch, None)
-    check_figure(name, measured(name), may_be_empty=True)
+    misreporting(status=lambda status: np.full(len(status), "stopped"))(monkeypatch, None)
+    check_figure(name, run_small(name), may_be_empty=True)

@@ -4,14 +4,14 @@ import pytest
 from gslfast import families
 from gslfast.common.errors import InputError
 from gslfast.studies.lab import Lab
-from gslfast.studies.registry import built_in, named_studies, study
+from gslfast.studies.registry import built_in, load_study, named_studies
 from gslfast.studies.tools import calculus, geometry
 
 
 @pytest.fixture
 def run(check_figure):
     def run_and_draw(name, **settings):
-        frame = Lab(seed=1).run(study(name, settings))
+        frame = Lab(seed=1).run(load_study(name, settings))
         check_figure(name, frame)
         return frame
 
@@ -60,8 +60,8 @@ def test_rough_tables_have_more_optima_whose_basins_add_up(run):
 
 @pytest.mark.parametrize("name", built_in())
 def test_settings_survive_being_written_to_the_plan(name):
-    settings = study(name).settings
-    assert study(name, settings.model_dump(mode="json")).settings == settings
+    settings = load_study(name).settings
+    assert load_study(name, settings.model_dump(mode="json")).settings == settings
 
 
 @pytest.mark.parametrize(
@@ -124,11 +124,13 @@ def test_more_pairs_than_32_bits_can_count_are_drawn():
 )
 def test_a_study_takes_a_sweeps_spelling(name, spellings):
     [one], [other] = (named_studies({name: each}) for each in spellings)
-    assert one == other != study(name)
+    assert one == other != load_study(name)
 
 
 def test_a_study_meets_the_tables_of_each_family_and_key():
-    settings = study("lemma_3", {"family": ["zipf", "uniform"], "exponent": [1, 2], "k": 1, "replicates": 3})
+    settings = load_study(
+        "lemma_3", {"family": ["zipf", "uniform"], "exponent": [1, 2], "k": 1, "replicates": 3}
+    )
     cases = list(Lab(seed=4).cases(settings.settings))
     assert [(case.family, case.keys) for case in cases] == [
         ("zipf", {"exponent": 1}),

@@ -8,7 +8,8 @@ MODULE = '''"""A title.
 
 A caption."""
 import gslfast
-from gslfast.studies.protocol import Cases, Grid, Shape
+from gslfast.studies import Grid, Shape
+from gslfast.studies.settings import Cases
 from sibling import factor
 
 COLOUR = "C0"

@@ -5,7 +5,7 @@ from PIL import Image
 
 from gslfast.report import render
 from gslfast.studies import Check
-from gslfast.studies.verdicts import judged
+from gslfast.studies.checks import judge_check
 
 
 def text_of(claims=(), summary=(), figures=()):
@@ -42,7 +42,7 @@ def test_a_claims_row_shows_the_worst_case_and_what_was_left_out():
     png = io.BytesIO()
     Image.new("RGB", (4, 4)).save(png, "PNG")
     figure = {"kind": "claim", "image": png.getvalue(), "study": "own", "title": "Own", "caption": "See."}
-    row = {"claim": "own"} | judged(Check("error", [0.001, 0.0023, 0.24], 0.3, left_out=1))
+    row = {"claim": "own"} | judge_check(Check("error", [0.001, 0.0023, 0.24], 0.3, left_out=1))
     text = text_of([row], figures=[figure])
     assert "0 of 1 hold; failed: own" in text
     assert "3 1 25%; 5% may be 0.0023 0.24 0.3 100% ✗ FAILS" in text

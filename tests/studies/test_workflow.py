@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from gslfast.studies.registry import built_in, study
+from gslfast.studies.registry import built_in, load_study
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "studies.md").read_text("utf-8")
@@ -118,8 +118,8 @@ def test_the_python_example_runs():
 def test_the_documented_defaults_are_the_real_ones(name):
     [row] = re.findall(rf"^\| `{name}` \|.*", PAGE.partition("## The measurements")[0], re.MULTILINE)
     stated = yaml.safe_load("\n".join(re.findall(r"`(\w+: [^`]+)`", row)))
-    assert study(name, stated).settings == study(name).settings
+    assert load_study(name, stated).settings == load_study(name).settings
     common = {"replicates": 1000, "shapes": ["8x6"], "k": [1, 2]}
-    defaults = study(name).settings.model_dump(mode="json")
+    defaults = load_study(name).settings.model_dump(mode="json")
     assert {key for key in common if defaults.get(key, common[key]) != common[key]} <= set(stated)
-    assert study(name).is_claim == (PAGE.index(row) < PAGE.index("| study | what it measures"))
+    assert load_study(name).is_claim == (PAGE.index(row) < PAGE.index("| study | what it measures"))

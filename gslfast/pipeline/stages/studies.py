@@ -14,7 +14,8 @@ from gslfast.fitting import fit
 from gslfast.pipeline.points import GridPoint, check_unchanged
 from gslfast.pipeline.stages.job import JobFile
 from gslfast.pipeline.store import read_parquet, write_parquet
-from gslfast.studies import registry, verdicts
+from gslfast.studies import registry
+from gslfast.studies.checks import COLUMN_TYPES, judge_check, judge_claim
 from gslfast.studies.lab import Lab
 from gslfast.tables.read import read_table
 
@@ -25,7 +26,7 @@ def study(job: JobFile, output: str) -> None:
     source = job["source"]
     job.watch(source)
     tables = tuple(_TableFromConfig(point, job.threads) for point in job.points)
-    frame = Lab(job["seed"], job.threads, tables).run(registry.study(source, job["settings"]))
+    frame = Lab(job["seed"], job.threads, tables).run(registry.load_study(source, job["settings"]))
     for point in job.points:
         check_unchanged(point.data_files)
     try:
@@ -50,11 +51,11 @@ def judge(job: JobFile) -> None:
         frame = read_parquet(job.store.path("studies", table)).to_pandas()
         module = registry.load_module(source)
         with registry.running(source):
-            rows = [verdicts.judged(check) for check in module.check(frame)]
+            rows = [judge_check(check) for check in module.check(frame)]
         name = {"claim": Path(source).stem}
         checks += [name | row for row in rows]
-        claims.append(name | verdicts.verdict(rows))
-    schema = pa.schema({"claim": "string", **verdicts.SCHEMA})
+        claims.append(name | judge_claim(rows))
+    schema = pa.schema({"claim": "string", **COLUMN_TYPES})
     with job.publishing() as folder:
         write_parquet(pa.Table.from_pylist(checks, schema), folder / "checks.parquet", seed=job["seed"])
         write_parquet(pa.Table.from_pylist(claims, schema), folder / "claims.parquet", seed=job["seed"])

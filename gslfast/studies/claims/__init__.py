@@ -1,1 +1,1 @@
-"""The paper's statements, a study each."""
+"""Test the statements of the paper, with a study for each."""

@@ -14,107 +14,142 @@ import numpy as np
 import pandas as pd
 
 from gslfast.model.parameters import Parameters
+from gslfast.studies import Check, Grid, Positive
+from gslfast.studies.checks import check_where
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, FamilyCases, Grid, Positive
+from gslfast.studies.settings import FamilyCases
 from gslfast.studies.tools import drawing, geometry
-from gslfast.studies.tools.geometry import displaced, divergence, largest
-from gslfast.studies.verdicts import where_judged
+from gslfast.studies.tools.geometry import displaced, divergence, max_abs
 
 SECONDS = 1
 
 
 class Settings(FamilyCases):
+    """The default tables are rough and even Dirichlet ones, since the bounds depend on the least cell."""
+
     concentration: Grid[Positive] = [1, 30]
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    """Measure four members of E_k for each table against the bounds of Lemma 1."""
     for case in lab.cases(settings):
         p = case.tables()
-        for member, q in members(case, p).items():
-            yield case.frame(member=member, **measure(p, q))
+        for member, q in members_no_worse_than_independence(case, p).items():
+            yield case.frame(member=member, **compare_with_bounds(p, q))
 
 
-def members(case: Case, p: np.ndarray) -> dict[str, Parameters]:
+def members_no_worse_than_independence(case: Case, p: np.ndarray) -> dict[str, Parameters]:
+    """Build, by name, four members Q of E_k with D(P‖Q) ≤ I: the optimum, and three that are further out."""
     optimum = case.fit(p, starts=4).parameters
     ray = geometry.random_direction(optimum, case.rng)
-    reach = _reach(p, optimum, ray)
-
-    # Lower the smallest cell of P that the fit at k − 1 overestimates.
-    base = case.lab.fit(p, case.k - 1, starts=4).parameters.padded(case.k)
-    push = geometry.independent(p, case.k)
-    overestimated = np.where(np.log(p) < base.log_q(), p, 1).reshape(len(p), -1)
-    x, y = np.unravel_index(overestimated.argmin(1), case.shape)
-    push.a[:], push.b[:] = 0, 0
-    base.f[np.arange(len(p)), x, -1], push.g[np.arange(len(p)), y, -1] = 1, -1
+    ray_length = longest_step(p, optimum, ray)
     return {
         "optimum": optimum,
-        "along a ray": displaced(optimum, ray, reach * case.rng.random(len(p))),
-        "end of a ray": displaced(optimum, ray, reach),
-        "one cell pushed down": displaced(base, push, _reach(p, base, push)),
+        "along a ray": displaced(optimum, ray, ray_length * case.rng.random(len(p))),
+        "end of a ray": displaced(optimum, ray, ray_length),
+        "one cell pushed down": _with_one_cell_lowered(case, p),
     }
 
 
-def _reach(p: np.ndarray, q: Parameters, direction: Parameters) -> np.ndarray:
-    """How far Q can move before D(P‖Q) passes I, by bisection on the logarithm."""
-    information, low, high = geometry.information(p), np.full(len(p), -25.0), np.full(len(p), 15.0)
+def _with_one_cell_lowered(case: Case, p: np.ndarray) -> Parameters:
+    """Fit k − 1 dimensions, and use the spare one to lower a single cell of Q as far as D(P‖Q) ≤ I allows."""
+    q = case.lab.fit(p, case.k - 1, starts=4).parameters.padded(case.k)
+    # The cheapest cell to lower is the smallest one of P that the fit overestimates.
+    overestimated = np.where(np.log(p) < q.log_q(), p, 1)
+    x, y = np.unravel_index(overestimated.reshape(len(p), -1).argmin(axis=1), case.shape)
+    tables = np.arange(len(p))
+    q.f[tables, x, -1] = 1
+    direction = q.map(np.zeros_like)
+    direction.g[tables, y, -1] = -1
+    return displaced(q, direction, longest_step(p, q, direction))
+
+
+def longest_step(p: np.ndarray, q: Parameters, direction: Parameters) -> np.ndarray:
+    """Find by bisection how far each Q can move in this direction before D(P‖Q) exceeds I."""
+    limit = geometry.mutual_information(p) + 1e-14
+    # The bracket is of the step's logarithm.
+    low = np.full(len(p), -25.0)
+    high = np.full(len(p), 15.0)
     for _ in range(16):
         middle = (low + high) / 2
-        inside = divergence(p, displaced(q, direction, np.exp(middle)).log_q()) <= information + 1e-14
-        low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+        moved = displaced(q, direction, np.exp(middle))
+        is_inside = divergence(p, moved.log_q()) <= limit
+        low = np.where(is_inside, middle, low)
+        high = np.where(is_inside, high, middle)
     return np.exp(low)
 
 
 def bounds(p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """−log δ_Q and M(P)."""
-    depth = (geometry.information(p) + 1) / p.min((1, 2))
-    m1 = np.maximum(depth, largest(geometry.log_independent(p)))
-    return depth, np.maximum(2 * m1, 2 * np.sqrt(p[0].size * m1))
+    """Compute the lemma's two bounds for each table: −log δ_Q on −log Q, and M(P) on the parameters."""
+    depth_bound = (geometry.mutual_information(p) + 1) / p.min(axis=(1, 2))
+    m1 = np.maximum(depth_bound, max_abs(geometry.log_independent(p)))
+    m2 = 2 * np.sqrt(p[0].size * m1)
+    return depth_bound, np.maximum(2 * m1, m2)
 
 
-def proofs_parameters(p: np.ndarray, exponent: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
-    """α, β, f and g with f·g − α − β = log Q/(P_X P_Y), in the gauge of the lemma's proof."""
-    beta = -(p.sum(2, keepdims=True) * exponent).sum(1, keepdims=True)
-    alpha = -(p.sum(1, keepdims=True) * (exponent + beta)).sum(2, keepdims=True)
-    left, values, right = np.linalg.svd(np.nan_to_num(exponent + alpha + beta), full_matrices=False)
-    return alpha, beta, *(side[:, :, :k] * np.sqrt(values[:, None, :k]) for side in (left, right.mT))
+def parameters_of_the_proof(p: np.ndarray, log_ratio: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+    """Split log Q/(P_X P_Y) into f·g − α − β as the lemma's proof does, and return α, β, f and g."""
+    beta = -(geometry.row_marginal(p) * log_ratio).sum(axis=1, keepdims=True)
+    alpha = -(geometry.column_marginal(p) * (log_ratio + beta)).sum(axis=2, keepdims=True)
+    products = np.nan_to_num(log_ratio + alpha + beta)
+    left, singular_values, right = np.linalg.svd(products, full_matrices=False)
+    roots = np.sqrt(singular_values[:, None, :k])
+    return alpha, beta, left[:, :, :k] * roots, right.mT[:, :, :k] * roots
 
 
-def measure(p: np.ndarray, q: Parameters) -> dict[str, np.ndarray]:
-    log_q, (depth_bound, parameter_bound) = q.log_q(), bounds(p)
-    exponent = log_q - geometry.log_independent(p)
-    alpha, beta, f, g = proofs_parameters(p, exponent, q.k)
-    longest = np.linalg.norm(np.hstack([f, g]), axis=2).max(1)
-    steps = largest(beta), largest(alpha) / 2, largest(f @ g.mT) / 4, longest**2 / (4 * p[0].size)
+def compare_with_bounds(p: np.ndarray, q: Parameters) -> dict[str, np.ndarray]:
+    """Return columns with each Q's least cell and largest parameter, beside the lemma's bounds on them."""
+    log_q = q.log_q()
+    log_ratio = log_q - geometry.log_independent(p)
+    alpha, beta, f, g = parameters_of_the_proof(p, log_ratio, q.k)
+    longest_score = np.linalg.norm(np.hstack([f, g]), axis=2).max(axis=1)
+    # Each step of the proof bounds one of these by the largest |log Q/(P_X P_Y)|.
+    steps = [max_abs(beta), max_abs(alpha) / 2, max_abs(f @ g.mT) / 4, longest_score**2 / (4 * p[0].size)]
+    rebuilt = f @ g.mT - alpha - beta
+    depth_bound, parameter_bound = bounds(p)
     return {
         "kl": divergence(p, log_q),
-        "mutual_information": geometry.information(p),
-        "depth": -log_q.min((1, 2)),
+        "mutual_information": geometry.mutual_information(p),
+        "depth": -log_q.min(axis=(1, 2)),
         "depth_bound": depth_bound,
-        "parameter": np.maximum.reduce([largest(alpha), largest(beta), longest]),
+        "parameter": np.max([max_abs(alpha), max_abs(beta), longest_score], axis=0),
         "parameter_bound": parameter_bound,
-        "step_ratio": np.maximum.reduce(steps) / largest(exponent),
-        "rebuilt_error": largest(f @ g.mT - alpha - beta - exponent) / np.maximum(largest(exponent), 1),
+        "step_ratio": np.max(steps, axis=0) / max_abs(log_ratio),
+        "rebuilt_error": max_abs(rebuilt - log_ratio) / np.maximum(max_abs(log_ratio), 1),
     }
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    premise = frame.kl <= frame.mutual_information + 1e-9
-    note = "A member with D(P‖Q) > I misses the premise, and is left out."
+    """Check that every member with D(P‖Q) ≤ I is within both bounds, and that its parameters rebuild Q."""
+    meets_premise = frame.kl <= frame.mutual_information + 1e-9
     return [
-        where_judged(
-            premise, "largest parameter ÷ M(P)", frame.parameter / frame.parameter_bound, 1, note=note
+        check_where(
+            meets_premise,
+            "largest parameter ÷ M(P)",
+            frame.parameter / frame.parameter_bound,
+            tolerance=1,
+            note="A member with D(P‖Q) > I misses the premise, and is left out.",
         ),
-        where_judged(premise, "−log(least cell of Q) ÷ −log δ_Q", frame.depth / frame.depth_bound, 1),
-        where_judged(
-            premise, "relative error of log Q, rebuilt from those parameters", frame.rebuilt_error, 1e-9
+        check_where(
+            meets_premise, "−log(least cell of Q) ÷ −log δ_Q", frame.depth / frame.depth_bound, tolerance=1
+        ),
+        check_where(
+            meets_premise,
+            "relative error of log Q, rebuilt from those parameters",
+            frame.rebuilt_error,
+            tolerance=1e-9,
         ),
     ]
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    row = drawing.panels(figure, "The least cell of Q", "The largest parameter", height=2.6, sharey=True)
+    """Plot the least cell and the largest parameter of each kind of member, as shares of their bounds."""
+    titles = "The least cell of Q", "The largest parameter"
+    panels = drawing.add_panels(figure, *titles, height=2.6, sharey=True)
     labels = {"depth": "−log(least cell) ÷ its bound", "parameter": "largest parameter ÷ its bound M(P)"}
-    for axes, (column, label) in zip(row, labels.items(), strict=True):
-        groups = dict(list((frame[column] / frame[f"{column}_bound"]).groupby(frame.member, sort=False)))
-        drawing.strips(axes, groups, ["C0"] * len(groups), 1, median=False)
+    for axes, (column, label) in zip(panels, labels.items(), strict=True):
+        share_of_bound = frame[column] / frame[f"{column}_bound"]
+        groups = dict(list(share_of_bound.groupby(frame.member, sort=False)))
+        drawing.strip_plot(axes, groups, ["C0"] * len(groups), show_median=False)
+        drawing.shade_right_of(axes, 1)
         axes.set(xlabel=label)

@@ -8,102 +8,125 @@ minimiser Q, for one u of each count.
 
 from collections.abc import Iterator
 from itertools import permutations
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from gslfast.studies import Check, Grid, Positive, Sizes, Starts
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, Grid, Positive, Sizes, Starts
 from gslfast.studies.tools import drawing, geometry, search
 
 SECONDS = 1
+_PLOTS_HEIGHT = 2.7  # inches
+_GALLERY_HEIGHT = 0.95
 
 
 class Settings(Sizes):
+    """The setting `u` is the probability of each diagonal cell, which must exceed that of the others."""
+
     u: Grid[Annotated[Positive, Field(gt=1 / 16, lt=1 / 4)]] = [step / 200 for step in range(14, 50)]
     starts: Starts = 500
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    """Find all the optima of the 4×4 example at each u from random starts, and yield a row for each."""
     for u in settings.u:
-        p, witness = example(u), np.full((1, 4, 4), (1 - u) / 15)
-        witness[0, 0, 0] = u
-        endings = search.random_descents(p, 1, settings.starts, lab.rng(u))
-        optimum = endings.kl.min()
-        minimisers = endings.q[endings.is_new & (endings.kl <= optimum + search.SAME_KL)]
+        p = example_table(u)
+        descents = search.random_descents(p, 1, settings.starts, lab.rng(u))
+        least_kl = descents.kl.min()
+        is_optimal = descents.kl <= least_kl + search.SAME_KL
+        minimisers = descents.q[descents.is_new & is_optimal]
         yield pd.DataFrame(
             {
                 "u": u,
-                "mutual_information": geometry.information(p)[0],
-                "witness": geometry.divergence(p, np.log(witness))[0],
-                "optimum": optimum,
+                "mutual_information": geometry.mutual_information(p)[0],
+                "witness": geometry.divergence(p, np.log(_witness(u)))[0],
+                "optimum": least_kl,
                 "minimisers": len(minimisers),
-                "missing_images": _missing_images(minimisers) if len(minimisers) else np.nan,
+                "missing_images": _count_missing_images(minimisers) if len(minimisers) else np.nan,
                 "q": list(minimisers.reshape(-1, 16)) or [None],
             }
         )
 
 
-def example(u: float) -> np.ndarray:
+def example_table(u: float) -> np.ndarray:
+    """Return, as a stack of one, the 4×4 distribution with u on its diagonal and equal cells elsewhere."""
     return np.where(np.eye(4), u, (1 - 4 * u) / 12)[None]
 
 
-def _missing_images(minimisers: np.ndarray) -> int:
-    """Relabelling or transposing leaves P alone, so a complete set of minimisers holds its own images."""
-    images = np.concatenate(
-        [minimisers[:, order][:, :, order] for order in map(list, permutations(range(4)))]
-    )
-    images = np.concatenate([images, images.mT])
-    return int((abs(images[:, None] - minimisers).max((2, 3)).min(1) > 10 * search.SAME_Q).sum())
+def _witness(u: float) -> np.ndarray:
+    """Return the paper's member of E_1 that beats independence: u in one cell, and equal cells elsewhere."""
+    q = np.full((1, 4, 4), (1 - u) / 15)
+    q[0, 0, 0] = u
+    return q
+
+
+def _count_missing_images(minimisers: np.ndarray) -> int:
+    """Count the relabelled and transposed copies of the minimisers that are not among them.
+
+    Those symmetries leave P alone, so the count is 0 for a complete set of minimisers.
+    """
+    orders = [list(order) for order in permutations(range(4))]
+    relabelled = np.concatenate([minimisers[:, order][:, :, order] for order in orders])
+    images = np.concatenate([relabelled, relabelled.mT])
+    distances = abs(images[:, None] - minimisers).max(axis=(2, 3))
+    is_missing = distances.min(axis=1) > 10 * search.SAME_Q
+    return int(is_missing.sum())
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    each = frame.drop_duplicates("u")
-    counts = ", ".join(map(str, sorted(set(each.minimisers))))
+    """Check that each u has several minimisers, with all their images, and that the witness beats I."""
+    by_u = frame.drop_duplicates("u")
+    counts = ", ".join(str(count) for count in sorted(set(by_u.minimisers)))
     return [
-        Check("1 ÷ the number of distinct minimisers", 1 / each.minimisers, 0.5, f"Counts found: {counts}."),
-        Check("D(P‖witness) ÷ I", each.witness / each.mutual_information, 1 - 1e-9),
-        Check("least D(P‖Q) ÷ D(P‖witness)", each.optimum / each.witness, 1),
-        Check("mirror images missing from the minimisers", each.missing_images, 0),
+        Check(
+            "1 ÷ the number of distinct minimisers",
+            1 / by_u.minimisers,
+            tolerance=0.5,
+            note=f"Counts found: {counts}.",
+        ),
+        Check("D(P‖witness) ÷ I", by_u.witness / by_u.mutual_information, tolerance=1 - 1e-9),
+        Check("least D(P‖Q) ÷ D(P‖witness)", by_u.optimum / by_u.witness, tolerance=1),
+        Check("mirror images missing from the minimisers", by_u.missing_images, tolerance=0),
     ]
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    each = frame.drop_duplicates("u").sort_values("u")
-    shown = [group.u.iloc[len(group) // 2] for _, group in each[each.minimisers > 0].groupby("minimisers")]
-    figure.set_size_inches(7.2, 2.7 + 0.95 * len(shown))
-    top, *galleries = figure.subfigures(
-        1 + len(shown), height_ratios=[2.7] + [0.95] * len(shown), squeeze=False
-    ).flat
-    values, counts = top.subplots(1, 2)
-    for column, label in (
-        ("mutual_information", "independence"),
-        ("witness", "witness"),
-        ("optimum", "optimum"),
-    ):
-        values.plot(each.u, each[column], marker="o", markersize=2, label=label)
-    values.set(xlabel="u", ylabel="D(P‖Q) (nats)")
-    values.set_title("(a) Three members of $E_1$", loc="left")
-    drawing.legend(values)
-    counts.plot(each.u, each.minimisers, "o", color="C2", markersize=3)
-    counts.set(xlabel="u", ylabel="distinct optimal Q", ylim=(0, None), yticks=[0, *set(each.minimisers)])
-    counts.set_title("(b) Minimisers", loc="left")
+    """Plot the divergences and the number of minimisers against u, above heat maps of some minimisers."""
+    by_u = frame.drop_duplicates("u").sort_values("u")
+    by_count = by_u[by_u.minimisers > 0].groupby("minimisers")
+    example_us = [group.u.iloc[len(group) // 2] for _, group in by_count]
+    heights = [_PLOTS_HEIGHT] + [_GALLERY_HEIGHT] * len(example_us)
+    figure.set_size_inches(drawing.FIGURE_WIDTH, sum(heights))
+    plots, *galleries = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).flat
 
-    for gallery, u in zip(galleries, shown, strict=True):
-        minimisers = sorted(map(tuple, np.round(np.stack(frame.q[frame.u == u]), 6)), reverse=True)
-        gallery.suptitle(
-            f"The {len(minimisers)} minimisers at u = {u:g}; darker is more probable",
-            x=0.01,
-            ha="left",
-            size=9,
-        )
-        # One mesh with gaps, since a panel for each minimiser is slow to lay out.
-        cells = np.full((4, 5 * each.minimisers.max()), np.nan)
-        for place, q in enumerate(minimisers):
-            cells[:, 5 * place : 5 * place + 4] = np.reshape(q, (4, 4))[::-1]
-        axes = gallery.subplots()
-        axes.pcolormesh(cells, cmap="Blues", vmin=-0.1 * np.nanmax(cells), edgecolors="white", linewidth=0.5)
-        axes.set_aspect("equal")
-        axes.set_axis_off()
+    kl_axes, count_axes = plots.subplots(1, 2)
+    labels = {"mutual_information": "independence", "witness": "witness", "optimum": "optimum"}
+    for column, label in labels.items():
+        kl_axes.plot(by_u.u, by_u[column], marker="o", markersize=2, label=label)
+    kl_axes.set(xlabel="u", ylabel="D(P‖Q) (nats)")
+    kl_axes.set_title("(a) Three members of $E_1$", loc="left")
+    drawing.add_legend(kl_axes)
+
+    count_axes.plot(by_u.u, by_u.minimisers, "o", color="C2", markersize=3)
+    count_axes.set(xlabel="u", ylabel="distinct optimal Q", ylim=(0, None), yticks=[0, *set(by_u.minimisers)])
+    count_axes.set_title("(b) Minimisers", loc="left")
+
+    for gallery, u in zip(galleries, example_us, strict=True):
+        _draw_minimisers(gallery, u, np.stack(frame.q[frame.u == u]), by_u.minimisers.max())
+
+
+def _draw_minimisers(subfigure: Any, u: float, minimisers: np.ndarray, places: int) -> None:
+    """Draw the flattened minimisers of one u as 4×4 heat maps, in a row with room for `places` of them."""
+    title = f"The {len(minimisers)} minimisers at u = {u:g}; darker is more probable"
+    subfigure.suptitle(title, x=0.01, ha="left", size=9)
+    # This is one mesh with gaps, since a panel for each minimiser is slow to lay out.
+    cells = np.full((4, 5 * places), np.nan)
+    for place, q in enumerate(sorted(np.round(minimisers, 6).tolist(), reverse=True)):
+        cells[:, 5 * place : 5 * place + 4] = np.flipud(np.reshape(q, (4, 4)))
+    axes = subfigure.subplots()
+    axes.pcolormesh(cells, cmap="Blues", vmin=-0.1 * np.nanmax(cells), edgecolors="white", linewidth=0.5)
+    axes.set_aspect("equal")
+    axes.set_axis_off()

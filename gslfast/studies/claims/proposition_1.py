@@ -8,87 +8,110 @@ the optimum. Networks in different local optima differ outright, and are counted
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases, Grid
+from gslfast.studies import Check, Count, Grid
+from gslfast.studies.checks import check_where
+from gslfast.studies.lab import Case, Lab
+from gslfast.studies.settings import FamilyCases
 from gslfast.studies.tools import drawing, geometry, search
-from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, landing, scores
-from gslfast.studies.verdicts import where_judged
+from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, aligned_scores, polish
 
 TOLERANCE = 0.02  # two networks, each allowed the 1% of Section V
-OUTCOMES = ("both optimal", "same poorer optimum", "different optima", "no unique optimum")
+MOST_LEFT_OUT = 0.4
+BOTH_OPTIMAL = "both optimal"
+SAME_POORER = "same poorer optimum"
+DIFFERENT = "different optima"
+NOT_UNIQUE = "no unique optimum"
 SECONDS = 3
+_COLOURS = {BOTH_OPTIMAL: "C0", SAME_POORER: "C2", DIFFERENT: "C1", NOT_UNIQUE: drawing.GREY}
 
 
 class Settings(TrainingCases, FamilyCases):
+    """The default tables have uniformly drawn cells, as in the authors' demonstration."""
+
     replicates: Count = 500
     family: Grid[str] = ["uniform"]
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    """Train an X→Y and a Y→X network on each table, and compare their scores as trained and once polished."""
     for case in lab.cases(settings):
         counts = case.tables(settings.samples)
-        p, fits = geometry.distribution(counts), case.fit(counts)
-        forward, backward = (landing(table, settings.train(case, table)) for table in (counts, counts.mT))
-        best = np.minimum.reduce([fits.columns["kl"], forward.polished_kl, backward.polished_kl])
-        rivals = search.random_descents(p, case.k, 16, case.rng).has_rival(
-            geometry.joint(fits.parameters), best
-        )
-        same = abs(forward.polished_kl - backward.polished_kl) <= SAME_OPTIMUM
-        outcome = np.select(
-            [
-                rivals | (fits.columns["status"] != "converged"),
-                ~same,
-                forward.polished_kl > best + SAME_OPTIMUM,
-            ],
-            [3, 2, 1],
-        )
-        one, other = scores(p, forward.models, backward.models)
+        p = geometry.distribution(counts)
+        forward = settings.train(case, counts)
+        backward = settings.train(case, counts.mT)
+        polished_forward, forward_kl = polish(counts, forward)
+        polished_backward, backward_kl = polish(counts.mT, backward)
+
+        forward_scores, backward_scores = aligned_scores(p, forward, backward)
+        polished_scores = aligned_scores(p, polished_forward, polished_backward)
         yield case.frame(
-            outcome=np.array(OUTCOMES)[outcome],
-            difference=geometry.relative_error(other, one),
-            polished_difference=geometry.relative_error(*scores(p, forward.polished, backward.polished)),
-            forward_scores=list(one.reshape(len(p), -1)),
-            backward_scores=list(other.reshape(len(p), -1)),
+            outcome=_classify_outcomes(case, counts, forward_kl, backward_kl),
+            difference=geometry.relative_error(backward_scores, forward_scores),
+            polished_difference=geometry.relative_error(*polished_scores),
+            forward_scores=list(forward_scores.reshape(len(p), -1)),
+            backward_scores=list(backward_scores.reshape(len(p), -1)),
         )
+
+
+def _classify_outcomes(
+    case: Case, counts: np.ndarray, forward_kl: np.ndarray, backward_kl: np.ndarray
+) -> np.ndarray:
+    """Label each table by whether it has a unique optimum, and by which local optima its networks reach."""
+    fits = case.fit(counts)
+    best_kl = np.min([fits.columns["kl"], forward_kl, backward_kl], axis=0)
+    descents = search.random_descents(geometry.distribution(counts), case.k, 16, case.rng)
+    has_rival = descents.has_rival(geometry.joint(fits.parameters), best_kl)
+    is_unique = ~has_rival & (fits.columns["status"] == "converged")
+    is_same = abs(forward_kl - backward_kl) <= SAME_OPTIMUM
+    is_poorer = forward_kl > best_kl + SAME_OPTIMUM
+    conditions = [~is_unique, ~is_same, is_poorer]
+    return np.select(conditions, [NOT_UNIQUE, DIFFERENT, SAME_POORER], default=BOTH_OPTIMAL)
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
-    optimal, counts = frame.outcome == OUTCOMES[0], frame.outcome.value_counts()
-    others = "; ".join(f"{outcome}: {counts.get(outcome, 0):,}" for outcome in OUTCOMES[1:])
-    note = f"Left out are {others}. Over all tables the worst is {frame.difference.max():.2g}."
-    on_optimal = partial(where_judged, optimal, most_left_out=0.4)
+    """Check that the two networks learn the same scores, wherever both head for a unique optimum."""
+    are_both_optimal = frame.outcome == BOTH_OPTIMAL
+    counts = frame.outcome.value_counts()
+    others = "; ".join(f"{name}: {counts.get(name, 0):,}" for name in (SAME_POORER, DIFFERENT, NOT_UNIQUE))
     return [
-        on_optimal(
+        check_where(
+            are_both_optimal,
             "relative difference of (f, g) as Adam leaves them, where both head for the optimum",
             frame.difference,
-            TOLERANCE,
-            note=note,
+            tolerance=TOLERANCE,
+            note=f"Left out are {others}. Over all tables the worst is {frame.difference.max():.2g}.",
+            most_left_out=MOST_LEFT_OUT,
             least_within=0.75,
         ),
-        on_optimal(
+        check_where(
+            are_both_optimal,
             "the same, once Newton's method has finished both",
             frame.polished_difference,
-            1e-5,
+            tolerance=1e-5,
             note="If this holds and the first check fails, give Adam more epochs.",
+            most_left_out=MOST_LEFT_OUT,
         ),
     ]
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    entries, spread = drawing.panels(figure, "Entries of f and g", "Every table", width_ratios=[1, 1.1])
-    groups, colours = {}, ["C0", "C2", "C1", drawing.GREY]
-    for outcome, colour in zip(OUTCOMES, colours, strict=True):
+    """Plot one network's scores against the other's, and their relative difference for each outcome."""
+    titles = "Entries of f and g", "Every table"
+    score_axes, difference_axes = drawing.add_panels(figure, *titles, width_ratios=[1, 1.1])
+    differences = {}
+    for outcome, colour in _COLOURS.items():
         group = frame[frame.outcome == outcome]
-        groups[f"{outcome}\n({len(group):,})"] = group.difference
-        if len(group) and outcome != OUTCOMES[-1]:
-            x, y = np.concatenate(list(group.forward_scores)), np.concatenate(list(group.backward_scores))
-            drawing.cloud(entries, x, y, color=colour, s=4, zorder=1 + (outcome == OUTCOMES[0]))
-    entries.set(xlabel="learnt by X→Y", ylabel="learnt by Y→X")
-    drawing.strips(spread, groups, colours)
-    drawing.fails_right(spread, TOLERANCE, bottom=0.75, text="25% may lie here")
-    spread.set(xlabel="relative difference of (f, g)")
+        differences[f"{outcome}\n({len(group):,})"] = group.difference
+        if len(group) and outcome != NOT_UNIQUE:
+            x = np.concatenate(list(group.forward_scores))
+            y = np.concatenate(list(group.backward_scores))
+            drawing.scatter(score_axes, x, y, color=colour, s=4, zorder=2 if outcome == BOTH_OPTIMAL else 1)
+    score_axes.set(xlabel="learnt by X→Y", ylabel="learnt by Y→X")
+
+    drawing.strip_plot(difference_axes, differences, list(_COLOURS.values()))
+    difference_axes.set(xlabel="relative difference of (f, g)", ylim=(3.5, -0.75))  # with room for the label
+    drawing.shade_right_of(difference_axes, TOLERANCE, bottom=3 / 4.25, text="25% may lie here")

@@ -1,1 +1,1 @@
-"""Studies beyond the paper."""
+"""Study questions that go beyond the paper."""

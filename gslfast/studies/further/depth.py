@@ -9,7 +9,6 @@ in the input.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -18,18 +17,21 @@ from pydantic import Field
 
 from gslfast.solvers.softmax import training
 from gslfast.solvers.softmax.models import Models
+from gslfast.studies import Check, Count, Grid, K, Positive
+from gslfast.studies.checks import check_where
 from gslfast.studies.lab import Case, Lab
-from gslfast.studies.protocol import Check, Count, FamilyCases, Grid, K, Positive
+from gslfast.studies.settings import FamilyCases
 from gslfast.studies.tools import drawing, geometry
-from gslfast.studies.tools.networks import Epochs, Pairs, TrainingCases, scores
-from gslfast.studies.verdicts import where_judged
+from gslfast.studies.tools.networks import Epochs, TrainingCases, TrainingSamples, aligned_scores
 
-NEAR = 0.01  # of the gain
-MOST = 0.6  # of the tables: a network of any size may end in a poorer optimum
+LOSS_TOLERANCE = 0.01  # as a share of what the optimum gains over independence
+LEAST_WITHIN = 0.6  # a network of any size may end in a poorer optimum
 SECONDS = 3
 
 
 class Settings(TrainingCases, FamilyCases):
+    """The networks have `depth` hidden layers of `width` units each."""
+
     replicates: Count = 32
     k: Grid[K] = [2]
     family: Grid[str] = ["planted"]
@@ -38,88 +40,113 @@ class Settings(TrainingCases, FamilyCases):
     width: Grid[Annotated[Count, Field(le=256)]] = [1, 2, 4, 8, 16]
     depth: Grid[Annotated[int, Field(ge=0, le=8)]] = [0, 1, 2, 3]
     epochs: Epochs = 60
-    samples: Pairs = 20_000
+    samples: TrainingSamples = 20_000
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    """Train networks of each depth and width in both directions, and compare them with the GSL optimum."""
     for case in lab.cases(settings):
-        # One pair in each cell, so that an optimum exists.
-        counts = case.tables(settings.samples - case.shape[0] * case.shape[1]) + 1
-        p, fits = geometry.distribution(counts), case.fit(counts)
-        best = geometry.kl(p, fits.parameters)
-        gain = geometry.information(p) - best
-        size = np.linalg.norm(np.hstack([fits.parameters.f, fits.parameters.g]), axis=(1, 2))
+        rows, columns = case.shape
+        # One pair is put in each cell, so that an optimum exists.
+        counts = case.tables(settings.samples - rows * columns) + 1
+        p = geometry.distribution(counts)
+        fits = case.fit(counts)
+        best_kl = geometry.kl(p, fits.parameters)
+        gain = geometry.mutual_information(p) - best_kl
+        size_of_scores = np.linalg.norm(geometry.stacked_scores(fits.parameters), axis=(1, 2))
         for depth in settings.depth:
-            for width in settings.width if depth else [0]:
-                forward, backward = (
-                    network(settings, case, each, (width,) * depth) for each in (counts, counts.mT)
-                )
-                one, other = scores(p, forward, backward)
+            widths = settings.width if depth else [0]
+            for width in widths:
+                hidden = (width,) * depth
+                forward = train_on_row_numbers(settings, case, counts, hidden)
+                backward = train_on_row_numbers(settings, case, counts.mT, hidden)
+                forward_scores, backward_scores = aligned_scores(p, forward, backward)
                 yield case.frame(
                     depth=depth,
                     width=width,
                     status=fits.columns["status"],
-                    kl=best,
-                    forward_loss=(forward.kl(p) - best) / gain,
-                    backward_loss=(backward.kl(p.mT) - best) / gain,
-                    difference=np.linalg.norm(one - other, axis=(1, 2)) / size,
+                    kl=best_kl,
+                    forward_loss=(forward.kl(p) - best_kl) / gain,
+                    backward_loss=(backward.kl(p.mT) - best_kl) / gain,
+                    difference=np.linalg.norm(forward_scores - backward_scores, axis=(1, 2)) / size_of_scores,
                 )
 
 
-def network(settings: Settings, case: Case, counts: np.ndarray, hidden: tuple[int, ...]) -> Models:
-    """It predicts the columns from the number of the row, standardised."""
-    numbers = np.arange(counts.shape[1])[:, None]
-    inputs = np.tile((numbers - numbers.mean()) / numbers.std(), (len(counts), 1, 1))
+def train_on_row_numbers(
+    settings: Settings, case: Case, counts: np.ndarray, hidden: tuple[int, ...]
+) -> Models:
+    """Train a network with these hidden widths on each table, to predict the column from the row's number."""
+    tables, rows, _ = counts.shape
+    numbers = np.arange(rows)[:, None]
+    standardised = (numbers - numbers.mean()) / numbers.std()
+    inputs = np.tile(standardised, (tables, 1, 1))
     start = Models.random(case.rng, counts.shape, case.k, training.START_SCALE)
     layers = training.DenseLayers.random(case.rng, inputs, hidden, case.k)
     return training.train(counts, start, settings.schedule(), case.rng, layers)
 
 
 def check(frame: pd.DataFrame) -> list[Check]:
+    """Check that the largest networks reach the optimum and agree, none beats it, and narrow ones miss it."""
     losses = frame[["forward_loss", "backward_loss"]]
     frame = frame.assign(loss=losses.max(axis=1, skipna=False))
-    sizes = frame.groupby(["depth", "width"])
-    smallest, largest = (sizes.get_group(size) for size in (min(sizes.groups), max(sizes.groups)))
-    on_largest = partial(
-        where_judged,
-        largest.status == "converged",
-        note=f"For the largest networks, of depth {largest.depth.iloc[0]} and width {largest.width.iloc[0]}.",
-        least_within=MOST,
-    )
+    by_size = frame.groupby(["depth", "width"])
+    smallest = by_size.get_group(min(by_size.groups))
+    largest = by_size.get_group(max(by_size.groups))
+    note = f"For the largest networks, of depth {largest.depth.iloc[0]} and width {largest.width.iloc[0]}."
     checks = [
-        on_largest("share of the gain that the worse direction loses", largest.loss, NEAR),
-        on_largest("relative difference of (f, g) between the directions", largest.difference, 0.05),
-        where_judged(
+        check_where(
+            largest.status == "converged",
+            "share of the gain that the worse direction loses",
+            largest.loss,
+            tolerance=LOSS_TOLERANCE,
+            note=note,
+            least_within=LEAST_WITHIN,
+        ),
+        check_where(
+            largest.status == "converged",
+            "relative difference of (f, g) between the directions",
+            largest.difference,
+            tolerance=0.05,
+            note=note,
+            least_within=LEAST_WITHIN,
+        ),
+        check_where(
             frame.status == "converged",
             "by how much a network beats the GSL optimum, as a share of the gain",
             -losses.min(axis=1, skipna=False),
-            1e-9,
+            tolerance=1e-9,
             note="Tables whose GSL fit is unfinished are left out.",
         ),
     ]
     if smallest.width.iloc[0] < smallest.k.min():  # too narrow to carry k features
-        what = "control: 1 if the smallest networks lose as little"
-        checks.append(Check(what, smallest.loss <= NEAR, 0, least_within=MOST))
+        checks.append(
+            Check(
+                "control: 1 if the smallest networks lose as little",
+                smallest.loss <= LOSS_TOLERANCE,
+                tolerance=0,
+                least_within=LEAST_WITHIN,
+            )
+        )
     return checks
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    row = drawing.panels(figure, "Predicting Y", "Predicting X", "Between the two", height=3)
+    """Plot each direction's median loss, and the gap between the two, against the width for each depth."""
+    panels = drawing.add_panels(figure, "Predicting Y", "Predicting X", "Between the two", height=3)
+    panels[1].sharey(panels[0])
     labels = {
         "forward_loss": "gain lost (%)",
         "backward_loss": "gain lost (%)",
         "difference": "difference of (f, g) (%)",
     }
-    row[1].sharey(row[0])
-    for axes, (column, label) in zip(row, labels.items(), strict=True):
+    for axes, (column, label) in zip(panels, labels.items(), strict=True):
         for depth, group in frame.groupby("depth"):
             median = 100 * group.groupby("width")[column].median()
             if depth:
-                axes.plot(median, marker="o", markersize=3, label=f"{depth} hidden layer{'s' * (depth > 1)}")
+                layers = "1 hidden layer" if depth == 1 else f"{depth} hidden layers"
+                axes.plot(median, label=layers, **drawing.MARKED_LINE)
             else:
                 axes.axhline(median.iloc[0], color=drawing.GREY, linestyle=":", label="no hidden layer")
-        widths = sorted(set(frame.width) - {0})
         axes.set(xscale="log", yscale="log", xlabel="width", ylabel=label)
-        axes.set_xticks(widths, map(str, widths))
-        axes.set_xticks([], minor=True)
-    drawing.legend(row[0], below=True)
+        drawing.set_x_ticks(axes, frame.width[frame.depth > 0])
+    drawing.add_legend(panels[0], below=True)

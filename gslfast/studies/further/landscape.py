@@ -14,65 +14,87 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from gslfast.studies import Count, Grid, Positive, Shape, Starts
 from gslfast.studies.lab import Lab
-from gslfast.studies.protocol import Count, Grid, Positive, Shape, Starts
 from gslfast.studies.tools import drawing, geometry, search
-from gslfast.studies.tools.networks import SAME_OPTIMUM, Epochs, Pairs, Rate, TrainingCases, landing
+from gslfast.studies.tools.networks import (
+    SAME_OPTIMUM,
+    Epochs,
+    LearningRate,
+    TrainingCases,
+    TrainingSamples,
+    polish,
+)
 
 SECONDS = 2
 
 
 class Settings(TrainingCases):
+    """Each table gets `starts` random descents and one network."""
+
     replicates: Count = 150
     shapes: Grid[Shape] = [(8, 6), (16, 12)]
     concentration: Grid[Annotated[Positive, Field(ge=0.01)]] = [0.3, 1, 3, 10]
     starts: Starts = 32
-    samples: Pairs = 10_000
+    samples: TrainingSamples = 10_000
     epochs: Epochs = 30
-    learning_rate: Rate = 0.03
+    learning_rate: LearningRate = 0.03
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
+    """Find each table's local optima and their basins from random starts, and see which one Adam reaches."""
     for case in lab.cases(settings):
-        drawn = settings.samples - case.shape[0] * case.shape[1]
+        rows, columns = case.shape
+        samples = settings.samples - rows * columns
         for concentration in settings.concentration:
-            counts = case.sample("dirichlet", concentration=concentration, samples=drawn) + 1
-            endings = search.random_descents(geometry.distribution(counts), case.k, settings.starts, case.rng)
-            network = landing(counts, settings.train(case, counts)).polished_kl
-            best = np.minimum.reduce([endings.kl.min(1), network, case.fit(counts).columns["kl"]])
-            optima = [np.sort(kl[new]) for kl, new in zip(endings.kl, endings.is_new, strict=True)]
+            counts = case.sample("dirichlet", concentration=concentration, samples=samples) + 1
+            p = geometry.distribution(counts)
+            descents = search.random_descents(p, case.k, settings.starts, case.rng)
+            _, network_kl = polish(counts, settings.train(case, counts))
+            fit_kl = case.fit(counts).columns["kl"]
+            best_kl = np.min([descents.kl.min(axis=1), network_kl, fit_kl], axis=0)
+            optimum_kls, basins = _optima_and_basins(descents)
             yield case.frame(
                 concentration=concentration,
-                kl=best,
-                optima=list(map(len, optima)),
-                optimum_kls=optima,
-                basins=[
-                    (abs(kl - each[:, None]) <= SAME_OPTIMUM).mean(1)
-                    for kl, each in zip(endings.kl, optima, strict=True)
-                ],
-                best_basin=(endings.kl <= best[:, None] + SAME_OPTIMUM).mean(1),
-                network_is_best=network <= best + SAME_OPTIMUM,
+                kl=best_kl,
+                optima=[len(each) for each in optimum_kls],
+                optimum_kls=optimum_kls,
+                basins=basins,
+                best_basin=(descents.kl <= best_kl[:, None] + SAME_OPTIMUM).mean(axis=1),
+                network_is_best=network_kl <= best_kl + SAME_OPTIMUM,
             )
+
+
+def _optima_and_basins(descents: search.RandomDescents) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """List for each table the sorted KL of its distinct local optima, and the share of starts at each."""
+    optimum_kls, basins = [], []
+    for kl, is_new in zip(descents.kl, descents.is_new, strict=True):
+        optima = np.sort(kl[is_new])
+        ends_there = abs(kl - optima[:, None]) <= SAME_OPTIMUM  # (optima, starts)
+        optimum_kls.append(optima)
+        basins.append(ends_there.mean(axis=1))
+    return optimum_kls, basins
 
 
 def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
-    row = drawing.panels(figure, "Local optima", "The best one's basin", "Adam ends in it", height=3)
-    measures = {
-        "optima": (1, "mean number found"),
-        "best_basin": (100, "random starts (%)"),
-        "network_is_best": (100, "networks (%)"),
-    }
-    for axes, (column, (scale, label)) in zip(row, measures.items(), strict=True):
-        for case, group in drawing.by_case(frame).items():
-            values = (scale * group[column]).groupby(group.concentration)
-            axes.errorbar(
-                values.mean().index,
-                values.mean(),
-                values.sem(),
-                marker="o",
-                markersize=3,
-                elinewidth=0.8,
-                label=case,
-            )
-        axes.set(xscale="log", xlabel="concentration", ylabel=label, ylim=(0, 102 if scale == 100 else None))
-    drawing.legend(row[0], below=True)
+    """Plot the number of optima, the best one's basin and Adam's success against the concentration."""
+    titles = "Local optima", "The best one's basin", "Adam ends in it"
+    optima_axes, basin_axes, network_axes = drawing.add_panels(figure, *titles, height=3)
+    frame = frame.assign(basin_percent=100 * frame.best_basin, network_percent=100 * frame.network_is_best)
+    _plot_means(optima_axes, frame, "optima")
+    optima_axes.set(ylabel="mean number found", ylim=(0, None))
+    _plot_means(basin_axes, frame, "basin_percent")
+    basin_axes.set(ylabel="random starts (%)", ylim=(0, 102))
+    _plot_means(network_axes, frame, "network_percent")
+    network_axes.set(ylabel="networks (%)", ylim=(0, 102))
+    drawing.add_legend(optima_axes, below=True)
+
+
+def _plot_means(axes: drawing.Axes, frame: pd.DataFrame, column: str) -> None:
+    """Plot a column's mean and standard error against the concentration, a line for each shape and k."""
+    for label, group in drawing.group_by_case(frame).items():
+        values = group.groupby("concentration")[column]
+        means = values.mean()
+        axes.errorbar(means.index, means, values.sem(), elinewidth=0.8, label=label, **drawing.MARKED_LINE)
+    axes.set(xscale="log", xlabel="concentration")
+    drawing.set_x_ticks(axes, frame.concentration)

@@ -1,1 +1,1 @@
-"""Mathematics and drawing that several shipped studies share."""
+"""Hold the mathematics and the drawing that several shipped studies share."""

@@ -1,4 +1,4 @@
-"""Collecting many local optima and saddles of each table."""
+"""Collect many local optima and saddles of each table."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,96 +10,120 @@ from gslfast.model.parameters import Parameters
 from gslfast.model.solved import Ending
 from gslfast.studies.lab import Case
 from gslfast.studies.tools import calculus
-from gslfast.studies.tools.geometry import divergence, independent, joint, random_member
+from gslfast.studies.tools.geometry import divergence, independence_model, joint, random_member
 
-SAME_KL = 1e-9
-SAME_Q = 1e-6  # in every cell
-STATIONARY = 1e-12  # in every entry of the gradient
-SADDLE_CURVATURE = -1e-6
+SAME_KL = 1e-9  # two values of D(P‖Q) this close count as equal
+SAME_Q = 1e-6  # two distributions count as equal if every cell is this close
+STATIONARY_GRADIENT = 1e-12  # a point is stationary if no entry of its gradient is larger
+SADDLE_CURVATURE = -1e-6  # a stationary point is a saddle if its least curvature is lower
 KINDS = ("optimum", "poorer optimum", "saddle")
 UNFINISHED = "unfinished"  # the kind of a fit that did not converge
 
 
-class Endings(NamedTuple):
-    """Where random starts ended. The axes are (tables, starts)."""
+class RandomDescents(NamedTuple):
+    """These are the points at which descents from random starts ended."""
 
-    q: np.ndarray  # with two more axes, for the cells
-    kl: np.ndarray  # infinite where the start reached no local minimum
+    q: np.ndarray  # (tables, starts, rows, columns)
+    kl: np.ndarray  # (tables, starts); infinite where the descent reached no local minimum
 
     @property
     def is_new(self) -> np.ndarray:
-        """Whether each start is the first to reach its local minimum."""
-        return first_of_each(self.q, np.isfinite(self.kl))
+        """Say for each table and start whether it reached a local minimum that no earlier start did."""
+        return first_occurrences(self.q, np.isfinite(self.kl))
 
     def has_rival(self, q: np.ndarray, kl: np.ndarray) -> np.ndarray:
-        """Whether a start found another distribution that is at least as good as this one."""
-        differs = abs(self.q - q[:, None]).max((2, 3)) > 100 * SAME_Q
-        return (differs & (self.kl <= kl[:, None] + SAME_KL)).any(1)
+        """Say for each table whether a descent ended at a distribution other than `q` with no higher KL."""
+        distance = abs(self.q - q[:, None]).max(axis=(2, 3))
+        differs = distance > 100 * SAME_Q
+        is_as_good = self.kl <= kl[:, None] + SAME_KL
+        return (differs & is_as_good).any(axis=1)
 
 
 @dataclass
 class StationaryPoints(PerTable):
-    """Stationary points, several to a table."""
+    """This lists stationary points along its first axis. A table may have several."""
 
-    table: np.ndarray
+    table: np.ndarray  # the number of each point's table
     p: np.ndarray
     q: Parameters
     kl: np.ndarray
-    kind: np.ndarray
+    kind: np.ndarray  # one of KINDS, or UNFINISHED
 
 
-def random_descents(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> Endings:
-    table = np.arange(len(p)).repeat(starts)
-    ends = _descend(p, table, random_member(p[table], k, rng))
+def random_descents(p: np.ndarray, k: int, starts: int, rng: np.random.Generator) -> RandomDescents:
+    """Run Newton's method on each table from this many random starts, and return where each one ended."""
+    tables, rows, columns = p.shape
+    table_numbers = np.arange(tables).repeat(starts)
+    ends = _descend(p, table_numbers, random_member(p[table_numbers], k, rng))
     kl = np.where(ends.ending == Ending.MINIMUM, ends.objective, np.inf)
-    return Endings(joint(ends.parameters).reshape(len(p), starts, *p.shape[1:]), kl.reshape(len(p), starts))
+    q = joint(ends.parameters)
+    return RandomDescents(q.reshape(tables, starts, rows, columns), kl.reshape(tables, starts))
 
 
-def stationary_points(case: Case, p: np.ndarray, descents: int = 3, climbs: int = 1) -> StationaryPoints:
-    """The fit, and the other stationary points among P_X P_Y, random descents and searches for any zero.
+def stationary_points(case: Case, p: np.ndarray, descents: int = 3, searches: int = 1) -> StationaryPoints:
+    """Find distinct stationary points of each table, and label each as an optimum, a poorer one or a saddle.
 
-    The fit is taken at the solver's word, so that a claim tests the solver. The others are chosen by their
-    gradient alone, and by no identity that a claim goes on to test.
+    The solver's fit is always among them, taken at its word, so that a claim tests the solver. The others
+    come from `_candidates`. They are chosen by their gradient, and by no identity that a claim tests.
     """
-    k, table, best = case.k, np.arange(len(p)), case.fit(p)
-    others = [independent(p, k)]
-    others += [_descend(p, table, random_member(p, k, case.rng)).parameters for _ in range(descents)]
-    for _ in range(climbs):
-        start, weights = calculus.pack(random_member(p, k, case.rng)), calculus.coordinate_weights(p, k)
-        others += [
-            calculus.unpack(calculus.settle(calculus.derivatives, p, start, k, weights), p.shape[1], k)
-        ]
-    converged = best.columns["status"] == "converged"
-    stationary = np.stack([converged, *(calculus.gradient_size(p, q) <= STATIONARY for q in others)], axis=1)
-    chosen = first_of_each(np.stack([joint(q) for q in (best.parameters, *others)], axis=1), stationary)
-    chosen[:, 0] = True
-    table, start = chosen.nonzero()
+    fits = case.fit(p)
+    is_converged = fits.columns["status"] == "converged"
+    others = _candidates(case, p, descents, searches)
 
-    q = best.parameters.followed_by(*others)[start * len(p) + table]
+    # These arrays are (tables, candidates), and the fit is candidate 0.
+    others_are_stationary = [calculus.gradient_size(p, q) <= STATIONARY_GRADIENT for q in others]
+    is_stationary = np.stack([is_converged, *others_are_stationary], axis=1)
+    cells = np.stack([joint(q) for q in (fits.parameters, *others)], axis=1)
+    is_chosen = first_occurrences(cells, is_stationary)
+    is_chosen[:, 0] = True
+    table, candidate = is_chosen.nonzero()
+
+    q = fits.parameters.followed_by(*others)[candidate * len(p) + table]
     kl = divergence(p[table], q.log_q())
-    kinds = {
-        UNFINISHED: (start == 0) & ~converged[table],
-        "saddle": calculus.least_curvature(p[table], q) < SADDLE_CURVATURE,
-        "optimum": kl <= best.columns["kl"][table] + SAME_KL,
-    }
-    return StationaryPoints(
-        table, p[table], q, kl, np.select(list(kinds.values()), list(kinds), "poorer optimum")
-    )
+    is_unfinished = (candidate == 0) & ~is_converged[table]
+    is_saddle = calculus.least_curvature(p[table], q) < SADDLE_CURVATURE
+    is_optimum = kl <= fits.columns["kl"][table] + SAME_KL
+    conditions = [is_unfinished, is_saddle, is_optimum]
+    kind = np.select(conditions, [UNFINISHED, "saddle", "optimum"], default="poorer optimum")
+    return StationaryPoints(table, p[table], q, kl, kind)
 
 
-def first_of_each(q: np.ndarray, valid: np.ndarray) -> np.ndarray:
-    """Of (tables, starts, n, m) distributions, the valid ones that differ from every earlier valid one."""
-    first, waiting = np.zeros_like(valid), valid.copy()
-    while waiting.any():
-        tables = np.flatnonzero(waiting.any(1))
-        start = waiting[tables].argmax(1)
-        first[tables, start] = True
-        waiting[tables] &= abs(q[tables] - q[tables, start][:, None]).max((2, 3)) > SAME_Q
-    return first
+def _candidates(case: Case, p: np.ndarray, descents: int, searches: int) -> list[Parameters]:
+    """List points that may be stationary: P_X P_Y, and the ends of random descents and saddle searches."""
+    tables, rows, _ = p.shape
+    candidates = [independence_model(p, case.k)]
+    for _ in range(descents):
+        start = random_member(p, case.k, case.rng)
+        candidates.append(_descend(p, np.arange(tables), start).parameters)
+    weights = calculus.coordinate_weights(p, case.k)
+    for _ in range(searches):
+        start = random_member(p, case.k, case.rng)
+        points = calculus.seek_zero_gradient(calculus.derivatives, p, calculus.pack(start), case.k, weights)
+        candidates.append(calculus.unpack(points, rows, case.k))
+    return candidates
 
 
-def _descend(p: np.ndarray, table: np.ndarray, starts: Parameters) -> Any:
+def first_occurrences(q: np.ndarray, is_valid: np.ndarray) -> np.ndarray:
+    """Mark the valid distributions that differ from every earlier valid one of the same table.
+
+    `q` is (tables, starts, rows, columns). `is_valid` and the result are (tables, starts).
+    """
+    is_first = np.zeros_like(is_valid)
+    is_waiting = is_valid.copy()
+    while is_waiting.any():
+        tables = np.flatnonzero(is_waiting.any(axis=1))
+        earliest = is_waiting[tables].argmax(axis=1)
+        is_first[tables, earliest] = True
+        distance = abs(q[tables] - q[tables, earliest][:, None]).max(axis=(2, 3))
+        is_waiting[tables] &= distance > SAME_Q
+    return is_first
+
+
+def _descend(p: np.ndarray, table_numbers: np.ndarray, starts: Parameters) -> Any:
+    """Run the solver's Newton descent from each start, on the table of that number, and return its `Ends`."""
+    # Reading a config must not import Numba.
     from gslfast.model.problems import Problems
     from gslfast.solvers.small.newton import descend
 
-    return descend(Problems(p, np.ones(p.shape, bool)), table, starts)
+    every_cell = np.ones(p.shape, bool)
+    return descend(Problems(p, every_cell), table_numbers, starts)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gslfast.studies import Check
-from gslfast.studies.verdicts import judged, verdict, where_judged
+from gslfast.studies.checks import check_where, judge_check, judge_claim
 
 
 @pytest.mark.parametrize(
@@ -20,11 +20,11 @@ from gslfast.studies.verdicts import judged, verdict, where_judged
     ],
 )
 def test_a_check_needs_enough_cases_judged_and_within_the_tolerance(check, holds):
-    assert judged(check)["holds"] is holds
+    assert judge_check(check)["holds"] is holds
 
 
 def test_the_numbers_are_what_they_are_called():
-    row = judged(where_judged([1, 1, 0, 1, 1], "", [0.001, 0.002, 9, 0.004, 0.24], 0.01))
+    row = judge_check(check_where([1, 1, 0, 1, 1], "", [0.001, 0.002, 9, 0.004, 0.24], 0.01))
     assert [row[name] for name in ("cases", "left_out", "worst", "median", "within")] == [
         4,
         1,
@@ -35,5 +35,9 @@ def test_the_numbers_are_what_they_are_called():
 
 
 def test_a_claim_shows_its_first_failed_check_and_fails_without_any():
-    rows = [judged(Check(what, [value], 1)) for what, value in (("a", 0), ("b", 2), ("c", 3))]
-    assert (verdict(rows)["check"], verdict(rows[:1])["check"], verdict([])["holds"]) == ("b", "a", False)
+    rows = [judge_check(Check(what, [value], 1)) for what, value in (("a", 0), ("b", 2), ("c", 3))]
+    assert (judge_claim(rows)["check"], judge_claim(rows[:1])["check"], judge_claim([])["holds"]) == (
+        "b",
+        "a",
+        False,
+    )
