@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from gslfast.common.errors import InputError
 
 FOLDER_FORMAT = 1  # of a ledger, and of the fit.json beside it
@@ -62,8 +64,6 @@ def remove(path: Path) -> None:
 
 def remove_abandoned_scratch(folder: Path) -> None:
     """Delete the scratch files whose writer ran on this machine and is dead. Others may still be in use."""
-    import psutil  # which most processes that write a file do not need
-
     for path in folder.glob(f"{_scratch_prefix()}*"):
         writer = int(path.name.removeprefix(_scratch_prefix()).partition("-")[0])
         with suppress(psutil.NoSuchProcess):

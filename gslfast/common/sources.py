@@ -7,13 +7,28 @@ import re
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _ROOT = Path(__file__).parents[2]
 _DRAWING = ("gslfast.figures", "gslfast.report")
 _IMPORT = re.compile(
     r"^\s*from (gslfast[\w.]*) import (\([^)]*\)|.*)|^\s*import (gslfast[\w.]*)", re.MULTILINE
 )
+_TRIPLE_QUOTED = r'"""(?:[^"\\]|\\.|"(?!""))*+"""'
+_STRING = rf"""{_TRIPLE_QUOTED}|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_COMMENT = r"[ ]*+\#[^\n]*+"
+_DOCSTRING = rf"(?:\A|(?<=:)(?:{_COMMENT})?\n[ ]++)r?{_TRIPLE_QUOTED}"  # opens the file, or follows a colon
+_BLANK_LINE = r"\n(?=\n|\Z)"
+_STRING_OR_PROSE = re.compile(rf"{_DOCSTRING}|({_STRING})|\n?{_COMMENT}|{_BLANK_LINE}", re.DOTALL)
+
+
+class _Statement(NamedTuple):
+    """One statement at the top level of a file."""
+
+    syntax: Any
+    defined: set[str]  # nothing, unless it is a plain definition, assignment or import
+    used: set[str]
+    modules: set[str]  # those of gslfast that it imports
 
 
 def fingerprint(*values: Any) -> str:
@@ -36,13 +51,13 @@ def code_digest(source: bytes | str, names: Collection[str] = (), draws: bool = 
     statements = _statements(source)
     if names:
         statements = _reachable(statements, set(names))
-    imports = [node for each in statements for node in ast.walk(each) if _is_import(node)]
-    modules = _imports_in("\n".join(map(ast.unparse, imports)))
-    return fingerprint(ascii(_syntax(statements)), package_digest(*modules, draws=draws))
+    modules = {module for each in statements for module in each.modules}
+    syntax = [each.syntax for each in statements]
+    return fingerprint(ascii(syntax), package_digest(*modules, draws=draws))
 
 
 def package_digest(*modules: str, draws: bool = False) -> str:
-    """Hash these gslfast modules and all that they import, in the manner of `code_digest`."""
+    """Hash these gslfast modules and all that they import, ignoring comments and docstrings."""
     return fingerprint([_module_digest(name) for name in sorted(imported_modules(*modules, draws=draws))])
 
 
@@ -58,6 +73,11 @@ def imported_modules(*modules: str, draws: bool = True) -> set[str]:
     return found
 
 
+def without_prose(source: str) -> str:
+    """Remove the comments, docstrings and blank lines of a gslfast module, far quicker than by parsing."""
+    return _STRING_OR_PROSE.sub(r"\1", source)
+
+
 @cache
 def direct_imports(module: str) -> set[str]:
     """List the gslfast modules that one imports, inside functions too."""
@@ -66,6 +86,7 @@ def direct_imports(module: str) -> set[str]:
 
 
 def _imports_in(text: str) -> set[str]:
+    """List the gslfast modules that the import statements in this text name."""
     names = set()
     for package, members, plain in _IMPORT.findall(text):
         names.add(package or plain)
@@ -89,31 +110,40 @@ def _source(module: str) -> str:
 
 @cache
 def _module_digest(module: str) -> str:
-    return fingerprint(ascii(_syntax(ast.parse(_source(module)))))
+    return fingerprint(without_prose(_source(module)))
 
 
-def _statements(source: bytes | str) -> list[ast.stmt]:
+@cache
+def _statements(source: bytes | str) -> list[_Statement]:
     """Parse a file's top level, and give each name that it imports a statement of its own."""
     statements: list[ast.stmt] = []
     for each in ast.parse(source).body:
         if isinstance(each, ast.ImportFrom):
             statements += [ast.ImportFrom(each.module, [name], each.level) for name in each.names]
-        else:
+        elif not _is_docstring(each):
             statements.append(each)
-    return statements
+    return [_described(each) for each in statements]
 
 
-def _reachable(statements: list[ast.stmt], names: set[str]) -> list[ast.stmt]:
+def _described(statement: ast.stmt) -> _Statement:
+    nodes = list(ast.walk(statement))
+    used = {node.id for node in nodes if isinstance(node, ast.Name)}
+    imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    return _Statement(_syntax(statement), _defined(statement), used, _imports_in("\n".join(imports)))
+
+
+def _reachable(statements: list[_Statement], names: set[str]) -> list[_Statement]:
     """Drop the definitions that `names` do not use. Any other statement could do anything, and is kept."""
     while True:
-        kept = [each for each in statements if not _defined(each) or _defined(each) & names]
-        used = {node.id for each in kept for node in ast.walk(each) if isinstance(node, ast.Name)}
+        kept = [each for each in statements if not each.defined or each.defined & names]
+        used = {name for each in kept for name in each.used}
         if used <= names:
             return kept
         names = names | used
 
 
 def _defined(statement: ast.stmt) -> set[str]:
+    """List the names that a definition, a plain assignment or an import binds."""
     match statement:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
             return {name}
@@ -122,10 +152,6 @@ def _defined(statement: ast.stmt) -> set[str]:
         case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
             return {(alias.asname or alias.name).partition(".")[0] for alias in aliases} - {"*"}
     return set()
-
-
-def _is_import(node: ast.AST) -> bool:
-    return isinstance(node, ast.Import | ast.ImportFrom)
 
 
 def _syntax(node: Any) -> Any:

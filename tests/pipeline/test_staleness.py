@@ -1,10 +1,12 @@
 """A result depends on all that made it, and on nothing else."""
 
+import ast
 import os
 import py_compile
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -270,6 +272,24 @@ def test_an_edit_to_gslfast_counts_unless_it_is_a_comment_or_only_draws(tmp_path
     assert first.decode().strip() == sources.package_digest("gslfast.pipeline.stages.solve")
     assert digest_after("figures/style.py", "\nEDITED = True\n") == first
     assert digest_after("kernels/lanes.py", "\nEDITED = True\n") != first
+
+
+def test_only_prose_is_left_out_of_the_digest_of_any_module_of_gslfast():
+    """Python's parser is the judge. A body that was only a docstring gets `pass`, so that it still parses."""
+    for path in Path(gslfast.__file__).parent.rglob("*.py"):
+        text = path.read_text("utf-8")
+        tree = ast.parse(text)
+        lines = text.splitlines(keepends=True)
+        for node in sorted(filter(has_docstring, ast.walk(tree)), key=lambda node: -node.body[0].lineno):
+            if len(node.body) == 1 and node is not tree:
+                lines.insert(node.body[0].end_lineno, " " * node.body[0].col_offset + "pass\n")
+                node.body.append(ast.Pass())
+            del node.body[0]
+        assert ast.dump(ast.parse(sources.without_prose("".join(lines)))) == ast.dump(tree), path
+
+
+def has_docstring(node):
+    return isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node)
 
 
 def test_a_digest_is_the_same_in_every_version_of_python():
