@@ -126,7 +126,7 @@ def draw(frame: pd.DataFrame, figure: drawing.Figure) -> None:
     drawing.scatter(first_axes, frame.kl, frame.first_kl_x, label="predicting Y", s=7)
     drawing.scatter(first_axes, frame.kl, frame.first_kl_y, label="predicting X", s=3)
     first_axes.set(xlabel="least D(P‖Q), by GSL", ylabel="the same, by softmax regression")
-    drawing.add_legend(first_axes)
+    drawing.add_legend(first_axes, loc="upper left")
 
     groups = {
         "D, predicting Y": frame.kl_x - frame.kl,
