@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 NAMES = (
-    "first_release",
     "start_up",
     "small_tables",
+    "sizes",
     "models",
     "negative_binomial",
     "large_tables",

@@ -1,13 +1,10 @@
 import argparse
 import os
 
-from benchmarks.large_tables.first_release import bigrams, early, many_dimensions, many_rows
 from benchmarks.large_tables.race import peers, ridge_peers
-from benchmarks.large_tables.sparse_counts import auto, auto_bigrams, batches, million
+from benchmarks.large_tables.sparse_counts import auto, batches, defaults, million, pca
 
-BESIDE_FIRST_RELEASE = [many_dimensions, many_rows, early, bigrams]
-OTHERS = [batches, auto, auto_bigrams, million, ridge_peers, peers]
-PARTS = {part.__name__: part for part in BESIDE_FIRST_RELEASE + OTHERS}
+PARTS = {part.__name__: part for part in (defaults, batches, auto, pca, million, ridge_peers, peers)}
 
 
 def main() -> None:
@@ -17,12 +14,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()!r}")
+    if "GSLFAST_DATA" not in os.environ:
+        print("Skipped: GSLFAST_DATA is not set.")
+        return
     for name in arguments.parts or PARTS:
-        needed = {"GSLFAST_DATA", *["GSLFAST_BASELINE"] * (PARTS[name] in BESIDE_FIRST_RELEASE)}
-        if missing := needed - os.environ.keys():
-            print(f"skipped {name}: {missing.pop()} is not set")
-        else:
-            PARTS[name](arguments.quick)
+        PARTS[name](arguments.quick)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,10 @@
-"""The tables, the one function that scores every tool, fits in a process of their own, and printing."""
+"""The large tables, and the one function that scores every tool on them."""
 
 import os
-import pickle
 import re
-import subprocess
-import sys
-import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +14,6 @@ import scipy.sparse
 from benchmarks.reporting import markdown, report
 
 K = 10
-HERE = Path(__file__).parents[2]
 _BEST_KNOWN = {"kjv_cooc": 0.2237413, "pbmc": 0.561390}  # kl without a ridge
 
 
@@ -36,6 +29,7 @@ class Model(NamedTuple):
 
 
 def load(name: str, quick: bool) -> scipy.sparse.csr_array:
+    """Read a reference table, or for a quick run a corner of it."""
     counts = scipy.io.mmread(Path(os.environ["GSLFAST_DATA"], "large", f"{name}.mtx.gz"))
     counts = scipy.sparse.csr_array(counts, dtype=float)
     if quick:
@@ -45,6 +39,8 @@ def load(name: str, quick: bool) -> scipy.sparse.csr_array:
 
 
 class Scorer:
+    """Gives any tool's model its objective on one table."""
+
     def __init__(self, counts: scipy.sparse.csr_array, ridge: float = 0) -> None:
         self.p, self._strength = counts / counts.sum(), ridge / counts.sum()
         self.r, self.c = self.p.sum(axis=1), self.p.sum(axis=0)
@@ -61,34 +57,14 @@ class Scorer:
 
 
 def target_of(name: str, other: bool, information: float, reached: Iterable[float]) -> float:
-    """Within 0.1% of the best gain. The best known counts too, unless table or objective is some `other`."""
+    """Return the kl within 0.1% of the best gain, which may be on record unless the problem is `other`."""
     best = min(np.inf if other else _BEST_KNOWN[name], *reached)
     return best + 0.001 * (information - best)
 
 
 def iterations_to(values: Any, target: float) -> int:
-    """With a margin for the rounding of a trace."""
+    """Count the iterations after which a trace is below the target by more than its rounding."""
     return max(1, int(np.searchsorted(-np.asarray(values), 2e-7 - target)))
-
-
-@contextmanager
-def fitting(tree: str | Path, counts: Any) -> Iterator[Callable[..., Any]]:
-    """A function of k and options that fits the counts, in a process that imports gslfast from `tree`."""
-    command = [sys.executable, "-P", Path(__file__).with_name("worker.py")]
-    environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1"}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as worker,
-    ):
-        scipy.sparse.save_npz(path := f"{folder}/counts.npz", counts, compressed=False)
-
-        def fit(k: int, **options: Any) -> Any:
-            assert worker.stdin and worker.stdout
-            pickle.dump((path, k, options), worker.stdin)
-            worker.stdin.flush()
-            return SimpleNamespace(**pickle.load(worker.stdout))
-
-        yield fit
 
 
 def print_table(title: str, header: list[str], rows: Iterable[list[Any]]) -> None:

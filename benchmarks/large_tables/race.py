@@ -2,6 +2,7 @@
 
 import importlib
 import time
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -19,25 +20,27 @@ Curve = list[tuple[float, float]]  # seconds and objective
 
 
 def peers(quick: bool) -> None:
-    results = pd.concat(_race(name, quick, list(PEERS)) for name in ("kjv_cooc", "pbmc"))
+    """Race every peer on the unpenalised problem, and draw the curves."""
+    results = pd.concat(_race(name, quick, list(PEERS), ridge=0) for name in ("kjv_cooc", "pbmc"))
     results.to_csv(RESULTS / "large_tables.csv", index=False)
     plot(results)
 
 
 def ridge_peers(quick: bool) -> None:
-    _race("pbmc", quick, list(PEERS)[:2], ridge=3)
+    """Race the two peers that can take the same ridge."""
+    _race("pbmc", quick, list(PEERS)[:2], ridge=4)
 
 
-def _race(name: str, quick: bool, tools: list[str], **ridge: float) -> pd.DataFrame:
+def _race(name: str, quick: bool, tools: list[str], ridge: float) -> pd.DataFrame:
     counts = load(name, quick)
-    score = Scorer(counts, **ridge)
-    gslfast.fit(counts, K, threads=1, max_iterations=1, **ridge)  # loads the kernels
-    fit, last = _timed_fit(counts, score, **ridge)
+    score = Scorer(counts, ridge)
+    gslfast.fit(counts, K, threads=1, max_iterations=1, ridge=ridge)  # loads the kernels
+    fit, last = _timed_fit(counts, score, ridge=ridge)
     other = quick or bool(ridge)
     # Whole calls of `fit` with a limit on iterations, so that checking table and result counts too.
     enough = iterations_to(fit.trace["objective"], target_of(name, other, score.information, [last[1]]))
     limits = sorted({enough, *(4**power for power in range(4) if 4**power < enough)})
-    own = [_timed_fit(counts, score, max_iterations=each, starts=1, **ridge)[1] for each in limits]
+    own = [_timed_fit(counts, score, max_iterations=each, starts=1, ridge=ridge)[1] for each in limits]
     seconds = _PATIENCE * own[-1][0]
     curves = {tool: curve for tool in tools if (curve := _peer(tool, counts, score, seconds, ridge))}
     curves = {"gslfast": [*own, last], **curves}
@@ -53,7 +56,8 @@ def _race(name: str, quick: bool, tools: list[str], **ridge: float) -> pd.DataFr
     return frame.assign(table=name, gap=(frame.kl - best) / (score.information - best))
 
 
-def _peer(name: str, counts: Any, score: Scorer, seconds: float, ridge: dict[str, float]) -> Curve:
+def _peer(name: str, counts: Any, score: Scorer, seconds: float, ridge: float) -> Curve:
+    """Run a peer for so many seconds, and score the models that it passed."""
     run, module = PEERS[name]
     try:
         importlib.import_module(module)
@@ -63,13 +67,14 @@ def _peer(name: str, counts: Any, score: Scorer, seconds: float, ridge: dict[str
     with threadpool_limits(1), np.errstate(all="ignore"):
         stopwatch = Stopwatch(seconds)
         with suppress(OutOfTimeError):
-            run(counts, stopwatch, **ridge)
+            run(counts, stopwatch, **({"ridge": ridge} if ridge else {}))
         return [(at, score(model)) for at, model in stopwatch.kept]
 
 
 def _timed_fit(counts: Any, score: Scorer, **options: Any) -> tuple[Any, tuple[float, float]]:
     began = time.process_time()
-    fit = gslfast.fit(counts, K, threads=1, **options)
+    with warnings.catch_warnings(action="ignore"):  # without a ridge, the scores run off
+        fit = gslfast.fit(counts, K, threads=1, **options)
     seconds = time.process_time() - began
     a, b = np.log(fit.row_marginal) - fit.alpha, np.log(fit.column_marginal) - fit.beta
     return fit, (seconds, score(Model.of(a, b, fit.f, fit.g)))
