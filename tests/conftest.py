@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+# The tests' workers fill the cores, and idle threads of BLAS would spin against them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 # No deadline, since the first example may compile a kernel.
 settings.register_profile("gslfast", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("gslfast")

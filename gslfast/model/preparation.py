@@ -189,11 +189,22 @@ def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options:
     else:
         from scipy.sparse import csr_array  # slow to import, and small tables do without it
 
-        p = csr_array(counts)
+        p = _compressed(counts) if isinstance(counts, np.ndarray) else csr_array(counts)
         cells = p.data[None, None]
         p = csr_array((normalised(cells)[0, 0], p.indices, p.indptr), shape=(n, m))
         problem = SparseProblem(p, sparse_mask(excluded, (n, m)), model=model, **_sizes(cells, options))
     return Block(np.array([table]), rows[None], columns[None], problem)
+
+
+def _compressed(counts: np.ndarray) -> Any:
+    """Return a dense table as a CSR array. SciPy's own conversion takes as long as a medium table's descent."""
+    from scipy.sparse import csr_array
+
+    filled = counts != 0
+    index_type = np.int32 if counts.size < 2**31 else np.int64
+    columns = np.broadcast_to(np.arange(counts.shape[1], dtype=index_type), counts.shape)[filled]
+    row_starts = np.cumsum([0, *np.count_nonzero(filled, axis=1)], dtype=index_type)
+    return csr_array((counts[filled], columns, row_starts), shape=counts.shape)
 
 
 def _dense_problems(counts: np.ndarray, kept: np.ndarray, model: Model, options: Options) -> Problems:

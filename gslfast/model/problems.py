@@ -289,6 +289,12 @@ class SparseProblem(_Problem):
     def has_one_mask(self) -> bool:
         return True
 
+    @property
+    def is_mostly_filled(self) -> bool:
+        """Say whether over half the cells are stored, so that a dense array takes less time and memory."""
+        _, n, m = self.shape
+        return 2 * self.p.nnz > n * m
+
     def table(self, number: int = 0) -> "scipy.sparse.csr_array":
         return self.p
 

@@ -200,7 +200,8 @@ def test_like_lines_are_merged_and_the_fit_is_that_of_the_whole_table(dense, pla
         len(np.unique(t.round(12), axis=0)) for t in sides
     )
     table.assert_converged(fit := table.fit(2, starts=1))
-    assert len(table.fit(2, resume=fit).trace) < 10
+    resumed = table.fit(2, resume=fit)
+    assert resumed.trace.objective[0] == pytest.approx(fit.objective, abs=1e-11)
 
 
 def test_the_fit_ignores_the_thread_count(dense, planted):

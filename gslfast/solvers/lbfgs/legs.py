@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -181,7 +181,8 @@ class Legs:
         """Return what the kernel knows of the lines. Only the residuals need the fit at k = 0."""
         dtype, tables = points.dtype.type, self.tiling.problem.shape[0]
         if dtype not in self._lines:
-            self._lines[dtype] = self._described_lines(dtype)
+            fields, regression, features = (self.layout.bundled(*sides, dtype) for sides in self._line_values)
+            self._lines[dtype] = Lines(fields, regression, features, null=np.zeros(0))
         null = np.zeros((tables, *points.shape[1:]), dtype)
         if self.null is not None and tolerance < np.inf:
             scores = self.layout.scores(points)
@@ -190,7 +191,9 @@ class Legs:
             )
         return self._lines[dtype]._replace(null=null)
 
-    def _described_lines(self, dtype: Any) -> Lines:
+    @cached_property
+    def _line_values(self) -> tuple[list[np.ndarray], ...]:
+        """Return the first three arrays of `Lines`, each as a list of the rows' and the columns' values."""
         layout = self.layout
         ridges = self.curvatures or [np.zeros_like(mass) for mass in layout.masses]
         fields, regressions, features = [], [], []
@@ -201,12 +204,7 @@ class Legs:
             weighted = side.basis.vectors.T * weight[:, None, :]
             regressions.append((np.linalg.pinv(weighted @ side.basis.vectors, hermitian=True) @ weighted).mT)
             features.append(orthonormal_features(side.score_basis, mass))
-        return Lines(
-            fields=layout.bundled(fields[0], fields[1], dtype),
-            regression=layout.bundled(regressions[0], regressions[1], dtype),
-            features=layout.bundled(features[0], features[1], dtype),
-            null=np.zeros(0),
-        )
+        return fields, regressions, features
 
 
 def orthonormal_features(basis: Any, mass: np.ndarray) -> np.ndarray:

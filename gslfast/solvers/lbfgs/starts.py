@@ -82,7 +82,8 @@ def _log_ratios(problem: AnyProblem, null: Parameters) -> Any:
     for first in range(0, p.nnz, _CELLS_AT_ONCE):
         cells = slice(first, first + _CELLS_AT_ONCE)
         logs[cells] = np.log1p(logs[cells] * (p.data[cells] / columns[p.indices[cells]]), dtype=np.float32)
-    return type(p)((logs, p.indices, p.indptr), shape=p.shape)
+    ratios = type(p)((logs, p.indices, p.indptr), shape=p.shape)
+    return ratios.toarray()[None] if problem.is_mostly_filled else ratios
 
 
 def _times(ratios: Any, scores: np.ndarray) -> np.ndarray:

@@ -14,7 +14,6 @@ from gslfast.kernels.lbfgs.products import TILE_BUNDLES, TILE_COLUMNS, register_
 from gslfast.model.problems import AnyProblem, Problems, SparseProblem
 from gslfast.solvers.lbfgs.layout import Layout
 
-_DENSE_SHARE = 0.5  # a sparse table with more of its cells filled takes less time and memory as tiles
 _EMPTY_TILE_STRIDE = 8  # a sample has one in so many empty tiles
 _WORTH_SAMPLING = 0.6  # the largest share of all tiles that a sample may have
 _LEAST_SAMPLED_TILES = 4_000
@@ -128,7 +127,7 @@ class Tiling:
     def _sparse(self) -> Any:
         """Return the stored cells in the kernels' orientation, or None if the table is to be dense."""
         problem = self.problem
-        if isinstance(problem, Problems) or problem.p.nnz > _DENSE_SHARE * math.prod(problem.shape):
+        if isinstance(problem, Problems) or problem.is_mostly_filled:
             return None
         return problem.p.T.tocsr() if self.layout.is_transposed else problem.p
 
