@@ -1,4 +1,4 @@
-"""Use an installed gslfast from an empty folder: the tutorials, a project and a module."""
+"""Use an installed gslfast from an empty folder: every tutorial, a project and a module."""
 
 import re
 import subprocess
@@ -46,8 +46,8 @@ def follow(page: Path) -> None:
 package = Path(gslfast.__file__).parent
 assert package.is_relative_to(sys.prefix) and (package / "py.typed").exists()
 
-for name in ("experiments", "association-tables", "sparse-counts", "ordination"):
-    follow(TUTORIALS / f"{name}.md")
+for page in sorted(TUTORIALS.glob("*.md")):
+    follow(page)
 assert "The hardest tables" in Path("experiments/bands/results/report.html").read_text("utf-8")
 
 run("gslfast", "init", "project")

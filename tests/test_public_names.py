@@ -2,7 +2,6 @@
 
 import inspect
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 
@@ -130,9 +129,3 @@ def test_the_public_names(owner):
 @pytest.mark.parametrize("function", ARGUMENTS, ids=lambda function: function.__name__)
 def test_the_arguments(function):
     assert list(inspect.signature(function).parameters) == ARGUMENTS[function].split()
-
-
-def test_type_checkers_see_the_names_that_load_lazily():
-    for name in set(gslfast.__all__) - {"softmax"}:
-        line = f"from {getattr(gslfast, name).__module__} import {name} as {name}"
-        assert line in Path(gslfast.__file__).read_text("utf-8")

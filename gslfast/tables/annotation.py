@@ -9,11 +9,10 @@ import pandas as pd
 
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
-from gslfast.tables.checks import unchecked, with_valid_indices
 from gslfast.tables.labels import is_unlabelled, made_unique
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.table import Table
+from gslfast.tables.table import Table, unchecked, with_valid_indices
 
 
 def is_anndata(data: Any) -> bool:

@@ -10,14 +10,13 @@ import pandas as pd
 
 from gslfast.common.errors import InputError
 from gslfast.tables.annotation import is_anndata
-from gslfast.tables.checks import as_floats, check_size, checked, unchecked
 from gslfast.tables.labels import axis_names, flat_labels
 from gslfast.tables.layouts.plausibility import column_doubt
 from gslfast.tables.layouts.totals import find_totals
 from gslfast.tables.messages import warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.read import read_if_long, read_table
-from gslfast.tables.table import Table, part
+from gslfast.tables.table import Table, as_floats, check_size, checked, part, unchecked
 
 _UNNAMED_CORNER = "Unnamed: 0"  # what `pandas.read_csv` calls an empty first name
 _WHERE_OPTIONS_GO = "these are options of gslfast.read_table(frame, ...)"

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of, suggestion
-from gslfast.tables.checks import check_size
 from gslfast.tables.formats.arrays import load_npy
 from gslfast.tables.formats.grid import EMPTY, Grid, intern
 from gslfast.tables.labels import flat_labels, is_numbering, is_unlabelled, locate
@@ -23,7 +22,7 @@ from gslfast.tables.messages import reading, shown
 from gslfast.tables.options import FileOptions, ReadOptions, SheetOptions
 from gslfast.tables.paths import suffix
 from gslfast.tables.read import read_cells, source_name
-from gslfast.tables.table import Table
+from gslfast.tables.table import Table, check_size
 from gslfast.tables.variables import is_factor
 
 Names = str | Sequence[str]

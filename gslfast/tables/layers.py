@@ -14,8 +14,7 @@ from gslfast.common.errors import InputError, InputWarning
 from gslfast.common.text import some_of, suggestion
 from gslfast.tables.convert import as_table
 from gslfast.tables.labels import is_unlabelled
-from gslfast.tables.layouts.sums import find_sums
-from gslfast.tables.layouts.totals import hints_at_total
+from gslfast.tables.layouts.totals import find_sums, hints_at_total
 from gslfast.tables.read import read_frame, read_table
 from gslfast.tables.table import Table
 

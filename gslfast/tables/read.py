@@ -11,7 +11,6 @@ import pandas as pd
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
 from gslfast.tables.annotation import anndata_table, is_anndata
-from gslfast.tables.checks import checked
 from gslfast.tables.formats import arrays, excel, frames, hdf5, sparse_text
 from gslfast.tables.formats.delimited import read_delimited
 from gslfast.tables.formats.grid import Grid
@@ -25,7 +24,7 @@ from gslfast.tables.layouts.selection import lines_where
 from gslfast.tables.messages import ReadingLog, parsing, reading, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import parquet_parts, suffix, table_file
-from gslfast.tables.table import Table, transposed
+from gslfast.tables.table import Table, checked, transposed
 
 Names = str | int | Sequence[str | int]
 Cells: TypeAlias = Grid | Table | pd.DataFrame

@@ -12,7 +12,7 @@ from scipy import sparse
 from gslfast import InputError, read_table
 from gslfast.tables.convert import as_table
 from gslfast.tables.layers import layer_tables
-from gslfast.tables.layouts.sums import find_sums
+from gslfast.tables.layouts.totals import find_sums
 
 RANDOM = np.random.default_rng(1)
 WIDE = pd.DataFrame(

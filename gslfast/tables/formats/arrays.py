@@ -10,10 +10,9 @@ import numpy as np
 
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
-from gslfast.tables.checks import MAX_STORED, check_size, unchecked, with_valid_indices
 from gslfast.tables.messages import leave_out, named, parsing
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.table import Table
+from gslfast.tables.table import MAX_STORED, Table, check_size, unchecked, with_valid_indices
 
 _PICKLED = "pickled Python objects, which are not safe to load"
 

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from gslfast.common.errors import InputError
-from gslfast.tables.checks import check_size
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.formats.text import line_at
 from gslfast.tables.messages import parsing
 from gslfast.tables.options import ReadOptions
+from gslfast.tables.table import check_size
 
 MAX_ODD_LINES = 100_000
 _LARGE_BYTES = 1 << 23

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gslfast.common.errors import InputError
-from gslfast.tables.checks import check_size
 from gslfast.tables.formats.grid import Grid, intern
 from gslfast.tables.labels import flat_labels, is_unlabelled
 from gslfast.tables.messages import parsing
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import parquet_parts
+from gslfast.tables.table import check_size
 
 
 def read_parquet(path: Path, options: ReadOptions) -> pd.DataFrame:

@@ -14,13 +14,12 @@ import pandas as pd
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
 from gslfast.tables.annotation import anndata_table
-from gslfast.tables.checks import check_size, unchecked, with_valid_indices
 from gslfast.tables.formats.text import MAX_TEXT_BYTES
 from gslfast.tables.labels import made_unique
 from gslfast.tables.messages import leave_out, named, parsing, warn
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import suffix
-from gslfast.tables.table import Table
+from gslfast.tables.table import Table, check_size, unchecked, with_valid_indices
 
 
 def read_hdf5(path: Path, options: ReadOptions) -> Table:

@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 
 from gslfast.common.errors import InputError
-from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.text import line_at, read_text
 from gslfast.tables.messages import leave_out, parsing, shown
 from gslfast.tables.options import ReadOptions
 from gslfast.tables.paths import label_files, suffix
-from gslfast.tables.table import Table
+from gslfast.tables.table import Table, check_size, unchecked
 
 _UCI_HEADER = re.compile(rb"(\d+) *\n(\d+) *\n(\d+) *\n(?=\d+ \d+ \d+ *\n)")
 _MATRIX_MARKET_HEADER = re.compile(

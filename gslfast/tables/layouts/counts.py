@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from gslfast.common.errors import InputError
-from gslfast.tables.checks import number_fault
 from gslfast.tables.formats.grid import Grid, first_true
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
+from gslfast.tables.table import number_fault
 
 PlaceNamer = Callable[[int, int], str]  # names the cell at a line and column of a grid, for a message
 

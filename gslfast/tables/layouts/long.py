@@ -8,7 +8,6 @@ import pyarrow.compute as pc
 
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
-from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.grid import EMPTY, Grid, first_true
 from gslfast.tables.labels import spelling_variants
 from gslfast.tables.layouts.counts import read_counts, settle_blanks
@@ -17,7 +16,7 @@ from gslfast.tables.layouts.selection import skipped
 from gslfast.tables.layouts.totals import TOTAL, find_totals
 from gslfast.tables.messages import leave_out, shown, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.table import Table, part
+from gslfast.tables.table import Table, check_size, part, unchecked
 
 MAX_DENSE_CELLS = 100_000
 COUNT_NAME = re.compile(r"(?i)n|(.*[ _.])?(counts?|freq(uency)?|weight|abundance|value|size|anzahl|effectif)")

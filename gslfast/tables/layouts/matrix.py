@@ -7,11 +7,10 @@ import pandas as pd
 
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
-from gslfast.tables.checks import as_floats, check_size, unchecked
 from gslfast.tables.layouts.selection import skipped
 from gslfast.tables.messages import leave_out
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.table import Table, part
+from gslfast.tables.table import Table, as_floats, check_size, part, unchecked
 
 _VAST_SIDE = 2_000_000
 _USUAL_FEATURES = "Gene Expression"

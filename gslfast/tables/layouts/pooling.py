@@ -10,8 +10,7 @@ import pandas as pd
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
 from gslfast.tables.formats.grid import EMPTY, Grid
-from gslfast.tables.layouts.sums import LEAST_LOG_ODDS, find_sums, rounding_unit
-from gslfast.tables.layouts.totals import hints_at_total
+from gslfast.tables.layouts.totals import LEAST_LOG_ODDS, find_sums, hints_at_total, rounding_unit
 from gslfast.tables.messages import shown
 from gslfast.tables.options import ReadOptions
 

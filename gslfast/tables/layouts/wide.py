@@ -7,7 +7,6 @@ import pandas as pd
 
 from gslfast.common.errors import InputError
 from gslfast.common.text import some_of
-from gslfast.tables.checks import check_size, unchecked
 from gslfast.tables.formats.grid import Grid
 from gslfast.tables.labels import axis_names, joined
 from gslfast.tables.layouts.counts import PlaceNamer, read_counts, settle_blanks
@@ -18,7 +17,7 @@ from gslfast.tables.layouts.selection import skipped
 from gslfast.tables.layouts.totals import find_totals
 from gslfast.tables.messages import shown, warn
 from gslfast.tables.options import ReadOptions
-from gslfast.tables.table import Table, part
+from gslfast.tables.table import Table, check_size, part, unchecked
 
 
 def wide_table(grid: Grid, label_columns: list[int], options: ReadOptions) -> Table:
