@@ -17,8 +17,8 @@ from gslfast.result.layered import LayeredFit
 from gslfast.result.uncertainty import Bootstrap
 from gslfast.tables.options import ReadOptions
 
-OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds certify equal_scores weights
-    ridge ridge_weights likelihood dispersion offset row_covariates column_covariates cell_covariates
+OPTIONS = """starts seed threads smoothing exclude max_iterations max_seconds tolerance certify equal_scores
+    weights ridge ridge_weights likelihood dispersion offset row_covariates column_covariates cell_covariates
     row_features column_features effective_n margins"""
 READING = """layout variables where header row_labels label_columns skip_rows skip_columns skip_lines
     feature_type transpose empty_cells totals decimal delimiter quotes encoding sheet cell_range"""
@@ -114,7 +114,7 @@ ARGUMENTS = {
     gslfast.load_fit: "output table k options",
     gslfast.choose_k: f"table k folds {OPTIONS}",
     gslfast.bootstrap: "fit replicates level align seed threads max_seconds",
-    softmax.regress: "table k predict starts seed",
+    softmax.regress: "table k predict features starts seed",
     softmax.train: "table k predict features epochs batch_size learning_rate seed inputs hidden",
     softmax.from_gsl: "fit predict",
 }

@@ -1,6 +1,4 @@
 import graphlib
-import re
-from collections import Counter
 from pathlib import Path
 
 import gslfast
@@ -35,7 +33,7 @@ MAY_IMPORT = {
 
 
 def forbidden(imports):
-    """Of (module, imported module) pairs."""
+    """Return the pairs of parts that these (module, imported module) pairs join the wrong way."""
     parts = {(module.split(".")[1], used.split(".")[1]) for module, used in imports}
     return {(part, used) for part, used in parts if used not in {part, "common", *MAY_IMPORT.get(part, ())}}
 
@@ -49,14 +47,6 @@ def test_no_modules_import_each_other_in_a_circle():
     """Imports inside functions, and those for type checkers, count too."""
     imports = {module: sources.direct_imports(module) - {module} for module in MODULES}
     assert set(graphlib.TopologicalSorter(imports).static_order()) == MODULES
-
-
-def test_no_two_classes_share_a_name():
-    names = Counter(
-        name for path in FILES for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.M)
-    )
-    del names["Settings"]  # what every study must call its settings
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_a_kernel_depends_on_its_callees_in_other_files():

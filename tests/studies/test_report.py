@@ -35,7 +35,7 @@ def test_exact_fits_and_other_solvers_stay_out_of_the_shares():
         "5,990 of 8,000 fits converged. 10 ran off to infinity. 2,000 failed. 2,000 needed a search" in text
     )
     assert "&lt;0.1% are proved" in text and "missed it in 10% of the 2,000" in text
-    assert "0 of 2,000 fits are local optima, from &lt;i&gt;mine" in text
+    assert "Other solvers: 2,000 fits by &lt;i&gt;mine. 2,000 are approximations." in text
 
 
 def test_a_claims_row_shows_the_worst_case_and_what_was_left_out():
