@@ -1,4 +1,4 @@
-"""Atomic operations on elements of int64 arrays, by which threads share work inside a kernel."""
+"""Provide atomic operations on elements of int64 arrays, by which threads share work inside a kernel."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from numba.extending import intrinsic
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Emit the address of the element that an intrinsic's first two arguments, array and index, select."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     return builder.gep(data, [values[1]])
 

@@ -1,4 +1,4 @@
-"""Numba's compiler without the work that kernels do not need, which is over half of it.
+"""Adapt Numba's compiler to skip the work that kernels do not need, which is over half of it.
 
 Numba optimises every function twice and makes machine code of it, and then does all that again in each
 caller. Here a subroutine stays raw LLVM IR, and a kernel is optimised once, whole. This overrides private
@@ -34,35 +34,44 @@ _UNUSED_PASSES = {
 
 
 class _KernelLibrary(JITCodeLibrary):
+    """Hold a kernel's LLVM code, and optimise it once, after its subroutines have been linked in."""
+
     has_vectors = False
 
     def _optimize_functions(self, module: Any) -> None:
+        """Set the module's data layout, and skip Numba's optimisation of each single function."""
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
+        """Run LLVM's optimisation passes over the whole linked module."""
         # A kernel with vectors of its own has nothing left that is worth vectorising.
         passes, builder = self._codegen._module_pass_manager(loop_vectorize=not self.has_vectors)
         passes.run(self._final_module, builder)
 
 
 class _SubroutineLibrary(_KernelLibrary):
+    """Hold a subroutine as unoptimised LLVM IR, for the kernels that call it to link in."""
+
     codegen = SimpleNamespace(set_env=lambda *_: None)  # there is no machine code to give an environment
 
     def _optimize_final_module(self) -> None:
-        pass
+        """Do nothing, since the kernel that links this code in will optimise it."""
 
     def _finalize_final_module(self) -> None:
+        """Mark the library as finished without making machine code."""
         self._finalized = True
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _LeanLowering(NativeLowering):
+    """Run Numba's lowering pass with `LeanLower`."""
+
     _name = "gslfast_lowering"
     lowering_class = LeanLower
 
 
-class _RememberingTyper:
-    """Numba's typing context, which works out the type of `int + int` only once."""
+class _CachingTypingContext:
+    """Wrap Numba's typing context, so that it works out a type such as that of `int + int` only once."""
 
     _known: ClassVar[dict[Any, Any]] = {}
 
@@ -73,6 +82,7 @@ class _RememberingTyper:
         return getattr(self._context, name)
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        """Return the signature of a call, from a cache unless it has keywords or calls compiled code."""
         if keywords or isinstance(function, types.Dispatcher):
             return self._context.resolve_function_type(function, arguments, keywords)
         if (key := (function, *arguments)) not in self._known:
@@ -81,10 +91,13 @@ class _RememberingTyper:
 
 
 class KernelCompiler(CompilerBase):
+    """Compile a kernel by Numba's nopython pipeline, without the passes that kernels do not need."""
+
     library: ClassVar[type] = _KernelLibrary
 
     def define_pipelines(self) -> list[Any]:
-        self.state.typingctx = _RememberingTyper(self.state.typingctx)
+        """Install our typing context and code library, and return the shortened pipeline in a list."""
+        self.state.typingctx = _CachingTypingContext(self.state.typingctx)
         self.state.library = self.library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
         self.state.library.enable_object_caching()
         pipeline = DefaultPassBuilder.define_nopython_pipeline(self.state)
@@ -98,4 +111,6 @@ class KernelCompiler(CompilerBase):
 
 
 class SubroutineCompiler(KernelCompiler):
+    """Compile a subroutine to LLVM IR only."""
+
     library = _SubroutineLibrary

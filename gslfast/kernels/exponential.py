@@ -1,4 +1,4 @@
-"""Exponentials and logarithms of vectors. Numba's own are scalar library calls, six times slower."""
+"""Compute exponentials and logarithms of vectors. Numba's own are scalar library calls, six times slower."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _LN2_LOW = 1.42860682030941723212e-6
 
 
 class _Emitter:
-    """Emits LLVM instructions on vectors of one floating-point type."""
+    """Emit LLVM instructions on vectors of one floating-point type."""
 
     def __init__(self, builder: Any, vector_type: Any) -> None:
         self.builder = builder
@@ -28,9 +28,11 @@ class _Emitter:
         self._mantissa_width = ir.Constant(self.integers, [self.mantissa_bits] * vector_type.count)
 
     def constant(self, value: float) -> Any:
+        """Return a constant vector with `value` in every lane."""
         return ir.Constant(self.floats, [float(value)] * self.floats.count)
 
     def multiply_add(self, left: Any, right: Any, addend: Any) -> Any:
+        """Emit left · right + addend, fused where the CPU can."""
         return call_llvm(self.builder, "fmuladd", left, right, addend)
 
     def polynomial(self, coefficients: Sequence[float], x: Any) -> Any:
@@ -41,41 +43,47 @@ class _Emitter:
         return value
 
     def replace_where(self, x: Any, comparison: str, bound: float, replacement: float, value: Any) -> Any:
-        """Give `value`, with `replacement` in the lanes where x compares so with the bound."""
+        """Emit `value`, with `replacement` in the lanes where `x <comparison> bound` holds."""
         beyond = self.builder.fcmp_ordered(comparison, x, self.constant(bound))
         return self.builder.select(beyond, self.constant(replacement), value)
 
     def bits(self, x: Any) -> Any:
+        """Reinterpret a vector of floats as integers of the same width."""
         return self.builder.bitcast(x, self.integers)
 
     def from_bits(self, bits: Any) -> Any:
+        """Reinterpret a vector of integers as floats of the same width."""
         return self.builder.bitcast(bits, self.floats)
 
     def to_exponent_field(self, bits: Any) -> Any:
+        """Shift integers left, into the bits where a float keeps its exponent."""
         return self.builder.shl(bits, self._mantissa_width)
 
     def from_exponent_field(self, bits: Any) -> Any:
+        """Shift a positive float's bits right, which leaves its biased exponent as an integer."""
         return self.builder.lshr(bits, self._mantissa_width)
 
 
 def _emit_exp(builder: Any, x: Any) -> Any:
+    """Emit e^x as a power of two times a Taylor series in the remainder, for `exp`."""
     emit = _Emitter(builder, x.type)
     limit, degree = (700.0, 12) if emit.is_double else (80.0, 6)
-    held = emit.replace_where(x, ">", limit, limit, x)
+    clipped = emit.replace_where(x, ">", limit, limit, x)
 
     # Adding this rounds to an integer and leaves that integer, with the exponent's bias, in the low bits.
     shifter = emit.constant(1.5 * 2.0**emit.mantissa_bits + emit.exponent_bias)
-    shifted = emit.multiply_add(held, emit.constant(1 / math.log(2)), shifter)
+    shifted = emit.multiply_add(clipped, emit.constant(1 / math.log(2)), shifter)
     exponent = builder.fsub(shifted, shifter)
-    rest = emit.multiply_add(exponent, emit.constant(-_LN2_HIGH), held)
-    rest = emit.multiply_add(exponent, emit.constant(-_LN2_LOW), rest)
+    remainder = emit.multiply_add(exponent, emit.constant(-_LN2_HIGH), clipped)
+    remainder = emit.multiply_add(exponent, emit.constant(-_LN2_LOW), remainder)
 
-    series = emit.polynomial([1 / math.factorial(power) for power in range(degree + 1)], rest)
+    series = emit.polynomial([1 / math.factorial(power) for power in range(degree + 1)], remainder)
     power_of_two = emit.from_bits(emit.to_exponent_field(emit.bits(shifted)))
     return emit.replace_where(x, "<", -limit, 0.0, builder.fmul(series, power_of_two))
 
 
 def _emit_bounded_exp(builder: Any, x: Any) -> Any:
+    """Emit e^x of a clipped x as a power of two times a Chebyshev interpolant, for `bounded_exp`."""
     emit = _Emitter(builder, x.type)
     least, most, degree = (-400.0, 400.0, 11) if emit.is_double else (-30.0, 50.0, 5)
     x = emit.replace_where(x, ">", most, most, x)
@@ -84,15 +92,16 @@ def _emit_bounded_exp(builder: Any, x: Any) -> Any:
     shifter = emit.constant(1.5 * 2.0**emit.mantissa_bits)
     bits_per_nat = emit.constant(1 / math.log(2))
     shifted = emit.multiply_add(x, bits_per_nat, shifter)
-    rest = emit.multiply_add(x, bits_per_nat, builder.fsub(shifter, shifted))
+    remainder = emit.multiply_add(x, bits_per_nat, builder.fsub(shifter, shifted))
 
-    nearest = np.polynomial.Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5])
-    coefficients = nearest.convert(kind=np.polynomial.Polynomial).coef.astype(float)
-    fraction = emit.polynomial(list(coefficients), rest)
+    interpolant = np.polynomial.Chebyshev.interpolate(np.exp2, degree, [-0.5, 0.5])
+    coefficients = interpolant.convert(kind=np.polynomial.Polynomial).coef.astype(float)
+    fraction = emit.polynomial(list(coefficients), remainder)
     return emit.from_bits(builder.add(emit.bits(fraction), emit.to_exponent_field(emit.bits(shifted))))
 
 
 def _emit_log_of_sum(builder: Any, x: Any, addend: float) -> Any:
+    """Emit log(x + addend), without losing the digits of a small x."""
     emit = _Emitter(builder, x.type)
     # Write the sum as a power of two times a number between √½ and √2.
     raised = emit.multiply_add(x, emit.constant(math.sqrt(2)), emit.constant(addend * math.sqrt(2)))
@@ -113,7 +122,7 @@ def _emit_log_of_sum(builder: Any, x: Any, addend: float) -> Any:
 exp = unary(_emit_exp)
 """Compute e^x: exactly 0 below −700 and e^700 above 700 (±80 in float32), so never subnormal or infinite."""
 bounded_exp = unary(_emit_bounded_exp)
-"""Compute e^x more quickly, with x held within ±400 (−30 to 50 in float32) and a little more error."""
+"""Compute e^x more quickly, with x clipped within ±400 (−30 to 50 in float32) and a little more error."""
 log = unary(partial(_emit_log_of_sum, addend=0))
 """Compute log x for a finite, positive and normal x."""
 log1p = unary(partial(_emit_log_of_sum, addend=1))

@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached.
+"""Provide the decorators that compile kernels, and the cache that keeps them on disk.
 
 Numba's own cache misses changes to a callee in another file, needs a writable install folder and trusts
 damaged files. This one keeps a checksummed file per kernel, signature, CPU type and source digest.
@@ -33,18 +33,18 @@ _OPTIONS = {"nopython": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ALLOCATORS = {"copy", "empty", "empty_like", "full", "ones", "zeros", "zeros_like"}
 _CHECKSUM_BYTES = 32
 
-_stopwatch: tuple[float, float | None] = (
-    0.0,
-    None,
-)  # the seconds of finished spells, and when this one began
+# The seconds that finished compilations took, and the time at which the current one began, if there is one.
+_stopwatch: tuple[float, float | None] = (0.0, None)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It is cached on disk and releases the GIL.
 
-    Unless it names one of `_ALLOCATORS` it skips reference counting, which is much of the compiling.
+    Reference counting takes much of the time to compile, so it is left out unless the function names one of
+    `_ALLOCATORS`.
     """
-    options = _OPTIONS | {"nogil": True, "_nrt": not _ALLOCATORS.isdisjoint(function.__code__.co_names)}
+    allocates = not _ALLOCATORS.isdisjoint(function.__code__.co_names)
+    options = _OPTIONS | {"nogil": True, "_nrt": allocates}
     dispatcher = _CachedDispatcher(function, targetoptions=options, pipeline_class=KernelCompiler)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
@@ -55,28 +55,31 @@ def subroutine(function: Callable[..., Any]) -> Any:
 
     It skips reference counting, so it may neither allocate nor return an array.
     """
-    return numba.jit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False, pipeline_class=SubroutineCompiler)(
-        function
-    )
+    decorate = numba.jit(**_OPTIONS, no_cpython_wrapper=True, _nrt=False, pipeline_class=SubroutineCompiler)
+    return decorate(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A subroutine that is never a call, which would pass its vectors through memory."""
+    """Compile a subroutine that is always inlined, since a call would pass its vectors through memory."""
     compiled = subroutine(function)
     compiled.targetoptions["forceinline"] = True
     return compiled
 
 
 def seconds_compiling() -> float:
-    """How long this process has spent on compiling and loading kernels, up to this moment."""
+    """Return the seconds that this process has spent so far on compiling and loading kernels."""
     spent, since = _stopwatch
     return spent if since is None else spent + time.monotonic() - since
 
 
 @cache
 def cache_folder() -> Path:
-    """`GSLFAST_CACHE`, else the user's cache folder, else a temporary one: the first that can be written."""
-    for candidate in filter(None, (os.environ.get("GSLFAST_CACHE"), platformdirs.user_cache_dir("gslfast"))):
+    """Return the folder of compiled kernels, and create it if need be.
+
+    It is the first that can be written of `GSLFAST_CACHE`, the user's cache folder and a temporary folder.
+    """
+    candidates = os.environ.get("GSLFAST_CACHE"), platformdirs.user_cache_dir("gslfast")
+    for candidate in filter(None, candidates):
         with suppress(OSError):
             Path(candidate).mkdir(parents=True, exist_ok=True)
             if os.access(candidate, os.W_OK):
@@ -85,18 +88,23 @@ def cache_folder() -> Path:
 
 
 class _KernelCache(NullCache):
+    """Keep the compiled forms of one kernel on disk, with a checksummed file for each signature."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
 
     def path(self, sig: Any, codegen: Any) -> Path:
+        """Return the cache file for this signature, CPU type, version of Numba and state of the source."""
         module = self._function.__module__
         arguments, _ = sigutils.normalize_signature(sig)
         versions = (numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK)
         key = repr((source_digest(module), str(arguments), codegen.magic_tuple(), versions))
         name = f"{module.rpartition('.')[2]}.{self._function.__name__}"
-        return cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.kernel"
+        digest = hashlib.sha256(key.encode()).hexdigest()[:24]
+        return cache_folder() / f"{name}-{digest}.kernel"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Load the compiled kernel for this signature, or return None if its file is missing or damaged."""
         try:
             stored = self.path(sig, target_context.codegen()).read_bytes()
         except OSError:
@@ -109,6 +117,7 @@ class _KernelCache(NullCache):
         return compiler.CompileResult._rebuild(target_context, *pickle.loads(payload))
 
     def save_overload(self, sig: Any, result: Any) -> None:
+        """Write the compiled kernel for this signature to the cache, and ignore a failure to write."""
         if result.library.has_dynamic_globals:
             raise TypeError(
                 f"{self._function.__name__} holds an address of this process and cannot be cached"
@@ -120,12 +129,14 @@ class _KernelCache(NullCache):
 
 
 class _CachedDispatcher(CPUDispatcher):
+    """Dispatch calls as Numba does, but time each compilation and lock it against other processes."""
+
     def compile(self, sig: Any) -> Any:
-        """Let one process compile while the others wait for its result."""
+        """Load or compile the kernel for this signature, and first wait for any process that compiles it."""
         with global_compiler_lock, _timed(), collector_paused(), ExitStack() as held:
             path = self._cache.path(sig, self.targetctx.codegen())
             if not path.exists():
-                import filelock
+                import filelock  # slow to import, and needed only for compiling
 
                 _announce()
                 # On a file system without locks, each process compiles for itself. A marker file in place
@@ -137,6 +148,7 @@ class _CachedDispatcher(CPUDispatcher):
 
 @contextmanager
 def _timed() -> Iterator[None]:
+    """Add the time spent inside the block to `seconds_compiling`."""
     global _stopwatch
     _stopwatch = seconds_compiling(), time.monotonic()
     try:
@@ -147,5 +159,6 @@ def _timed() -> Iterator[None]:
 
 @cache  # to run once
 def _announce() -> None:
+    """Tell the user that kernels are being compiled, once a process and only on a terminal."""
     if sys.stderr and sys.stderr.isatty():
         print("gslfast: compiling for this CPU. Later runs will not need to.", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""An explicit SIMD vector type for Numba, 64 bytes wide: 8 float64 lanes or 16 float32 lanes.
+"""Define an explicit SIMD vector type for Numba, 64 bytes wide: 8 float64 lanes or 16 float32 lanes.
 
 LLVM splits it to fit the CPU, so the same code runs on AVX-512, AVX2, NEON and plain SSE2. Vectors take
 `+ - * /`, `abs`, and comparisons, mixed with scalars; comparisons give masks, which take `& | ~`. No
@@ -23,12 +23,12 @@ VECTOR_BYTES = 64
 LANES = VECTOR_BYTES // 8
 WIDE_LANES = 16
 _FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-REGISTERS = 32 if "+avx512f" in _FEATURES else 8  # the vectors that they hold: 8 with AVX2 or NEON
+REGISTERS = 32 if "+avx512f" in _FEATURES else 8  # how many vectors fit in the CPU's registers
 REGISTER_BYTES = 64 if REGISTERS == 32 else 32
 
 
 class Vector(types.Type):
-    """`width` lanes of `element`; a mask has boolean elements."""
+    """Describe to Numba a vector of `width` lanes of type `element`. A mask has boolean elements."""
 
     def __init__(self, element: types.Type, width: int) -> None:
         self.element, self.width = element, width
@@ -37,19 +37,22 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tell Numba to represent a `Vector` as an LLVM vector."""
+
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(
-            manager, vector, ir.VectorType(manager[vector.element].get_value_type(), vector.width)
-        )
+        element = manager[vector.element].get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
 def vector_of(element: types.Float) -> Vector:
+    """Return the type of a 64-byte vector of this floating-point type."""
     return Vector(element, 8 * VECTOR_BYTES // element.bitwidth)
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: type = np.float64) -> np.ndarray:
-    """`numpy.zeros` that starts on a vector boundary, so that no load straddles two cache lines."""
-    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
+    """Return zeros that start on a vector boundary, so that no load straddles two cache lines."""
+    count = math.prod(shape) if isinstance(shape, tuple) else shape
+    size = count * np.dtype(dtype).itemsize
     raw = np.zeros(size + VECTOR_BYTES, np.uint8)
     start = -raw.__array_interface__["data"][0] % VECTOR_BYTES
     return raw[start : start + size].view(dtype).reshape(shape)
@@ -60,25 +63,24 @@ def call_llvm(builder: Any, name: str, *operands: Any) -> Any:
     vector = operands[0].type
     bits = 64 if isinstance(vector.element, ir.DoubleType) else 32
     signature = ir.FunctionType(vector, [vector] * len(operands))
-    function = cgutils.get_or_insert_function(
-        builder.module, signature, f"llvm.{name}.v{vector.count}f{bits}"
-    )
+    full_name = f"llvm.{name}.v{vector.count}f{bits}"
+    function = cgutils.get_or_insert_function(builder.module, signature, full_name)
     return builder.call(function, operands)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: types.Type, vector: Vector) -> Any:
+    """Emit a vector with the scalar `value`, of type `given`, in every lane. A vector stays as it is."""
     if isinstance(given, Vector):
         return value
     blank = ir.Constant(context.get_value_type(vector), None)
-    first = builder.insert_element(
-        blank, context.cast(builder, value, given, vector.element), ir.IntType(32)(0)
-    )
-    return builder.shuffle_vector(
-        first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.width), None)
-    )
+    scalar = context.cast(builder, value, given, vector.element)
+    in_first_lane = builder.insert_element(blank, scalar, ir.IntType(32)(0))
+    zero_indices = ir.Constant(ir.VectorType(ir.IntType(32), vector.width), None)
+    return builder.shuffle_vector(in_first_lane, blank, zero_indices)
 
 
 def _common_vector(*operands: types.Type) -> Vector | None:
+    """Return the vector type among these operand types, or None unless there is exactly one."""
     vectors = {operand for operand in operands if isinstance(operand, Vector)}
     return vectors.pop() if len(vectors) == 1 else None
 
@@ -88,13 +90,20 @@ def unary(emit: Callable[..., Any]) -> Any:
 
     @intrinsic
     def operation(_: Any, operand: Any) -> Any:
-        if isinstance(operand, Vector):
-            return operand(operand), lambda context, builder, _, values: emit(builder, values[0])
+        if not isinstance(operand, Vector):
+            return None
+
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return emit(builder, values[0])
+
+        return operand(operand), generate
 
     return operation
 
 
 def _binary(emit: Callable[..., Any], gives_mask: bool = False) -> Any:
+    """Make a function of two vectors, or of a vector and a scalar, from `emit(builder, left, right)`."""
+
     @intrinsic
     def operation(_: Any, left: Any, right: Any) -> Any:
         vector = _common_vector(left, right)
@@ -105,12 +114,14 @@ def _binary(emit: Callable[..., Any], gives_mask: bool = False) -> Any:
             pairs = zip(values, signature.args, strict=True)
             return emit(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
 
-        return (Vector(types.boolean, vector.width) if gives_mask else vector)(left, right), generate
+        result = Vector(types.boolean, vector.width) if gives_mask else vector
+        return result(left, right), generate
 
     return operation
 
 
 def _overload(symbols: tuple[Any, ...], operation: Any, arity: int = 2) -> None:
+    """Make these Python operators call the intrinsic `operation` when an operand is a vector."""
     # Lowering the operator directly compiles several times faster than an overload per use.
     for symbol in symbols:
 
@@ -120,7 +131,8 @@ def _overload(symbols: tuple[Any, ...], operation: Any, arity: int = 2) -> None:
                 return typed and typed[0]
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return operation._defn(None, *signature.args)[1](context, builder, signature, values)
+            _, generate = operation._defn(None, *signature.args)
+            return generate(context, builder, signature, values)
 
         infer_global(symbol)(Template)
         pairs = [(Vector, Vector), (Vector, types.Number), (types.Number, Vector)]
@@ -129,6 +141,7 @@ def _overload(symbols: tuple[Any, ...], operation: Any, arity: int = 2) -> None:
 
 
 def _is_product(value: Any) -> bool:
+    """Say whether an LLVM value is the result of a floating-point multiplication."""
     return getattr(value, "opname", None) == "fmul"
 
 
@@ -156,6 +169,7 @@ def _emit_subtract(builder: Any, left: Any, right: Any) -> Any:
 
 
 def _comparison(symbol: str) -> Any:
+    """Make a lane-wise comparison, such as `<`, that gives a mask. It is false where either side is NaN."""
     return _binary(lambda builder, left, right: builder.fcmp_ordered(symbol, left, right), gives_mask=True)
 
 
@@ -179,10 +193,12 @@ zero_like = unary(lambda builder, operand: ir.Constant(operand.type, None))
 
 
 def _emit_maximum(builder: Any, left: Any, right: Any) -> Any:
+    """Emit the larger of two vectors in each lane."""
     return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
 def _emit_minimum(builder: Any, left: Any, right: Any) -> Any:
+    """Emit the smaller of two vectors in each lane."""
     return builder.select(builder.fcmp_ordered("<", left, right), left, right)
 
 
@@ -193,19 +209,23 @@ minimum = _binary(_emit_minimum)
 
 @intrinsic
 def splat(_: Any, value: Any) -> Any:
-    """A vector with `value` in every lane: float32 for a float32, else float64."""
+    """Return a vector with `value` in every lane. It is float32 for a float32, and otherwise float64."""
     vector = vector_of(types.float32 if value == types.float32 else types.float64)
-    return vector(value), lambda context, builder, _, values: _broadcast(
-        context, builder, values[0], value, vector
-    )
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return _broadcast(context, builder, values[0], value, vector)
+
+    return vector(value), generate
 
 
 @intrinsic
 def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    """Lane by lane, `chosen` if `mask` else `other`. Two scalars give the float type that fits the mask."""
-    vector = _common_vector(chosen, other) or vector_of(
-        types.float64 if mask.width == LANES else types.float32
-    )
+    """Return `chosen` in the lanes where `mask` is true, and `other` in the rest.
+
+    Either may be a scalar. If both are, the result has the float type with as many lanes as the mask.
+    """
+    element = types.float64 if mask.width == LANES else types.float32
+    vector = _common_vector(chosen, other) or vector_of(element)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values[1:], signature.args[1:], strict=True)
@@ -216,14 +236,18 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
 
 @intrinsic
 def lane(_: Any, vector: Any, index: Any) -> Any:
-    """One lane of a vector or a mask."""
-    return vector.element(vector, types.intp), lambda context, builder, _, values: builder.extract_element(
-        *values
-    )
+    """Return one lane of a vector or a mask, as a scalar."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return vector.element(vector, types.intp), generate
 
 
 @intrinsic
 def any_lane(_: Any, mask: Any) -> Any:
+    """Say whether a mask is true in any lane."""
+
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
         bits = ir.IntType(mask.width)
         return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
@@ -257,6 +281,7 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 
 
 def _emit_neighbour_sums(builder: Any, left: Any, right: Any) -> Any:
+    """Emit one vector with the sums of adjacent pairs of lanes, first of `left` and then of `right`."""
     lanes = 2 * left.type.count
     even = _pick_lanes(builder, left, right, range(0, lanes, 2))
     odd = _pick_lanes(builder, left, right, range(1, lanes, 2))
@@ -270,6 +295,8 @@ neighbour_sums = _binary(_emit_neighbour_sums)
 
 
 def _viewer(vector_for: Callable[[types.Float], Vector]) -> Any:
+    """Make a function that views the last axis of an array as one vector, of type `vector_for(dtype)`."""
+
     @intrinsic
     def view(_: Any, array: Any) -> Any:
         if not isinstance(array, types.Array) or array.layout != "C" or array.ndim < 2:
@@ -345,9 +372,8 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, into the second level, as data
         signature = ir.FunctionType(ir.VoidType(), [each.type for each in (address, *flags)])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), [address, *flags]
-        )
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        builder.call(function, [address, *flags])
         return context.get_dummy_value()
 
     return types.void(array, types.int64), generate

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gslfast.kernels.lanes import LANES, aligned_zeros, splat, vectors
-from gslfast.kernels.small import basins, step, sweeps
-from gslfast.kernels.small.grouping import group
+from gslfast.kernels.small import step, sweeps
+from gslfast.kernels.small.grouping import find_leaders, group
 from gslfast.kernels.small.svd import thin_svd
 from gslfast.kernels.small.workspace import Workspace
 from tests.small import oracles
@@ -27,7 +27,7 @@ def newton_step(work, damping, penalised, width):
     for x in range(n):
         vectors(work.row_objective)[x] = step.evaluate_row(p, vectors(work.kept), ridge, point, x, width)
     step.factor_rows(p, point, held, rows, width)
-    step.couple(p, point, splat(1.0), rows, lower, width)
+    step.factor_coupling(p, point, splat(1.0), rows, lower, width)
     step.assemble_columns(p, point, held, lower, width)
     step.regularise_columns(point.v, column_mass, splat(0.0), splat(penalised), lower, n * len(width), width)
     step.factor_columns(lower, n * len(width), m * len(width))
@@ -170,7 +170,7 @@ def test_each_start_follows_the_best_start_near_it(seed, count):
     shapes = [(32 // sweeps.STARTS_PER_VECTOR, *shape, sweeps.STARTS_PER_VECTOR) for shape in ((6, 5), ())]
     leaders, (theta, values) = np.full((1, count), -1), (aligned_zeros(each, np.float32) for each in shapes)
     mass = np.float32([p.sum(1)])
-    basins.find_leaders(*sides_of(p, p > 0, 0, starts), mass, information, 1e-3, theta, values, leaders)
+    find_leaders(*sides_of(p, p > 0, 0, starts), mass, information, 1e-3, theta, values, leaders)
     np.testing.assert_allclose(values.ravel(), kl, rtol=1e-4)
     for start, leader in enumerate(leaders[0]):
         assert kinds[leader] == kinds[start]

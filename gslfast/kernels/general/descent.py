@@ -15,7 +15,7 @@ GAIN = 1  # of the last call
 ENDING = 2
 ITERATIONS = 3
 IS_NEAR = 4  # whether exact steps have begun
-BLEND = 5
+BLEND = 5  # as in `Curvature`
 DAMPING = 6  # of Gauss-Newton steps, with that of exact steps in the next column
 LAST_GAIN = 8  # likewise
 PROGRESS_COLUMNS = 10
@@ -23,7 +23,7 @@ PROGRESS_COLUMNS = 10
 RUNNING, MINIMUM, SADDLE, STALLED = range(4)
 
 # The rows of the scratch space, each as long as a point.
-_GRADIENT, _STEP, _BEND, _TRIAL, _CORRECTION, SCRATCH_ROWS = range(6)
+_GRADIENT, _STEP, _ACCELERATION, _TRIAL, _CORRECTION, SCRATCH_ROWS = range(6)
 
 _STATIONARY = 1e-12  # the largest gradient at a minimum, relative to the mass behind each parameter
 _RADIAL = 1e-10  # the largest slope along the point itself, which is about the Pythagorean residual
@@ -51,22 +51,28 @@ def descend(
     iterations: int,
     halt: np.ndarray,
 ) -> None:
-    """Move each point in place, for up to `iterations` or until `halt` is set, and update its progress."""
+    """Take up to `iterations` damped Newton steps from each point, in place, and update its `progress`.
+
+    A descent ends sooner if it is stationary, if it stalls, or if another thread sets `halt[0]`.
+    """
     gradient = scratch[_GRADIENT]
     for number in range(len(points)):
-        t, point, own = table_of_point[number], points[number], progress[number]
+        t = table_of_point[number]
+        point, own = points[number], progress[number]
         counts = Counts(
             tables.p[t], tables.offset[t], tables.row_ridge[t], tables.column_ridge[t], tables.dispersion[t]
         )
         initial = evaluate(model, counts, state, point, gradient)
-        objective, steepness, waited = initial, np.inf, 0
+        objective = initial
+        gradient_norm = np.inf
+        stationary_iterations = 0
         for iteration in range(iterations + 1):
-            earlier_steepness = steepness
-            steepness = _steepness(gradient, masses[t])
+            earlier_norm = gradient_norm
+            gradient_norm = _gradient_norm(gradient, masses[t])
             rounding = _rounding_factor(model, state)
-            if steepness < _STATIONARY * rounding:
-                waited += 1
-                if _radial_slope(gradient, point) < _RADIAL or waited > _PATIENCE:
+            if gradient_norm < _STATIONARY * rounding:
+                stationary_iterations += 1
+                if _radial_slope(gradient, point) < _RADIAL or stationary_iterations > _PATIENCE:
                     test = Curvature(_FLAT * rounding**2, 0.0, 1.0)
                     is_minimum = factorise(model, counts, state, system, point, masses[t], test)
                     own[ENDING] = MINIMUM if is_minimum else SADDLE
@@ -76,7 +82,7 @@ def descend(
 
             exact = _is_exact_next(own)
             damping = own[DAMPING + exact]
-            if damping < _FLAT and steepness < 0.05 * earlier_steepness:
+            if damping < _FLAT and gradient_norm < 0.05 * earlier_norm:
                 damping = min(10 * damping, _FLAT)  # less only lets rounding move the point along the gauge
             while damping < _MOST_DAMPING:
                 curvature = Curvature(damping, own[BLEND], float(exact))
@@ -84,13 +90,16 @@ def descend(
                     break
                 damping *= 4
                 if exact:
-                    damping = max(damping, min(steepness, 1.0))
+                    damping = max(damping, min(gradient_norm, 1.0))
             if not damping < _MOST_DAMPING:
                 own[ENDING] = STALLED
                 break
-            lower, length = _step(model, counts, state, system, point, objective, scratch, rounding)
-            _record(own, exact, objective - lower, _next_damping(damping, length, steepness))
-            objective = lower
+            new_objective, length = _line_search(
+                model, counts, state, system, point, objective, scratch, rounding
+            )
+            damping = _next_damping(damping, length, gradient_norm)
+            _record(own, exact, objective - new_objective, damping)
+            objective = new_objective
         own[OBJECTIVE] = objective - least_loss(counts)
         own[GAIN] = initial - objective
 
@@ -109,10 +118,10 @@ def _is_exact_next(progress: np.ndarray) -> int:
 
 
 @subroutine
-def _next_damping(damping: float, length: float, steepness: float) -> float:
+def _next_damping(damping: float, length: float, gradient_norm: float) -> float:
     """Ease the damping after a full step, keep it after a halved one, and raise it after a shorter one."""
     if length == 1:
-        return max(min(0.2 * damping, max(steepness, _FLAT)), _LEAST_DAMPING)
+        return max(min(0.2 * damping, max(gradient_norm, _FLAT)), _LEAST_DAMPING)
     if length == 0.5:
         return damping
     return damping / length
@@ -120,7 +129,7 @@ def _next_damping(damping: float, length: float, steepness: float) -> float:
 
 @subroutine
 def _record(progress: np.ndarray, exact: int, gain: float, damping: float) -> None:
-    """Note an iteration in a descent's progress."""
+    """Add an iteration, its gain and its damping to `progress`, and allow exact steps after a small gain."""
     progress[ITERATIONS] += 1
     progress[LAST_GAIN + exact] = gain
     progress[DAMPING + exact] = damping
@@ -132,7 +141,7 @@ def _record(progress: np.ndarray, exact: int, gain: float, damping: float) -> No
 
 
 @subroutine
-def _step(
+def _line_search(
     model: Structure,
     counts: Counts,
     state: State,
@@ -142,13 +151,17 @@ def _step(
     scratch: np.ndarray,
     rounding: float,
 ) -> tuple[float, float]:
-    """Move and evaluate the point, and return its objective and the share of the full step that was taken."""
-    gradient, step, bend = scratch[_GRADIENT], scratch[_STEP], scratch[_BEND]
+    """Move the point by the factorised Newton step, or by a shorter curved one if the objective would rise.
+
+    Return the new objective and the share of the full step that was taken. If no step succeeds, the point
+    stays where it was. `before` is its objective on entry.
+    """
+    gradient, step, acceleration = scratch[_GRADIENT], scratch[_STEP], scratch[_ACCELERATION]
     trial, correction = scratch[_TRIAL], scratch[_CORRECTION]
     slack = 4e-15 * rounding**2
     solve(model, system, gradient, step)
     _move(point, step, 1.0, trial)
-    objective = _corrected(model, counts, state, system, scratch, slack)
+    objective = _correct_trial(model, counts, state, system, scratch, slack)
     if objective <= before + slack:
         _copy(trial, point)
         return objective, 1.0
@@ -157,12 +170,12 @@ def _step(
     evaluate(model, counts, state, point, gradient)
     _move(point, step, 1.0, trial)
     second_order(model, counts, state, point, trial, gradient)
-    solve(model, system, gradient, bend)
+    solve(model, system, gradient, acceleration)
     length = 1.0
     for _ in range(_HALVINGS):
         _move(point, step, length, trial)
-        _move(trial, bend, length * length, trial)
-        objective = _corrected(model, counts, state, system, scratch, slack)
+        _move(trial, acceleration, length * length, trial)
+        objective = _correct_trial(model, counts, state, system, scratch, slack)
         for _ in range(_ROW_STEPS):
             if not before + slack < objective < before + 1:
                 break
@@ -177,7 +190,7 @@ def _step(
 
 
 @subroutine
-def _corrected(
+def _correct_trial(
     model: Structure, counts: Counts, state: State, system: System, scratch: np.ndarray, slack: float
 ) -> float:
     """Return the objective at the trial point, after a second step with the same matrix if that helps."""
@@ -194,26 +207,28 @@ def _corrected(
 
 @subroutine
 def _move(source: np.ndarray, step: np.ndarray, length: float, target: np.ndarray) -> None:
+    """Write source − length · step to `target`."""
     for i in range(len(source)):
         target[i] = source[i] - length * step[i]
 
 
 @subroutine
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Copy one vector of parameters to another."""
     for i in range(len(source)):
         target[i] = source[i]
 
 
 @subroutine
-def _steepness(gradient: np.ndarray, masses: np.ndarray) -> float:
+def _gradient_norm(gradient: np.ndarray, masses: np.ndarray) -> float:
     """Return the largest derivative relative to its parameter's mass, or infinity if one is not finite."""
-    steepest = 0.0
+    largest = 0.0
     for i in range(len(gradient)):
-        steepness = abs(gradient[i]) / masses[i]
-        if not steepness < np.inf:
+        relative = abs(gradient[i]) / masses[i]
+        if not relative < np.inf:
             return np.inf
-        steepest = max(steepest, steepness)
-    return steepest
+        largest = max(largest, relative)
+    return largest
 
 
 @subroutine

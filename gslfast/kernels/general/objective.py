@@ -85,9 +85,10 @@ def evaluate(
             for d in range(len(v)):
                 total += state.u[x, d] * v[d, y]
             log_q[x, y] = total
-    loss = (
-        _negative_binomial_loss(counts, state) if counts.dispersion[0] > 0 else _poisson_loss(counts, state)
-    )
+    if counts.dispersion[0] > 0:
+        loss = _negative_binomial_loss(counts, state)
+    else:
+        loss = _poisson_loss(counts, state)
     _differentiate(model, counts, state, point, 1.0, gradient)
     objective = loss + _penalty(model, counts, state)
     return objective if objective > 0 else np.inf
@@ -113,7 +114,10 @@ def least_loss(counts: Counts) -> float:
 def second_order(
     model: Structure, counts: Counts, state: State, point: np.ndarray, moved: np.ndarray, gradient: np.ndarray
 ) -> None:
-    """Fill in the gradient that δf·δg brings, in a move from the last point evaluated. It spoils `state`."""
+    """Fill in the gradient due to the term δf·δg of log Q, for a move from `point` to `moved`.
+
+    `point` must be the one evaluated last. The residuals and derivatives in `state` are overwritten.
+    """
     u, v = state.u, vectors(state.v)
     moved_u, moved_v = state.by_u, vectors(state.by_v)
     residual, weight = vectors(state.residual), vectors(state.weight)
@@ -152,7 +156,8 @@ def _contribution(links: Links, line: int, link: int, point: np.ndarray) -> floa
 @subroutine
 def _expand(model: Structure, state: State, point: np.ndarray) -> None:
     """Set the variables of the rows, the columns and the cells from the parameters."""
-    u, v, rows, columns, cells = state.u, state.v, model.rows, model.columns, model.cells
+    u, v = state.u, state.v
+    rows, columns, cells = model.rows, model.columns, model.cells
     first_own, m = len(model.slot), len(columns.parameter)
     for x in range(len(u)):
         for d in range(model.scores + model.k):
@@ -213,7 +218,8 @@ def _negative_binomial_cell(
 
     The two forms avoid cancellation on either side of dispersion · q = 1, and the constant keeps both small.
     """
-    size, log_product = 1 / dispersion, log_q + log_dispersion
+    size = 1 / dispersion
+    log_product = log_q + log_dispersion
     if log_product < 0:
         q = math.exp(log_q)
         shrinkage = 1 / (1 + dispersion * q)
@@ -229,6 +235,7 @@ def _negative_binomial_cell(
 
 @subroutine
 def _penalty(model: Structure, counts: Counts, state: State) -> float:
+    """Return the ridge penalty on the scores f and g in `state`."""
     v, column_ridge = vectors(state.v), vectors(counts.column_ridge)
     of_rows, of_columns = 0.0, splat(0.0)
     for d in range(model.scores, model.scores + model.k):

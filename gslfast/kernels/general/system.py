@@ -63,18 +63,20 @@ def factorise(
     if not _eliminate(model, counts, state, system, point, masses, curvature):
         return False
     first_slot = _padded(model.local)
-    return _cholesky(
-        system, len(system.factor) - system.factor.shape[1], first_slot, first_slot + model.shared
-    )
+    base = len(system.factor) - system.factor.shape[1]
+    return _cholesky(system, base, first_slot, first_slot + model.shared)
 
 
 @subroutine
 def solve(model: Structure, system: System, gradient: np.ndarray, step: np.ndarray) -> None:
-    """Solve the factorised equations for this gradient."""
+    """Solve the factorised Newton equations for this gradient, and write the solution to `step`."""
     factor, blocks = vectors(system.factor_vectors), system.blocks
     work, work_vectors = system.solution[0], vectors(system.solution_vectors)
-    own, first_own, stride = model.own, len(model.slot), _padded(model.local)
-    top, groups = len(blocks) * own, len(model.first_rows) - 1
+    own = model.own
+    first_own = len(model.slot)
+    stride = _padded(model.local)
+    top = len(blocks) * own  # the factor's first row for a linked parameter
+    groups = len(model.first_rows) - 1
     shared_base = first_own - len(work)  # a slot's parameter, less the slot
     for i in range(len(step)):
         step[i] = gradient[i]
@@ -133,6 +135,7 @@ def solve_rows(
 
 @subroutine
 def _padded(count: int) -> int:
+    """Round a count up to a whole number of vectors."""
     return (count + LANES - 1) // LANES * LANES
 
 
@@ -146,11 +149,13 @@ def _eliminate(
     masses: np.ndarray,
     curvature: Curvature,
 ) -> bool:
-    """Form the Schur complement in the shared parameters, and say whether all before it had a factor.
+    """Eliminate the rows' own and the groups' local parameters, and say whether all pivots were positive.
 
-    Each symmetric term is added to the linked parameters' matrix just once, on either side of its diagonal.
+    That leaves the Schur complement in the shared parameters in `system.factor`. Each symmetric term is added
+    to the linked parameters' matrix just once, on either side of its diagonal.
     """
-    top, stride = len(state.u) * model.own, _padded(model.local)
+    top = len(state.u) * model.own
+    stride = _padded(model.local)
     _clear(model, counts, system, top)
     for group in range(len(model.first_rows) - 1):
         first_row, last_row = model.first_rows[group], model.first_rows[group + 1]
@@ -220,7 +225,8 @@ def _couple_columns(model: Structure, state: State, system: System, x: int, exac
             coupling_vectors[d, j] = splat(0.0)
     for y in range(len(links.parameter)):
         vector, place = y // LANES, y % LANES
-        weight, residual = system.weights[0, vector, place], exactness * state.residual[x, vector, place]
+        weight = system.weights[0, vector, place]
+        residual = exactness * state.residual[x, vector, place]
         for link in range(len(links.variable)):
             slot, e = model.slot[links.parameter[y, link]], links.variable[link]
             product = links.weight[y, link] * weight * state.u[x, e]
@@ -234,12 +240,13 @@ def _couple_columns(model: Structure, state: State, system: System, x: int, exac
 def _couple_cells(
     model: Structure, state: State, system: System, point: np.ndarray, x: int, exactness: float
 ) -> None:
-    """Add the Hessian between the parameters of the cells of row x and all that meet them there."""
+    """Add the Hessian's entries that involve a parameter linked to a cell of row x."""
     cells, columns, slots = model.cells, model.columns, model.slot
     coupling, factor = system.coupling, system.factor
     top, m = len(state.u) * model.own, len(columns.parameter)
     for y in range(m):
-        cell, vector, place = x * m + y, y // LANES, y % LANES
+        cell = x * m + y
+        vector, place = y // LANES, y % LANES
         for link in range(len(cells.variable)):
             parameter, own_slope = cells.parameter[cell, link], slope(cells, cell, link, point)
             row, slot = top + parameter, slots[parameter]
@@ -263,14 +270,17 @@ def _couple_row(
 ) -> None:
     """Add the Hessian of the parameters that the scores of row x are linked to."""
     coupling, coupling_vectors = system.coupling, vectors(system.coupling_vectors)
-    factor, links, top = vectors(system.factor_vectors), model.rows, len(state.u) * model.own
+    factor, links = vectors(system.factor_vectors), model.rows
+    top = len(state.u) * model.own
     for link in range(len(links.variable)):
         slot, own_slope = model.slot[links.parameter[x, link]], slope(links, x, link, point)
         for d in range(len(coupling)):
             share = 1.0 if d < model.own else 0.5  # two linked variables meet twice
             coupling[d, slot] += share * own_slope * system.blocks[x, links.variable[link], d]
     for link in range(len(links.variable)):
-        row, d, own_slope = top + links.parameter[x, link], links.variable[link], slope(links, x, link, point)
+        row = top + links.parameter[x, link]
+        d = links.variable[link]
+        own_slope = slope(links, x, link, point)
         for j in range(factor.shape[1]):
             factor[row, j] += own_slope * coupling_vectors[d, j]
         if links.partner[x, link] != NO_PARTNER:
@@ -280,8 +290,12 @@ def _couple_row(
 
 @subroutine
 def _eliminate_row(model: Structure, system: System, masses: np.ndarray, x: int, damping: float) -> bool:
-    """Make the factor's rows for the own parameters of row x, and say whether there are such."""
-    block, factor, first = system.blocks[x], vectors(system.factor_vectors), x * model.own
+    """Write the Cholesky factor's rows for the own parameters of row x, and say whether that succeeded.
+
+    It fails if that row's damped block is not positive definite.
+    """
+    block, factor = system.blocks[x], vectors(system.factor_vectors)
+    first = x * model.own
     for d in range(model.own):
         block[d, d] += damping * masses[len(model.slot) + first + d]
     if not _factor_block(block, model.own):
@@ -370,7 +384,8 @@ def _cholesky(system: System, base: int, first: int, last: int) -> bool:
 @subroutine
 def _subtract_from_four(system: System, first_row: int, last_row: int, base: int, i: int) -> None:
     """Subtract the products of finished rows of the factor from the slots i to i + 3."""
-    factor, wide, row = system.factor, vectors(system.factor_vectors), base + i
+    factor, wide = system.factor, vectors(system.factor_vectors)
+    row = base + i
     for j in range(i // LANES, wide.shape[1]):
         one, two, three, four = wide[row, j], wide[row + 1, j], wide[row + 2, j], wide[row + 3, j]
         for earlier in range(first_row, last_row):
@@ -406,6 +421,7 @@ def _backward_linked(system: System, top: int, shift: int, first: int, last: int
 
 @subroutine
 def _dot(factor: Any, row: int, other: Any, first: int) -> float:
+    """Return the inner product of a row of the factor with `other`, from their vector number `first` on."""
     total = splat(0.0)
     for j in range(first, len(other)):
         total += factor[row, j] * other[j]
@@ -414,7 +430,10 @@ def _dot(factor: Any, row: int, other: Any, first: int) -> float:
 
 @subroutine
 def _factor_block(block: np.ndarray, size: int) -> bool:
-    """Overwrite a block with its lower Cholesky factor, and say whether it has one."""
+    """Overwrite a block with its lower Cholesky factor, and say whether it is positive definite.
+
+    The factor's diagonal is stored as reciprocals.
+    """
     for d in range(size):
         for e in range(d + 1):
             rest = block[d, e]
@@ -431,6 +450,7 @@ def _factor_block(block: np.ndarray, size: int) -> bool:
 
 @subroutine
 def _forward(block: np.ndarray, size: int, values: np.ndarray, first: int) -> None:
+    """Solve L z = values[first : first + size] in place, where `block` is L from `_factor_block`."""
     for d in range(size):
         for e in range(d):
             values[first + d] -= block[d, e] * values[first + e]
@@ -439,6 +459,7 @@ def _forward(block: np.ndarray, size: int, values: np.ndarray, first: int) -> No
 
 @subroutine
 def _backward(block: np.ndarray, size: int, values: np.ndarray, first: int) -> None:
+    """Solve Lᵀ z = values[first : first + size] in place, where `block` is L from `_factor_block`."""
     for d in range(size - 1, -1, -1):
         for e in range(d + 1, size):
             values[first + d] -= block[e, d] * values[first + e]

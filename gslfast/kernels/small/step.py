@@ -1,4 +1,4 @@
-"""The arithmetic of one damped Newton step on Σ (Q − P log Q) + penalty, for a problem in each lane.
+"""Compute one damped Newton step on Σ (Q − P log Q) + penalty, for a problem in each lane.
 
 A point is packed as log Q = U Vᵀ, with rows U(x) = (1, f(x), a(x)) and V(y) = (b(y), g(y), 1). So a row's
 unknowns are U[x, 1:], against V[y, 1:], and a column's are V[y, :-1], against U[x, :-1]. Each has d = k + 1
@@ -18,15 +18,18 @@ _LARGE_TILE = (0,) * (4 if REGISTERS == 32 else 2)  # a tuple, so that its lengt
 
 
 class Iterate(NamedTuple):
+    """Hold a point's packed parameters U and V, and its fitted table Q."""
+
     u: Any  # (n, d + 1)
     v: Any  # (m, d + 1)
     q: Any  # (n, m)
 
 
 class Damping(NamedTuple):
-    """A cell's weight in the Hessian is Q + level·(Q + P) + floor·(its line's mass).
+    """Hold what a step adds to the Hessian.
 
-    P holds back a step where Q is far too small. The floor holds back one in cells where both have vanished.
+    A cell's weight in the Hessian is Q + level·(Q + P) + floor·(the mass of its row or column). P shortens a
+    step where Q is far too small, and the floor shortens one in cells where both have vanished.
     """
 
     level: Any
@@ -37,7 +40,7 @@ class Damping(NamedTuple):
 
 
 class RowSystem(NamedTuple):
-    """Each row's own Newton system, with the columns held still."""
+    """Hold each row's own Newton system, in which the columns' parameters are fixed."""
 
     factor: Any  # (n, d, d): Cholesky factors, with reciprocals on the diagonal
     solution: Any  # (n, d)
@@ -45,6 +48,7 @@ class RowSystem(NamedTuple):
 
 @subroutine
 def penalty(lines: Any, line: int, ridge: Any, width: Any) -> Any:
+    """Return the ridge penalty, ridge/2 times the squared scores, of row `line` of U or V."""
     total = splat(0.0)
     for i in range(1, len(width)):
         total += lines[line, i] * lines[line, i]
@@ -73,8 +77,8 @@ def factor_rows(p: Any, point: Iterate, damping: Damping, rows: RowSystem, width
     factor, solution = rows
     n, d = len(p), len(width)
     for x in range(n):
-        held = damping.level, damping.floor * damping.row_mass[x]
-        _line_system(p[x], q[x], v, 1, held, factor[x], solution[x], width)
+        line_damping = damping.level, damping.floor * damping.row_mass[x]
+        _line_system(p[x], q[x], v, 1, line_damping, factor[x], solution[x], width)
         for i in range(d - 1):
             factor[x, i, i] += damping.ridge[x]
             solution[x, i] += damping.ridge[x] * u[x, i + 1]
@@ -115,8 +119,8 @@ def step_rows(start: Any, rows: RowSystem, end: Any, width: Any) -> None:
 
 
 @subroutine
-def couple(p: Any, point: Iterate, exactness: Any, rows: RowSystem, lower: Any, width: Any) -> None:
-    """Write the first n·d columns of `lower`: the Cholesky factor's block between columns and rows.
+def factor_coupling(p: Any, point: Iterate, exactness: Any, rows: RowSystem, lower: Any, width: Any) -> None:
+    """Write the Cholesky factor's block between columns and rows to the first n·d columns of `lower`.
 
     `lower` has a row for each column unknown, and then one for the gradient. An `exactness` of 0 leaves the
     residual out of the Hessian, which gives Fisher scoring.
@@ -143,14 +147,14 @@ def couple(p: Any, point: Iterate, exactness: Any, rows: RowSystem, lower: Any, 
 
 @subroutine
 def assemble_columns(p: Any, point: Iterate, damping: Damping, lower: Any, width: Any) -> None:
-    """Write each column's Hessian block and gradient to the rest of `lower`."""
+    """Write each column's damped Hessian block and gradient to `lower`, after its first n·d columns."""
     u, v, q = point
     n, m = p.shape
     d = len(width)
     for y in range(m):
         at = (n + y) * d
-        held = damping.level, damping.floor * damping.column_mass[y]
-        _line_system(p[:, y], q[:, y], u, 0, held, lower[y * d :, at:], lower[m * d, at:], width)
+        line_damping = damping.level, damping.floor * damping.column_mass[y]
+        _line_system(p[:, y], q[:, y], u, 0, line_damping, lower[y * d :, at:], lower[m * d, at:], width)
         for i in range(1, d):
             lower[y * d + i, at + i] += damping.ridge[n + y]
             lower[m * d, at + i] += damping.ridge[n + y] * v[y, i]
@@ -158,16 +162,17 @@ def assemble_columns(p: Any, point: Iterate, damping: Damping, lower: Any, width
 
 @subroutine
 def regularise_columns(
-    v: Any, column_mass: Any, hold: Any, penalised: Any, lower: Any, offset: int, width: Any
+    v: Any, column_mass: Any, score_damping: Any, penalised: Any, lower: Any, offset: int, width: Any
 ) -> Any:
-    """Complete the columns' Hessian with two terms, and return the second's size relative to the diagonal.
+    """Add a gauge-fixing term and a damping of g to the columns' Hessian in `lower`.
 
-    Moving V within its own span changes only the gauge: a cost on such moves makes the Hessian definite at a
-    strict minimum. Under a ridge, only turning g and shifting b are free moves, and only they get it. And a
-    dimension whose f vanishes leaves its g undamped: `hold` damps that g.
+    Moving V within its own span changes only the gauge, so a cost on such moves makes the Hessian definite at
+    a strict minimum. Under a ridge, only rotating g and shifting b are free moves, and only they get that
+    cost. A dimension whose f vanishes leaves its g undamped, so `score_damping` damps g. The size of that
+    damping, relative to the diagonal, is returned.
     """
     d = len(width)
-    terms = registers(2, d, hold)
+    terms = registers(2, d, score_damping)  # for each unknown: the gauge's weight, and the damping of g
     m = len(v)
     share = splat(0.0)
     for i in range(d):
@@ -176,17 +181,18 @@ def regularise_columns(
             weight = minimum(weight, lower[y * d + i, offset + y * d + i] / column_mass[y])
             largest = maximum(largest, v[y, i] * v[y, i])
         terms[0, i] = weight * (1 - penalised) + penalised
-        terms[1, i] = hold / largest if i > 0 else splat(0.0)
+        terms[1, i] = score_damping / largest if i > 0 else splat(0.0)
         share = maximum(share, terms[1, i] / (weight + _TINY))
     for y in range(m):
         for other in range(y + 1):
-            masses, overlap = column_mass[y] * column_mass[other], splat(0.0)
+            masses = column_mass[y] * column_mass[other]
+            overlap = splat(0.0)
             for i in range(1, d):
                 overlap += v[y, i] * v[other, i]
             for i in range(d):
-                turn = masses * penalised * v[other, i] if i > 0 else splat(0.0)
+                rotation = masses * penalised * v[other, i] if i > 0 else splat(0.0)
                 for j in range(d):
-                    cost = -turn * v[y, j] if j > 0 else splat(0.0)
+                    cost = -rotation * v[y, j] if j > 0 else splat(0.0)
                     if i == j:
                         span = overlap + 1 - penalised * (splat(1.0) if i > 0 else overlap)
                         cost += masses * terms[0, i] * span
@@ -214,26 +220,31 @@ def factor_columns(lower: Any, offset: int, size: int) -> Any:
 
 @subroutine
 def _factor_in_tiles(lower: Any, offset: int, size: int, tile: Any) -> Any:
-    """A panel of columns at a time is taken from all later ones, so that it stays in the cache."""
+    """Do the blocked Cholesky factorisation of `factor_columns`, and return the least relative pivot.
+
+    It updates square tiles of side len(tile) in registers. One panel of columns at a time is subtracted from
+    all later columns, so that the panel stays in the cache.
+    """
     t = len(tile)
     least = splat(1.0)
     sums, corner = registers(t, t, least), registers(t, t, least)
-    diagonals, panel = lower[len(lower) - 1], 16 + _PANEL_VECTORS // size
+    diagonals = lower[len(lower) - 1]  # a spare row
+    panel = 16 + _PANEL_VECTORS // size
     for j in range(size):
         diagonals[j] = lower[j, offset + j]
     for first in range(0, offset + size, panel):
         for j in range(0, size, t):
             at = offset + j
-            is_last = at < first + panel
+            is_last_panel = at < first + panel
             for i in range(j, size + 1 if at >= first else 0, t):
                 for a in range(t):
                     for b in range(t):
                         sums[a, b] = lower[i + a, at + b]
-                for h in range(first, at if is_last else first + panel):
+                for h in range(first, at if is_last_panel else first + panel):
                     for a in range(t):
                         for b in range(t):
                             sums[a, b] -= lower[i + a, h] * lower[j + b, h]
-                if is_last:
+                if is_last_panel:
                     for b in range(t):
                         if i == j:
                             corner[b, b] = _inverse_root(sums[b, b], diagonals[j + b])
@@ -257,7 +268,10 @@ def _factor_in_tiles(lower: Any, offset: int, size: int, tile: Any) -> Any:
 
 @subroutine
 def step_columns(start: Any, lower: Any, rows: RowSystem, end: Any, width: Any) -> None:
-    """Substitute back for the columns, write V after the step to `end`, and pass the rest on to the rows."""
+    """Finish the columns' solve by back substitution, and write V after the step to `end`.
+
+    The effect of that step is subtracted from `rows.solution`, ready for `step_rows`.
+    """
     n, m, d = len(rows.solution), len(start), len(width)
     offset, size = n * d, m * d
     changes = lower[size, offset:]
@@ -280,17 +294,22 @@ def step_columns(start: Any, lower: Any, rows: RowSystem, end: Any, width: Any) 
 
 @subroutine
 def _line_system(
-    p: Any, q: Any, design: Any, first: int, held: Any, hessian: Any, gradient: Any, width: Any
+    p: Any, q: Any, design: Any, first: int, line_damping: Any, hessian: Any, gradient: Any, width: Any
 ) -> None:
-    """One row's or column's gradient and damped Hessian (lower triangle), against design[:, first:]."""
+    """Fill in the gradient and the damped Hessian's lower triangle for one row or column of the table.
+
+    Its cells are `p` and `q`, their design matrix is design[:, first:], and `line_damping` is the level and
+    the floor of `Damping`.
+    """
     d = len(width)
     sums = registers(d + 1, d, p[0])
-    level, floor = held
+    level, floor = line_damping
     for i in range(d + 1):
         for j in range(d):
             sums[i, j] = splat(0.0)
     for cell in range(len(p)):
-        weight, residual = q[cell] + floor + level * (q[cell] + p[cell]), q[cell] - p[cell]
+        weight = q[cell] + floor + level * (q[cell] + p[cell])
+        residual = q[cell] - p[cell]
         for i in range(d):
             sums[d, i] += residual * design[cell, first + i]
             weighted = weight * design[cell, first + i]
@@ -306,4 +325,5 @@ def _line_system(
 
 @subroutine
 def _inverse_root(pivot: Any, diagonal: Any) -> Any:
+    """Return 1/√|pivot|, where a pivot counts as at least a tiny share of its diagonal entry."""
     return 1 / sqrt(maximum(abs(pivot), _LEAST_PIVOT * diagonal + _TINY))

@@ -1,4 +1,4 @@
-"""Singular values and right vectors of many small matrices at once, by one-sided Jacobi rotations."""
+"""Compute the singular values and right vectors of many small matrices, by one-sided Jacobi rotations."""
 
 from typing import Any
 
@@ -20,15 +20,19 @@ def suits_jacobi(n: int, m: int) -> bool:
 
 
 def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """Falling singular values (count, m) and right vectors (count, m, m) of finite (count, n, m), n ≥ m.
+    """Return the singular values, largest first, and the right singular vectors of each matrix of a stack.
 
-    The vectors are columns. Without `with_vectors` they are left out, as an array (count, 0, m).
+    The stack is finite and (count, n, m) with n ≥ m. The values are (count, m), and the vectors are the
+    columns of an array (count, m, m). Without `with_vectors` that array is empty, (count, 0, m).
     """
     count, n, m = stack.shape
-    values, right = np.empty((count, m)), np.empty((count, m * with_vectors, m))
+    vector_length = m if with_vectors else 0
+    values = np.empty((count, m))
+    right = np.empty((count, vector_length, m))
     if suits_jacobi(n, m):
-        work = aligned_zeros((m, n + m * with_vectors, LANES))
-        _jacobi(np.require(stack, np.float64, ["C", "W"]), values, right, work, aligned_zeros((m, LANES)))
+        work = aligned_zeros((m, n + vector_length, LANES))
+        norms = aligned_zeros((m, LANES))
+        _jacobi(np.require(stack, np.float64, ["C", "W"]), values, right, work, norms)
     elif with_vectors:
         _, values, transposed = np.linalg.svd(stack, full_matrices=False)
         right = transposed.transpose(0, 2, 1)
@@ -41,6 +45,10 @@ def thin_svd(stack: np.ndarray, with_vectors: bool = True) -> tuple[np.ndarray, 
 def _jacobi(
     stack: np.ndarray, values: np.ndarray, right: np.ndarray, work: np.ndarray, norms: np.ndarray
 ) -> None:
+    """Fill in `values` and `right` as `thin_svd` returns them, with one matrix of the stack in each lane.
+
+    `work` and `norms` are scratch space.
+    """
     count, n, m = stack.shape
     for first in range(0, count, LANES):
         for slot in range(LANES):
@@ -53,7 +61,7 @@ def _jacobi(
         _orthogonalise(vectors(work), n, vectors(norms))
         for slot in range(min(LANES, count - first)):
             for j in range(m):
-                place = 0
+                place = 0  # of column j, in descending order of the norms
                 for other in range(m):
                     norm = norms[other, slot]
                     place += (norm > norms[j, slot]) | ((norm == norms[j, slot]) & (other < j))
@@ -64,7 +72,7 @@ def _jacobi(
 
 @subroutine
 def _orthogonalise(columns: Any, n: int, norms: Any) -> None:
-    """Rotate pairs of columns until their first n entries are orthogonal, and leave their squared norms."""
+    """Rotate pairs of columns until their first n entries are orthogonal, and fill in their squared norms."""
     m, length = columns.shape
     rotated = True
     for sweep in range(_MAX_SWEEPS + 1):
@@ -79,7 +87,9 @@ def _orthogonalise(columns: Any, n: int, norms: Any) -> None:
         for index_sum in range(1, 2 * m - 2):
             for i in range(max(0, index_sum - m + 1), (index_sum + 1) // 2):
                 j = index_sum - i
-                left, right, inner = _dot(columns, i, i, n), _dot(columns, j, j, n), _dot(columns, i, j, n)
+                left = _dot(columns, i, i, n)
+                right = _dot(columns, j, j, n)
+                inner = _dot(columns, i, j, n)
                 floor = _NEGLIGIBLE * total
                 due = (inner * inner > _ORTHOGONAL * left * right) & (left > floor) & (right > floor)
                 if not any_lane(due):
@@ -99,6 +109,7 @@ def _orthogonalise(columns: Any, n: int, norms: Any) -> None:
 
 @subroutine
 def _dot(columns: Any, i: int, j: int, n: int) -> Any:
+    """Return the inner product of the first n entries of columns i and j."""
     total = splat(0.0)
     for row in range(n):
         total += columns[i, row] * columns[j, row]

@@ -1,4 +1,4 @@
-"""The memory that a descent works in, and how a problem enters and leaves a lane of it."""
+"""Define the memory that a descent works in, and copy problems into and out of its lanes."""
 
 from typing import NamedTuple
 
@@ -7,21 +7,35 @@ import numpy as np
 from gslfast.kernels.jit import subroutine
 from gslfast.kernels.lanes import LANES, aligned_zeros
 
-# The rows of `Workspace.state`. The first six are a descent's outcome.
-KL, ITERATIONS, DEPTH, LEAST_PIVOT, SIGNATURE, LEAST_ZERO_CELL = range(6)
-ENDING, DAMPING, DAMPING_GROWTH, EXACTNESS, QUIET_STEPS, DECREMENT, FLOOR, PENALISED, PROBLEM = range(6, 15)
+# The rows of `Workspace.state`. The first `OUTCOMES` of them are copied to the queue when a descent ends.
+KL = 0  # the objective, less its value at Q = P
+ITERATIONS = 1
+MAGNITUDE = 2  # an upper bound on |f·g|
+LEAST_PIVOT = 3  # of the Cholesky factorisation, relative to its diagonal entry
+SIGNATURE = 4  # a weighted sum of Q, which tells optima apart
+LEAST_ZERO_CELL = 5  # the least Q of a kept cell whose P is 0
+ENDING = 6
+DAMPING = 7
+DAMPING_GROWTH = 8  # the factor on the damping if the next step is rejected
+EXACTNESS = 9  # 1 for the exact Hessian, and 0 for Fisher scoring
+STEPS_WITHOUT_GAIN = 10
+DECREMENT = 11  # the squared Newton decrement of the last step
+LEAST_OBJECTIVE = 12
+PENALISED = 13  # 1 under a ridge, and otherwise 0
+PROBLEM = 14  # the lane's place in the queue, or IDLE
 OUTCOMES = ENDING + 1
+
 CURRENT, TRIAL, CORRECTED = range(3)
 IDLE = -1
 _NEGLIGIBLE_RIDGE = 1e-10  # a weaker one cannot hold the gauge in float64
 
 
 class Queue(NamedTuple):
-    """Problems to solve: each is a table and a start, which is overwritten with where its descent ends."""
+    """Hold the problems to solve. Each is a table and a start, which its descent overwrites with its end."""
 
     p: np.ndarray  # (tables, n, m)
     kept: np.ndarray
-    floor: np.ndarray  # (tables,): the objective at Q = P
+    least_objective: np.ndarray  # (tables,): the objective at Q = P
     ridge: np.ndarray  # (tables, n + m): the penalty's curvature in the scores of each row and column
     table: np.ndarray  # (problems,)
     a: np.ndarray  # (problems, n)
@@ -32,7 +46,10 @@ class Queue(NamedTuple):
 
 
 class Workspace(NamedTuple):
-    """Every array ends in an axis of lanes. `step.py` explains the packing of `u`, `v` and `lower`."""
+    """Hold the arrays of the descents in progress, each with a last axis of lanes.
+
+    `step.py` explains the packing of `u`, `v` and `lower`.
+    """
 
     p: np.ndarray
     kept: np.ndarray
@@ -50,12 +67,26 @@ class Workspace(NamedTuple):
 
     @classmethod
     def allocate(cls, n: int, m: int, k: int) -> "Workspace":
+        """Return a workspace for n×m tables and k dimensions, with every lane idle."""
         d = k + 1
-        tables = [(n, m), (n, m), (n,), (m,), (n + m,)]
-        points = [(3, n, d + 1), (2, m, d + 1), (3, n, m)]
-        systems = [(n,), (n, d, d), (n, d), (m * d + 5, (n + m) * d + 3)]
+
+        def zeros(*shape: int) -> np.ndarray:
+            return aligned_zeros((*shape, LANES))
+
         work = cls(
-            *(aligned_zeros((*shape, LANES)) for shape in [*tables, *points, *systems, (PROBLEM + 1,)])
+            p=zeros(n, m),
+            kept=zeros(n, m),
+            row_mass=zeros(n),
+            column_mass=zeros(m),
+            ridge=zeros(n + m),
+            u=zeros(3, n, d + 1),
+            v=zeros(2, m, d + 1),
+            q=zeros(3, n, m),
+            row_objective=zeros(n),
+            row_factor=zeros(n, d, d),
+            row_solution=zeros(n, d),
+            lower=zeros(m * d + 5, (n + m) * d + 3),
+            state=zeros(PROBLEM + 1),
         )
         work.u[:, :, 0] = work.v[:, :, d] = 1
         work.state[PROBLEM] = IDLE
@@ -64,7 +95,7 @@ class Workspace(NamedTuple):
 
 @subroutine
 def load(queue: Queue, problem: int, work: Workspace, slot: int) -> None:
-    """Put a problem's table in a lane, with its start as the trial point."""
+    """Copy a problem's table into lane `slot`, with its start as the trial point."""
     _, n, m = queue.p.shape
     k = queue.f.shape[2]
     table = queue.table[problem]
@@ -89,7 +120,8 @@ def load(queue: Queue, problem: int, work: Workspace, slot: int) -> None:
         work.ridge[line, slot] = queue.ridge[table, line]
         total += queue.ridge[table, line]
     work.state[PENALISED, slot] = total > _NEGLIGIBLE_RIDGE
-    work.state[PROBLEM, slot], work.state[FLOOR, slot] = problem, queue.floor[table]
+    work.state[PROBLEM, slot] = problem
+    work.state[LEAST_OBJECTIVE, slot] = queue.least_objective[table]
 
 
 @subroutine
@@ -109,7 +141,8 @@ def unload(work: Workspace, slot: int, point: int, queue: Queue) -> None:
         for i in range(k):
             queue.f[problem, x, i] = work.u[point, x, i + 1, slot]
         for y in range(m):
-            q, cell = work.q[CURRENT, x, y, slot], x * m + y + 1
+            q = work.q[CURRENT, x, y, slot]
+            cell = x * m + y + 1
             signature += q * ((cell * cell * cell * 40_503) % 65_521)
             if work.kept[x, y, slot] > 0 and work.p[x, y, slot] == 0 and q < least_zero_cell:
                 least_zero_cell = q

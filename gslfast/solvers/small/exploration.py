@@ -3,7 +3,7 @@
 import numpy as np
 
 from gslfast.kernels.lanes import aligned_zeros
-from gslfast.kernels.small.basins import find_leaders
+from gslfast.kernels.small.grouping import find_leaders
 from gslfast.kernels.small.sweeps import STARTS_PER_VECTOR, Lines, Scratch, sweep
 from gslfast.model.distributions import entropy
 from gslfast.model.parameters import Parameters

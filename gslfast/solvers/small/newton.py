@@ -74,7 +74,7 @@ def _interpret(problems: Problems, table: np.ndarray, ends: Parameters, outcomes
     stationary = flat | (ending == descent.REGULAR)
     # Only a zero or an excluded cell lets the scores run off. A vanished cell alone does not show that they
     # do: the other cells must also fail to pin the point down.
-    far = outcomes[ws.DEPTH] > _RUNAWAY_DEPTH
+    far = outcomes[ws.MAGNITUDE] > _RUNAWAY_DEPTH
     escaping = (outcomes[ws.LEAST_ZERO_CELL] < _VANISHED) | (far & problems.has_excluded[table])
     escaping &= not (problems.model.ridge_weights and ends.k)  # a ridge holds them
     crawling = cut_short & (outcomes[ws.ITERATIONS] == DEFAULT_ITERATIONS)
