@@ -82,7 +82,8 @@ class Batching:
                 if batch.wanted:
                     batches.append(batch)
         new = [each for each in missing.ranges() if each.point.key not in if_stored]
-        return batches + self._new_batches(new, metrics, cores)
+        batches += self._new_batches(new, metrics, cores)
+        return sorted(batches, key=lambda batch: batch.name)  # so that the next run makes the same plan
 
     def _new_batches(self, fits: list[FitRange], metrics: dict[str, Any] | None, cores: int) -> list[Batch]:
         """Pack fits that no stored batch holds."""

@@ -15,6 +15,7 @@ from gslfast.analysis.options import AnalysisOptions
 from gslfast.cli import main
 from gslfast.cli.arguments import build_parser, parse_ks
 from gslfast.common.options import Options
+from gslfast.families import sample
 from gslfast.tables.options import ReadOptions
 
 
@@ -124,12 +125,23 @@ def test_an_offset_and_cell_covariates_come_from_files_and_names(run):
     assert moved["diagonal"] == pytest.approx(plain["diagonal"])
 
 
-def test_the_likelihood_and_the_tolerance_are_flags(run):
-    command = "fit caith.csv -k 1 --likelihood negative_binomial --dispersion 0.1"
-    exact, rough = record(run, command), record(run, f"{command} --tolerance 1e-2")
+def test_the_likelihood_is_a_flag(run):
+    found = record(run, "fit caith.csv -k 1 --likelihood negative_binomial --dispersion 0.1")
     expected = gslfast.fit("caith.csv", 1, likelihood="negative_binomial", dispersion=0.1)
-    assert exact["deviance"] == expected.deviance < gslfast.fit("caith.csv", 1).deviance / 2
+    assert found["deviance"] == expected.deviance < gslfast.fit("caith.csv", 1).deviance / 2
+
+
+def test_a_larger_tolerance_ends_the_fit_of_a_large_table_sooner(run):
+    np.save("large.npy", sample("planted", (70, 60), 1, seed=1, rank=4)[0])
+    exact, rough = (record(run, f"fit large.npy -k 3 {flag}") for flag in ("", "--tolerance 1e-3"))
     assert rough["status"] == "converged" and rough["iterations"] < exact["iterations"]
+
+
+def test_where_picks_the_lines_of_a_long_file(run):
+    cells = pd.read_csv("caith.csv", index_col=0).stack().rename_axis(["eye", "hair"])
+    pd.concat({"Number": cells, "Rate": cells / 7}, names=["unit"]).rename("n").to_csv("long.csv")
+    found = record(run, "fit long.csv -k 1 --variables eye,hair,n --where unit=Number")
+    assert found["deviance"] == pytest.approx(gslfast.fit("caith.csv", 1).deviance)
 
 
 def test_effective_n_scales_the_deviance(run):

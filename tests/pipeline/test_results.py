@@ -32,8 +32,9 @@ sweeps:
   counts: {{{SMALL}, samples: [6, 300], replicates: 20, ridge: [0, 2]}}
   few: {{{SMALL}, samples: 14, k: 0, replicates: 40}}
   clumped: {{{SMALL}, samples: 300, sample_dispersion: [0, 0.5], replicates: 20}}
-  loose: {{{SMALL}, samples: 300, sample_dispersion: 0.5, replicates: 20, tolerance: 1e-3,
-          likelihood: negative_binomial, dispersion: 0.5}}
+  binomial: {{{SMALL}, samples: 300, sample_dispersion: 0.5, replicates: 20,
+             likelihood: negative_binomial, dispersion: 0.5}}
+  loose: {{family: planted, rank: 4, shapes: 70x60, k: 3, tolerance: 1e-3}}
   rough: {{family: dirichlet, concentration: [1, 4], shapes: 8x6, k: [0, 1], replicates: 150,
           starts: [null, 1]}}
   shrunk: {{family: dirichlet, shapes: 8x6, replicates: 300, ridge: 0.02}}
@@ -105,7 +106,7 @@ def of(frame, experiment):
 
 def test_a_config_runs_its_own_experiments_and_no_others(run, fits):
     counts = fits.experiment.value_counts()
-    assert counts[["007", "no", ODD, "2024", "all"]].tolist() == [100, 2, 1, 2, 4] and len(counts) == 19
+    assert counts[["007", "no", ODD, "2024", "all"]].tolist() == [100, 2, 1, 2, 4] and len(counts) == 20
     assert not (run.folder / "hacked").exists()
     converged = fits.query("status == 'converged' and tolerance == 1e-9")
     assert converged.pythagorean_residual.abs().max() <= 1e-9
@@ -127,12 +128,19 @@ def test_rows_are_those_of_fit_many(fits, ridge):
     assert set(rows.requested_ridge.astype(float)) == {ridge} and set(rows.requested_dispersion) == {0}
 
 
-def test_a_sweep_takes_the_likelihood_and_the_tolerance(fits):
+def test_a_sweep_takes_the_likelihood(fits):
     tables = sample("dirichlet", (4, 3), 20, seed=1, samples=300, sample_dispersion=0.5, concentration=4)
-    options = {"seed": 1, "likelihood": "negative_binomial", "dispersion": 0.5}
-    expected, rows = gslfast.fit_many(tables, 1, tolerance=1e-3, **options), of(fits, "loose")
+    expected = gslfast.fit_many(tables, 1, seed=1, likelihood="negative_binomial", dispersion=0.5)
+    rows = of(fits, "binomial")
     pd.testing.assert_frame_equal(rows[expected.columns], expected, check_dtype=False, check_exact=True)
-    assert rows.iterations.sum() < gslfast.fit_many(tables, 1, **options).iterations.sum()
+
+
+def test_a_sweep_takes_the_tolerance(fits):
+    """Only a large table stops early. Newton's method, on a small one, goes on to rounding error."""
+    exact = gslfast.fit_many(sample("planted", (70, 60), 1, seed=1, rank=4), 3, seed=1).iloc[0]
+    row = of(fits, "loose").iloc[0]
+    assert row.status == "converged" and 1e-9 < row.stationarity_residual <= 1e-3
+    assert row.iterations < exact.iterations
 
 
 def test_a_table_takes_where_a_sample_sheet_and_an_offset(fits):

@@ -4,6 +4,7 @@ import itertools
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gslfast
@@ -204,9 +205,9 @@ def test_all_solvers_meet_the_same_tables_and_are_judged_alike(race):
     assert excess.shape == (10, 7) and excess.min().min() > -1e-12
     assert excess.softmax.max() < 1e-10 and 0 < excess.adam.median() < 1e-3
     assert set(status.softmax) <= {"converged", "unbounded"} and set(status.correspondence) == {"stopped"}
-    approximate = "status == 'stopped' and solver != 'gsl'"
     assert set(status.crash) == {"failed"} and "crash.py: the solver crashed (SIGSEGV" in race.printed
-    assert f"10 failed, and {len(race.read().query(approximate))} approximations by" in race.printed
+    counts = race.read().status.value_counts()
+    assert f"0 stopped, {counts.failed} failed, and {counts.stopped} approximations by" in race.printed
     assert (race.read("timings").query("solver != 'crash'").seconds_per_fit > 0).all()
 
 
@@ -264,14 +265,18 @@ def test_a_saddle_is_not_converged_and_a_stored_fit_needs_no_solver(race, copy_o
         gslfast.load_fit("results", fits.table.iloc[0], 1)
 
 
-def test_random_solvers_give_the_same_bits_in_any_batch_and_after_any_growth(race, project):
-    """The race has 10 replicates, and here they come in two runs, of several batches."""
-    for name in ("one.py", "many.py"):
-        project.write(name, (race.folder / name).read_text())
+def test_random_solvers_give_the_same_bits_after_any_growth_as_in_one_call(race, copy_of):
+    """The race has 10 replicates. It has solved 16 for many.py, whose stacks hold 8."""
+    project = copy_of(race)
+    adam = {"learning_rate": 0.03, "epochs": 40}
     entry = {"family": "planted", "rank": 2, "strength": 1, "shapes": "5x4", "samples": 2000}
-    entry["solver"] = ["many.py", {"adam": {"learning_rate": 0.03, "epochs": 40}}]
-    for replicates, new in ((3, 6), (10, 9)):
-        project.configure({"seed": 1, "sweeps": {"race": entry | {"replicates": replicates}}})
-        assert f"of which {new} are new" in project.snakemake("results/fits.parquet")
-    columns = ["grid_point", "table", "kl", "stationarity_residual"]
-    assert len(project.read()[columns].merge(race.read()[columns])) == 20
+    entry |= {"replicates": 18, "solver": ["many.py", {"adam": adam}]}
+    project.configure({"seed": 1, "sweeps": {"race": entry}})
+    assert "of which 10 are new" in project.snakemake("results/fits.parquet")
+    stored = pd.read_parquet(project.results / "store" / "parameters")
+    tables = sample("planted", (5, 4), 24, seed=1, samples=2000, rank=2, strength=1)
+    for name, solver in {"many": Solver("many.py", {}, 8), "adam": Solver("adam", adam)}.items():
+        rows = project.read().query("solver == @name")[["grid_point", "table"]].merge(stored)
+        at_once = solver.solve(tables, 1, Options(seed=1)).parameters
+        np.testing.assert_array_equal(np.stack(rows.f), at_once.f[:18, :, 0])
+    user.UserSolver.of("many.py").stop()

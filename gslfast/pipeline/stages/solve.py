@@ -189,7 +189,8 @@ def _follow_first_start(point: GridPoint, stack: np.ndarray, options: Options, t
         tables = np.flatnonzero(moving)
         steps.append((tables, Step(limit, seconds, solved.parameters[tables])))
         last_step[tables] = limit
-        moving &= limit < first_start.columns["iterations"]
+        if point.solver == DEFAULT_SOLVER:  # no other solver counts its iterations
+            moving &= limit < first_start.columns["iterations"]
         moving &= ~_are_alike(solved.parameters, first_start.parameters)
     for number, (tables, step) in enumerate(steps):
         # A longer run does this one's work too, so if it was quicker, this one was disturbed.
