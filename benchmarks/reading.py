@@ -28,8 +28,8 @@ QUICK = "--quick" in sys.argv
 
 
 def read_and_tabulate(path: Path) -> Any:
-    """Build the sparse table of a long file as a user of pandas would."""
-    frame = pd.read_csv(path)
+    """Build the sparse table of a long file with pandas, whose quickest engine for it is Arrow's."""
+    frame = pd.read_csv(path, engine="pyarrow")
     places = [frame[name].factorize()[0] for name in frame.columns[:2]]
     return scipy.sparse.csr_array((frame.iloc[:, 2].to_numpy(float), places))
 

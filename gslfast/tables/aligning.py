@@ -243,7 +243,9 @@ def _check_variables(
     for name, dtype in variables.dtypes.items():
         if is_factor(dtype) and name not in faults:
             fault = stray_text_fault(name, given[name], used)
-            if fault := fault or factor_fault(name, variables[name].array, notes.factors, side):
+            if not fault:
+                fault = factor_fault(name, variables[name].array, notes.factors, side)
+            if fault:
                 faults[name] = fault
     if not faults:
         return

@@ -261,9 +261,8 @@ def _retyped(name: str, numbers: pd.Series, reliability: Reliability, options: S
     if name == options.label_column or options.factors == () or _is_measurement(numbers):
         return numbers
     if level_count == numbers.count() and options.factors is None:
-        return numbers.map(
-            _level_name, na_action="ignore"
-        )  # labels, or else a variable that is refused later
+        # These are labels, or else a variable that is refused later.
+        return numbers.map(_level_name, na_action="ignore")
     are_believed = reliability == "reliable" or (reliability == "unknown" and not has_fractions)
     if are_believed and level_count <= numbers.count() * 2 / 3:
         return _as_factor(numbers)
@@ -332,12 +331,13 @@ def _picked(sheet: pd.DataFrame, options: SheetOptions, is_file: bool) -> pd.Dat
 
 def _check_names(names: list[str]) -> None:
     """Refuse a variable that has no name, or has the name of another."""
-    advice = "name it, or pick the others with `columns`"
+    alternative = "or pick the others with `columns`"
     if "" in names:
-        raise InputError(f"a column has no name in the header; {advice}")
+        raise InputError(f"a column has no name in the header; name it, {alternative}")
     index = pd.Index(names)
     if not index.is_unique:
-        raise InputError(f"a second column is named {some_of(index[index.duplicated()])}; re{advice}")
+        repeated = index[index.duplicated()]
+        raise InputError(f"a second column is named {some_of(repeated)}; rename it, {alternative}")
 
 
 def _label_place(sheet: pd.DataFrame, options: SheetOptions) -> int | None:
@@ -381,8 +381,8 @@ def _cells_and_labels(
     first_column = pd.Index(grid.column(0))
     names_rows = not is_numbering(rows) and (locate(first_column, rows) >= 0).mean() > 0.5
     has_row_labels = grid.width != len(columns) or names_rows or (has_header and not grid.text(0, 0))
-    top = int(has_header)
-    left = int(has_row_labels)
+    top = 1 if has_header else 0
+    left = 1 if has_row_labels else 0
     body = grid.part(slice(top, None), slice(left, None))
     own_rows = first_column[top:] if has_row_labels else pd.RangeIndex(body.height)
     own_columns = pd.Index(grid.line(0)[left:]) if has_header else pd.RangeIndex(body.width)

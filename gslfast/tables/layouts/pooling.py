@@ -122,8 +122,8 @@ def _likely_counts(lines: Grid, options: ReadOptions) -> np.ndarray:
 
 def _are_crossed(sample: Grid, first: int, second: int) -> bool:
     """Say whether neither of two columns follows from the other, as a label follows from its code."""
-    pairs = pd.DataFrame(sample.codes[:, [first, second]]).drop_duplicates()
-    return not (pairs[0].is_unique or pairs[1].is_unique)
+    pair_count = _combined(sample.codes[:, first], sample.codes[:, second]).max() + 1
+    return pair_count > max(sample.count_distinct(first), sample.count_distinct(second))
 
 
 def _breakdown(sample: Grid, lines: Grid, counts: np.ndarray, column: int, fixed: list[int]) -> _Breakdown:
