@@ -1,23 +1,33 @@
-"""Measure how often intervals, tests and choices are right, on tables whose truth is known.
+"""Measure how often intervals, tests and choices are right, and how well the default ridge predicts.
 
 Survey tables are drawn from fits to the shipped examples. Clumped tables are 40 × 20 and of rank 2, with
 about 20 counts a cell. Each is analysed with no options. The limits are the truth and the nominal rates.
+The parts on real tables need GSLFAST_DATA. Nothing is timed, so the tables are shared among the cores.
 """
 
 import argparse
+import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.io
+from scipy import sparse
 
 import gslfast
 from benchmarks.reporting import markdown, report
+from gslfast.common.options import usable_cores
 from gslfast.result.data import total
 from gslfast.result.uncertainty import confidence_ellipses
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # `map`, or that of a pool of processes
 
 EXAMPLES = Path(gslfast.__file__).parent / "data"
 SURVEYS = [
@@ -28,7 +38,14 @@ SURVEYS = [
 ]
 DISPERSIONS = (0, 0.1, 0.5)
 KINDS = ["phi", "f", "g", "mu, nu", "ellipses"]
-PARTS = ("surveys", "coverage", "choose_k", "auto", "tests")
+REAL_TABLES = [
+    ("overdispersed/mite.csv", 2),
+    ("models/hspider.csv", 2),
+    ("large/bci.mtx.gz", 10),
+    ("large/pbmc.mtx.gz", 10),
+    ("large/kjv_bigram.mtx.gz", 10),
+]
+TABLES, REPLICATES = 200, 200
 
 
 def clumped_table(
@@ -61,29 +78,38 @@ def covered(truth: gslfast.Fit, fit: gslfast.Fit, replicates: int, seed: int) ->
     return {kind: np.array(each) for kind, each in held.items()}
 
 
-def _shares(samples: list[dict[str, np.ndarray]]) -> dict[str, float]:
-    kinds = [kind for kind in KINDS if any(kind in each for each in samples)]
-    return {kind: np.concatenate([each[kind] for each in samples if kind in each]).mean() for kind in kinds}
+def _shares(samples: Iterable[dict[str, np.ndarray]]) -> dict[str, float]:
+    """Pool the results of `covered` into a share for each kind of region."""
+    pooled = defaultdict(list)
+    for sample in samples:
+        for kind, is_held in sample.items():
+            pooled[kind] += list(is_held)
+    return {kind: float(np.mean(is_held)) for kind, is_held in pooled.items()}
 
 
-def survey_coverage(truth: gslfast.Fit, samples: int, replicates: int) -> dict[str, float]:
+def _covered_in_survey(truth: gslfast.Fit, replicates: int, seed: int) -> dict[str, np.ndarray]:
+    q = truth.joint()
+    counts = np.random.default_rng(seed).multinomial(round(total(truth)), q.to_numpy().ravel())
+    table = pd.DataFrame(counts.reshape(q.shape), q.index, q.columns)
+    return covered(truth, gslfast.fit(table, truth.k, exclude=truth.options.exclude), replicates, seed)
+
+
+def survey_coverage(truth: gslfast.Fit, samples: int, replicates: int, mapped: Map = map) -> dict[str, float]:
     """Return the share of 95% regions that hold the truth, in samples of the table's size from a fit."""
-    rng, q, found = np.random.default_rng(0), truth.joint(), []
-    for seed in range(samples):
-        counts = rng.multinomial(round(total(truth)), q.to_numpy().ravel()).reshape(q.shape)
-        fit = gslfast.fit(pd.DataFrame(counts, q.index, q.columns), truth.k, exclude=truth.options.exclude)
-        found.append(covered(truth, fit, replicates, seed))
-    return _shares(found)
+    return _shares(mapped(partial(_covered_in_survey, truth, replicates), range(samples)))
 
 
-def clumped_coverage(dispersion: float, seeds: range, replicates: int, **design: Any) -> dict[str, float]:
+def _covered_in_clumps(dispersion: float, replicates: int, seed: int, **design: Any) -> dict[str, np.ndarray]:
+    counts, means = clumped_table(seed, dispersion, **design)
+    truth = gslfast.fit(means, 2, starts=1, dispersion=0)
+    return covered(truth, gslfast.fit(counts, 2), replicates, seed)
+
+
+def clumped_coverage(
+    dispersion: float, seeds: range, replicates: int, mapped: Map = map, **design: Any
+) -> dict[str, float]:
     """Return the share of 95% regions that hold the truth, in clumped tables."""
-    found = []
-    for seed in seeds:
-        counts, means = clumped_table(seed, dispersion, **design)
-        truth = gslfast.fit(means, 2, starts=1, dispersion=0)
-        found.append(covered(truth, gslfast.fit(counts, 2), replicates, seed))
-    return _shares(found)
+    return _shares(mapped(partial(_covered_in_clumps, dispersion, replicates, **design), seeds))
 
 
 def chosen_k(seed: int, dispersion: float) -> int:
@@ -99,7 +125,7 @@ def ridge_regrets(seed: int, dispersion: float) -> list[float]:
     def divergence(ridge: Any, **options: Any) -> float:
         return float((p * np.log(p / gslfast.fit(counts, 6, ridge=ridge, **options).joint())).sum(axis=None))
 
-    least = min(divergence(2.0**power, starts=1) for power in range(1, 10))
+    least = min(divergence(2.0**power, starts=1) for power in range(10))
     return [divergence("auto") / least, divergence(None) / least]
 
 
@@ -116,54 +142,142 @@ def noise_verdicts(seed: int, dispersion: float) -> list[bool]:
     return [gslfast.permutation_test(fit, "noise", 199).p_value <= 0.05, is_preferred]
 
 
+def mite_verdicts(folder: Path, seed: int) -> list[bool]:
+    """Return whether the permutation test, and whether AIC, takes a random variable of the sites for real."""
+    mite = gslfast.read_table(folder / "overdispersed/mite.csv")
+    noise = pd.Series(np.random.default_rng(seed).normal(size=len(mite.rows)), mite.rows, name="noise")
+    as_covariate = gslfast.fit(mite, 0, row_covariates=noise)
+    as_feature = gslfast.fit(mite, 1, row_features=noise)
+    null_aic = gslfast.fit(mite, 0).aic
+    verdicts = []
+    for fit in (as_covariate, as_feature):
+        verdicts += [gslfast.permutation_test(fit, "noise", seed=seed).p_value <= 0.05, fit.aic < null_aic]
+    return verdicts
+
+
+def default_ridge_row(folder: Path, case: tuple[str, int]) -> list[object]:
+    """Hold out a fifth of a real table's counts, and compare the default ridge with the best power of two."""
+    path, k = folder / case[0], case[1]
+    values = scipy.io.mmread(path) if path.suffix == ".gz" else pd.read_csv(path, index_col=0).to_numpy()
+    counts = sparse.coo_array(values)
+    held = np.random.default_rng(0).binomial(counts.data.astype(int), 0.2)
+    training = sparse.csr_array((counts.data - held, counts.coords), counts.shape)
+
+    def gain(fit: gslfast.Fit) -> float:
+        """Return the gain over independence, in nats a held-out count of the lines that have scores."""
+        rows, columns = counts.coords
+        products = np.einsum("cd,cd->c", fit.f.to_numpy()[rows], fit.g.to_numpy()[columns])
+        log_ratios = products - fit.alpha.to_numpy()[rows] - fit.beta.to_numpy()[columns]
+        is_scored = np.isfinite(log_ratios)
+        return float(np.average(log_ratios[is_scored], weights=held[is_scored]))
+
+    default = gslfast.fit(training, k)
+
+    @cache
+    def gain_at(power: int) -> float:
+        return gain(gslfast.fit(training, k, ridge=2.0**power, starts=1, tolerance=1e-7))
+
+    best = round(np.log2(default.ridge))
+    while (better := max(best, best - 1, best + 1, key=gain_at)) != best:
+        best = better
+    share = gain(default) / gain_at(best)
+    return [path.name.partition(".")[0], k, default.status, f"{default.ridge:.2g}", 2**best, f"{share:.1%}"]
+
+
 def _percentages(shares: dict[str, float]) -> list[str]:
     return [f"{shares[kind]:.1%}" if kind in shares else "" for kind in KINDS]
 
 
-def lines(part: str, seeds: range, replicates: int) -> Iterator[str]:
-    """Run one part on this many tables, and yield its Markdown table."""
-    title = f"dispersion: {len(seeds)} tables each"
-    if part == "surveys":
-        fits = {name: gslfast.fit(EXAMPLES / f"{name}.csv", k, **options) for name, k, options in SURVEYS}
-        rows: Any = (
-            [name, fit.k, *_percentages(survey_coverage(fit, len(seeds), replicates))]
-            for name, fit in fits.items()
-        )
-        yield from markdown([f"95% regions, in {len(seeds)} samples of", "k", *KINDS], rows)
-    elif part == "coverage":
-        rows = ([each, *_percentages(clumped_coverage(each, seeds, replicates))] for each in DISPERSIONS)
-        yield from markdown([title, *KINDS], rows)
-    elif part == "choose_k":
-        rows = (
-            [each, *np.bincount([chosen_k(seed, each) for seed in seeds], minlength=7)]
-            for each in DISPERSIONS
-        )
-        yield from markdown([title, *(f"k = {k}" for k in range(7))], rows)
-    elif part == "auto":
-        medians = (np.median([ridge_regrets(seed, each) for seed in seeds], axis=0) for each in DISPERSIONS)
-        rows = (
-            [each, *(f"{ratio:.2f}×" for ratio in own)]
-            for each, own in zip(DISPERSIONS, medians, strict=True)
-        )
-        yield from markdown([title, 'divergence with "auto", over the best ridge\'s', "by default"], rows)
-    else:
-        rates = (np.mean([noise_verdicts(seed, each) for seed in seeds], axis=0) for each in DISPERSIONS)
-        rows = (
-            [each, *(f"{rate:.1%}" for rate in own)] for each, own in zip(DISPERSIONS, rates, strict=True)
-        )
-        yield from markdown([title, "noise passes the permutation test at 5%", "AIC prefers it"], rows)
-    yield ""
+def surveys(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate the coverage in samples from fits to the shipped tables."""
+    rows = []
+    for name, k, options in SURVEYS:
+        truth = gslfast.fit(EXAMPLES / f"{name}.csv", k, **options)
+        rows.append([name, k, *_percentages(survey_coverage(truth, len(seeds), REPLICATES, mapped))])
+    return markdown([f"95% regions, in {len(seeds)} samples of", "k", *KINDS], rows)
+
+
+def coverage(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate the coverage in clumped tables."""
+    rows = [[each, *_percentages(clumped_coverage(each, seeds, REPLICATES, mapped))] for each in DISPERSIONS]
+    return markdown([f"95% regions, in {len(seeds)} tables of dispersion", *KINDS], rows)
+
+
+def choose_k(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate how many clumped tables get each k."""
+    rows = []
+    for dispersion in DISPERSIONS:
+        ks = list(mapped(partial(chosen_k, dispersion=dispersion), seeds))
+        rows.append([dispersion, *np.bincount(ks, minlength=7)])
+    return markdown(["dispersion", *(f"k = {k}" for k in range(7))], rows)
+
+
+def auto(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate the median of `ridge_regrets`."""
+    rows = []
+    for dispersion in DISPERSIONS:
+        regrets = list(mapped(partial(ridge_regrets, dispersion=dispersion), seeds))
+        rows.append([dispersion, *(f"{ratio:.2f}×" for ratio in np.median(regrets, axis=0))])
+    return markdown(["dispersion", 'divergence with "auto", over the best ridge\'s', "by default"], rows)
+
+
+def tests(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate how often a random variable passes for a real one in clumped tables."""
+    rows = []
+    for dispersion in DISPERSIONS:
+        verdicts = list(mapped(partial(noise_verdicts, dispersion=dispersion), seeds))
+        rows.append([dispersion, *(f"{rate:.1%}" for rate in np.mean(verdicts, axis=0))])
+    return markdown(["dispersion", "noise passes the permutation test at 5%", "AIC prefers it"], rows)
+
+
+def mite(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate how often a random variable of the sites passes for a real one in `mite`."""
+    folder = Path(os.environ["GSLFAST_DATA"])
+    rates = np.mean(list(mapped(partial(mite_verdicts, folder), seeds)), axis=0).reshape(2, 2)
+    water = gslfast.read_covariates(folder / "overdispersed/mite_environment.csv", columns=["WatrCont"])
+    rows = []
+    for (option, k), (passes, is_preferred) in zip(
+        (("row_covariates", 0), ("row_features", 1)), rates, strict=True
+    ):
+        fit = gslfast.fit(folder / "overdispersed/mite.csv", k, **{option: water})
+        p_value = gslfast.permutation_test(fit, "WatrCont").p_value
+        rows.append([option, k, f"{passes:.1%}", f"{is_preferred:.1%}", p_value])
+    return markdown(["mite", "k", "noise passes the test at 5%", "AIC prefers it", "p of WatrCont"], rows)
+
+
+def default_ridge(seeds: range, mapped: Map) -> Iterator[str]:
+    """Tabulate the default ridge's share of the best held-out gain. A quick run takes the small tables."""
+    cases = REAL_TABLES if len(seeds) >= TABLES else REAL_TABLES[:3]
+    rows = mapped(partial(default_ridge_row, Path(os.environ["GSLFAST_DATA"])), cases)
+    return markdown(["table", "k", "status", "default ridge", "best power of two", "share of its gain"], rows)
+
+
+PARTS = {part.__name__: part for part in (surveys, coverage, choose_k, auto, tests, mite, default_ridge)}
+
+
+def lines(names: Iterable[str], seeds: range, mapped: Map) -> Iterator[str]:
+    """Run these parts, and yield their Markdown tables."""
+    for name in names:
+        if name in ("mite", "default_ridge") and not os.environ.get("GSLFAST_DATA"):
+            yield f"The part {name} is skipped: GSLFAST_DATA is not set."
+        else:
+            yield from PARTS[name](seeds, mapped)
+        yield ""
+
+
+def _ignore_input_warnings() -> None:
+    warnings.simplefilter("ignore", gslfast.InputWarning)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
-    parser.add_argument("--only", choices=PARTS, help="run one part")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="run these parts")
     arguments = parser.parse_args()
-    tables, replicates = (5, 100) if arguments.quick else (200, 200)
-    parts = [arguments.only] if arguments.only else PARTS
-    with warnings.catch_warnings(action="ignore", category=gslfast.InputWarning):
-        report("inference", (line for part in parts for line in lines(part, range(tables), replicates)))
+    seeds = range(5 if arguments.quick else TABLES)
+    _ignore_input_warnings()
+    with ProcessPoolExecutor(usable_cores(), get_context("spawn"), _ignore_input_warnings) as pool:
+        report("inference", lines(arguments.only, seeds, pool.map))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
-"""The analysis of association: how the fit improves with k."""
+"""Tabulate how the fit of a table improves with k, in its own counts and in held-out ones."""
 
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -20,8 +19,8 @@ from gslfast.result.fit import Fit
 from gslfast.solvers.blas import one_blas_thread
 from gslfast.solvers.clock import running_clock
 from gslfast.solvers.default_ridge import default_ridge
-from gslfast.solvers.held_out import Fold, Folds
-from gslfast.solvers.solve import solve, solve_problem
+from gslfast.solvers.held_out import Folds, FoldStack
+from gslfast.solvers.solve import solve_as_asked, solve_problem
 from gslfast.tables.convert import as_table
 
 _DEFAULT_HIGHEST_K = 5
@@ -33,8 +32,9 @@ _FLOAT_COLUMNS = ["deviance", *STATISTICS, "dispersion", "held_out_kl"]
 def choose_k(
     table: Any, k: Iterable[int] | int | None = None, *, folds: int = 5, **options: Unpack[OptionKeywords]
 ) -> pd.DataFrame:
-    """Fit each k, and return a row for each: status, kl, deviance, df, p_value, aic, bic, explained and
-    held_out_kl.
+    """Fit each k, and return a row for each with its tests and its loss on held-out counts.
+
+    The columns are k, status, kl, deviance, df, p_value, aic, bic, explained and held_out_kl.
 
     `k` lists the values, or is the highest, counting from 0. By default that is 5, or less where the table
     is saturated sooner. `options` are those of `fit`. `folds=0` skips the held-out KL, which costs that many
@@ -77,9 +77,9 @@ def _held_out_kls(fits: Sequence[Fit], count: int) -> np.ndarray:
     with one_blas_thread():
         options = [_training_options(fit, folds) for fit in fits]
         losses, held_out = np.zeros(len(fits)), 0.0
-        for fold in folds:
-            losses += [_loss(fit, own, fold, dispersion) for fit, own in zip(fits, options, strict=True)]
-            held_out += fold.held_out()[0]
+        for stack in folds.stacks():
+            losses += [_loss(fit, own, stack, dispersion) for fit, own in zip(fits, options, strict=True)]
+            held_out += stack.held_out()[0]
             if stop_requested.is_set():
                 return unknown
     return losses / held_out if held_out else unknown
@@ -105,12 +105,10 @@ def _training_options(fit: Fit, folds: Folds) -> Options:
     return options.changed(ridge=ridge)
 
 
-def _loss(fit: Fit, options: Options, fold: Fold, dispersion: np.ndarray) -> float:
-    """Fit the same model to the fold's training counts, and return its loss on the held-out ones."""
-    prepared = prepare_table(fit.table.values, fit.excluded, fit.k, options)
-    [block] = prepared.blocks
-    training = fold.training(block.problem)
+def _loss(fit: Fit, options: Options, stack: FoldStack, dispersion: np.ndarray) -> float:
+    """Fit the same model to the folds' training counts, and return its loss on the held-out ones."""
+    [block] = prepare_table(fit.table.values, fit.excluded, fit.k, options).blocks
+    training = stack.training(block.problem)
     with running_clock(options.max_seconds) as clock:
-        solved = solve(replace(prepared, blocks=[replace(block, problem=training)]), options, clock)
-    parameters = solved.parameters.restricted(block.rows, block.columns).trimmed(training.model.k)
-    return fold.losses(training, np.zeros(1, int), parameters, dispersion)[0]
+        parameters = solve_as_asked(training, options, clock).parameters
+    return stack.losses(training, np.zeros(1, int), parameters, dispersion)[0]

@@ -33,6 +33,7 @@ _FEATURE_LINE_WEIGHT = 1e-3
 # or twice the number of positive cells.
 _BLOCK_CELLS = 2_000_000
 _CELLS_AT_ONCE = 2**16
+_MOST_STACKED_CELLS = 10_000
 # No held-out cell is predicted below this share of what independence gives it. Otherwise a level of a factor
 # whose counts are all held out, and whose effect is therefore −∞, would outweigh the rest of the table.
 _LEAST_PREDICTION = 1e-3
@@ -100,6 +101,38 @@ class Fold:
         return np.bincount(table, self.weights[due] * losses, len(tables))
 
 
+@dataclass
+class FoldStack:
+    """Folds whose training tables are fitted as one stack, with all the tables of the first fold first."""
+
+    folds: list[Fold]
+
+    def training(self, problem: AnyProblem) -> AnyProblem:
+        """Return the stack of the problem's training tables."""
+        first, *others = (fold.training(problem) for fold in self.folds)
+        return first.followed_by(*others)
+
+    def places(self, tables: np.ndarray) -> np.ndarray:
+        """Return where these tables of each fold stand in the stack."""
+        count = len(self.folds[0].observations)
+        return np.concatenate([tables + number * count for number in range(len(self.folds))])
+
+    def held_out(self) -> np.ndarray:
+        """Return the number of observations (tables,) that these folds hold out."""
+        return np.sum([fold.held_out() for fold in self.folds], axis=0)
+
+    def losses(
+        self, problem: AnyProblem, tables: np.ndarray, fits: Parameters, dispersion: np.ndarray
+    ) -> np.ndarray:
+        """Sum `Fold.losses` over the folds. `problem` and `fits` are those at the `places` of `tables`."""
+        parts = np.split(np.arange(problem.shape[0]), len(self.folds))
+        losses = [
+            fold.losses(problem[part], tables, fits[part], dispersion)
+            for fold, part in zip(self.folds, parts, strict=True)
+        ]
+        return np.sum(losses, axis=0)
+
+
 class Folds:
     """The folds of a problem's tables. They follow from a table's content and the seed, not its order."""
 
@@ -132,6 +165,14 @@ class Folds:
         """Deal the folds, one at a time, since each is as large as the tables."""
         rngs = [np.random.default_rng(seed) for seed in self._seeds]
         return self._deal_cells(rngs) if self.is_whole_cells else self._deal_observations(rngs)
+
+    def stacks(self) -> Iterator[FoldStack]:
+        """Deal the folds of small dense tables as one stack, which is fitted in the time of one fold."""
+        _, n, m = self._problem.shape
+        if self._problem.is_dense and n * m <= _MOST_STACKED_CELLS:
+            yield FoldStack(list(self))
+        else:
+            yield from (FoldStack([fold]) for fold in self)
 
     def _positive_cells(self) -> tuple[Cells, np.ndarray]:
         """Return the positive cells and their shares, in canonical order."""

@@ -19,7 +19,7 @@ from gslfast.solvers.canonical import Arrangement
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.default_ridge import Solve
 from gslfast.solvers.descent import Descent, Ends
-from gslfast.solvers.held_out import Fold, Folds
+from gslfast.solvers.held_out import Fold, Folds, FoldStack
 from gslfast.solvers.noise import scramble
 
 NOTHING_HELD_OUT = (
@@ -49,11 +49,8 @@ def solve_with_chosen_ridge(
     """
     tables, n, m = problem.shape
     if not problem.model.k:  # there are no scores to penalise
-        return solve(
-            replace(problem, ridge=_typical_ridge(problem, problem.total * problem.observations_per_count)),
-            options,
-            resume,
-        )
+        ridge = _typical_ridge(problem, problem.total * problem.observations_per_count)
+        return solve(replace(problem, ridge=ridge), options, resume)
 
     unsmoothed = problem
     if isinstance(problem, Problems) and problem.unsmoothed is not None:
@@ -64,7 +61,8 @@ def solve_with_chosen_ridge(
     first = _typical_ridge(problem, folds.observations)
     seeds = scramble(arrangement.content + np.uint64(options.seed))
     descent = descent_for(arranged)(replace(arranged, ridge=first), seeds, options.changed(starts=1), clock)
-    path = _Path(list(islice(folds, _FOLDS if n * m <= _MOST_CELLS_FOR_ALL_FOLDS else 1)), descent)
+    stack_count = None if n * m <= _MOST_CELLS_FOR_ALL_FOLDS else 1
+    path = _Path(list(islice(folds.stacks(), stack_count)), descent)
     del folds  # like the path's own, they are as large as the table
 
     solved = Solved.failed(tables, n, m, problem.model.k)
@@ -90,9 +88,9 @@ def _typical_ridge(problem: AnyProblem, observations: np.ndarray) -> np.ndarray:
 
 @dataclass
 class _Step:
-    """What some tables gave at one ridge each."""
+    """The outcome of fitting some tables at one ridge each."""
 
-    fits: list[Parameters]  # of each fold
+    fits: list[Parameters]  # of each stack of folds
     has_improved: np.ndarray  # whether they predict clearly better than at all earlier values
     has_no_scores: np.ndarray  # whether the ridge switched every dimension off
 
@@ -100,13 +98,13 @@ class _Step:
 class _Path:
     """The ridges that were tried on each table, and the best of them."""
 
-    def __init__(self, folds: list[Fold], descent: Descent) -> None:
+    def __init__(self, stacks: list[FoldStack], descent: Descent) -> None:
         self._descent, self._first = descent, descent.problem.ridge
-        self._folds = [(fold, fold.training(descent.problem)) for fold in folds]
+        self._stacks = [(stack, stack.training(descent.problem)) for stack in stacks]
         self._dispersion = np.nan_to_num(descent.problem.dispersion)
         self._least_loss = np.full(len(self._first), np.inf)
         self._rows: list[dict[str, np.ndarray]] = []
-        self.held_out: np.ndarray = np.sum([fold.held_out() for fold in folds], axis=0)
+        self.held_out: np.ndarray = np.sum([stack.held_out() for stack in stacks], axis=0)
         self.best_ridge = self._first.copy()
 
     def walk(self) -> None:
@@ -123,10 +121,11 @@ class _Path:
                     due &= ~step.has_no_scores
                 if not due.any() or self._descent.clock.expired:
                     break
-                tables, starts = tables[due], [fit[due] for fit in step.fits]
+                starts = [fit[np.resize(due, len(fit.a))] for fit in step.fits]
+                tables = tables[due]
                 step = self._try(tables, self._first[tables] * factor**power, starts)
                 misses = np.where(step.has_improved | step.has_no_scores, 0, misses[due] + 1)
-        self._folds.clear()
+        self._stacks.clear()
 
     def of_first_table(self) -> dict[str, np.ndarray]:
         """Return the columns of `Fit.ridge_path`, from the largest ridge down."""
@@ -136,14 +135,15 @@ class _Path:
     def _try(self, tables: np.ndarray, ridge: np.ndarray, starts: list[Parameters] | None) -> _Step:
         """Fit every fold of these tables at these ridges, and record how well the fits predict."""
         fits, losses, kls, dimensions = [], [], [], []
-        for number, (fold, training) in enumerate(self._folds):
-            problem = replace(training[tables], ridge=ridge)
-            ends = self._descend(problem, tables, None if starts is None else starts[number])
+        for number, (stack, training) in enumerate(self._stacks):
+            folds = len(stack.folds)
+            problem = replace(training[stack.places(tables)], ridge=np.tile(ridge, folds))
+            ends = self._descend(problem, np.tile(tables, folds), None if starts is None else starts[number])
             fit, phi = problem.model.gauge(ends.parameters.map(np.nan_to_num), *problem.marginals)
             if starts is None and number == 0:
-                self._settle_dispersion(fold, problem, fit)
+                self._settle_dispersion(stack.folds[0], problem[: len(tables)], fit[: len(tables)])
             assert problem.penalty is not None
-            losses.append(fold.losses(problem, tables, fit, self._dispersion[tables]))
+            losses.append(stack.losses(problem, tables, fit, self._dispersion[tables]))
             kls.append(ends.objective - problem.penalty.balanced(fit)[1])
             is_used = phi > _UNUSED_PHI
             dimensions.append(is_used.sum(axis=1))
@@ -151,17 +151,18 @@ class _Path:
             fits.append(replace(fit, f=fit.f * is_used[:, None], g=fit.g * is_used[:, None]))
 
         held_out = np.maximum(self.held_out[tables], np.finfo(float).tiny)
-        loss, used = np.sum(losses, axis=0) / held_out, np.max(dimensions, axis=0)
-        self._rows.append(
-            {"ridge": ridge, "held_out_kl": loss, "kl": np.mean(kls, axis=0), "dimensions": used}
-        )
+        loss = np.sum(losses, axis=0) / held_out
+        kl = np.concatenate(kls).reshape(-1, len(tables)).mean(axis=0)
+        used = np.concatenate(dimensions).reshape(-1, len(tables)).max(axis=0)
+        self._rows.append({"ridge": ridge, "held_out_kl": loss, "kl": kl, "dimensions": used})
+        first_fold = fits[0][: len(tables)]
         gain = (self._least_loss[tables] - loss) * held_out
         if starts is None:
-            self.best_fit = fits[0].map(np.copy)
+            self.best_fit = first_fold.map(np.copy)
         is_best = gain > 0
         self.best_ridge[tables[is_best]] = ridge[is_best]
         self._least_loss[tables[is_best]] = loss[is_best]
-        self.best_fit[tables[is_best]] = fits[0][is_best]
+        self.best_fit[tables[is_best]] = first_fold[is_best]
         return _Step(fits, gain > _LEAST_GAIN, used == 0)
 
     def _descend(self, problem: AnyProblem, tables: np.ndarray, starts: Parameters | None) -> Ends:

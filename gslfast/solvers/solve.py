@@ -39,7 +39,26 @@ def solve(
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solved:
-    """`resume` has a first start for each table, of the same or a lower k."""
+    """Solve the prepared tables. `resume` has a first start for each, of the same or a lower k."""
+    solved = Solved.failed(*prepared.shape, prepared.k)
+    solved.columns["error"] = prepared.errors.copy()
+    for block in prepared.blocks:
+        start = resume and resume[block.tables].restricted(block.rows, block.columns)
+        part = solve_as_asked(block.problem, options, clock, start, progress)
+        solved.set_columns(block.tables, part.columns)
+        solved.parameters.place(block.tables, block.rows, block.columns, part.parameters)
+        solved.history = part.history
+    return solved
+
+
+def solve_as_asked(
+    problem: AnyProblem,
+    options: Options,
+    clock: Clock,
+    resume: Parameters | None = None,
+    progress: bool = False,
+) -> Solved:
+    """Solve a problem, and choose its ridge and its dispersion where the options leave them open."""
 
     def as_it_is(problem: AnyProblem, own: Options, start: Parameters | None) -> Solved:
         return solve_problem(problem, own, clock, start, progress)
@@ -54,18 +73,9 @@ def solve(
             return solve_with_default_ridge(problem, own, start, as_it_is)
         return as_it_is(problem, own, start)
 
-    solved = Solved.failed(*prepared.shape, prepared.k)
-    solved.columns["error"] = prepared.errors.copy()
-    for block in prepared.blocks:
-        start = resume and resume[block.tables].restricted(block.rows, block.columns)
-        if np.isnan(block.problem.scaled_dispersion).any():
-            part = solve_with_estimated_dispersion(block.problem, options, start, as_it_is, choosing_ridge)
-        else:
-            part = choosing_ridge(block.problem, options, start)
-        solved.set_columns(block.tables, part.columns)
-        solved.parameters.place(block.tables, block.rows, block.columns, part.parameters)
-        solved.history = part.history
-    return solved
+    if np.isnan(problem.scaled_dispersion).any():
+        return solve_with_estimated_dispersion(problem, options, resume, as_it_is, choosing_ridge)
+    return choosing_ridge(problem, options, resume)
 
 
 def solve_problem(
@@ -75,6 +85,7 @@ def solve_problem(
     resume: Parameters | None = None,
     progress: bool = False,
 ) -> Solved:
+    """Solve a problem at the ridge and the dispersion that it has."""
     if closed_forms.applies(problem):
         solved = _closed_form(problem, options)
     else:
@@ -93,7 +104,7 @@ def solve_problem(
 
 
 def null_fit(problem: AnyProblem, options: Options) -> Parameters:
-    """The fit at k = 0."""
+    """Return the parameters of the fit at k = 0."""
     null = problem.with_k(0)
     if closed_forms.is_independence(null):
         return closed_forms.independence(null)
@@ -104,7 +115,7 @@ def null_fit(problem: AnyProblem, options: Options) -> Parameters:
 def examine(
     problem: AnyProblem, points: Parameters, objective: np.ndarray, stationary: np.ndarray, options: Options
 ) -> dict[str, Any]:
-    """The ending and the proof of parameters from elsewhere. A descent from a minimum goes nowhere."""
+    """Return the ending and the proof of parameters from elsewhere, by descending from them."""
     tables = np.arange(len(objective))
     descent = _descent_for(problem)(problem, np.zeros(len(tables), np.uint64), _unlimited(options), Clock())
     ending = np.full(len(tables), "cut_short", object)
@@ -122,7 +133,7 @@ def examine(
 
 
 def _descent_for(problem: AnyProblem) -> type[Descent]:
-    """Imported on demand, since each brings its own kernels and libraries."""
+    """Return the descent that suits a problem. Each is imported on demand, since it loads its kernels."""
     if not problem.suits_newton:
         from gslfast.solvers.lbfgs.descent import LbfgsDescent
 
