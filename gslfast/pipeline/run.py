@@ -194,7 +194,7 @@ class WorkflowRun:
         """Make the functions of a job's memory and time: the user's default, or our estimate if larger."""
 
         def mem_mb(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
-            first_try = {"input": input, "attempt": 1, "threads": threads}
+            first_try = {"input": input, "attempt": 1, "threads": threads, "rulename": rule}
             default = self._default("mem", wildcards, first_try)
             default = default or self._default("mem_mb", wildcards, first_try)
             needed = max(each.mem_mb(default) for each in self._costs(rule, wildcards))
@@ -202,12 +202,12 @@ class WorkflowRun:
             return max(needed * 2 ** (attempt - 1), self._default("mem_mb", wildcards, this_try) or 0)
 
         def mem_mb_per_cpu(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
-            job = {"input": input, "attempt": attempt, "threads": threads}
+            job = {"input": input, "attempt": attempt, "threads": threads, "rulename": rule}
             needed = max(each.mem_mb(0) for each in self._costs(rule, wildcards)) * 2 ** (attempt - 1)
             return max(math.ceil(needed / threads), self._default("mem_mb_per_cpu", wildcards, job) or 0)
 
         def runtime(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
-            first_try = {"input": input, "attempt": 1, "threads": threads}
+            first_try = {"input": input, "attempt": 1, "threads": threads, "rulename": rule}
             default = self._default("runtime", wildcards, first_try)
             needed = max(each.minutes(default) for each in self._costs(rule, wildcards))
             this_try = self._default("runtime", wildcards, first_try | {"attempt": attempt})
