@@ -197,7 +197,7 @@ def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options:
 
 
 def _compressed(counts: np.ndarray) -> Any:
-    """Return a dense table as a CSR array. SciPy's own conversion takes as long as a medium table's descent."""
+    """Return a dense table as a CSR array. SciPy's conversion takes as long as a medium table's descent."""
     from scipy.sparse import csr_array
 
     filled = counts != 0

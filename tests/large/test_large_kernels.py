@@ -10,9 +10,8 @@ from gslfast.model.likelihood import NEGATIVE_BINOMIAL
 from gslfast.model.problems import Problems
 from gslfast.solvers.clock import Clock
 from gslfast.solvers.closed_forms import independence
-from gslfast.solvers.lbfgs.follower import COARSE, FINE, SAMPLED
-from gslfast.solvers.lbfgs.legs import Legs, Paths
-from gslfast.solvers.lbfgs.starts import numbered_scores
+from gslfast.solvers.lbfgs.runner import FLOAT32, FLOAT64, SAMPLED, Paths, Runner
+from gslfast.solvers.lbfgs.starts import starting_scores
 from gslfast.solvers.lbfgs.tiling import Tiling
 from gslfast.solvers.monitor import Monitor
 
@@ -26,8 +25,8 @@ def as_dense(table):
     )
 
 
-def legs_on(problem):
-    return Legs(Tiling(problem, 2), problem.penalty and problem.penalty.curvatures, Monitor(Clock()))
+def runner_on(problem):
+    return Runner(Tiling(problem, 2), problem.penalty and problem.penalty.curvatures, Monitor(Clock()))
 
 
 def one_pass(problem, parameters, dtype):
@@ -97,31 +96,31 @@ def test_an_excluded_cell_counts_for_nothing_however_large_its_q(dense, planted)
 
 
 @pytest.mark.parametrize("shift", [0, -900, 900])
-@pytest.mark.parametrize(("precision", "rounding"), [(COARSE, 1e-4), (FINE, 1e-12)])
+@pytest.mark.parametrize(("precision", "rounding"), [(FLOAT32, 1e-4), (FLOAT64, 1e-12)])
 def test_a_descent_gives_the_rows_their_totals_from_any_intercepts(
     dense, planted, shift, precision, rounding
 ):
     table = dense(planted(40, 30, 2, 3), ridge=2)
-    parameters, legs = table.random_parameters(2, np.random.default_rng(0)), legs_on(table.problem)
-    path = Paths.starting_at(FIRST, legs.layout.points(FIRST, replace(parameters, a=parameters.a + shift)))
-    legs.run(path, precision, 0)
-    found = legs.layout.parameters(FIRST, path.points)
+    parameters, runner = table.random_parameters(2, np.random.default_rng(0)), runner_on(table.problem)
+    path = Paths.starting_at(FIRST, runner.layout.points(FIRST, replace(parameters, a=parameters.a + shift)))
+    runner.run(path, precision, 0)
+    found = runner.layout.parameters(FIRST, path.points)
     np.testing.assert_allclose(found.log_q(), parameters.log_q(), atol=10 * rounding)
     assert path.objective[0] == pytest.approx(table.objective(found), abs=rounding)
 
 
 def test_balancing_keeps_q_and_lowers_the_penalty_to_the_nuclear_norm(dense, planted):
     table = dense(planted(40, 30, 2, 3), ridge=2)
-    parameters, legs = table.random_parameters(3, np.random.default_rng(0)), legs_on(table.problem)
+    parameters, runner = table.random_parameters(3, np.random.default_rng(0)), runner_on(table.problem)
     mixing = np.array([[3, 1, 0], [0, 0.5, 2], [1, 0, 1]])
     parameters = replace(parameters, f=(parameters.f + 1) @ mixing, g=parameters.g @ np.linalg.inv(mixing).T)
     parameters = table.with_row_totals(parameters)
-    path, penalties = Paths.starting_at(FIRST, legs.layout.points(FIRST, parameters)), []
+    path, penalties = Paths.starting_at(FIRST, runner.layout.points(FIRST, parameters)), []
     for _ in range(40):
-        legs.run(path, FINE, 0)
+        runner.run(path, FLOAT64, 0)
         penalties.append(path.penalty[0])
     np.testing.assert_allclose(
-        legs.layout.parameters(FIRST, path.points).log_q(), parameters.log_q(), atol=1e-11
+        runner.layout.parameters(FIRST, path.points).log_q(), parameters.log_q(), atol=1e-11
     )
     f, g = (scores[0] - scores[0].mean(axis=0) for scores in (parameters.f, parameters.g))
     assert np.diff(penalties).max() < 1e-15
@@ -131,12 +130,12 @@ def test_balancing_keeps_q_and_lowers_the_penalty_to_the_nuclear_norm(dense, pla
 @pytest.mark.parametrize("keeps_covariances", [True, False])
 def test_the_first_step_is_half_of_each_lines_own_newton_step(dense, planted, keeps_covariances):
     table = dense(planted(40, 30, 3, 5), ridge=2)
-    parameters, legs = table.parameters(table.fit(3, starts=1)), legs_on(table.problem)
+    parameters, runner = table.parameters(table.fit(3, starts=1)), runner_on(table.problem)
     parameters.f += np.random.default_rng(0).normal(0, 1e-7, parameters.f.shape)
-    path = Paths.starting_at(FIRST, legs.layout.points(FIRST, parameters))
-    legs.run(path, FINE, 0)
-    before = legs.layout.parameters(FIRST, path.points)
-    legs.run(path, FINE._replace(keeps_covariances=keeps_covariances), 1)
+    path = Paths.starting_at(FIRST, runner.layout.points(FIRST, parameters))
+    runner.run(path, FLOAT64, 0)
+    before = runner.layout.parameters(FIRST, path.points)
+    runner.run(path, FLOAT64._replace(keeps_covariances=keeps_covariances), 1)
 
     weights = (1 - OBSERVED_SHARE) * table.q(before) + OBSERVED_SHARE * table.p
     steps, gradients = [], iter(table.gradient(before))
@@ -154,22 +153,22 @@ def test_the_first_step_is_half_of_each_lines_own_newton_step(dense, planted, ke
     expected = replace(
         before, b=before.b + columns[..., 0], f=before.f + rows[..., 1:], g=before.g + columns[..., 1:]
     )
-    change = legs.layout.parameters(FIRST, path.points).log_q() - before.log_q()
+    change = runner.layout.parameters(FIRST, path.points).log_q() - before.log_q()
     np.testing.assert_allclose(change, table.with_row_totals(expected).log_q() - before.log_q(), atol=1e-11)
     assert np.abs(change).max() > 1e-8
 
 
-@pytest.mark.parametrize(("precision", "rounding"), [(COARSE, 1e-6), (FINE, 1e-14)])
+@pytest.mark.parametrize(("precision", "rounding"), [(FLOAT32, 1e-6), (FLOAT64, 1e-14)])
 def test_the_objective_never_rises(dense, planted, precision, rounding):
     table = dense(planted(80, 70, 3, 0.3))
-    legs = legs_on(table.problem)
+    runner = runner_on(table.problem)
     start = table.random_parameters(4, np.random.default_rng(0))
-    path = Paths.starting_at(FIRST, legs.layout.points(FIRST, start))
-    legs.run(path, precision, 60)
+    path = Paths.starting_at(FIRST, runner.layout.points(FIRST, start))
+    runner.run(path, precision, 60)
     objective = path.trace[0][:, 1]
     assert len(objective) == 61 and np.diff(objective).max() <= rounding
     assert objective[[0, -1]] == pytest.approx(
-        [table.kl(start), table.kl(legs.layout.parameters(FIRST, path.points))], abs=10 * rounding
+        [table.kl(start), table.kl(runner.layout.parameters(FIRST, path.points))], abs=10 * rounding
     )
 
 
@@ -177,13 +176,13 @@ def test_a_sample_of_the_empty_tiles_stands_for_them_all(dense):
     rng, counts = np.random.default_rng(0), np.zeros((2200, 2000))
     counts[:, :3], counts[:3] = rng.integers(1, 4, (2200, 3)), rng.integers(1, 4, (3, 2000))
     table = dense(counts)
-    legs, parameters = legs_on(table.problem), table.random_parameters(1, rng)
-    multiples = np.kron(legs.tiling.sampled_tiles, np.ones((16, 64)))[:2200, :2000]
+    runner, parameters = runner_on(table.problem), table.random_parameters(1, rng)
+    multiples = np.kron(runner.tiling.sampled_tiles, np.ones((16, 64)))[:2200, :2000]
     assert (multiples[counts > 0] == 1).all() and (multiples > 0).mean() < 0.2
     assert multiples.mean() == pytest.approx(1, abs=0.05)
 
-    path = Paths.starting_at(FIRST, legs.layout.points(FIRST, parameters))
-    legs.run(path, SAMPLED, 0)
+    path = Paths.starting_at(FIRST, runner.layout.points(FIRST, parameters))
+    runner.run(path, SAMPLED, 0)
     totals = (multiples * table.q(parameters)).sum(axis=1)
     expected = table.kl(parameters) + table.marginals[0] @ np.log(totals / table.marginals[0])
     assert path.objective[0] == pytest.approx(expected, abs=1e-5)
@@ -196,7 +195,7 @@ def test_the_first_start_is_near_the_svd_of_the_log_ratios(dense, planted, is_de
     logs, roots = np.log1p(table.p / np.outer(r, c)), np.sqrt(np.outer(r, c))
     u, values, vt = np.linalg.svd((logs - r @ logs - (logs @ c)[:, None] + r @ logs @ c) * roots)
     problem = as_dense(table) if is_dense else table.problem
-    [[f]], [[g]] = numbered_scores(problem, independence(problem), np.zeros(1, np.uint64), range(1), 2)
+    [[f]], [[g]] = starting_scores(problem, independence(problem), np.zeros(1, np.uint64), range(1), 2)
     expected = u[:, :2] * values[:2] @ vt[:2] / roots
     assert np.corrcoef((f @ g.T).ravel(), expected.ravel())[0, 1] > 0.999
     assert np.std(f @ g.T) == pytest.approx(1.96 * np.std(expected), rel=0.02)

@@ -229,7 +229,7 @@ def test_tied_optima_are_told_apart(dense):
 def test_a_limit_or_ctrl_c_gives_the_best_so_far(dense, planted, limit, monkeypatch):
     table = dense(planted(90, 80, 3, 1))
     if not limit:
-        monkeypatch.setattr("gslfast.solvers.lbfgs.legs._WORK_PER_CALL", 1)
+        monkeypatch.setattr("gslfast.solvers.lbfgs.runner._WORK_PER_CALL", 1)
         monkeypatch.setattr(Monitor, "show", lambda *_: stop_requested.set())
     try:
         fit = table.fit(3, **limit)

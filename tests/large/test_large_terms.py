@@ -135,7 +135,8 @@ def test_classes_that_the_features_separate_are_unbounded(k, noise):
     z = rng.normal(size=(400, 6))
     others = z[:, 1] + rng.logistic(size=400) > 0 if noise else z[:, 0] < -0.5
     classes = np.eye(3)[np.where(z[:, 0] > 0.7, 0, 1 + others)]
-    assert gslfast.fit(classes, k, row_features=z, starts=1, ridge=0).status == "unbounded"
+    with pytest.warns(gslfast.InputWarning, match="unbounded"):
+        assert gslfast.fit(classes, k, row_features=z, starts=1, ridge=0).status == "unbounded"
     assert gslfast.fit(classes, k, row_features=z, starts=1, ridge=0.1).status == "converged"
 
 

@@ -239,6 +239,7 @@ def _sweep(
 
 @inlined
 def _multiple(tables: Tables, strip: int, tile: int) -> int:
+    """Return how many times a tile counts in the sums, which is 1 unless the empty tiles are sampled."""
     return tables.multiples[strip, tile] if len(tables.multiples) else 1
 
 
@@ -305,10 +306,8 @@ def _add_counts(tables: Tables, table: int, strip: int, factors: Any, cells: np.
             for i in range(WIDE_LANES):
                 factor = lane(factors, i) * lines[strip, SMOOTHING_FACTOR, i]
                 for j in range(TILE_BUNDLES):
-                    tiles[tile, i, j] += (
-                        factor
-                        * wide_vectors(lines)[tables.strips + tile * TILE_BUNDLES + j, SMOOTHING_FACTOR]
-                    )
+                    bundle = tables.strips + tile * TILE_BUNDLES + j
+                    tiles[tile, i, j] += factor * wide_vectors(lines)[bundle, SMOOTHING_FACTOR]
     _add_sparse(tables.stored, strip, factors, cells)
 
 

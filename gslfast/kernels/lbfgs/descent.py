@@ -46,9 +46,8 @@ OUTCOMES, STATE_FIELDS = 4, 12
 _SUFFICIENT_DECREASE = 1e-4  # Armijo's constant
 _TRIALS = 10
 _UNKNOWN_GAIN = 1e300  # below infinity, so that a descent which asks nothing of its gains can end at once
-_LARGEST_LOGIT_ERROR = (
-    2e-3  # a point whose scores are so large that rounding does more has no known objective
-)
+# A point whose scores are so large that rounding moves a logit by more has no known objective.
+_LARGEST_LOGIT_ERROR = 2e-3
 # A step is rejected when a fitted cell near 0 grows faster than the preconditioner predicts. So each
 # rejection brings the next blocks nearer and raises their damping, which then falls back over 20 steps.
 _LEAST_DAMPING, _MOST_DAMPING = 0.3, 100.0
@@ -104,16 +103,9 @@ def descend(
             state[_GAIN] = state[_EARLIER_GAIN] = _UNKNOWN_GAIN
             state[_DAMPING] = _LEAST_DAMPING
             scale(wide_vectors(queue.points)[start], 1.0, points[TRIAL])
+            features = wide_vectors(lines.features)[table]
             for side in range(2):
-                project(
-                    fields,
-                    wide_vectors(lines.features)[table],
-                    slots,
-                    side,
-                    False,
-                    points[TRIAL],
-                    points[POINT],
-                )
+                project(fields, features, slots, side, False, points[TRIAL], points[POINT])
             _evaluate(tables, lines, table, slots, settings, work, scratch)
             _accept(work)
             if settings.has_blocks:
@@ -132,9 +124,8 @@ def descend(
                 state[ENDING] = STALLED
             if state[ENDING] != RUNNING or step == queue.steps[start] or halt[0]:
                 break
-            has_moved = state[OBJECTIVE] < np.inf and _step(
-                tables, lines, table, slots, settings, work, scratch
-            )
+            is_finite = state[OBJECTIVE] < np.inf
+            has_moved = is_finite and _step(tables, lines, table, slots, settings, work, scratch)
         scale(points[POINT], 1.0, wide_vectors(queue.points)[start])
         for field in range(OUTCOMES):
             queue.outcomes[start, field] = state[field]
@@ -151,11 +142,9 @@ def _step(
     scratch: Scratch,
 ) -> bool:
     """Move to a lower point, and return whether this precision could tell one."""
-    fields, features, state = (
-        wide_vectors(lines.fields)[table],
-        wide_vectors(lines.features)[table],
-        work.state,
-    )
+    fields = wide_vectors(lines.fields)[table]
+    features = wide_vectors(lines.features)[table]
+    state = work.state
     needs_blocks = state[ITERATIONS] == 0 and not settings.has_blocks
     if not needs_blocks and state[ITERATIONS] >= state[_BLOCKS_DUE]:
         state[_BLOCKS_DUE] += _LEAST_BLOCK_AGE
@@ -178,7 +167,7 @@ def _step(
 
 @inlined
 def _block_age(slots: Slots, work: Workspace) -> float:
-    """Return how many steps new blocks must serve: more as the descent goes on, and more if they are dear."""
+    """Return how many steps new blocks must serve: more as the descent goes on, and the more they cost."""
     pairs = slots.sides[ROWS, PAIRS] + slots.sides[COLUMNS, PAIRS]
     passes = max(pairs / (3 * work.points.shape[2] + 17), 2.0)
     least, most = _LEAST_BLOCK_AGE + passes / 2 - 1, _BLOCK_AGE_PER_PASS * passes

@@ -66,9 +66,8 @@ def prepare_blocks(fields: Any, slots: Slots, work: Workspace) -> None:
             work.variances[other, slot] = lane_sum(squares) + _LEAST_VARIANCE
         for bundle in range(first, end):
             for pair in range(slots.sides[other, PAIRS]):
-                blocks[bundle, pair] = (
-                    x[bundle, slots.pairs[other, pair, 0]] * x[bundle, slots.pairs[other, pair, 1]]
-                )
+                one, another = slots.pairs[other, pair, 0], slots.pairs[other, pair, 1]
+                blocks[bundle, pair] = x[bundle, one] * x[bundle, another]
 
 
 @inlined
@@ -152,6 +151,7 @@ def is_stale(fields: Any, slots: Slots, work: Workspace) -> bool:
 
 @inlined
 def _find_reach(slots: Slots, side: int, work: Workspace, bundle: int) -> None:
+    """Store how far one step may change the logits of a bundle's lines, which grows with their scores."""
     x = wide_vectors(work.points)[POINT]
     squares = zero_like(x[0, 0])
     for slot in range(slots.first_score, slots.end_score):
@@ -186,9 +186,8 @@ def _to_covariances(
         for earlier in range(number - (number - 1) % slots.group, number + 1):
             covariance = blocks[bundle, entry] * inverse - mean * blocks[bundle, earlier]
             if earlier == number:
-                covariance = (
-                    maximum(covariance, 0) + resolution * mean * mean + variances[slot] * extra * inverse
-                )
+                covariance = maximum(covariance, 0) + resolution * mean * mean
+                covariance += variances[slot] * extra * inverse
                 if slots.first_score <= slot < slots.end_score:
                     covariance += fields[bundle, RIDGE] * inverse
             blocks[bundle, entry] = covariance / (mass * inverse)

@@ -107,6 +107,7 @@ def _decorrelate(
 
 @inlined
 def _inner(left: Any, left_slot: int, right: Any, right_slot: int, first: int, end: int) -> float:
+    """Return the inner product of a slot of one array and a slot of another, over a range of bundles."""
     total = zero_like(right[0, 0])
     for bundle in range(first, end):
         total += left[bundle, left_slot] * right[bundle, right_slot]
@@ -115,6 +116,7 @@ def _inner(left: Any, left_slot: int, right: Any, right_slot: int, first: int, e
 
 @inlined
 def _weighted_squares(fields: Any, x: Any, slot: int, first: int, end: int) -> float:
+    """Return the sum of one slot's squares over a range of bundles, each times its weight in the gauge."""
     total = zero_like(x[0, 0])
     for bundle in range(first, end):
         total += fields[bundle, GAUGE_WEIGHT] * x[bundle, slot] * x[bundle, slot]

@@ -13,19 +13,19 @@ from gslfast.model.solved import Ending
 from gslfast.solvers.certificate import certify, is_worth_trying
 from gslfast.solvers.closed_forms import independence, is_independence
 from gslfast.solvers.descent import Descent, Ends
-from gslfast.solvers.lbfgs.follower import EXACT, FINE, Follower
-from gslfast.solvers.lbfgs.legs import Legs, Paths
+from gslfast.solvers.lbfgs.finishing import EXACT, Finisher
 from gslfast.solvers.lbfgs.merging import Merged
 from gslfast.solvers.lbfgs.ridge_bound import polish, ridge_bound
-from gslfast.solvers.lbfgs.starts import numbered_scores
+from gslfast.solvers.lbfgs.runner import FLOAT64, Paths, Runner
+from gslfast.solvers.lbfgs.starts import starting_scores
 from gslfast.solvers.lbfgs.tiling import Tiling
 from gslfast.solvers.monitor import Monitor
 from gslfast.solvers.noise import noise
 
 MAX_ITERATIONS = 20_000
 
-# The work of an iteration, as `Legs.pass_work` counts it, summed over the starts of the first round and over
-# all starts. A table gets one start if it cannot afford two in the first round and four in all.
+# The starts of the first round, and all starts together, may take this much `Runner.iteration_work`.
+# A table gets one start if it cannot afford two in the first round and four in all.
 _FIRST_ROUND_WORK, _TOTAL_WORK = 8e6, 8.4e7
 _FIRST_ROUND_STARTS, _MOST_STARTS = 16, 64
 _STARTS_AT_ONCE, _NUMBERS_AT_ONCE = 32, 2e7
@@ -35,7 +35,7 @@ _TRIAL_GAIN = 1e-5  # a trial is over once its steps gain this share of the loss
 _BASIN_GAINS, _BASIN_ROUNDING = 100, 1e-6  # how far apart the objectives of starts in one basin may be
 _BASIN_RADIUS = 0.01  # and their f·g, as a share of its mean square for each dimension
 _AGREEING_SHARE = 1e-4  # starts agree if they differ by less than this share of all that the scores gain
-_SPARE_DIMENSIONS, _SCOUTING_STEPS = 5, 6
+_SPARE_DIMENSIONS, _SPARE_STEPS = 5, 6
 _NULL_STEPS, _NULL_GAIN = 200, 1e-11
 _UNUSED_PHI = 1e-6
 _CLOSE_GAP = 1e-6  # a ridge fit this near its bound may reach it once it is polished
@@ -50,7 +50,8 @@ class LbfgsDescent(Descent):
 
     @property
     def rounds(self) -> list[int]:
-        work = self._legs.pass_work(self.problem.model.k)
+        """Return how many starts have run after each round: fewer, the more an iteration costs."""
+        work = self._runner.iteration_work(self.problem.model.k)
         first = int(np.clip(_FIRST_ROUND_WORK // work, 2, _FIRST_ROUND_STARTS))
         most = int(min(_TOTAL_WORK // work, _MOST_STARTS))
         if most < 2 * first:
@@ -73,13 +74,14 @@ class LbfgsDescent(Descent):
         return (objective <= (best + margin)[:, None]).sum(axis=1) >= math.ceil(0.75 * first_round)
 
     def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
+        """Run these starts of these tables in batches, and return their ends and each start's end."""
         if not self.problem.model.k:
             ends = self.descend(tables, independence(self.problem[tables]), self.options.max_iterations)
             return ends, np.arange(len(tables))[:, None].repeat(len(numbers), axis=1)
-        numbers_in_point = sum(self._legs.layout.shape) * (self.problem.model.k + 2)
+        numbers_in_point = sum(self._runner.layout.shape) * (self.problem.model.k + 2)
         at_once = int(np.clip(_NUMBERS_AT_ONCE // numbers_in_point, 1, _STARTS_AT_ONCE))
         parts, reached = list[Ends](), []
-        with self._legs.monitor:
+        with self._runner.monitor:
             for first in range(0, len(numbers), at_once):
                 if parts and self.clock.expired:
                     break
@@ -89,85 +91,89 @@ class LbfgsDescent(Descent):
         return parts[0].followed_by(*parts[1:]), np.hstack(reached)
 
     def descend(self, tables: np.ndarray, points: Parameters, max_iterations: int | None) -> Ends:
-        with self._legs.monitor:
+        """Descend from each point on its table, until it ends or has taken `max_iterations` steps."""
+        if self.problem.model.ridge_weights and points.k:  # a `Fit` has another gauge than the least penalty
+            points, _ = self.problem.penalty[tables].balanced(points)
+        with self._runner.monitor:
             paths = Paths.starting_at(tables, self._widened(tables, self._merged.gather(points)))
-            return self._ends(paths, self._follower.finish(paths, max_iterations or MAX_ITERATIONS, False))
+            ending = self._finisher.finish(paths, max_iterations or MAX_ITERATIONS, is_random=False)
+            return self._ends(paths, ending)
 
     def prove(
         self, tables: np.ndarray, points: Parameters, objective: np.ndarray, thorough: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        problem, bound = self.problem, np.zeros(len(tables))
+        """Return whether each point, which has this objective, is proved best, and a bound on the optimum."""
+        problem, layout, bound = self.problem, self._runner.layout, np.zeros(len(tables))
         if not self._may_be_proved:
-            return objective <= OPTIMALITY_TOLERANCE * self._legs.tiling.total_weight[tables], bound
+            return objective <= OPTIMALITY_TOLERANCE * self._runner.tiling.total_weight[tables], bound
         if isinstance(problem, SparseProblem):
-            paths = Paths.starting_at(tables, self._legs.layout.points(tables, self._merged.gather(points)))
-            bound[0] = ridge_bound(self._follower, paths, np.random.default_rng(self.options.seed))
+            paths = Paths.starting_at(tables, layout.points(tables, self._merged.gather(points)))
+            bound[0] = ridge_bound(self._finisher, paths, np.random.default_rng(self.options.seed))
             return objective - bound <= OPTIMALITY_TOLERANCE, bound
-        certified, problem = objective <= OPTIMALITY_TOLERANCE, problem[tables]
+        problem = problem[tables]
+        certified = objective <= OPTIMALITY_TOLERANCE
         due = ~certified
         if not (thorough or problem.model.ridge_weights or points.k == 0):
             due &= is_worth_trying(problem, objective)
         if due.any():
-            certified[due], bound[due] = certify(
-                problem[due], points[due], thorough=thorough, clock=self.clock
-            )
+            proof = certify(problem[due], points[due], thorough=thorough, clock=self.clock)
+            certified[due], bound[due] = proof
         is_close = ~certified & (objective - bound < _CLOSE_GAP)
         if problem.model.ridge_weights and points.k and is_close.any():
-            paths = Paths.starting_at(
-                tables[is_close], self._legs.layout.points(tables[is_close], points[is_close])
-            )
-            polish(self._legs, paths)
-            polished = self._legs.layout.parameters(paths.table, paths.points)
+            paths = Paths.starting_at(tables[is_close], layout.points(tables[is_close], points[is_close]))
+            polish(self._runner, paths)
+            polished = layout.parameters(paths.table, paths.points)
             bound[is_close] = np.fmax(bound[is_close], certify(problem[is_close], polished)[1])
             certified |= objective - bound <= OPTIMALITY_TOLERANCE
         return certified, bound
 
     def _explore_batch(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
-        """Give each start its trial, and finish the best start of each basin if it has settled."""
+        """Run each start for a short trial, and finish the best start of each basin if it has settled."""
         paths, limit = self._numbered_starts(tables, numbers), self.options.max_iterations
         reached = np.arange(len(paths.table)).reshape(len(tables), -1)
         if (self.options.starts or self.rounds[-1]) == 1:
-            return self._ends(paths, self._follower.finish(paths, limit or MAX_ITERATIONS, True)), reached
+            ending = self._finisher.finish(paths, limit or MAX_ITERATIONS, is_random=True)
+            return self._ends(paths, ending), reached
 
-        affordable = _WORK_PER_TRIAL // self._legs.pass_work(self.problem.model.k)
+        affordable = _WORK_PER_TRIAL // self._runner.iteration_work(self.problem.model.k)
         trial = limit or int(np.clip(affordable, _SHORTEST_TRIAL, _LONGEST_TRIAL))
-        least_gain = (
-            _TRIAL_GAIN * np.maximum(self._null.objective[paths.table], 0) / min(self.problem.model.shape)
-        )
-        self._follower.run_roughly(paths, trial, least_gain / self._legs.tiling.total_weight[paths.table])
+        null_objective = np.maximum(self._null.objective[paths.table], 0)
+        least_gain = _TRIAL_GAIN * null_objective / min(self.problem.model.shape)
+        self._finisher.run_roughly(paths, trial, least_gain / self._runner.tiling.total_weight[paths.table])
         leaders, reached = np.unique(self._leaders(paths, len(tables), least_gain), return_inverse=True)
         paths = paths[leaders]
         limits = np.where(paths.ending == SETTLED, limit or 2 * trial, paths.iterations)
-        return self._ends(paths, self._follower.finish(paths, limits, True)), reached
+        return self._ends(paths, self._finisher.finish(paths, limits, is_random=True)), reached
 
     def _numbered_starts(self, tables: np.ndarray, numbers: range) -> Paths:
-        """Begin these starts of each table. The only start of a dear table first tries dimensions to spare.
+        """Begin these starts of each table. The only start of a large table first tries spare dimensions.
 
         Otherwise a dimension that only looked strong holds its place, and the descent sits on a plateau until
         that has turned into a better one.
         """
-        problem, layout, k = self._merged.problem[tables], self._legs.layout, self.problem.model.k
-        scouts = numbers == range(1) and self.rounds == [1]
-        width = (
-            max(k, min(k + _SPARE_DIMENSIONS, *(side.dimensions for side in layout.sides))) if scouts else k
-        )
+        problem, layout, k = self._merged.problem[tables], self._runner.layout, self.problem.model.k
+        is_only_start = numbers == range(1) and self.rounds == [1]
+        width = k
+        if is_only_start:
+            most = min(side.dimensions for side in layout.sides)
+            width = max(k, min(k + _SPARE_DIMENSIONS, most))
         null = layout.parameters(tables, self._null.points[tables])
-        f, g = numbered_scores(problem, null, self.seeds[tables], numbers, width)
+        f, g = starting_scores(problem, null, self.seeds[tables], numbers, width)
         owner = np.arange(len(tables)).repeat(len(numbers))
         starts = replace(null[owner], f=f.reshape(len(owner), -1, width), g=g.reshape(len(owner), -1, width))
         paths = Paths.starting_at(tables[owner], layout.points(tables[owner], starts))
-        if not scouts:
+        if not is_only_start:
             return paths
-        self._follower.run_roughly(paths, _SCOUTING_STEPS, np.zeros(len(owner)), keeps_covariances=False)
+        self._finisher.run_roughly(paths, _SPARE_STEPS, np.zeros(len(owner)), keeps_covariances=False)
         spare = slice(layout.first_score + k, layout.first_score + width)
-        return Paths.starting_at(tables, np.delete(self._follower.on_principal_axes(paths), spare, axis=2))
+        return Paths.starting_at(tables, np.delete(self._finisher.on_principal_axes(paths), spare, axis=2))
 
     def _leaders(self, paths: Paths, tables: int, least_gain: np.ndarray) -> np.ndarray:
         """Return, for each (table, start), the path with the least objective among those in its basin."""
-        layout, k = self._legs.layout, self.problem.model.k
+        layout, k = self._runner.layout, self.problem.model.k
         starts = len(paths.table) // tables
         products = np.ones((tables, starts * k, starts * k))
-        sides = layout.unbundled(paths.points[:, :, layout.scores(paths.points)])
+        sides = layout.unbundled_scores(paths.points)
         for scores, mass in zip(sides, layout.masses, strict=True):
             weights = mass[paths.table, None]
             weighted = ((scores - weights @ scores).mT * np.sqrt(weights)).reshape(tables, starts * k, -1)
@@ -190,12 +196,13 @@ class LbfgsDescent(Descent):
 
         An unused dimension is random on one side, so that the first step turns it towards the residuals.
         """
-        layout, k, model = self._legs.layout, self.problem.model.k, self._merged.problem.model
+        layout, model = self._runner.layout, self._merged.problem.model
         if not points.k and not points.blocks:
             points = layout.parameters(tables, self._null.points[tables])
         elif model.has_effects and not points.blocks:
             points = self._with_absent_levels(tables, points)
-        points, (rows, columns) = points.padded(k), self._merged.problem.marginals
+        points = points.padded(self.problem.model.k)
+        rows, columns = self._merged.problem.marginals
         sides = (model.predictor.rows, points.f), (model.predictor.columns, points.g)
         f, g = (
             scores if side.score_basis is None else side.score_basis.projected(scores)
@@ -206,13 +213,12 @@ class LbfgsDescent(Descent):
         draws = 0.1 * noise(~self.seeds[tables], range(1), g.shape[1:])[:, 0]
         if model.predictor.columns.score_basis is not None:
             draws = model.predictor.columns.score_basis.projected(draws)
-        return layout.points(
-            tables, replace(points, f=np.where(is_unused, 0, f), g=np.where(is_unused, draws, g))
-        )
+        widened = replace(points, f=np.where(is_unused, 0, f), g=np.where(is_unused, draws, g))
+        return layout.points(tables, widened)
 
     def _ends(self, paths: Paths, ending: np.ndarray) -> Ends:
-        """Hand paths to the search. One that was stopped above the fit at k = 0 gives way to that fit."""
-        layout, null = self._legs.layout, self._null
+        """Convert finished paths to `Ends`. One that was stopped above the fit at k = 0 becomes that fit."""
+        layout, null = self._runner.layout, self._null
         is_poor = (ending != Ending.MINIMUM) & ~(paths.objective <= null.objective[paths.table] + EXACT)
         parameters = layout.parameters(paths.table, paths.points)
         if is_poor.any():
@@ -225,23 +231,21 @@ class LbfgsDescent(Descent):
         for trace, end, penalty in zip(paths.trace, objective, paths.penalty, strict=True):
             if trace is not None:
                 trace[-1, 1:] = end, penalty
-        return Ends(
-            self._merged.spread(parameters), objective, ending, signature, paths.iterations, paths.trace
-        )
+        of_whole_table = self._merged.spread(parameters)
+        return Ends(of_whole_table, objective, ending, signature, paths.iterations, paths.trace)
 
     def _signatures(self, tables: np.ndarray, parameters: Parameters) -> np.ndarray:
-        """Return a fixed, irregular sum of the cells of each fit's centred f·g."""
+        """Return a number for each fit that tells optima apart: a fixed, irregular sum of its centred f·g."""
         sums = []
-        sides = zip(
-            (parameters.f, parameters.g), self._merged.problem.marginals, (np.sin, np.cos), strict=True
-        )
-        for scores, mass, wave in sides:
+        row_mass, column_mass = self._merged.problem.marginals
+        for scores, mass, wave in (parameters.f, row_mass, np.sin), (parameters.g, column_mass, np.cos):
             weights = mass[tables, None]
             irregular = wave(np.arange(1, mass.shape[1] + 1) ** 2.0)
             sums.append(irregular * np.sqrt(weights) @ (scores - weights @ scores))
         return (sums[0] * sums[1]).sum(axis=(1, 2))
 
     def _with_absent_levels(self, tables: np.ndarray, parameters: Parameters) -> Parameters:
+        """Put the effect of a covariate's level near −∞ for each line that has no count at that level."""
         problem = self._merged.problem
         if problem.model.smoothing or not problem.model.terms:
             return parameters
@@ -256,30 +260,32 @@ class LbfgsDescent(Descent):
 
     @cached_property
     def _merged(self) -> Merged:
+        """Return the problem with its proportional lines merged, which is the one that the kernels fit."""
         return Merged.of(self.problem)
 
     @cached_property
-    def _legs(self) -> Legs:
+    def _runner(self) -> Runner:
+        """Return the object that calls the kernels on the merged problem."""
         tiling = Tiling(self._merged.problem, self.options.thread_count)
-        return Legs(tiling, self._merged.curvatures, Monitor(self.clock, self.progress))
+        return Runner(tiling, self._merged.curvatures, Monitor(self.clock, self.progress))
 
     @cached_property
     def _null(self) -> Paths:
         """Return each table's fit at k = 0, or a point near it."""
-        problem, legs = self._merged.problem, self._legs
+        problem, runner = self._merged.problem, self._runner
         tables = np.arange(problem.shape[0])
-        null = Paths.starting_at(
-            tables, legs.layout.points(tables, self._with_absent_levels(tables, independence(problem)))
-        )
+        start = self._with_absent_levels(tables, independence(problem))
+        null = Paths.starting_at(tables, runner.layout.points(tables, start))
         if is_independence(problem.with_k(0)):
-            null.objective = legs.tiling.loss_constant
+            null.objective = runner.tiling.loss_constant
         else:
-            follower = Follower(legs, self.seeds, self.options.tolerance, null.objective)
-            follower.run_roughly(null, _NULL_STEPS, np.full(len(tables), _NULL_GAIN))
-            legs.run(null, FINE, 0)
+            finisher = Finisher(runner, self.seeds, self.options.tolerance, null.objective)
+            finisher.run_roughly(null, _NULL_STEPS, np.full(len(tables), _NULL_GAIN))
+            runner.run(null, FLOAT64, 0)
         return null
 
     @cached_property
-    def _follower(self) -> Follower:
-        self._legs.null = self._null.points
-        return Follower(self._legs, self.seeds, self.options.tolerance, self._null.objective)
+    def _finisher(self) -> Finisher:
+        """Return the object that takes paths to their ends, once the fit at k = 0 is known."""
+        self._runner.null = self._null.points
+        return Finisher(self._runner, self.seeds, self.options.tolerance, self._null.objective)

@@ -71,6 +71,10 @@ class Layout:
         """Return the slots of these points that hold f and g."""
         return slice(self.first_score, self.first_score + self.k(points))
 
+    def unbundled_scores(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the scores (count, lines, k) that these points give the kernels' rows and columns."""
+        return self.unbundled(points[:, :, self.scores(points)])
+
     def points(self, tables: np.ndarray, parameters: Parameters) -> np.ndarray:
         """Convert parameters, each of one of these tables, to points."""
         rows, columns = self.sides
@@ -105,14 +109,16 @@ class Layout:
     def slots(self, points: np.ndarray, keeps_covariances: bool = True) -> Slots:
         """Describe the slots of these points to the kernels."""
         scores, width = self.scores(points), points.shape[2]
+        # Each of these has the rows' slots and the columns'. The intercept or the constant is first.
         free = [width - 1, *range(scores.start, width - 1)], list(range(scores.stop))
         fixed = list(range(scores.start)), list(range(width - 1, scores.stop - 1, -1))
         group = self._group_size(max(map(len, free)) - 1) if keeps_covariances else 1
         pairs = [block_pairs(slots, group) for slots in free]
         features = [0 if side.score_basis is None else side.score_basis.rank for side in self.sides]
-        counts = [[len(each) for each in lists] for lists in (free, fixed, pairs)]
+        first_bundles, end_bundles = (0, self.strips), (self.strips, self.bundles)
+        free_counts, fixed_counts, pair_counts = (list(map(len, lists)) for lists in (free, fixed, pairs))
         sides = np.column_stack(
-            [[0, self.strips], [self.strips, self.bundles], *counts[:2], features, counts[2]]
+            [first_bundles, end_bundles, free_counts, fixed_counts, features, pair_counts]
         )
         return Slots(
             scores.start, scores.stop, group, sides, _stacked(free), _stacked(fixed), _stacked(pairs)

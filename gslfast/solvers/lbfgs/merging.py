@@ -11,7 +11,7 @@ import numpy as np
 
 from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem, SparseProblem
-from gslfast.solvers.lbfgs.legs import Curvatures
+from gslfast.solvers.lbfgs.runner import Curvatures
 
 # A fuller table seldom repeats a line or has an empty tile, and looking would cost as much as several passes.
 _CELLS_PER_LINE, _FILLED_SHARE = 20, 0.01
@@ -71,6 +71,7 @@ class Merged:
 
 
 def _is_worth_merging(problem: SparseProblem) -> bool:
+    """Say whether a table is very sparse, and has no mask or term that would tell like lines apart."""
     _, n, m = problem.shape
     is_very_sparse = problem.p.nnz <= max(_CELLS_PER_LINE * max(n, m), _FILLED_SHARE * n * m)
     return is_very_sparse and problem.excluded is None and not problem.model.terms
@@ -94,4 +95,5 @@ def _heaviest_first(groups: np.ndarray, mass: np.ndarray) -> np.ndarray:
 
 
 def _log_shares(groups: np.ndarray, mass: np.ndarray) -> np.ndarray:
+    """Return the logarithm of each line's share of the mass of its group."""
     return np.log(mass / np.bincount(groups, mass)[groups])

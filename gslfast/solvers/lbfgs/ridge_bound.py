@@ -11,8 +11,8 @@ import numpy as np
 
 from gslfast.model.distributions import entropy
 from gslfast.model.problems import SparseProblem
-from gslfast.solvers.lbfgs.follower import FINE, Follower
-from gslfast.solvers.lbfgs.legs import Legs, Paths
+from gslfast.solvers.lbfgs.finishing import Finisher
+from gslfast.solvers.lbfgs.runner import FLOAT64, Paths, Runner
 
 # This many normal vectors have a squared length below 1 along a given direction with a chance of 3e-12.
 _BLOCK = 24
@@ -24,40 +24,42 @@ _POLISHING_STEPS, _POLISHED_GAIN = 1000, 1e-26
 _HOPELESS_SLACK = 100.0
 
 
-def ridge_bound(follower: Follower, path: Paths, rng: np.random.Generator) -> float:
+def ridge_bound(finisher: Finisher, path: Paths, rng: np.random.Generator) -> float:
     """Return a lower bound on the objective at any k, from any point. It is highest at an optimum."""
-    residuals = _Residuals(follower, path)
+    residuals = _Residuals(finisher, path)
     if not residuals.slack < _HOPELESS_SLACK:
         return 0.0
-    estimate, rest = residuals.norm_of_rest(
-        np.float32 if follower.allows_float32[0] else np.float64, _FEW_ROUNDS, rng
-    )
+    dtype = np.float32 if finisher.allows_float32[0] else np.float64
+    estimate, rest = residuals.norm_of_rest(dtype, _FEW_ROUNDS, rng)
     if estimate < 1 and residuals.norm(0) < 1 + _NEARLY_STATIONARY + residuals.slack:
-        polish(follower.legs, path)
-        residuals = _Residuals(follower, path)
+        polish(finisher.runner, path)
+        residuals = _Residuals(finisher, path)
         rest = residuals.norm_of_rest(np.float64, _MANY_ROUNDS, rng, threshold=1 - 1e-4)[1]
     return residuals.bound(residuals.norm(rest))
 
 
-def polish(legs: Legs, paths: Paths) -> None:
+def polish(runner: Runner, paths: Paths) -> None:
     """Descend far past the tolerance: the bound loses the whole gradient, the objective only its square."""
-    legs.run(paths, FINE, _POLISHING_STEPS, _POLISHED_GAIN, 1.0)
+    runner.run(paths, FLOAT64, _POLISHING_STEPS, _POLISHED_GAIN, 1.0)
 
 
 class _Residuals:
     """R at one point, split by the spans U and V of its scores, along which it is −1 at an optimum."""
 
-    def __init__(self, follower: Follower, path: Paths) -> None:
-        legs, self._layout = follower.legs, follower.layout
-        assert isinstance(follower.problem, SparseProblem) and legs.curvatures is not None
-        self._problem, self._tiling, self._clock = follower.problem, legs.tiling, legs.monitor.clock
-        path.points = follower.on_principal_axes(path)
-        legs.run(path, FINE, 0)  # which gives Q the row totals of P
+    def __init__(self, finisher: Finisher, path: Paths) -> None:
+        runner, self._layout = finisher.runner, finisher.layout
+        assert isinstance(finisher.problem, SparseProblem) and runner.curvatures is not None
+        self._problem = finisher.problem
+        self._tiling = runner.tiling
+        self._clock = runner.monitor.clock
+        path.points = finisher.on_principal_axes(path)
+        runner.run(path, FLOAT64, 0)  # which gives Q the row totals of P
         self._point, self._kl = path.points, float(path.objective[0] - path.penalty[0])
 
-        ([row_mass], [column_mass]), ([row_ridge], [column_ridge]) = self._layout.masses, legs.curvatures
+        [row_mass], [column_mass] = self._layout.masses
+        [row_ridge], [column_ridge] = runner.curvatures
         self._roots = np.sqrt(row_ridge)[:, None], np.sqrt(column_ridge)[:, None]
-        [f], [g] = self._layout.unbundled(self._point[:, :, self._layout.scores(self._point)])
+        [f], [g] = self._layout.unbundled_scores(self._point)
         f, g = f * self._roots[0], g * self._roots[1]
         used = np.einsum("ld,ld->d", g, g) > _LEAST_PENALTY
         self._u, self._v = u, v = np.linalg.qr(f[:, used])[0], np.linalg.qr(g[:, used])[0]
@@ -71,9 +73,8 @@ class _Residuals:
         self._against_log_q = surplus @ log_columns + float(np.sum(f * (right @ (v.T @ g))))
 
         # No distribution with P's marginals has a larger norm than this (Schur's test).
-        self._ceiling = math.sqrt((row_mass / row_ridge).max()) * math.sqrt(
-            (column_mass / column_ridge).max()
-        )
+        by_row, by_column = (row_mass / row_ridge).max(), (column_mass / column_ridge).max()
+        self._ceiling = math.sqrt(by_row) * math.sqrt(by_column)
         # (1 − excess)·Q + excess·E has P's marginals, for some distribution E on the kept cells.
         totals = column_mass + surplus
         self._excess = max(float(np.max(1 - column_mass / totals)), 1e-15)
@@ -99,8 +100,10 @@ class _Residuals:
         """
         u, v, m = self._u, self._v, len(self._v)
         block = rng.standard_normal((m, _BLOCK))
-        tangent, basis, gram = _norm(block), np.empty((m, 0)), np.empty((0, 0))
-        rounding, low, high = 40 * float(np.finfo(dtype).eps) * self._ceiling, 0.0, math.inf
+        tangent = _norm(block)
+        basis, gram = np.empty((m, 0)), np.empty((0, 0))
+        rounding = 40 * float(np.finfo(dtype).eps) * self._ceiling
+        low, high = 0.0, math.inf
         for degree in range(rounds):
             if self._clock.expired:
                 return math.inf, high
@@ -173,9 +176,11 @@ def _inflation(degree: int, tangent: float) -> float:
 
 
 def _entropy(values: np.ndarray) -> float:
+    """Return −Σ v log v of an array."""
     return float(entropy(values[None])[0])
 
 
 def _norm(matrix: np.ndarray) -> float:
+    """Return the largest singular value of a thin matrix, or infinity if the matrix is not finite."""
     gram = matrix.T @ matrix
     return math.sqrt(np.linalg.eigvalsh(gram).max(initial=0)) if np.isfinite(gram).all() else math.inf

@@ -11,7 +11,7 @@ import numpy as np
 from gslfast.model.parameters import Parameters
 from gslfast.model.predictor import Side
 from gslfast.model.problems import AnyProblem, Problems
-from gslfast.solvers.lbfgs.legs import orthonormal_features
+from gslfast.solvers.lbfgs.runner import orthonormal_features
 from gslfast.solvers.noise import noise
 
 _ROUNDS = 3
@@ -21,16 +21,18 @@ _LARGEST_RATIO = 1e30
 _CELLS_AT_ONCE = 2**17
 
 
-def numbered_scores(
+def starting_scores(
     problem: AnyProblem, null: Parameters, seeds: np.ndarray, numbers: range, k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return f (tables, starts, n, k) and g (tables, starts, m, k) of these starts of each table."""
-    (_, n, m), predictor = problem.shape, problem.model.predictor
+    """Return the starting f (tables, starts, n, k) and g (tables, starts, m, k) of the starts so numbered."""
+    _, n, m = problem.shape
+    predictor = problem.model.predictor
     rows = _Scores(predictor.rows, problem.marginals[0])
     columns = _Scores(predictor.columns, problem.marginals[1])
     draws = noise(seeds, numbers, (n + m, k + 1))
     # With these f·g has a variance of 1. Smaller ones would all turn to the first start's optimum.
-    f, g = rows.allowed(draws[:, :, :n, :k]) / k**0.25, columns.allowed(draws[:, :, n:, :k]) / k**0.25
+    f = rows.allowed(draws[:, :, :n, :k]) / k**0.25
+    g = columns.allowed(draws[:, :, n:, :k]) / k**0.25
 
     is_spectral = np.array(numbers) % 2 == 0
     if is_spectral.any():
@@ -77,7 +79,8 @@ def _log_ratios(problem: AnyProblem, null: Parameters) -> Any:
     if isinstance(problem, Problems):
         inverse = np.exp(np.minimum(-problem.model.log_q(null), np.log(_LARGEST_RATIO)))
         return np.log1p(problem.p * inverse, dtype=np.float32)
-    p, ([rows], [columns]) = problem.p, problem.marginals
+    p = problem.p
+    [rows], [columns] = problem.marginals
     logs = np.repeat((1 / np.maximum(rows, 1 / _LARGEST_RATIO)).astype(np.float32), np.diff(p.indptr))
     for first in range(0, p.nnz, _CELLS_AT_ONCE):
         cells = slice(first, first + _CELLS_AT_ONCE)

@@ -107,17 +107,13 @@ class Tiling:
     def sampled_tiles(self) -> np.ndarray | None:
         """Return how many times each tile counts in a sample of the empty ones, if that saves enough time."""
         layout, problem = self.layout, self.problem
-        if (
-            self._sparse is None
-            or problem.model.smoothing
-            or layout.strips * layout.tiles < _LEAST_SAMPLED_TILES
-        ):
+        tile_count = layout.strips * layout.tiles
+        if self._sparse is None or problem.model.smoothing or tile_count < _LEAST_SAMPLED_TILES:
             return None
-        if self._sparse.nnz > layout.strips * layout.tiles * WIDE_LANES:
+        if self._sparse.nnz > tile_count * WIDE_LANES:
             return None
-        diagonals = np.add.outer(
-            np.arange(layout.strips, dtype=np.uint8), np.arange(layout.tiles, dtype=np.uint8)
-        )
+        strips, tiles = np.arange(layout.strips, dtype=np.uint8), np.arange(layout.tiles, dtype=np.uint8)
+        diagonals = np.add.outer(strips, tiles)
         multiples = np.where(diagonals % _EMPTY_TILE_STRIDE, 0, _EMPTY_TILE_STRIDE).astype(np.uint8)
         rows, columns = self._sparse.nonzero()
         multiples[rows // WIDE_LANES, columns // TILE_COLUMNS] = 1
@@ -132,6 +128,7 @@ class Tiling:
         return problem.p.T.tocsr() if self.layout.is_transposed else problem.p
 
     def _tiled(self, dtype: Any) -> Tables:
+        """Convert the problem's cells to the kernels' tables: dense tiles, or else sparse rows."""
         problem, layout = self.problem, self.layout
         p = offsets = self._tiles(np.zeros((0, 1, 1)), dtype)
         stored = excluded = self._compressed(None, dtype)

@@ -1,4 +1,4 @@
-"""Running the kernel: one leg of many descents, in one precision and from a fresh history."""
+"""Call the L-BFGS kernel for one cycle of many descents: steps in one precision, from an empty history."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -25,11 +25,16 @@ Curvatures = tuple[np.ndarray, np.ndarray]
 
 
 class Precision(NamedTuple):
-    """How exactly a leg evaluates the objective."""
+    """How exactly a cycle evaluates the objective."""
 
     dtype: Any
     is_sampled: bool = False  # whether a sample of the empty tiles stands for them all
     keeps_covariances: bool = True  # without them, the preconditioner costs little more than a gradient
+
+
+FLOAT64 = Precision(np.float64)
+FLOAT32 = Precision(np.float32)
+SAMPLED = Precision(np.float32, is_sampled=True)
 
 
 @dataclass
@@ -41,8 +46,8 @@ class Paths(PerTable):
     objective: np.ndarray
     penalty: np.ndarray
     iterations: np.ndarray
-    ending: np.ndarray  # the kernel's, of the last leg
-    leg_gains: np.ndarray  # (descents, 2): what the first and the second half of the last leg gained
+    ending: np.ndarray  # the kernel's, of the last cycle
+    cycle_gains: np.ndarray  # (descents, 2): what the first and the second half of the last cycle gained
     trace: np.ndarray  # of arrays (iterations + 1, 3), or None: the seconds, the objective and the penalty
 
     @classmethod
@@ -56,17 +61,19 @@ class Paths(PerTable):
             penalty=np.zeros(count),
             iterations=np.zeros(count, np.int64),
             ending=np.full(count, kernel.RUNNING),
-            leg_gains=np.zeros((count, 2)),
+            cycle_gains=np.zeros((count, 2)),
             trace=np.full(count, None),
         )
 
 
-class Legs:
-    """Runs legs of descents on the tables of one tiling."""
+class Runner:
+    """Runs cycles of L-BFGS on the tables of one tiling, and keeps what those cycles share."""
 
     def __init__(self, tiling: Tiling, curvatures: Curvatures | None, monitor: Monitor) -> None:
         """`curvatures` has the ridge's second derivative by the scores of each row and of each column."""
-        self.tiling, self.layout, self.monitor = tiling, tiling.layout, monitor
+        self.tiling = tiling
+        self.layout = tiling.layout
+        self.monitor = monitor
         self.curvatures = None if curvatures is None else self.layout.oriented(curvatures)
         self.null: np.ndarray | None = None  # each table's fit at k = 0, as a point
         self._lines: dict[Any, Lines] = {}
@@ -81,9 +88,10 @@ class Legs:
         sides = zip(self.curvatures, self.layout.masses, strict=True)
         return tuple(np.divide(own, largest, out=mass.copy(), where=largest > 0) for own, mass in sides)
 
-    def pass_work(self, k: int) -> int:
+    def iteration_work(self, k: int) -> int:
         """Return roughly what an iteration at k dimensions costs, in thirds of a multiplication."""
-        (n, m), covariates = self.layout.shape, sum(side.basis.rank - 1 for side in self.layout.sides)
+        n, m = self.layout.shape
+        covariates = sum(side.basis.rank - 1 for side in self.layout.sides)
         return (n * m + 50 * (n + m)) * (k + covariates + 5)
 
     def run(
@@ -108,17 +116,20 @@ class Legs:
         call = self._call_for(queue.points, precision, tolerance)
         seconds = self._run_queue(call, queue, paths)
         self._record(paths, queue, seconds)
-        # One large table's blocks are dear, and those of float32 serve for the last steps in float64.
+        # One large table's blocks are costly, and those of float32 serve for the last steps in float64.
         if count == 1 and dtype is np.float32 and not self.tiling.problem.is_dense:
             self._rough_blocks = call.work._replace(points=queue.points)
 
     def _call_for(self, points: np.ndarray, precision: Precision, tolerance: float) -> "_Call":
         """Gather the kernel's arguments for descents from these points."""
         slots = self.layout.slots(points, precision.keeps_covariances)
-        work, rough, self._rough_blocks = _workspace(points, slots), self._rough_blocks, None
+        work = _workspace(points, slots)
+        rough, self._rough_blocks = self._rough_blocks, None
         has_blocks = rough is not None and precision.dtype is np.float64 and _can_pass_on(rough, work, points)
         if rough is not None and has_blocks:
-            work.blocks[:], work.reach[:], work.variances[:] = rough.blocks, rough.reach, rough.variances
+            work.blocks[:] = rough.blocks
+            work.reach[:] = rough.reach
+            work.variances[:] = rough.variances
         settings = kernel.Settings(
             tolerance=float(tolerance),
             epsilon=float(np.finfo(precision.dtype).eps),
@@ -133,7 +144,7 @@ class Legs:
     def _run_queue(self, call: "_Call", queue: kernel.Queue, paths: Paths) -> np.ndarray:
         """Run a queue in calls of bounded length, and return the time (starts, steps) of each step."""
         clock = self.monitor.clock
-        steps_per_call = max(1, int(_WORK_PER_CALL // self.pass_work(self.layout.k(queue.points))))
+        steps_per_call = max(1, int(_WORK_PER_CALL // self.iteration_work(self.layout.k(queue.points))))
         starts_per_call = max(1, steps_per_call // queue.trace.shape[1])
         seconds = np.zeros(queue.trace.shape[:2])
         for first in range(0, len(queue.table), starts_per_call):
@@ -149,9 +160,8 @@ class Legs:
                 pace = (self.monitor.seconds() - began) / max(taken - done, 1) / len(steps)
                 seconds[starts, done:] = began + pace * np.arange(queue.trace.shape[1] - done)
                 done = taken
-                self.monitor.show(
-                    int(paths.iterations[first]) + done, float(outcome[kernel.OBJECTIVE] + constant)
-                )
+                objective = float(outcome[kernel.OBJECTIVE] + constant)
+                self.monitor.show(int(paths.iterations[first]) + done, objective)
                 if outcome[kernel.ENDING] != kernel.RUNNING or done >= part.steps[0] or clock.expired:
                     break
         return seconds
@@ -162,20 +172,21 @@ class Legs:
         trace[:, :, 0] += self.tiling.loss_constant[paths.table, None]
         first, middle, last = (trace[np.arange(len(taken)), step, 0] for step in (0, taken // 2, taken))
         with np.errstate(invalid="ignore"):  # a point too far out for float32 has an infinite objective
-            paths.leg_gains = np.column_stack([first - middle, middle - last])
+            paths.cycle_gains = np.column_stack([first - middle, middle - last])
         paths.objective, paths.penalty = last, queue.outcomes[:, kernel.PENALTY]
         paths.ending = queue.outcomes[:, kernel.ENDING].astype(np.int64)
         paths.iterations = paths.iterations + taken
 
         # Only the free slots are taken over, so that float32 does not round the covariates.
-        sound, scores, strips = np.isfinite(last), self.layout.scores(queue.points), self.layout.strips
+        sound = np.isfinite(last)
+        scores, strips = self.layout.scores(queue.points), self.layout.strips
         paths.points[sound, :strips, scores.start :] = queue.points[sound, :strips, scores.start :]
         paths.points[sound, strips:, : scores.stop] = queue.points[sound, strips:, : scores.stop]
 
         if self.tiling.problem.shape[0] == 1:
             for path, earlier in enumerate(paths.trace):
-                leg = np.column_stack([seconds[path], trace[path]])[: taken[path] + 1]
-                paths.trace[path] = leg if earlier is None else np.vstack([earlier[:-1], leg])
+                cycle = np.column_stack([seconds[path], trace[path]])[: taken[path] + 1]
+                paths.trace[path] = cycle if earlier is None else np.vstack([earlier[:-1], cycle])
 
     def _lines_for(self, points: np.ndarray, tolerance: float) -> Lines:
         """Return what the kernel knows of the lines. Only the residuals need the fit at k = 0."""
@@ -186,9 +197,8 @@ class Legs:
         null = np.zeros((tables, *points.shape[1:]), dtype)
         if self.null is not None and tolerance < np.inf:
             scores = self.layout.scores(points)
-            null[:, :, : scores.start], null[:, :, scores.stop :] = np.split(
-                self.null, [scores.start], axis=2
-            )
+            null[:, :, : scores.start] = self.null[:, :, : scores.start]
+            null[:, :, scores.stop :] = self.null[:, :, scores.start :]
         return self._lines[dtype]._replace(null=null)
 
     @cached_property
@@ -217,7 +227,8 @@ def orthonormal_features(basis: Any, mass: np.ndarray) -> np.ndarray:
 
 def _workspace(points: np.ndarray, slots: Slots) -> Workspace:
     """Allocate the memory of a descent from one of these points."""
-    (_, bundles, width, _), dtype = points.shape, points.dtype.type
+    _, bundles, width, _ = points.shape
+    dtype = points.dtype.type
     memory = 1 + int(np.clip(_HISTORY_NUMBERS // points[0].size, _LEAST_MEMORY, _MOST_MEMORY))
     return Workspace(
         points=aligned_zeros((HISTORY + 2 * memory, bundles, width, WIDE_LANES), dtype),
@@ -238,7 +249,7 @@ def _can_pass_on(rough: Workspace, work: Workspace, points: np.ndarray) -> bool:
 
 
 class _Call(NamedTuple):
-    """The kernel's arguments that stay the same throughout a leg."""
+    """The kernel's arguments that stay the same throughout a cycle."""
 
     tables: Tables
     lines: Lines
