@@ -1,16 +1,13 @@
 """Declare the options of a fit, from which its keywords, flags, config keys and columns all follow."""
 
 import math
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar, Literal
 
 import loky
 import numpy as np
-from pydantic import (
-    BeforeValidator,
-    PrivateAttr,
-    ValidationInfo,
-)
+from pydantic import BeforeValidator, PrivateAttr, ValidationInfo
 
 from gslfast.common.checking import CheckedOptions, option
 from gslfast.common.errors import InputError
@@ -49,7 +46,7 @@ def between(least: int, most: int) -> Any:
     return BeforeValidator(check)
 
 
-def must_be(wanted: str, is_right: Any) -> Any:
+def must_be(wanted: str, is_right: Callable[[Any], Any]) -> Any:
     """Make a field's check from the test `is_right`, with a message that says what is `wanted`."""
 
     def check(value: Any, info: ValidationInfo) -> Any:
@@ -65,18 +62,50 @@ def one_of(*choices: str) -> Any:
     return must_be(f"one of {', '.join(choices)}", lambda value: isinstance(value, str) and value in choices)
 
 
+def _is_smoothing(value: Any) -> bool:
+    """Say whether a value is a number from 0 up to, but not including, 1."""
+    return is_number(value) and 0 <= value < 1
+
+
+def _is_exclusion(value: Any) -> bool:
+    """Say whether a value is 'diagonal' or no string at all. A mask is checked later, against the table."""
+    return not isinstance(value, str) or value == "diagonal"
+
+
+def _is_time_limit(value: Any) -> bool:
+    """Say whether a value is None or a positive number, which may be infinite."""
+    return value is None or (is_number(value) and value > 0)
+
+
+def _is_tolerance(value: Any) -> bool:
+    """Say whether a value is a number from 1e-13 to 0.01."""
+    return is_number(value) and 1e-13 <= value <= 0.01
+
+
+def _is_boolean(value: Any) -> bool:
+    """Say whether a value is a boolean of Python or of NumPy."""
+    return isinstance(value, bool | np.bool_)
+
+
+def _is_sample_size(value: Any) -> bool:
+    """Say whether a value is None or a finite, positive number."""
+    return value is None or (is_number(value) and 0 < value <= 1e308)
+
+
 def _is_ridge(value: Any) -> bool:
+    """Say whether a value is None, 'auto' or a finite number that is not negative."""
     if isinstance(value, str):
         return value == "auto"
     return value is None or (is_number(value) and 0 <= value <= 1e308)
 
 
 def _is_dispersion(value: Any) -> bool:
+    """Say whether a value is None or a number from 0 to `MAX_DISPERSION`."""
     return value is None or (is_number(value) and 0 <= value <= MAX_DISPERSION)
 
 
 class Options(CheckedOptions):
-    """All that a fit takes but the table and k. None leaves the choice to the solver."""
+    """Hold and check every option of a fit but the table and k. None leaves the choice to the solver."""
 
     _synonyms: ClassVar[dict[str, str]] = _IN_OTHER_TOOLS
 
@@ -87,24 +116,24 @@ class Options(CheckedOptions):
     threads: Annotated[int | None, between(1, MAX_THREADS)] = option(
         None, "by default the cores that the process may use; never changes a result"
     )
-    smoothing: Annotated[float, must_be("at least 0 and below 1", lambda x: is_number(x) and 0 <= x < 1)] = (
-        option(0.0, "the share of the independent table that is mixed in, below 1", changes="objective")
+    smoothing: Annotated[float, must_be("at least 0 and below 1", _is_smoothing)] = option(
+        0.0, "the share of the independent table that is mixed in, below 1", changes="objective"
     )
-    exclude: Annotated[
-        Any, must_be("a boolean mask or 'diagonal'", lambda x: not isinstance(x, str) or x == "diagonal")
-    ] = option(None, "'diagonal', or a mask that is true in the cells to leave out", changes="model")
+    exclude: Annotated[Any, must_be("a boolean mask or 'diagonal'", _is_exclusion)] = option(
+        None, "'diagonal', or a mask that is true in the cells to leave out", changes="model"
+    )
     max_iterations: Annotated[int | None, between(1, 2**62)] = option(None, "for each start")
-    max_seconds: Annotated[
-        float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and x > 0))
-    ] = option(None, "stop after this long, compiling aside, with the best fit so far")
-    tolerance: Annotated[
-        float, must_be("a number from 1e-13 to 0.01", lambda x: is_number(x) and 1e-13 <= x <= 0.01)
-    ] = option(1e-9, "of the residuals of a converged fit; a larger one ends a long fit sooner")
+    max_seconds: Annotated[float | None, must_be("a positive number", _is_time_limit)] = option(
+        None, "stop after this long, compiling aside, with the best fit so far"
+    )
+    tolerance: Annotated[float, must_be("a number from 1e-13 to 0.01", _is_tolerance)] = option(
+        1e-9, "of the residuals of a converged fit; a larger one ends a long fit sooner"
+    )
     certify: Annotated[Literal["quick", "thorough"], one_of("quick", "thorough")] = option(
         "quick", "how hard to try to prove the fit best"
     )
-    equal_scores: Annotated[bool, must_be("true or false", lambda x: isinstance(x, bool | np.bool_))] = (
-        option(False, "give rows and columns the same scores, in a square table", changes="model")
+    equal_scores: Annotated[bool, must_be("true or false", _is_boolean)] = option(
+        False, "give rows and columns the same scores, in a square table", changes="model"
     )
     weights: Annotated[Literal["marginal", "uniform", "none"], one_of("marginal", "uniform", "none")] = (
         option("marginal", "the weights under which the scores are centred and scaled")
@@ -152,9 +181,9 @@ class Options(CheckedOptions):
     column_features: TermValues = option(
         None, "variables of the columns, in which their scores are linear", changes="model"
     )
-    effective_n: Annotated[
-        float | None, must_be("a positive number", lambda x: x is None or (is_number(x) and 0 < x <= 1e308))
-    ] = option(None, "for weighted counts, the size of the whole table in tests and errors")
+    effective_n: Annotated[float | None, must_be("a positive number", _is_sample_size)] = option(
+        None, "for weighted counts, the size of the whole table in tests and errors"
+    )
     margins: Annotated[Literal["kept", "all"], one_of("kept", "all")] = option(
         "kept", "the cells behind phi's weights and BIC's N; 'all' counts excluded ones, as logmult does"
     )
@@ -168,31 +197,34 @@ class Options(CheckedOptions):
         return {name: getattr(self, name) for name in self.model_fields_set}
 
     def changed(self, **changes: Any) -> "Options":
-        """Return a checked copy with these changes. It keeps the terms unless one of theirs changes."""
+        """Return a checked copy with these changes. It keeps the terms unless an option of a term changes."""
         options = Options(**self.given | changes)
         if changes.keys().isdisjoint(TERM_OPTIONS):
             options._terms = self._terms
         return options
 
     def for_stack(self) -> "Options":
-        """Return the options with the defaults of `fit_many`, sweeps and studies: the paper's problem."""
-        zero = {"ridge", "dispersion"} if self.likelihood == "poisson" else {"ridge"}
-        return self.changed(**dict.fromkeys(zero - self.model_fields_set, 0.0))
+        """Return a copy with the defaults of `fit_many`, sweeps and studies, which solve the paper's problem.
+
+        The ridge, and under the Poisson likelihood the dispersion, are 0 unless they were given.
+        """
+        names = {"ridge", "dispersion"} if self.likelihood == "poisson" else {"ridge"}
+        return self.changed(**{name: 0.0 for name in names if name not in self.model_fields_set})
 
     def resolved(self, terms: Any, **changes: Any) -> "Options":
-        """Return a copy that holds these terms. The changes are not checked."""
+        """Return a copy that holds `terms`, already matched to a table, and has these unchecked changes."""
         options = self.model_copy(update=changes)
         options._terms = terms
         return options
 
     @property
     def asks_for_terms(self) -> bool:
-        """Say whether an option gives values for a term."""
+        """Say whether any option adds a term to the model, such as an offset, covariates or features."""
         return any(getattr(self, name) is not None for name in TERM_OPTIONS)
 
     @property
     def has_terms(self) -> bool:
-        """Say whether those values have been matched to a table."""
+        """Say whether the options' terms have been matched to a table, by `resolved`."""
         return self._terms is not None
 
     @property
@@ -217,13 +249,14 @@ def usable_cores() -> int:
 
 
 def checked_k(k: Any) -> int:
-    """Return k as an int, if it is a number of dimensions that a fit can have."""
+    """Return k as an int, or raise InputError unless it is a whole number from 0 to `MAX_K`."""
     return whole_number("k", k, 0, MAX_K)
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
-    """Return `value` as an int, if it is a whole number from `least` to `most`."""
-    if not (is_number(value) and (isinstance(value, Integral) or (math.isfinite(value) and value % 1 == 0))):
+    """Return `value` as an int, or raise InputError unless it is a whole number from `least` to `most`."""
+    is_whole = is_number(value) and (isinstance(value, Integral) or (math.isfinite(value) and value % 1 == 0))
+    if not is_whole:
         raise InputError(f"{name} must be a whole number, not {value!r}")
     if value < least:
         found = f"negative: {value}" if value < 0 else value
@@ -234,5 +267,5 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
 
 
 def is_number(value: Any) -> bool:
-    """Say whether a value is a real number, and no boolean."""
+    """Say whether a value is a real number and not a boolean."""
     return isinstance(value, Real) and not isinstance(value, bool)

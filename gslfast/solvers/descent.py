@@ -1,4 +1,4 @@
-"""What the search asks of a method of descent."""
+"""Define the interface between the search over starts and a method of descent."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _STARTS_PER_OPTIMUM = 12
 
 @dataclass
 class Ends(PerTable):
-    """The points where descents ended. The leading axis is the descent."""
+    """Hold where and how some descents ended. The leading axis of each array is the descent."""
 
     parameters: Parameters
     objective: np.ndarray  # the loss plus the penalty; infinite if the descent failed
@@ -31,7 +31,7 @@ class Ends(PerTable):
 
 @dataclass
 class Descent(ABC):
-    """Descents on the tables of one problem. What one table gets must not depend on the others."""
+    """Run descents on the tables of one problem. One table's result must not depend on the others."""
 
     problem: Any
     seeds: np.ndarray  # (tables,) uint64, from the option `seed` and each table's content
@@ -71,8 +71,9 @@ class Descent(ABC):
     def do_starts_agree(
         self, tables: np.ndarray, objective: np.ndarray, optima: np.ndarray, hits: np.ndarray
     ) -> np.ndarray:
-        """Say for each table whether its starts, with these objectives (tables, starts), make more needless.
+        """Say for each table whether its starts agree well enough for the search to stop.
 
-        `optima` counts the distinct optima that they reached, and `hits` those that reached the best.
+        `objective` is (tables, starts). `optima` counts the distinct optima that the starts reached, and
+        `hits` the starts that reached the best.
         """
         return (hits >= _ENOUGH_HITS) & (objective.shape[1] >= _STARTS_PER_OPTIMUM * optima)

@@ -1,4 +1,4 @@
-"""The search over starts: rounds of descents, until a table's best fit is proved or its starts agree."""
+"""Search over starts, in rounds of descents, until each table's best fit is proved or its starts agree."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -22,19 +22,25 @@ def search(descent: Descent, resume: Parameters | None = None) -> Solved:
 
 
 class _Search:
-    """The state of one search. An array `reached` has the number of the end of each (table, start)."""
+    """Hold the state of one search.
+
+    An end is where a descent ended. An array `reached` has the number of the end of each (table, start).
+    """
 
     ends: Ends  # of all tables, once the first round has run
 
     def __init__(self, descent: Descent) -> None:
-        self.descent, self.options, self.k = descent, descent.options, descent.problem.model.k
+        """Begin a search in which no start has run, so that every table counts as failed."""
+        self.descent = descent
+        self.options = descent.options
+        self.k = descent.problem.model.k
         tables, n, m = descent.problem.shape
         self.solved = Solved.failed(tables, n, m, self.k)
         self.best = np.full(tables, -1)  # the number of each table's best end
         self.end_count = 0
 
     def run(self, resume: Parameters | None) -> Solved:
-        """Run the rounds, each on the tables that the earlier ones left open."""
+        """Run the rounds, each on the tables that still need starts, and return every table's best fit."""
         tables, columns = np.arange(len(self.best)), self.solved.columns
         reached = np.empty((len(tables), 0), np.int64)
         rounds = self._rounds(resume)
@@ -42,11 +48,11 @@ class _Search:
             if numbers.start and self.descent.clock.expired:
                 columns["ending"][tables] = "cut_short"
                 break
-            reached = np.hstack([reached, *self._start(tables, numbers, resume)])
-            self._conclude(tables, reached)
-            is_open = self._is_open(tables, reached) & (numbers is not rounds[-1])
-            self._close(tables[~is_open], reached[~is_open])
-            tables, reached = tables[is_open], reached[is_open]
+            reached = np.hstack([reached, *self._run_starts(tables, numbers, resume)])
+            self._record_best(tables, reached)
+            goes_on = self._needs_more_starts(tables, reached) & (numbers is not rounds[-1])
+            self._finish(tables[~goes_on], reached[~goes_on])
+            tables, reached = tables[goes_on], reached[goes_on]
             if not len(tables):
                 break
         if self.options.certify == "thorough":
@@ -59,19 +65,20 @@ class _Search:
     def _rounds(self, resume: Parameters | None) -> list[range]:
         """Return the numbers of the starts of each round."""
         starts = self.options.starts
+        is_convex = self.k == 0
+        resumes_alone = resume is not None and resume.k == self.k and not self.descent.starts_after_resume
         if starts is not None:
             totals = [starts]
             while totals[0] > _FIRST_LONG_ROUND:
-                totals.insert(0, 2 ** ((totals[0] - 1).bit_length() - 1))
-        elif not self.k or (
-            resume is not None and resume.k == self.k and not self.descent.starts_after_resume
-        ):  # the problem is convex
+                power_of_two_below = 2 ** ((totals[0] - 1).bit_length() - 1)
+                totals.insert(0, power_of_two_below)
+        elif is_convex or resumes_alone:
             totals = [1]
         else:
             totals = self.descent.rounds
         return [range(first, end) for first, end in pairwise([0, *totals])]
 
-    def _start(self, tables: np.ndarray, numbers: range, resume: Parameters | None) -> list[np.ndarray]:
+    def _run_starts(self, tables: np.ndarray, numbers: range, resume: Parameters | None) -> list[np.ndarray]:
         """Run these starts of these tables, and return the new columns of `reached`."""
         reached = []
         if resume is not None and 0 in numbers:
@@ -81,28 +88,31 @@ class _Search:
             ends, end_of_start = self.descent.explore(tables, numbers)
             table_of_end = np.empty(len(ends.ending), np.int64)
             table_of_end[end_of_start] = tables[:, None]
-            reached.append(self._keep(table_of_end, ends) + end_of_start)
+            reached.append(self._add_ends(table_of_end, ends) + end_of_start)
         return reached
 
     def _descend(self, tables: np.ndarray, points: Parameters) -> np.ndarray:
         """Descend from one point for each table, and return the new column of `reached`."""
         ends = self.descent.descend(tables, points, self.options.max_iterations)
-        return self._keep(tables, ends) + np.arange(len(tables))[:, None]
+        return self._add_ends(tables, ends) + np.arange(len(tables))[:, None]
 
-    def _keep(self, tables: np.ndarray, ends: Ends) -> int:
-        """Lead these ends off any saddles, add them to the others, and return the number of the first."""
+    def _add_ends(self, tables: np.ndarray, ends: Ends) -> int:
+        """Append new ends to `self.ends`, and return the number of the first.
+
+        An end at a saddle is first perturbed and continued, up to `_SADDLE_ESCAPES` times.
+        """
         for attempt in range(_SADDLE_ESCAPES):
             stuck = np.flatnonzero(ends.ending == Ending.SADDLE)
             if len(stuck):
                 points = nudged(ends.parameters[stuck], self.descent.seeds[tables[stuck]], attempt)
-                self._move_on(ends, stuck, tables[stuck], points)
+                self._continue_from(ends, stuck, tables[stuck], points)
         first = self.end_count
         self.ends = self.ends.followed_by(ends) if first else ends
         self.end_count += len(ends.ending)
         return first
 
-    def _move_on(self, ends: Ends, which: np.ndarray, tables: np.ndarray, points: Parameters) -> None:
-        """Replace some ends by where descents from these points lead."""
+    def _continue_from(self, ends: Ends, which: np.ndarray, tables: np.ndarray, points: Parameters) -> None:
+        """Descend from `points`, and put the results in place of `ends[which]`, adding up the iterations."""
         further = self.descent.descend(tables, points, self.options.max_iterations)
         further.iterations += ends.iterations[which]
         if len(self.best) == 1 and ends.trace is not None and further.trace is not None:
@@ -110,7 +120,7 @@ class _Search:
                 further.trace[number] = np.vstack([earlier[:-1], further.trace[number]])
         ends[which] = further
 
-    def _conclude(self, tables: np.ndarray, reached: np.ndarray) -> None:
+    def _record_best(self, tables: np.ndarray, reached: np.ndarray) -> None:
         """Record each table's best end and the evidence for it, and try to prove it if it is new."""
         ends, problem = self.ends, self.descent.problem
         optima = Optima(ends, reached, self.descent.precision)
@@ -134,9 +144,8 @@ class _Search:
 
         earlier = self.best[tables]
         gain = ends.objective[earlier] - ends.objective[optima.best]
-        is_same = (
-            (earlier >= 0) & (gain <= self.descent.precision[0]) & (ends.ending[earlier] == Ending.MINIMUM)
-        )
+        was_at_minimum = (earlier >= 0) & (ends.ending[earlier] == Ending.MINIMUM)
+        is_same = was_at_minimum & (gain <= self.descent.precision[0])
         self.best[tables] = optima.best
         self._prove(tables[(earlier != optima.best) & ~is_same])
 
@@ -148,7 +157,7 @@ class _Search:
             columns["certified"][tables] = certified
             columns["lower_bound"][tables] = np.maximum(columns["lower_bound"][tables], bound)
 
-    def _is_open(self, tables: np.ndarray, reached: np.ndarray) -> np.ndarray:
+    def _needs_more_starts(self, tables: np.ndarray, reached: np.ndarray) -> np.ndarray:
         """Say whether each table needs more starts: it has no proof, and its starts are few or disagree."""
         if self.options.starts is not None:
             return np.ones(len(tables), bool)
@@ -159,9 +168,12 @@ class _Search:
         has_arrived = self.ends.ending[self.best[tables]] <= Ending.UNBOUNDED
         return ~(agree | (columns["certified"][tables] & has_arrived))
 
-    def _close(self, tables: np.ndarray, reached: np.ndarray) -> None:
-        """Finish the tables that get no more rounds."""
-        self._follow_best(tables, reached)
+    def _finish(self, tables: np.ndarray, reached: np.ndarray) -> None:
+        """Finish the tables that get no more rounds: continue their best descents if those were cut short.
+
+        A fit that is still in doubt then gets one last start, from the best fit at k − 1.
+        """
+        self._continue_best(tables, reached)
         descent, columns = self.descent, self.solved.columns
         if not descent.continues_from_below or self.k < 2 or self.options.starts or descent.clock.expired:
             return
@@ -169,23 +181,24 @@ class _Search:
         in_doubt = (columns["ending"][tables] != "minimum") | (columns["hits"][tables] == 1)
         due = in_doubt & ~columns["certified"][tables]
         if due.any():
-            tables, quick = tables[due], self.options.changed(certify="quick")
+            tables = tables[due]
+            quick = self.options.changed(certify="quick")
             problem = descent.problem[tables].with_k(self.k - 1)
             lower = search(replace(descent, problem=problem, seeds=descent.seeds[tables], options=quick))
             reached = np.hstack([reached[due], self._descend(tables, lower.parameters)])
-            self._conclude(tables, reached)
-            self._follow_best(tables, reached)
+            self._record_best(tables, reached)
+            self._continue_best(tables, reached)
 
-    def _follow_best(self, tables: np.ndarray, reached: np.ndarray) -> None:
-        """Descend further from each table's best end, if that was cut short after its trial."""
+    def _continue_best(self, tables: np.ndarray, reached: np.ndarray) -> None:
+        """Descend further from each table's best end, if the iteration limit of trial starts cut it short."""
         if self.options.max_iterations is not None or self.descent.clock.expired:
             return
         best = best_end(self.ends, reached)
         due = self.ends.ending[best] == Ending.CUT_SHORT
         if due.any():
-            self._move_on(self.ends, best[due], tables[due], self.ends.parameters[best[due]])
+            self._continue_from(self.ends, best[due], tables[due], self.ends.parameters[best[due]])
             self.best[tables[due]] = -1  # so that the proof is tried again
-            self._conclude(tables[due], reached[due])
+            self._record_best(tables[due], reached[due])
 
 
 def _named_trace(trace: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,1 +1,1 @@
-"""The solver for small tables: damped Newton from several starts, many tables at once."""
+"""Solve many small tables at once, by damped Newton descents from several starts."""

@@ -1,4 +1,6 @@
-"""Sweeping many starts of each table, and picking one start in each basin that they reach."""
+"""Sweep many starts of each table, and pick one start in each basin that they reach."""
+
+import math
 
 import numpy as np
 
@@ -19,10 +21,14 @@ _LARGEST_FIXED_K = 8  # beyond it, the sums of a line no longer fit in registers
 def explore(
     problems: Problems, seed: int, numbers: range, sweeps: int, clock: Clock
 ) -> tuple[np.ndarray, Parameters, np.ndarray]:
-    """The table and the point of each basin's leading start, and the basin of each (table, start)."""
-    (tables, n, m), k = problems.shape, problems.model.k
-    count = -(-len(numbers) // STARTS_PER_VECTOR)
-    f, g = numbered_scores(problems, seed, range(numbers.start, numbers.start + count * STARTS_PER_VECTOR))
+    """Sweep the starts with these numbers on each table, and cluster them by the basin that they reach.
+
+    Return the table of each basin, the best swept point of each basin, and the basin of each (table, start).
+    """
+    tables, n, m = problems.shape
+    k = problems.model.k
+    vectors = math.ceil(len(numbers) / STARTS_PER_VECTOR)
+    f, g = numbered_scores(problems, seed, range(numbers.start, numbers.start + vectors * STARTS_PER_VECTOR))
     row_mass, column_mass = problems.marginals
     p = problems.p
     kept = problems.kept
@@ -31,38 +37,55 @@ def explore(
     rows = _lines(p, kept, row_mass, column_mass, ridges[0], f)
     columns = _lines(p.mT, kept.mT, column_mass, row_mass, ridges[1], g)
     width = kernel_width(p.shape, k, _LARGEST_FIXED_K)
-    # Overshooting speeds up the crawl that alternation falls into, but needs sweeps to die away.
-    overshoot = 2 - max(sweeps, 1) ** -0.5
-    sweep(rows, columns, Scratch.allocate(n, m, k), width, sweeps, overshoot, clock.halt)
+    # Over-relaxation speeds up slow alternating steps, but its oscillation needs sweeps to fade.
+    relaxation = 2 - max(sweeps, 1) ** -0.5
+    sweep(rows, columns, Scratch.allocate(n, m, k), width, sweeps, relaxation, clock.halt)
 
-    information = entropy(row_mass) + entropy(column_mass) - entropy(p)
+    information = (entropy(row_mass) + entropy(column_mass) - entropy(p)).astype(np.float32)
+    radius = RADIUS / max(m - 1 - k, 1)
+    theta = aligned_zeros((vectors, n, m, STARTS_PER_VECTOR), np.float32)
+    values = aligned_zeros((vectors, STARTS_PER_VECTOR), np.float32)
     leaders = np.full((tables, len(numbers)), -1)
-    scratch = (aligned_zeros((count, *shape, STARTS_PER_VECTOR), np.float32) for shape in ((n, m), ()))
-    single = (each.astype(np.float32) for each in (row_mass, information))
-    find_leaders(rows, columns, *single, RADIUS / max(m - 1 - k, 1), *scratch, leaders)
+    find_leaders(rows, columns, row_mass.astype(np.float32), information, radius, theta, values, leaders)
 
-    leads = leaders == np.arange(len(numbers))
-    table, start = leads.nonzero()
-    place = (table, start // STARTS_PER_VECTOR, slice(None), slice(None), start % STARTS_PER_VECTOR)
-    u, v = (
-        np.nan_to_num(side.points[place].astype(np.float64), posinf=0, neginf=0) for side in (rows, columns)
-    )
-    a, b = u[:, :, 0] + np.log(row_mass)[table], v[:, :, 0] + np.log(column_mass)[table]
-    basins = np.take_along_axis(leads.cumsum().reshape(leads.shape) - 1, leaders, axis=1)
+    is_leader = leaders == np.arange(len(numbers))
+    table, start = is_leader.nonzero()
+    u = _points_of(rows, table, start)
+    v = _points_of(columns, table, start)
+    a = u[:, :, 0] + np.log(row_mass)[table]
+    b = v[:, :, 0] + np.log(column_mass)[table]
+    basin_of_leader = is_leader.cumsum().reshape(is_leader.shape) - 1
+    basins = np.take_along_axis(basin_of_leader, leaders, axis=1)
     return table, Parameters(a, b, u[:, :, 1:], v[:, :, 1:]), basins
+
+
+def _points_of(side: Lines, table: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Return the intercepts and scores (pairs, lines, 1 + k) of these pairs of a table and a start.
+
+    They are in float64, with 0 for any value that is not finite.
+    """
+    points = side.points[table, start // STARTS_PER_VECTOR, :, :, start % STARTS_PER_VECTOR]
+    return np.nan_to_num(points.astype(np.float64), posinf=0, neginf=0)
 
 
 def _lines(
     p: np.ndarray,
     kept: np.ndarray,
     mass: np.ndarray,
-    other: np.ndarray,
+    other_mass: np.ndarray,
     ridge: np.ndarray,
     scores: np.ndarray,
 ) -> Lines:
+    """Pack the rows of a stack, with the `scores` (tables, rows, k, starts) of its starts, for `sweep`.
+
+    `mass` and `other_mass` are the marginals of the rows and the columns. Transposes give the columns.
+    """
     tables, lines, k, starts = scores.shape
     points = aligned_zeros((tables, starts // STARTS_PER_VECTOR, lines, 1 + k, STARTS_PER_VECTOR), np.float32)
     points[:, :, :, 1:] = scores.reshape(tables, lines, k, -1, STARTS_PER_VECTOR).transpose(0, 3, 1, 2, 4)
-    arrays = p / mass[:, :, None], kept * other[:, None, :], np.minimum(ridge / mass, 1e12)
-    target, exposure, ridge = (np.ascontiguousarray(each, np.float32) for each in arrays)
-    return Lines(target, exposure, ridge, points)
+    return Lines(
+        target=np.ascontiguousarray(p / mass[:, :, None], np.float32),
+        exposure=np.ascontiguousarray(kept * other_mass[:, None, :], np.float32),
+        ridge=np.ascontiguousarray(np.minimum(ridge / mass, 1e12), np.float32),
+        points=points,
+    )

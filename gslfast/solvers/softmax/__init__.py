@@ -1,1 +1,1 @@
-"""Softmax regression, solved on its own conditional objective: by Newton's method, or as a network."""
+"""Solve softmax regression on its own conditional objective, by Newton's method or as a network."""

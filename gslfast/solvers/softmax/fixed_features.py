@@ -7,9 +7,11 @@ from gslfast.solvers.softmax.models import Models, log_sum_exp
 
 _MOST_ITERATIONS = 200
 _MOST_HALVINGS = 40
-_MOST_CG_ITERATIONS, _CG_TOLERANCE = 200, 0.05
-_FIRST_REACH = 5.0  # the longest step of one output's coefficients. A whole step that is accepted doubles it.
-_SETTLED_GRADIENT, _LEAST_DAMPING = 1e-10, 1e-12  # both relative to each output's probability
+_MOST_CG_ITERATIONS = 200
+_CG_TOLERANCE = 0.05
+_FIRST_RADIUS = 5.0  # the trust radius of one output's coefficients, which doubles after a full step
+_GRADIENT_TOLERANCE = 1e-10  # relative to each output's probability
+_LEAST_DAMPING = 1e-12  # likewise
 _ROUNDING_LOSS = 1e-14
 _LEAST_FEATURE_SCALE = 1e-10  # relative to the largest: a combination of features below it is redundant
 
@@ -24,10 +26,11 @@ def best_layer(p: np.ndarray, features: np.ndarray) -> tuple[Models, bool]:
     whitening = _whitening(features - centre, rows)
     design = np.column_stack([np.ones(len(p)), (features - centre) @ whitening])
     with one_blas_thread():
-        layer, is_settled = _descend(p, design)
+        layer, has_converged = _descend(p, design)
     weights = layer[:, 1:] @ whitening.T
     weights -= columns @ weights
-    return Models(features[None], weights[None], (layer[:, 0] - weights @ centre)[None]), is_settled
+    biases = layer[:, 0] - weights @ centre
+    return Models(features[None], weights[None], biases[None]), has_converged
 
 
 def _whitening(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -40,34 +43,40 @@ def _whitening(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _descend(p: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Return each output's coefficients on the design (n, d), and whether their gradient vanished."""
+    """Fit a multinomial logit of the columns of `p` on the design (n, d), by damped Newton steps.
+
+    Return each column's coefficients (m, d), and whether their gradient vanished.
+    """
     rows, columns = p.sum(axis=1, keepdims=True), p.sum(axis=0)[:, None]
 
     def evaluated(layer: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the cross-entropy and the fitted P(y|x) under these coefficients."""
         logits = design @ layer.T
         logits -= log_sum_exp(logits, 1)
         return -np.vdot(p, logits), np.exp(logits)
 
     layer = np.pad(np.log(columns), ((0, 0), (0, design.shape[1] - 1)))
     loss, conditional = evaluated(layer)
-    reach = _FIRST_REACH
+    radius = _FIRST_RADIUS
     for _ in range(_MOST_ITERATIONS):
         gradient = (rows * conditional - p).T @ design
         size = np.abs(gradient / columns).max()
-        if size <= _SETTLED_GRADIENT:
+        if size <= _GRADIENT_TOLERANCE:
             return layer, True
         # Damping each output in proportion to its gradient bounds its step, and vanishes at the optimum.
-        damping = np.linalg.norm(gradient, axis=1, keepdims=True) / reach + _LEAST_DAMPING * columns
+        damping = np.linalg.norm(gradient, axis=1, keepdims=True) / radius + _LEAST_DAMPING * columns
         step = _newton_step(rows * conditional, conditional, design, gradient, damping)
-        reach *= 2
+        radius *= 2
         for _ in range(_MOST_HALVINGS):
             trial_loss, trial = evaluated(layer + step)
             if trial_loss <= loss + _ROUNDING_LOSS:
                 break
-            step, reach = step / 2, reach / 4
+            step = step / 2
+            radius /= 4
         else:
             break
-        layer, loss, conditional = layer + step, trial_loss, trial
+        layer = layer + step
+        loss, conditional = trial_loss, trial
     return layer, False
 
 
@@ -79,13 +88,16 @@ def _newton_step(
     from scipy.sparse.linalg import LinearOperator, cg
 
     m, d = gradient.shape
-    blocks = (q.T @ np.einsum("xi,xj->xij", design, design).reshape(-1, d * d)).reshape(m, d, d)
+    outer_products = np.einsum("xi,xj->xij", design, design).reshape(-1, d * d)
+    blocks = (q.T @ outer_products).reshape(m, d, d)
     roots = np.linalg.inv(np.linalg.cholesky(blocks + damping[:, :, None] * np.eye(d)))
 
     def unscaled(scaled: np.ndarray) -> np.ndarray:
+        """Turn a flat vector in preconditioned coordinates into a step (m, d) of the coefficients."""
         return np.einsum("yij,yi->yj", roots, scaled.reshape(m, d))
 
     def times_hessian(scaled: np.ndarray) -> np.ndarray:
+        """Multiply a flat vector by the preconditioned, damped Hessian."""
         step = unscaled(scaled)
         change = design @ step.T
         change -= np.einsum("xy,xy->x", conditional, change)[:, None]
@@ -94,4 +106,5 @@ def _newton_step(
 
     hessian = LinearOperator((m * d, m * d), times_hessian, dtype=float)
     descent = -np.einsum("yij,yj->yi", roots, gradient).ravel()
-    return unscaled(cg(hessian, descent, rtol=_CG_TOLERANCE, maxiter=_MOST_CG_ITERATIONS)[0])
+    solution, _ = cg(hessian, descent, rtol=_CG_TOLERANCE, maxiter=_MOST_CG_ITERATIONS)
+    return unscaled(solution)

@@ -5,8 +5,8 @@ import numpy as np
 from gslfast.model.likelihood import Likelihood
 
 _MOST_ITERATIONS = 200
-_FIRST_REACH = 5.0  # the longest step, in log Q. A step that is accepted doubles it.
-_SETTLED_STEP = 1e-7
+_FIRST_RADIUS = 5.0  # the trust radius in log Q, which doubles after a step that is accepted
+_STEP_TOLERANCE = 1e-7
 _LEAST_CURVATURE = 1e-13  # scores that run off to infinity lose their curvature before their steps shrink
 
 
@@ -18,12 +18,13 @@ def best_scores(
     likelihood: Likelihood,
     dispersion: np.ndarray,
 ) -> np.ndarray:
-    """Regress each row of `p` on `g` (m, k) by Newton's method, and return its scores f or else NaN.
+    """Regress each row of `p` on `g` (m, k), and return its scores f, or NaN if it has no finite optimum.
 
     A row sums to 1, and has the means exp(offset + a + g f) with its own intercept a. Unknown cells have the
     offset −inf. `ridge` (rows, k) adds Σ ridge f²/2 to the loss. `dispersion` (rows,) is that of its shares.
     """
-    f, found = np.zeros(ridge.shape), np.full(ridge.shape, np.nan)
+    f = np.zeros(ridge.shape)
+    found = np.full(ridge.shape, np.nan)
     if not g.size:
         return f
     has_enough_cells = np.isfinite(offset).sum(axis=1) > (ridge == 0).sum(axis=1)
@@ -33,10 +34,11 @@ def best_scores(
     dispersion = np.zeros((len(p), 1)) if likelihood.is_poisson else dispersion[:, None]
 
     def objective(rows: np.ndarray, log_q: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return the loss plus the ridge penalty of each of these rows."""
         loss = likelihood.loss(p[rows], log_q, dispersion[rows]).sum(axis=1)
         return loss + (ridge[rows] * scores**2).sum(axis=1) / 2
 
-    reach = np.full(len(p), _FIRST_REACH)
+    radius = np.full(len(p), _FIRST_RADIUS)
     for _ in range(_MOST_ITERATIONS):
         if not len(active):
             break
@@ -44,20 +46,21 @@ def best_scores(
             p[active], np.exp(log_means[active]), g, f[active], ridge[active], dispersion[active]
         )
         length = np.abs(change).max(axis=1)
-        share = np.minimum(1, reach[active] / np.maximum(length, _SETTLED_STEP))[:, None]
-        trial_f, trial_log_means = f[active] + share * step, log_means[active] + share * change
+        share = np.minimum(1, radius[active] / np.maximum(length, _STEP_TOLERANCE))[:, None]
+        trial_f = f[active] + share * step
+        trial_log_means = log_means[active] + share * change
         with np.errstate(over="ignore", invalid="ignore"):
-            gain = objective(active, log_means[active], f[active]) - objective(
-                active, trial_log_means, trial_f
-            )
+            before = objective(active, log_means[active], f[active])
+            gain = before - objective(active, trial_log_means, trial_f)
         is_better = gain >= -1e-13
-        f[active[is_better]], log_means[active[is_better]] = trial_f[is_better], trial_log_means[is_better]
-        reach[active] = np.minimum(reach[active], length) * np.where(is_better, 2, 0.25)
+        f[active[is_better]] = trial_f[is_better]
+        log_means[active[is_better]] = trial_log_means[is_better]
+        radius[active] = np.minimum(radius[active], length) * np.where(is_better, 2, 0.25)
 
-        is_settled = length < _SETTLED_STEP
-        arrived = active[is_settled & (curvature > _LEAST_CURVATURE)]
+        has_converged = length < _STEP_TOLERANCE
+        arrived = active[has_converged & (curvature > _LEAST_CURVATURE)]
         found[arrived] = f[arrived]
-        active = active[~is_settled]
+        active = active[~has_converged]
     return found
 
 

@@ -21,7 +21,7 @@ START_SCALE = 0.1
 
 @dataclass(frozen=True)
 class Training:
-    """Adam's schedule. The learning rate falls to 0 along a parabola."""
+    """Hold the settings of training by Adam. The learning rate falls to 0 along a parabola."""
 
     epochs: int | None = None  # the 30 of the paper's demo, or more where the pairs are few
     batch_size: int = 128
@@ -30,7 +30,7 @@ class Training:
     precision: type = np.float64
 
     def steps(self, pairs: int) -> int:
-        """Count the batches of all the epochs."""
+        """Return the number of Adam steps in all the epochs, for a table with this many observed pairs."""
         batches = math.ceil(pairs / self.batch_size)
         return batches * (self.epochs or max(30, math.ceil(_ENOUGH_STEPS / batches)))
 
@@ -43,7 +43,7 @@ class Training:
 
 @dataclass
 class DenseLayers(PerTable):
-    """Dense layers, with tanh between them, that compute f from real-valued inputs."""
+    """Hold dense layers, with tanh between them, that compute f from real-valued inputs."""
 
     inputs: np.ndarray  # (tables, n, widths[0])
     weights: np.ndarray  # (tables, size): unit by unit, its bias and then its weights
@@ -51,9 +51,11 @@ class DenseLayers(PerTable):
 
     @classmethod
     def random(cls, rng: np.random.Generator, inputs: np.ndarray, hidden: tuple[int, ...], k: int) -> Self:
-        """Draw weights for standardised inputs, with which f is small."""
+        """Draw layers of these `hidden` widths for standardised inputs, with k outputs that start small."""
         widths = (inputs.shape[2], *hidden, k)
-        scales = [np.tile([0.5] + [below**-0.5] * below, above) for below, above in pairwise(widths)]
+        scales = []  # of each layer: for every unit, that of its bias and then those of its weights
+        for below, above in pairwise(widths):
+            scales.append(np.tile([0.5] + [below**-0.5] * below, above))
         if hidden:
             # Few inputs need steep units, spread over their range, or training is slow to part neighbours.
             steepness = max(1, _STEEPNESS / widths[0] ** 0.5)
@@ -75,9 +77,10 @@ def train(
     rng: np.random.Generator,
     layers: DenseLayers | None = None,
 ) -> Models:
-    """Train a network on each table. All have the same total, and the same shuffles.
+    """Train a network on each table of counts from its start, and return the trained models.
 
-    With `layers`, f is their output, and that of `starts` is not used.
+    The tables must all have the same total, and share their shuffles. With `layers`, f is their output, and
+    that of `starts` is not used.
     """
     seed = int(rng.integers(2**63))
     at_once = networks_at_once(int(counts[0].sum()))
@@ -105,7 +108,8 @@ def training_steps(
     # The studies import this module to read a config, which must not import Numba.
     from gslfast.kernels.softmax.network import train_batches
 
-    (tables, n, m), k = counts.shape, starts.f.shape[2]
+    tables, n, m = counts.shape
+    k = starts.f.shape[2]
     groups = _lane_groups(counts, starts, training, layers)
     total = int(counts[0].sum())
     rng = np.random.default_rng(seed)
@@ -127,16 +131,18 @@ def training_steps(
 def _lane_groups(
     counts: np.ndarray, starts: Models, training: Training, layers: DenseLayers | None
 ) -> list[tuple[Any, np.ndarray]]:
-    """Put the networks in groups of one to each vector lane, and return each group with its pairs."""
+    """Pack the networks in groups, with one in each vector lane, and return each group with its pairs."""
     from gslfast.kernels.lanes import VECTOR_BYTES, aligned_zeros
     from gslfast.kernels.softmax.network import LaneNetworks
 
-    (tables, n, m), k = counts.shape, starts.f.shape[2]
+    tables, n, m = counts.shape
+    k = starts.f.shape[2]
     layers = layers or DenseLayers(np.zeros((tables, 0, 0)), np.zeros((tables, 0)), ())
     widths = np.array(layers.widths, np.intp)
     lanes = VECTOR_BYTES // np.dtype(training.precision).itemsize
 
     def zeros(*shape: int) -> np.ndarray:
+        """Return aligned zeros of this shape, with a last axis of lanes, in the precision of training."""
         return aligned_zeros((*shape, lanes), training.precision)
 
     scores = np.zeros((tables, n + m, k + 1))
@@ -151,7 +157,8 @@ def _lane_groups(
         size = len(weights[group])
         lane_weights, mean, square, gradient = zeros(4, weights.shape[1])
         lane_weights[:, :size] = weights[group].T
-        units, errors = zeros(2, max(len(widths) - 1, 1), layers.inputs.shape[1], widths[:-1].max(initial=0))
+        layer_count = max(len(widths) - 1, 1)
+        units, errors = zeros(2, layer_count, layers.inputs.shape[1], widths[:-1].max(initial=0))
         units[0, :, : layers.inputs.shape[2], :size] = np.moveaxis(layers.inputs[group], 0, -1)
         networks = LaneNetworks(
             k,
@@ -171,5 +178,6 @@ def _lane_groups(
 
 
 def _pairs(counts: np.ndarray) -> np.ndarray:
+    """Expand tables of counts to an array (observations, tables) with the cell number of each observation."""
     cells = np.arange(counts[0].size, dtype=np.uint16)
     return np.stack([cells.repeat(table.ravel().astype(np.intp)) for table in counts], axis=1)
