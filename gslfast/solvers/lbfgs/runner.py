@@ -192,7 +192,9 @@ class Runner:
         """Return what the kernel knows of the lines. Only the residuals need the fit at k = 0."""
         dtype, tables = points.dtype.type, self.tiling.problem.shape[0]
         if dtype not in self._lines:
-            fields, regression, features = (self.layout.bundled(*sides, dtype) for sides in self._line_values)
+            fields, regression, features = (
+                self.layout.bundled(of_rows, of_columns, dtype) for of_rows, of_columns in self._line_values
+            )
             self._lines[dtype] = Lines(fields, regression, features, null=np.zeros(0))
         null = np.zeros((tables, *points.shape[1:]), dtype)
         if self.null is not None and tolerance < np.inf:
