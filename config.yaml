@@ -65,7 +65,7 @@ sweeps:
     replicates: 16
     k: 2
     likelihood: [poisson, negative_binomial]
-  # The paper's network against the exact search, each learning rate with its own curve.
+  # The paper's network, at the best of three learning rates, against the exact search.
   race:
     family: planted
     rank: 3

@@ -32,7 +32,7 @@ def rows() -> Iterator[list[str]]:
     """Time each run in turn with the import of the libraries alone, and take the medians."""
     for name, arguments in RUNS.items():
         seconds(arguments)  # compiles
-        pairs = [(seconds(arguments), seconds(["-c", LIBRARIES])) for _ in range(7)]
+        pairs = [(seconds(arguments), seconds(["-c", LIBRARIES])) for _ in range(5)]
         ours, libraries = map(statistics.median, zip(*pairs, strict=True))
         yield [name, f"{ours:.2f}", f"{ours / libraries:.2f}× `{LIBRARIES}`"]
 

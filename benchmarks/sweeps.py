@@ -25,8 +25,6 @@ from gslfast.pipeline.stages.solve import solved_stack
 from gslfast.solvers.plugins.solver import Solver
 
 SWEEP = {"family": "dirichlet", "rows": 8, "columns": 6, "k": 1}
-# These are fitted exactly by one start, so the pipeline's own costs weigh several times more beside them.
-EASY_SWEEP = SWEEP | {"family": "planted"}
 # Gradient descent, on one table or on a stack.
 DESCENT = """
 import numpy as np
@@ -122,30 +120,23 @@ def default(folder: Path, tables: int) -> Rows:
 
 
 def million(folder: Path, tables: int) -> Rows:
-    """Time a sweep beside `fit_many` on the same tables, and measure its disk."""
-    stack = sample("dirichlet", (8, 6), tables, seed=1)
+    """Time a sweep beside `fit_many` on a tenth of its tables, and measure its memory and its disk."""
+    tenth = tables // 10
+    stack = sample("dirichlet", (8, 6), tenth, seed=1)
     gslfast.fit_many(stack[:1000], 1, seed=1)  # loads the kernels
     began = time.perf_counter()
     gslfast.fit_many(stack, 1, seed=1)
-    alone = time.perf_counter() - began
-    del stack
+    alone = (time.perf_counter() - began) / tenth
 
     project = Project(folder / "all", SWEEP | {"replicates": tables})
-    seconds = project.run().seconds
-    yield [f"{tables:,} Dirichlet(1) 8×6 tables", f"{seconds:.1f} s", f"{seconds / alone:.2f}× `fit_many`"]
+    run = project.run()
+    ratio = f"{run.seconds / tables / alone:.2f}× `fit_many`, for each table"
+    yield [f"{tables:,} Dirichlet(1) 8×6 tables", f"{run.seconds:.1f} s", ratio]
+    yield ["its largest process", f"{run.megabytes:.0f} MB", ""]
     yield ["the disk of a fit", f"{project.bytes_in('**/*.parquet') / tables:.0f} bytes", ""]
-    bare = Project(folder / "bare", SWEEP | {"replicates": tables // 10}, keep=[])
+    bare = Project(folder / "bare", SWEEP | {"replicates": tenth}, keep=[])
     bare.run("fits")
-    yield ["with `keep: []`", f"{bare.bytes_in('**/*.parquet') / (tables // 10):.0f} bytes", ""]
-
-
-def scaling(folder: Path, tables: int) -> Rows:
-    """Time a sweep beside one of a tenth its size."""
-    small = Project(folder / "small", EASY_SWEEP | {"replicates": tables}).run()
-    large = Project(folder / "large", EASY_SWEEP | {"replicates": 10 * tables}).run()
-    ratio = large.seconds / small.seconds
-    yield [f"{10 * tables:,} planted tables", f"{large.seconds:.0f} s", f"{ratio:.1f}× a tenth of them"]
-    yield ["its largest process", f"{large.megabytes:.0f} MB", ""]
+    yield ["with `keep: []`", f"{bare.bytes_in('**/*.parquet') / tenth:.0f} bytes", ""]
 
 
 def grid(folder: Path, tables: int) -> Rows:
@@ -158,7 +149,8 @@ def grid(folder: Path, tables: int) -> Rows:
 
 def trace(folder: Path, tables: int) -> Rows:
     """Time the jobs that trace 10,000 steps of a solver, beside the same solver in a bare loop."""
-    for name, count in (("solve_many", max(tables // 1000, 100)), ("solve", max(tables // 50_000, 4))):
+    counts = {"solve_many": max(tables // 1000, 100), "solve": max(tables // 100_000, 4)}
+    for name, count in counts.items():
         source = DESCENT.format(name=name, stack=count // 4)
         stack = sample("dirichlet", (8, 6), count, seed=1)
         functions: dict[str, Any] = {}
@@ -196,7 +188,7 @@ def cost_rows(seconds: float) -> Rows:
         yield [name, f"{1e6 * point.seconds:,.0f}", f"{1e6 * measured:,.0f}"]
 
 
-PARTS = {part.__name__: part for part in (default, million, scaling, grid, trace)}
+PARTS = {part.__name__: part for part in (default, million, grid, trace)}
 
 
 def rows_of(parts: list[str], tables: int) -> Rows:

@@ -260,19 +260,27 @@ def _fits_outcome(output: Path) -> list[str]:
         solvers = ", ".join(dict.fromkeys(row["solver"] for row in others))
         total += printable(f", and {approximate:,} approximations by {solvers}")
 
-    notes = [_note(row, "failed", row["error"]) for row in rows if row["failed"]]
+    notes = _notes("failed", [row for row in rows if row["failed"]], "error")
     for receipt in sorted(output.glob("store/analyses/[!.]*.json")):
         if error := json.loads(receipt.read_text())["error"]:
             notes.append(f"  no analysis of {printable(error)}")
-    notes += [_note(row, "warning", row["warnings"]) for row in rows if row["warnings"]]
-    notes = list(dict.fromkeys(notes))
+    notes += _notes("warning", [row for row in rows if row["warnings"]], "warnings")
     more = [f"  and {len(notes) - _MOST_NAMED:,} more: see {path}"] if len(notes) > _MOST_NAMED else []
     return [total, *notes[:_MOST_NAMED], *more]
 
 
-def _note(row: dict[str, Any], kind: str, text: str) -> str:
-    source = row["path"] or row["experiment"]
-    return printable(f"  {kind}: {source}: {text.removeprefix(f'{source}: ')}")
+def _notes(kind: str, rows: list[dict[str, Any]], column: str) -> list[str]:
+    """Make a line for each different text in a column, with the files or experiments that it concerns."""
+    sources = defaultdict(list)
+    for row in rows:
+        source = row["path"] or row["experiment"]
+        sources[row[column].removeprefix(f"{source}: ")].append(source)
+    lines = []
+    for text, own in sources.items():
+        names = list(dict.fromkeys(own))
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        lines.append(printable(f"  {kind}: {', '.join(names[:_MOST_NAMED])}{more}: {text}"))
+    return lines
 
 
 def _duration(seconds: float) -> str:

@@ -41,6 +41,7 @@ from gslfast.pipeline.project import DEFAULT_CONFIG
 from gslfast.pipeline.store import Store
 
 _TINY_SECONDS = 10  # less work than this is not worth a place in a cluster's queue
+_IN_PROCESS_SECONDS = 1.6  # by estimate, of which a start-up would be one
 _MOST_CLUSTER_THREADS = 8  # wider jobs wait long in a queue
 _MOST_MINUTES = 24 * 60 - 1
 # A cluster's jobs inherit these from the run that submitted them.
@@ -230,10 +231,10 @@ class WorkflowRun:
         return is_known and len(costs) <= 2 and sum(each.seconds for each in costs) < _TINY_SECONDS
 
     def call(self, rule: str, log: Any, job_file: str, *paths: str) -> None:
-        """Run a small job in Snakemake's own process, to spare a start-up, unless it runs users' code."""
+        """Run a job in Snakemake's own process, to spare a start-up, unless it is long or runs users' code."""
         job = next(job for job in self.plan.jobs[rule].values() if job.file == job_file)
         with open(str(log), "w", encoding="utf-8") as file:
-            if job.runs_user_code:
+            if job.runs_user_code or job.cost.seconds > _IN_PROCESS_SECONDS:
                 command = [*self.command(None, 1), rule, job_file, *paths]
                 subprocess.run(command, stdout=file, stderr=file, check=True)
                 return

@@ -117,7 +117,8 @@ def test_scores_of_the_rows_come_from_a_file(run, flag):
 def test_an_offset_and_cell_covariates_come_from_files_and_names(run):
     table = pd.read_csv("occupational_status.csv", index_col=0)
     product = pd.DataFrame(np.outer(range(1, 9), range(1, 9)), table.index, table.columns)
-    product.to_csv("product.csv"), (product * -0.25).to_csv("offset.csv")
+    product.to_csv("product.csv")
+    (product * -0.25).to_csv("offset.csv")
     start = "fit occupational_status.csv -k 0 --cell-covariates"
     plain = record(run, f"{start} uniform,diagonal")["coefficients"]
     moved = record(run, f"{start} product.csv --cell-covariates diagonal --offset offset.csv")["coefficients"]

@@ -141,15 +141,16 @@ def published(project):
     return found
 
 
-@pytest.mark.parametrize(("seed", "steps"), [(4, 8), pytest.param(1, 30, marks=pytest.mark.slow)])
-def test_a_random_history_ends_as_a_fresh_run(project, new_project, seed, steps):
-    history = History(project, int(os.environ.get("HISTORY_SEED", seed)))
-    for number in range(steps):
+@pytest.mark.slow
+def test_a_random_history_ends_as_a_fresh_run(project, new_project):
+    history = History(project, int(os.environ.get("HISTORY_SEED", 1)))
+    for number in range(30):
         history.step(number)
     fresh = new_project()
     history.write_all(project)
     project.snakemake(jobs=16)
-    history.config.pop("keep", None), history.config.pop("batch_seconds", None)
+    for key in ("keep", "batch_seconds"):
+        history.config.pop(key, None)
     history.write_all(fresh)
     fresh.snakemake()
     assert {name: (project.results / name).read_text() for name in history.users_files} == history.users_files

@@ -116,6 +116,7 @@ def test_a_config_runs_its_own_experiments_and_no_others(run, fits):
 
 def test_a_run_prints_few_lines_and_names_the_failures(run):
     assert "failed: data/broken.csv" in run.first_printed
+    assert run.first_printed.count("in the metric top") == 1
     assert len(run.first_printed.splitlines()) < 25
 
 

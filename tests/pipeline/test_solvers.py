@@ -191,7 +191,7 @@ def race(new_project):
         "    figure.add_subplot().plot(summary.seconds_per_fit, summary.excess_kl_mean)\n",
     )
     project.configure(RACE)
-    project.snakemake()
+    project.snakemake("fits", "results/figures/convergence_race.png", "results/figures/own.png")
     return project
 
 

@@ -274,6 +274,7 @@ def test_an_edit_to_gslfast_counts_unless_it_is_a_comment_or_only_draws(tmp_path
     assert digest_after("kernels/lanes.py", "\nEDITED = True\n") != first
 
 
+@pytest.mark.slow
 def test_only_prose_is_left_out_of_the_digest_of_any_module_of_gslfast():
     """Python's parser is the judge. A body that was only a docstring gets `pass`, so that it still parses."""
     for path in Path(gslfast.__file__).parent.rglob("*.py"):

@@ -17,10 +17,8 @@ rule gather:
     localrule: RUN.is_tiny("gather")
     resources:
         **RUN.resources("gather"),
-    params:
-        python=RUN.command,
-    shell:
-        "{params.python:q} gather {input.job:q} >{log:q} 2>&1"
+    run:
+        RUN.call("gather", log, input.job)
 
 
 rule summarise:
@@ -44,10 +42,8 @@ rule summarise:
     localrule: RUN.is_tiny("summarise")
     resources:
         **RUN.resources("summarise"),
-    params:
-        python=RUN.command,
-    shell:
-        "{params.python:q} summarise {input.job:q} >{log:q} 2>&1"
+    run:
+        RUN.call("summarise", log, input.job)
 
 
 rule analyse:
