@@ -1,4 +1,4 @@
-"""The cost of a bootstrap replicate beside that of a gnm fit, on one thread.
+"""Time a bootstrap replicate against a gnm fit, on one thread.
 
 A replicate's time is that of the whole `bootstrap` call, from drawing to intervals, over their number. gnm
 eliminates the row effects, and is timed from its own start and from the fit to the original table.
@@ -35,6 +35,7 @@ CASES = [
 
 
 def replicate_seconds(fit: gslfast.Fit, replicates: int) -> float:
+    """Return the median time of three bootstraps, over the number of their replicates."""
     times = []
     with warnings.catch_warnings(action="ignore", category=gslfast.InputWarning):
         for _ in range(3):
@@ -45,15 +46,14 @@ def replicate_seconds(fit: gslfast.Fit, replicates: int) -> float:
 
 
 def gnm_seconds(path: Path, terms: str, tables: int) -> list[float]:
-    """gnm's deviance on the table itself, and its time per fit from each kind of start."""
+    """Return gnm's deviance on the table itself, and its time per fit from each kind of start."""
     command = ["Rscript", str(Path(__file__).with_suffix(".R")), str(path), terms, str(tables)]
-    return [
-        float(each)
-        for each in subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-    ]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return [float(each) for each in printed.split()]
 
 
 def row(name: str, k: int, options: dict[str, Any], terms: str, replicates: int, tables: int) -> list[object]:
+    """Time one case with both tools, after checking that they fit the same model."""
     path = EXAMPLES / f"{name}.csv"
     fit = gslfast.fit(path, k, **options)
     deviance, *peers = gnm_seconds(path, terms, tables)

@@ -122,11 +122,25 @@ def ridge_regrets(seed: int, dispersion: float) -> list[float]:
     counts, means = clumped_table(seed, dispersion)
     p = means / means.sum()
 
-    def divergence(ridge: Any, **options: Any) -> float:
-        return float((p * np.log(p / gslfast.fit(counts, 6, ridge=ridge, **options).joint())).sum(axis=None))
+    def divergence(fit: gslfast.Fit) -> float:
+        return float((p * np.log(p / fit.joint().to_numpy())).sum())
 
-    least = min(divergence(2.0**power, starts=1) for power in range(10))
-    return [divergence("auto") / least, divergence(None) / least]
+    chosen = gslfast.fit(counts, 6, ridge="auto")
+    _, least = best_ridge(
+        lambda ridge: divergence(gslfast.fit(counts, 6, ridge=ridge, starts=1)), chosen.ridge
+    )
+    return [divergence(chosen) / least, divergence(gslfast.fit(counts, 6)) / least]
+
+
+def best_ridge(loss: Callable[[float], float], first: float) -> tuple[float, float]:
+    """Walk through the powers of two from near `first` until both neighbours lose more.
+
+    Return that ridge and its loss.
+    """
+    loss, ridge = cache(loss), 2.0 ** round(np.log2(first))
+    while (better := min(ridge, ridge / 2, ridge * 2, key=loss)) != ridge:
+        ridge = better
+    return ridge, loss(ridge)
 
 
 def noise_verdicts(seed: int, dispersion: float) -> list[bool]:
@@ -171,17 +185,20 @@ def default_ridge_row(folder: Path, case: tuple[str, int]) -> list[object]:
         is_scored = np.isfinite(log_ratios)
         return float(np.average(log_ratios[is_scored], weights=held[is_scored]))
 
+    def loss(ridge: float) -> float:
+        return -gain(gslfast.fit(training, k, ridge=ridge, starts=1, tolerance=1e-7))
+
     default = gslfast.fit(training, k)
-
-    @cache
-    def gain_at(power: int) -> float:
-        return gain(gslfast.fit(training, k, ridge=2.0**power, starts=1, tolerance=1e-7))
-
-    best = round(np.log2(default.ridge))
-    while (better := max(best, best - 1, best + 1, key=gain_at)) != best:
-        best = better
-    share = gain(default) / gain_at(best)
-    return [path.name.partition(".")[0], k, default.status, f"{default.ridge:.2g}", 2**best, f"{share:.1%}"]
+    best, least = best_ridge(loss, default.ridge)
+    share = gain(default) / -least
+    return [
+        path.name.partition(".")[0],
+        k,
+        default.status,
+        f"{default.ridge:.2g}",
+        f"{best:g}",
+        f"{share:.1%}",
+    ]
 
 
 def _percentages(shares: dict[str, float]) -> list[str]:
@@ -276,6 +293,7 @@ def main() -> None:
     arguments = parser.parse_args()
     seeds = range(5 if arguments.quick else TABLES)
     _ignore_input_warnings()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, which already fill the cores
     with ProcessPoolExecutor(usable_cores(), get_context("spawn"), _ignore_input_warnings) as pool:
         report("inference", lines(arguments.only, seeds, pool.map))
 

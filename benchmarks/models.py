@@ -1,4 +1,4 @@
-"""A whole default fit of each case of models/reference.csv, against one start of R's gnm.
+"""Time a whole default fit of each case of models/reference.csv, against one start of R's gnm.
 
 `python -m benchmarks.models [--quick]` needs GSLFAST_DATA, and Rscript with gnm for the ratios. Both sides
 have their data in memory, and run on one thread.
@@ -24,6 +24,7 @@ _TERMS = ("offset", "row_covariates", "column_covariates", "cell_covariates", "r
 
 
 def own_fit(folder: Path, case: Any) -> Callable[[], Any]:
+    """Read the files of a case, and return a function that fits it."""
     k = None if pd.isna(case.k) else int(case.k)
     options: dict[str, Any] = {"threads": 1, "exclude": case.exclude if pd.notna(case.exclude) else None}
     if pd.notna(case.layers):
@@ -40,7 +41,7 @@ def own_fit(folder: Path, case: Any) -> Callable[[], Any]:
 
 
 def gnm(folder: Path, starts: int) -> dict[str, tuple[float, float]]:
-    """For each case, the seconds of a start, and the share of starts that reach the best deviance."""
+    """Return for each case gnm's seconds for a start, and the share of its starts that reach the best fit."""
     if not shutil.which("Rscript"):
         return {}
     command = ["Rscript", str(Path(__file__).with_suffix(".R")), str(folder), str(starts)]
@@ -52,6 +53,7 @@ def gnm(folder: Path, starts: int) -> dict[str, tuple[float, float]]:
 
 
 def lines(folder: Path, repeats: int) -> Iterator[str]:
+    """Yield a Markdown table of the cases, and the median ratio."""
     peer, rows, ratios = gnm(folder, repeats), [], []
     for case in pd.read_csv(folder / "reference.csv").itertuples():
         call = own_fit(folder, case)
@@ -63,9 +65,9 @@ def lines(folder: Path, repeats: int) -> Iterator[str]:
             ratios.append(theirs / seconds)
             rows[-1] += [f"{1e3 * theirs:.1f}", f"{share:.0%}", f"{ratios[-1]:.1f}×"]
     header = ["case", "R's deviance and df", "starts", "gslfast, ms"]
-    yield from markdown(
-        header + ["one start of gnm, ms", "its starts at the best", "ratio"] * bool(peer), rows
-    )
+    if peer:
+        header += ["one start of gnm, ms", "its starts at the best", "ratio"]
+    yield from markdown(header, rows)
     yield ""
     yield f"Median ratio: **{statistics.median(ratios):.1f}×**." if peer else "Rscript is not installed."
 
