@@ -18,7 +18,7 @@ from gslfast.pipeline.cost import MAX_BATCHES, POINT_SECONDS, seconds_of
 from gslfast.pipeline.points import FitRange, GridPoint, content_digest, locate
 from gslfast.pipeline.store import DIGEST, Ranges, Store, is_cut_short, read_notes
 
-# Long enough to repay three processes, and short enough to lose little to a kill.
+# A batch is long enough to be worth starting its three jobs, and short enough that a killed one loses little.
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 4, 120
 _FORMAT_2 = "format 2"  # in place of the digest of the code, which is not known
 
@@ -35,8 +35,8 @@ class Batch:
     wanted: list[tuple[FitRange, str]] = field(default_factory=list)  # each with the key of its stored rows
     measures: str = ""  # the name of its measures
     has_old_measures: bool = False  # they are those of earlier code, and are only ever read
-    is_current: bool = True  # its code is today's
-    can_be_made: bool = True  # and so are all its data files; otherwise its files are only ever read
+    is_current: bool = True  # it was made by today's code
+    can_be_made: bool = True  # it is current and its data files are unchanged; otherwise it is only read
 
     @property
     def fits(self) -> list[FitRange]:
@@ -50,6 +50,7 @@ class Batching:
     """Finds the stored batch of each fit that has one, and packs the other fits into new batches."""
 
     def __init__(self, store: Store, code_of: CodeOf, keep_old_results: bool, seconds: float | None) -> None:
+        """Read the job files of the batches that the store already holds."""
         self._store = store
         self._code_of = code_of
         self._keep_old_results = keep_old_results
@@ -59,7 +60,7 @@ class Batching:
         self._specs = dict(self._stored_specs())
 
     def has(self, kind: str, name: str) -> bool:
-        """Say whether the store has this Parquet file."""
+        """Say whether the store's folder `kind` has a Parquet file of this name."""
         return f"{name}.parquet" in self._listing(kind)
 
     def assign(
@@ -86,7 +87,7 @@ class Batching:
         return sorted(batches, key=lambda batch: batch.name)  # so that the next run makes the same plan
 
     def _new_batches(self, fits: list[FitRange], metrics: dict[str, Any] | None, cores: int) -> list[Batch]:
-        """Pack fits that no stored batch holds."""
+        """Pack fits that no stored batch holds into new batches of about equal cost."""
         seconds = _batch_seconds(seconds_of(fits), self._seconds, cores)
         batches = []
         for group in _groups(fits, seconds):
@@ -107,13 +108,13 @@ class Batching:
         return batches
 
     def _is_free(self, name: str, ranges: list[Any]) -> bool:
-        """Say whether a new batch may have this name, which a damaged or a pruned one may have taken."""
+        """Say whether a new batch may use this name: no damaged batch, or one of other fits, has it."""
         if f"{name}.json" in self._listing("batches") and self._specs.get(name, {}).get("fits") != ranges:
             return False
         return not self._is_damaged(name)
 
     def _stored_batches(self, missing: "_Missing", metrics: dict[str, Any] | None) -> list[Batch]:
-        """List those that hold a wanted fit and may be used: the solved first, then the most up to date."""
+        """List the usable stored batches that hold a wanted fit: solved ones first, then the newest."""
         batches = []
         for name, spec in self._specs.items():
             point = missing.first_point(spec["fits"]) if spec["is_trace"] == (metrics is None) else None
@@ -136,7 +137,7 @@ class Batching:
         )
 
     def _is_solved(self, batch: Batch) -> bool:
-        """Say whether the store has a batch's parameters or its measures, or else its traces."""
+        """Say whether the store has a batch's parameters or measures or, for a trace batch, its traces."""
         if batch.spec["is_trace"]:
             return self.has("traces", batch.name)
         return self.has("parameters", batch.name) or self.has("measures", batch.measures)
@@ -145,24 +146,24 @@ class Batching:
         """Say whether a batch that cannot be made again has its results, or can be measured."""
         if batch.spec["is_trace"] or self.has("measures", batch.measures):
             return self._is_solved(batch)
-        can_be_drawn = point.is_sampled and not point.own_family  # what a shipped family draws is frozen
+        can_be_drawn = point.is_sampled and not point.own_family  # shipped families never change
         return self.has("parameters", batch.name) and (self.has("tables", batch.name) or can_be_drawn)
 
     def _has_its_data(self, spec: dict[str, Any]) -> bool:
-        """Say whether each data file of a stored batch is still as it was."""
+        """Say whether each data file of a stored batch still has the digest that was recorded."""
         points = (GridPoint(**plain) for plain in spec["points"].values())
         return all(
             self._digest(path) == digest for each in points for path, digest in each.data_files.items()
         )
 
     def _age(self, batch: Batch) -> float:
-        """Return a number that is larger for an older batch."""
+        """Return a sort key that is larger for an older batch."""
         if batch.spec["code"] == _FORMAT_2:
             return math.inf
         return -self._store.path("batches", batch.name, ".json").stat().st_mtime
 
     def _old_measures(self, batch: str, metrics: dict[str, Any]) -> str | None:
-        """Find measures of a batch that earlier code made with today's metrics."""
+        """Name the stored measures of a batch that any code made with today's metrics, or return None."""
         for name in self._measures_by_batch.get(batch, ()):
             if self._are_damaged(name):
                 continue
@@ -172,6 +173,7 @@ class Batching:
 
     @cached_property
     def _measures_by_batch(self) -> dict[str, list[str]]:
+        """Map the name of each batch to the names of its stored measures."""
         names = defaultdict(list)
         for file in sorted(self._listing("measures")):
             name = file.removesuffix(".parquet")
@@ -179,17 +181,19 @@ class Batching:
         return names
 
     def _current_measures(self, batch: str, metrics: dict[str, Any]) -> str:
-        """Name the measures of a batch by today's code, passing over any name that a damaged file has."""
+        """Name the file of a batch's measures under today's code, skipping names of damaged files."""
         digest = fingerprint(metrics)
         while self._are_damaged(f"{batch}-{digest}"):
             digest = fingerprint(digest)
         return f"{batch}-{digest}"
 
     def _is_damaged(self, batch: str) -> bool:
+        """Say whether a batch's stored file of tables, parameters or traces is truncated."""
         kinds = [kind for kind in ("tables", "parameters", "traces") if self.has(kind, batch)]
         return any(is_cut_short(self._store.path(kind, batch)) for kind in kinds)
 
     def _are_damaged(self, measures: str) -> bool:
+        """Say whether stored measures are truncated, or a saved fit they list is lost or truncated."""
         if not self.has("measures", measures):
             return False
         path = self._store.measures(measures)
@@ -227,6 +231,7 @@ class _Missing:
     """The replicates of each point that no batch has yet been found for."""
 
     def __init__(self, points: list[GridPoint], matches_format_2: bool) -> None:
+        """Begin with every replicate of every point missing, rounded up to whole stacks."""
         self._gaps: dict[str, list[FitRange]] = {}
         self._points: dict[str, GridPoint] = {}
         for point in sorted(points, key=lambda point: point.replicates):  # experiments may share fits
@@ -243,7 +248,7 @@ class _Missing:
                 self._with_ridge_0[replace(point, options=options).key] = key
 
     def first_point(self, ranges: Ranges) -> GridPoint | None:
-        """Return the first of the config's points that these ranges hold any of."""
+        """Return the first of the config's points that any of these ranges belongs to, or None."""
         keys = (each for key, _, _ in ranges for each in (key, self._with_ridge_0.get(key)))
         return next((self._points[key] for key in keys if key in self._points), None)
 
@@ -255,7 +260,7 @@ class _Missing:
         )
 
     def take(self, batch: Batch) -> list[tuple[FitRange, str]]:
-        """Remove the fits that a batch holds, and return each range of them with the key of its rows."""
+        """Mark a batch's fits as found, and return each wanted range with the key it is stored under."""
         taken = []
         for stored_as, start, stop in batch.spec["fits"]:
             keys = [stored_as]
@@ -275,12 +280,12 @@ class _Missing:
         return taken
 
     def ranges(self) -> list[FitRange]:
-        """List what is still missing."""
+        """List the ranges of replicates that no batch holds yet."""
         return [gap for gaps in self._gaps.values() for gap in gaps]
 
 
 def packed(fits: list[FitRange], count: int) -> list[list[FitRange]]:
-    """Make at most `count` batches of about equal cost. Fits of the same tables stay together."""
+    """Split fits into at most `count` batches of about equal cost, keeping a table's fits together."""
     count = max(count, 1)
     share = seconds_of(fits) / count
     batches: dict[int, list[FitRange]] = defaultdict(list)
@@ -300,7 +305,10 @@ def packed(fits: list[FitRange], count: int) -> list[list[FitRange]]:
 
 
 def _sharing_tables(fits: list[FitRange], share: float) -> Iterator[tuple[list[GridPoint], int, int]]:
-    """Yield the points that fit the same replicates, apart if one table's fits would fill half a batch."""
+    """Yield (points, start, stop) for each group of points that fit the same replicates.
+
+    A group is split into single points if one table's fits would take over half of `share` seconds.
+    """
     together = defaultdict(list)
     for point, start, stop in fits:
         together[point.source_key, point.alignment, start, stop].append(point)
@@ -312,7 +320,7 @@ def _sharing_tables(fits: list[FitRange], share: float) -> Iterator[tuple[list[G
 
 
 def _batch_seconds(total: float, asked: float | None, cores: int) -> float:
-    """Return the length of a batch. Unless the config sets it, each core gets the same few batches."""
+    """Choose the seconds of work in a batch: as `asked`, or so that each core gets equally many."""
     if asked is None:
         rounds = max(1, math.ceil(total / cores / _LONGEST_SECONDS))
         asked = max(total / cores / rounds, _SHORTEST_SECONDS)
@@ -320,7 +328,7 @@ def _batch_seconds(total: float, asked: float | None, cores: int) -> float:
 
 
 def _groups(fits: list[FitRange], batch_seconds: float) -> list[list[FitRange]]:
-    """Keep apart the fits that depend on different files of the user's, so that edits cost less."""
+    """Group fits by the user's files that they depend on, so that editing one reruns fewer batches."""
     groups = defaultdict(list)
     for each in fits:
         point = each.point

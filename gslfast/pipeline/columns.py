@@ -29,6 +29,7 @@ def types_of(blanks: Mapping[str, Any]) -> Types:
 
 
 def _option_type(name: str) -> pa.DataType:
+    """Return the Arrow type of an option's column, which is text if its values are of several types."""
     annotation = Options.model_fields[name].annotation
     kinds: list[Any] = [kind for kind in get_args(annotation) or [annotation] if kind is not NoneType]
     return _TYPES.get(kinds[0], TEXT) if len(kinds) == 1 else TEXT
@@ -106,7 +107,7 @@ RESERVED = {
 
 
 def label_types(points: Iterable[GridPoint]) -> Types:
-    """List the columns that are the same in all the rows of a point, with every shipped family's keys."""
+    """Map each column that labels a grid point to its type, including every shipped family's keys."""
     family_keys = [load_family(name).keys.completed({}) for name in NAMES]
     solver_keys = []
     for point in points:
@@ -152,7 +153,7 @@ def summary_types(labelling: Types, measures: Iterable[str]) -> Types:
 
 
 def option_value(name: str, value: Any) -> Any:
-    """Return an option as its column holds it: as JSON, where its values are of several kinds."""
+    """Convert an option's value to what its column stores: JSON text, if its type can vary."""
     if _OPTION_TYPES[name] != TEXT or isinstance(value, str | None):
         return value
     if name == "exclude":
@@ -170,6 +171,7 @@ def _key_types(settings: list[dict[str, Any]]) -> Types:
 
 
 def _common_type(kinds: set[type]) -> pa.DataType:
+    """Return the Arrow type that holds values of all these Python types: bool, integer, real or text."""
     if kinds in ({bool}, {int}):
         return _TYPES[kinds.pop()]
     return REAL if kinds <= {int, float} else TEXT

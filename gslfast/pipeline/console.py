@@ -38,6 +38,7 @@ class Console(logging.Handler):
     def __init__(
         self, plan: Plan, jobs_by_id: Callable[[], dict[int, Job | None]], parallel_jobs: Callable[[], int]
     ) -> None:
+        """Set up a handler that has not yet seen any job start."""
         super().__init__()
         self._plan = plan
         self._jobs_by_id = jobs_by_id
@@ -50,9 +51,10 @@ class Console(logging.Handler):
         self._is_brief = False
 
     def make_brief(self, is_running: Callable[[], bool]) -> None:
-        """Keep Snakemake's own notes off the screen while it runs jobs. Its log file still has them."""
+        """Hide Snakemake's routine messages from the screen while it runs jobs. Its log file keeps them."""
 
         def is_shown(record: logging.LogRecord) -> bool:
+            """Say whether a log record should reach the screen and, if so, first clear the progress line."""
             is_snakemakes = record.pathname.startswith(_SNAKEMAKE)
             is_routine = record.levelno == logging.INFO and not str(record.msg).startswith(_NOTHING)
             if is_snakemakes and is_running() and (is_routine or self._tells_of_our_job(record)):
@@ -66,7 +68,7 @@ class Console(logging.Handler):
                 handler.addFilter(is_shown)
 
     def _tells_of_our_job(self, record: Any) -> bool:
-        """Say whether a record is Snakemake's account of a failed job whose log `failed` will quote."""
+        """Say whether a record is Snakemake's report of a failed job that `failed` will report itself."""
         if getattr(record, "event", None) == LogEvent.JOB_ERROR:
             job = (self._jobs or {}).get(record.jobid)
             return job is not None and bool(_cause(job))
@@ -74,6 +76,7 @@ class Console(logging.Handler):
         return text.startswith("RuleException") and re.search(r"workflow/rules/\w+\.smk", text) is not None
 
     def emit(self, record: Any) -> None:
+        """Track the jobs that start, finish and fail, and log the forecast when the run begins."""
         event = getattr(record, "event", None)
         if self._jobs is None and (event == LogEvent.RUN_INFO or str(record.msg).startswith(_NOTHING)):
             self._jobs = self._jobs_by_id()
@@ -92,33 +95,35 @@ class Console(logging.Handler):
             self._started.pop(record.jobid, None)
 
     def succeeded(self) -> None:
-        """Print what came of the run."""
+        """Stop the progress display, and print a summary of the run's results."""
         self._stopping.set()
         logger.info(outcome(self._plan.output))
 
     def failed(self) -> None:
-        """Print the last line of each job that failed."""
+        """Stop the progress display, and print the last line of each failed job's log."""
         self._stopping.set()
         causes = {_cause(job): job.log for job in self._failed.values() if job and _cause(job)}
         for cause in list(causes)[:_MOST_NAMED]:
             logger.error(f"gslfast: error: {printable(cause)} (see {causes[cause]})")
 
     def close(self) -> None:
+        """Stop the progress display, and close the handler."""
         self._stopping.set()
         super().close()
 
     def _seconds_taken(self, job_id: int) -> float:
-        """Return a job's own time, which leaves out any queue and any compiling, if its log has it."""
+        """Return a job's seconds as its log gives them, or else the wall time since it started."""
         job = (self._jobs or {}).get(job_id)
         progress = _progress_of(job) if job else None
         return progress[1] if progress else self._seconds_since_start(job_id)
 
     def _seconds_since_start(self, job_id: int) -> float:
+        """Return the wall time since a job started, or 0 if its start was not seen."""
         now = time.time()
         return now - self._started.get(job_id, now)
 
     def _tick(self) -> None:
-        """Rewrite a terminal's line each second, or add ever fewer lines to a file."""
+        """Show progress until the run ends: each second on a terminal, or else at growing intervals."""
         pause = 1.0 if sys.stderr.isatty() else 3.0
         while not self._stopping.wait(pause):
             if sys.stderr.isatty():
@@ -147,6 +152,7 @@ class Console(logging.Handler):
         return printable(f"{line}; {notes[0]}") if notes else line
 
     def _has_chosen_figures(self) -> bool:
+        """Say whether the job `choose_figures` has finished or does not need to run."""
         waiting = [job for id, job in dict(self._jobs or {}).items() if id not in self._finished]
         return self._plan.jobs["choose_figures"][""] not in waiting
 
@@ -161,6 +167,7 @@ def time_left(states: list[tuple[Job, float, float]], parallel_jobs: int) -> tup
     expected: dict[Any, float] = defaultdict(float)
     for job, share, seconds in states:
         if share:
+            # The key None sums over all the jobs that run no solver of the user's.
             for kind in {_kind(job), None if job.cost.own_solver is None else _kind(job)}:
                 taken[kind] += seconds
                 expected[kind] += share * job.cost.seconds
@@ -194,12 +201,13 @@ def _progress_of(job: Job) -> tuple[float, float, str | None] | None:
 
 
 def _cause(job: Job) -> str:
-    """Return the last line of a failed job's log, unless the job was ended before it could say why."""
+    """Return the last line of a failed job's log, or "" if that line is not an error message."""
     last = "".join(_last_lines(job)[-1:])
     return "" if _PROGRESS.match(last) or last.endswith("thread(s)") else last
 
 
 def _last_lines(job: Job) -> list[str]:
+    """Read the lines in the last 4 KiB of a job's log, or none if it cannot be read."""
     try:
         with open(job.log, "rb") as file:
             file.seek(max(file.seek(0, 2) - 4096, 0))
@@ -215,7 +223,7 @@ def _show(line: str) -> None:
 
 
 def forecast(plan: Plan, jobs: list[Job | None]) -> str:
-    """Describe the work that these jobs amount to."""
+    """Describe in one line the fits and studies to run, and the time and disk that they should take."""
     costs = [job.cost if job else Cost() for job in jobs]
     new = sum(each.new_fits for each in costs)
     line = f"gslfast: the config has {plan.fit_count:,} fits, of which {new:,} are new"

@@ -44,12 +44,18 @@ class Cost:
     own_solver: str | None = None  # which makes `seconds` a mere guess
 
     def minutes(self, default: int | None) -> int:
-        """Return the time to ask for: the user's default if it is enough, or else with room for error."""
+        """Return the minutes to request: four times the estimate, but at least `default`.
+
+        Without a default, ten minutes are added.
+        """
         needed = math.ceil(4 * self.seconds / 60)
         return needed + 10 if default is None else max(needed, default)
 
     def mem_mb(self, default: int | None) -> int:
-        """Return the memory to ask for: the user's default if it is enough, or else with room for error."""
+        """Return the megabytes to request: the estimate plus the libraries', but at least `default`.
+
+        Without a default, the libraries' share is added again as a margin.
+        """
         needed = math.ceil(_LIBRARY_MEGABYTES + self.megabytes)
         return needed + _LIBRARY_MEGABYTES if default is None else max(needed, default)
 
@@ -68,6 +74,7 @@ def fit_seconds(point: GridPoint) -> float:
 
 
 def _search_seconds(point: GridPoint) -> float:
+    """Estimate the seconds that the default solver takes for one fit, over all its starts."""
     (n, m, _), k, options = point.size, point.k, point.options
     if k == 0 or (k >= min(n, m) - 1 and not options.get("ridge")):
         return 0
@@ -80,7 +87,7 @@ def _search_seconds(point: GridPoint) -> float:
 
 
 def _hardness(point: GridPoint) -> float:
-    """Return how many times the usual steps a fit takes. Zeros and tiny cells put the optimum far out."""
+    """Estimate how many times longer than usual a fit takes, for sparse tables or `ridge: auto`."""
     if point.options.get("ridge") == "auto":
         return 4
     if not point.is_sampled or point.options.get("ridge"):
@@ -92,6 +99,7 @@ def _hardness(point: GridPoint) -> float:
 
 
 def _training_seconds(point: GridPoint) -> float:
+    """Estimate the seconds that the `adam` solver takes for one fit."""
     schedule = Training(**point.solver_keys)
     pairs = point.source.get("samples") or networks.PAIRS
     per_step = _ADAM_SECONDS_PER_PAIR * min(schedule.batch_size, pairs)
@@ -105,7 +113,7 @@ def seconds_of(fits: Iterable[FitRange]) -> float:
 
 
 def solving_cost(fits: list[FitRange], new_fits: int, keep: list[str]) -> Cost:
-    """Estimate a job of `solve`, whose fits include `new_fits` that the config asks for."""
+    """Estimate the cost of a `solve` job. `new_fits` counts those of its fits that the config asks for."""
     points = [each.point for each in fits]
     asked = [each.threads for each in points if each.threads]
     is_large = any(each.solver == DEFAULT_SOLVER and each.seconds > _LARGE_SECONDS for each in points)
@@ -133,7 +141,7 @@ def handling_cost(fits: list[FitRange], is_measuring: bool) -> Cost:
 
 
 def reading_cost(points: list[GridPoint], columns: int = 0) -> Cost:
-    """Estimate a job that reads every fit, and holds this many columns of one point at once."""
+    """Estimate the cost of a job that reads every fit, holding `columns` columns of one point at once."""
     rows = [point.replicates for point in points]
     seconds = _JOB_SECONDS + _SECONDS_PER_ROW * sum(rows) + 0.001 * len(points)
     saved_fits = _megabytes([point for point in points if not point.is_sampled])
@@ -141,19 +149,20 @@ def reading_cost(points: list[GridPoint], columns: int = 0) -> Cost:
 
 
 def analysis_cost(points: list[GridPoint], refits: int) -> Cost:
-    """Estimate the drawing of one table's figures, and its refits for the bootstrap and the held-out KL."""
+    """Estimate the cost of analysing one table: its figures, and `refits` bootstrap or held-out fits."""
     seconds = sum(3 + refits * point.seconds / 10 for point in points)
     return Cost(seconds, 2 * _megabytes(points), points[0].threads or 1)
 
 
 def study_cost(study: Any, tables: list[GridPoint]) -> Cost:
-    """Estimate a study from its module's `SECONDS`, and from how far its settings exceed the defaults."""
+    """Estimate a study's cost from its module's `SECONDS`, scaled by its settings against the defaults."""
     growth = _study_work(study.settings) / _study_work(type(study.settings)())
     seconds = getattr(study.module, "SECONDS", _STUDY_SECONDS) * growth
     return Cost(_JOB_SECONDS + seconds + 10 * sum(point.seconds for point in tables), 1_000)
 
 
 def _study_work(settings: Any) -> float:
+    """Return a relative measure of a study's work: the product of the sizes in its settings."""
     factors = [getattr(settings, name, 1) for name in ("replicates", "starts", "epochs")]
     factors += [len(value) for _, value in settings if isinstance(value, list)]
     factors.append(max(map(math.prod, getattr(settings, "shapes", [(1,)]))) ** 2)
@@ -163,7 +172,7 @@ def _study_work(settings: Any) -> float:
 
 
 def _disk_bytes(fits: list[FitRange], keep: list[str]) -> float:
-    """Estimate what a batch's files and its rows of fits.parquet take."""
+    """Estimate the bytes on disk of a batch's files and of its rows of fits.parquet."""
     size = 0.0
     counted_tables = set()
     for point, start, stop in fits:

@@ -16,10 +16,11 @@ from gslfast.result.labelling import reported
 
 
 def arrays_of_stack(stack: np.ndarray, truth: np.ndarray, k: int, options: Options, fits: Fits) -> FitArrays:
-    """Wrap the measured fits of sampled tables."""
+    """Wrap the measured fits of sampled tables as `FitArrays`, which computes each array on demand."""
     scores = cache(lambda: _scores(stack, k, options, fits))
 
     def compute(name: str) -> np.ndarray:
+        """Compute the array of this name, such as `p`, `q` or `f`, for every table of the stack."""
         if name in ("p", "total"):
             return _table_array(name, stack, kept_cells(stack.shape, options), options)
         if name == "q":
@@ -30,9 +31,10 @@ def arrays_of_stack(stack: np.ndarray, truth: np.ndarray, k: int, options: Optio
 
 
 def arrays_of_fit(fit: Fit) -> FitArrays:
-    """Wrap the `Fit` of a user's table."""
+    """Wrap the `Fit` of a user's table as `FitArrays` of length 1."""
 
     def compute(name: str) -> np.ndarray:
+        """Compute the fit's array of this name, such as `p`, `q` or `f`, with a first axis of length 1."""
         shape = (1, *fit.table.shape)
         if name in ("p", "total"):
             stack = np.asarray(fit.table)[None]
@@ -59,7 +61,7 @@ def fitted_log_q(options: Options, fits: Fits) -> np.ndarray:
 
 
 def _table_array(name: str, stack: np.ndarray, kept: np.ndarray, options: Options) -> np.ndarray:
-    """Compute `p` or `total` for each table of a stack."""
+    """Compute, for each table, `p` (its smoothed distribution) or `total` (the sum of its kept cells)."""
     counts = stack * kept
     if name == "total":
         totals = counts.sum(axis=(1, 2))

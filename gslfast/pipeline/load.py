@@ -40,6 +40,7 @@ _QUICK_SECONDS = 0.5
 
 
 def _default_columns(is_sampled: bool) -> Row:
+    """Return the default solver and options, for sampled or users' tables, as fits.parquet has them."""
     defaults = option_defaults(is_sampled, {})
     columns = {column: option_value(name, defaults[name]) for name, column in OPTION_COLUMNS.items()}
     return columns | {"solver": DEFAULT_SOLVER}
@@ -92,6 +93,7 @@ class _Results:
     """Finds the rows of an output folder's fits.parquet, and their tables and parameters in its store."""
 
     def __init__(self, output: str | os.PathLike[str]) -> None:
+        """Read the notes of an output folder's fits.parquet, refusing a folder that has none."""
         self._store = Store(output)
         self._path = Path(output, "fits.parquet")
         if not self._path.is_file():
@@ -108,7 +110,7 @@ class _Results:
         return rows
 
     def matching(self, given: pd.DataFrame) -> list[Row]:
-        """Find the stored row for each of these, which may lack columns."""
+        """Find the full row of fits.parquet for each given row, which needs only `table` and `k`."""
         if given.empty or not {"table", "k"} <= set(given):
             raise InputError("give at least one row of fits.parquet, with its columns table and k")
         if "grid_point" in given and self._notes["format_version"] > 1:
@@ -137,7 +139,7 @@ class _Results:
         return Fit.load(self._store.folder / "fits" / self._notes["saved_fits"][number])
 
     def point(self, row: Row) -> GridPoint:
-        """Return the grid point of a sampled table, with the user's paths as they are from here."""
+        """Return the grid point of a sampled table's row, with the paths of the user's files resolved."""
         if "grid_point" in row:
             point = GridPoint(**json.loads(self._index[row["grid_point"]][0]["point"]))
         else:
@@ -193,6 +195,7 @@ class _Results:
 
     @cached_property
     def _index(self) -> dict[str, list[Row]]:
+        """Read the store's index.parquet, and group its rows by grid point."""
         path = self._store.folder / "index.parquet"
         if not path.exists():
             raise InputError(
@@ -204,13 +207,13 @@ class _Results:
         return index
 
     def _found(self, path: str) -> str:
-        """Find a user's file, whose path is relative to where the pipeline ran: above the output, or here."""
+        """Resolve a user's relative path against the output folder, its parents, then the working folder."""
         folders = (*self._path.resolve().parents, Path.cwd())
         return next((str(folder / path) for folder in folders if (folder / path).is_file()), path)
 
 
 def _drawn(point: GridPoint, replicates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Draw the distributions and the tables of these replicates, but not the long gaps between them."""
+    """Draw the distributions and the tables of these replicates again, in the given order."""
     ordered = np.unique(replicates)
     truths, stacks = [], []
     for run in np.split(ordered, np.flatnonzero(np.diff(ordered) > 1_000) + 1):
@@ -266,9 +269,10 @@ def _sampled_fit(results: _Results, row: Row) -> Fit:
 
 
 def _check(row: Row, kl: float, mutual_information: float) -> None:
-    """Refuse a table that is not the row's, and warn of a fit that is not."""
+    """Raise if a loaded fit's mutual information differs from its row's, and warn if its KL does."""
 
     def agrees(value: float, name: str) -> bool:
+        """Say whether a value is close to the row's in the column `name`. A null agrees with anything."""
         return row[name] is None or math.isclose(value, row[name], rel_tol=1e-6, abs_tol=1e-10)
 
     if not (agrees(mutual_information, "mutual_information") or math.isnan(mutual_information)):
@@ -282,6 +286,7 @@ def _check(row: Row, kl: float, mutual_information: float) -> None:
 
 
 def _refuse_failed(row: Row) -> None:
+    """Raise an `InputError` with the row's error if its fit failed."""
     if row["status"] == "failed":
         raise InputError(f"the fit of {row['table']} failed: {row['error']}")
 

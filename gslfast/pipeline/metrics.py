@@ -32,11 +32,13 @@ class FitArrays:
     phi: np.ndarray  # (tables, k)
 
     def __init__(self, tables: int, k: int, compute: Callable[[str], np.ndarray]) -> None:
+        """Describe the fits of `tables` tables, whose arrays `compute` makes by name."""
         self.k = k
         self._tables = tables
         self._compute = compute
 
     def __getattr__(self, name: str) -> np.ndarray:
+        """Compute an array on its first use, and cache it read-only."""
         if name not in ARRAYS:
             raise AttributeError(f"fits has no {name!r}; it has k, {', '.join(ARRAYS)}")
         values = self._compute(name).view()
@@ -48,6 +50,7 @@ class FitArrays:
         return self._tables
 
     def __getitem__(self, tables: Any) -> "FitArrays":
+        """Select some of the fits by an index, a slice or a mask."""
         chosen = np.atleast_1d(np.arange(len(self))[tables])
         return FitArrays(len(chosen), self.k, lambda name: getattr(self, name)[chosen])
 
@@ -56,9 +59,10 @@ class FitArrays:
 
     @classmethod
     def joined(cls, parts: list["FitArrays"]) -> "FitArrays":
-        """Put the fits of several parts one after another."""
+        """Concatenate several `FitArrays` along the axis of tables."""
 
         def compute(name: str) -> np.ndarray:
+            """Concatenate the parts' arrays of this name."""
             return np.concatenate([getattr(part, name) for part in parts])
 
         return cls(sum(map(len, parts)), parts[0].k, compute)
@@ -120,6 +124,7 @@ def load_metrics(paths: Iterable[str]) -> list[Metric]:
 
 
 def _is_defined_in(module: Any, value: Any) -> bool:
+    """Say whether a value is a function that this module defines, rather than imports."""
     is_function = callable(value) and inspect.isfunction(inspect.unwrap(value))
     return is_function and value.__module__ == module.__name__
 

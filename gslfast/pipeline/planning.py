@@ -38,6 +38,7 @@ class Planner:
     def __init__(
         self, config: Config, plain: dict[str, Any], cores: int, batch_seconds: float | None = None
     ) -> None:
+        """Plan every job of the run: fits, analyses, figures, studies, verdicts and the report."""
         self._config = config
         self._store = store = Store(config.output)
         self._user_code = cache(self._user_code)  # type: ignore[method-assign]
@@ -96,7 +97,7 @@ class Planner:
         self._add_result("summarise", "", spec, results, cost.reading_cost(config.points, 5), inputs)
 
     def _plan_batch(self, batch: Batch, metrics: dict[str, Any]) -> None:
-        """Plan those of a batch's three jobs that today's code and data can do."""
+        """Plan a batch's `sample`, `solve` and `diagnose` jobs, as far as today's code and data allow."""
         self.batches.append(batch)
         name, fits, keep = batch.name, batch.fits, self._config.keep
         file = self._stored("batches", name, ".json")
@@ -126,7 +127,7 @@ class Planner:
             self._add("diagnose", batch.measures, file, cost.handling_cost(fits, True), tables, files)
 
     def _plan_traces(self, batches: list[Batch], cores: int) -> dict[str, list[tuple[str, int, int]]]:
-        """List the files with the steps of each point, and plan the jobs for solvers that yield none."""
+        """Plan the `trace_solver` jobs, and map each traced point to its (batch, start, stop) ranges."""
         solvers = defaultdict(set)
         for point in self._config.points:
             solvers[point.experiment].add(point.solver)
@@ -254,6 +255,7 @@ class Planner:
         return [path.stem for path in sorted(whole, key=lambda path: path.stat().st_mtime)]
 
     def _plan_verdicts(self, tables: dict[str, str]) -> None:
+        """Plan the `judge` job, which checks each claim against its study's stored table."""
         claims = [study for study in self._config.studies if study.is_claim]
         self.plan.claims = [study.name for study in claims]
         codes = [self._study_code(study, "check") for study in claims]
@@ -267,6 +269,7 @@ class Planner:
         self._add_result("judge", "", spec, ["claims.parquet", "checks.parquet"], Cost(), inputs)
 
     def _plan_report(self, plain: dict[str, Any]) -> None:
+        """Plan the job that writes report.html, listing every figure that it may show."""
         figures = []
         for study in self._config.studies:
             title, caption = study.title_and_caption
@@ -303,7 +306,7 @@ class Planner:
         }
 
     def _user_code(self, path: str, *names: str, draws: bool = False) -> dict[str, Any]:
-        """Describe a user's file, or the part of it that `names` use, for a job to check and watch."""
+        """Return the digest and version of a user's file, or of the part that `names` use, for a job file."""
         digest = user_file(path).digest(*names, draws=draws)
         own_version = current_version(fingerprint(path, names, digest), self._store.folder / "uses")
         return {"path": path, "names": names, "draws": draws, "digest": digest, "version": own_version}
@@ -324,12 +327,13 @@ class Planner:
         return sorted(paths)
 
     def _stored(self, kind: str, name: str, suffix: str = ".parquet") -> str:
+        """Return the path of a file in the store, as text."""
         return str(self._store.path(kind, name, suffix))
 
     def _add(
         self, rule: str, name: str, file: str, own_cost: Cost, inputs: Any = (), users_files: Any = ()
     ) -> Job:
-        """Add a job. A log whose name has no digest gets a suffix that no file of the user's has."""
+        """Add a job for this rule to the plan, with the path of its log, and return it."""
         log = "/".join(filter(None, (self._config.output, "logs", rule, name)))
         log += ".log" if rule in STORING_RULES else ".gslfast.log"
         job = self.plan.jobs[rule][name] = Job(file, log, own_cost, list(inputs), list(users_files))
@@ -338,7 +342,7 @@ class Planner:
     def _add_result(
         self, rule: str, name: str, spec: dict[str, Any], results: list[str], own_cost: Cost, inputs: Any = ()
     ) -> Job:
-        """Add a job whose outputs have fixed names. The digest is in that of its job file, an input."""
+        """Add a job whose outputs have fixed names, with a job file named by the digest of `spec`."""
         spec = spec | {"results": results, "code": _stage_code(rule)}
         file = self._stored("jobs", f"{rule}-{fingerprint(spec)}", ".json")
         self.job_files[file] = spec
@@ -350,11 +354,13 @@ class Planner:
 
 @cache
 def _stage_code(rule: str) -> str:
+    """Hash the package code that a rule's stage uses."""
     return package_digest(MODULES[rule], draws=rule in DRAWING_RULES)
 
 
 @cache
 def _family_code() -> str:
+    """Hash the code of the shipped families."""
     return package_digest(*(f"gslfast.families.{name}" for name in families.NAMES))
 
 
@@ -377,7 +383,7 @@ def _table_files(batch: Batch) -> list[str]:
 
 
 def _declared(paths: list[Any]) -> list[str]:
-    """List the files that can be a rule's inputs. Braces would be read as wildcards; digests cover those."""
+    """List the existing files behind these paths, less those whose names Snakemake would misread."""
     files = {os.path.normpath(file) for path in filter(None, paths) for file in source_files(locate(path))}
     return sorted(file for file in files if os.path.isfile(file) and not re.search(r"[{}<>\n]|^\s|\s$", file))
 
@@ -402,5 +408,6 @@ def _study_tables(study: Study, points: list[GridPoint]) -> list[GridPoint]:
 
 
 def _as_yaml(content: dict[str, Any], **style: Any) -> str:
+    """Format a dictionary as YAML text, in its own order, with values that JSON lacks as strings."""
     plain = json.loads(json.dumps(content, default=str))
     return yaml.safe_dump(plain, sort_keys=False, allow_unicode=True, width=100, **style).strip()

@@ -48,6 +48,7 @@ class GridPoint:
 
     @property
     def is_sampled(self) -> bool:
+        """Say whether the point's tables are drawn from a family, rather than read from a file."""
         return self.name is None
 
     @property
@@ -118,6 +119,7 @@ class GridPoint:
         """Return the point of a sweep with `found` applied to the path of each of the user's files."""
 
         def moved(value: Any) -> Any:
+            """Apply `found` to each path of a user's file in a value, also inside lists and dicts."""
             if isinstance(value, dict):
                 return {key: moved(each) for key, each in value.items()}
             if isinstance(value, list):
@@ -164,10 +166,11 @@ class FitRange(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of replicates in the range."""
         return self.stop - self.start
 
     def chunks(self, threads: int | None = None) -> list["FitRange"]:
-        """Split it into parts that fit in memory and, given a solver's threads, take it a second or two."""
+        """Split the range into chunks that fit in memory and, given `threads`, solve in about 2 seconds."""
         point = self.point
         size = _CHUNK_CELLS // max(point.size[2], 16)
         if threads and point.seconds and not point.own_solver:
@@ -186,6 +189,7 @@ def option_defaults(is_sampled: bool, given: Mapping[str, Any]) -> dict[str, Any
 
 @cache
 def _option_defaults(is_sampled: bool, likelihood: Any) -> dict[str, Any]:
+    """Compute and cache each option's default, for sampled or users' tables under this likelihood."""
     usual = Options()
     if not is_sampled:
         return vars(usual)
@@ -222,7 +226,7 @@ def is_data_file(text: str) -> bool:
 
 
 def content_digest(path: Path) -> str:
-    """Hash a table's files. One that may not be read has a digest too, which changes once it is mended."""
+    """Hash a table's files. If they cannot be read, return a short text that says why."""
     if suffix(path) == ".h5ad" and not find_spec("h5py"):
         return "no h5py"
     digest = hashlib.sha256()
@@ -237,7 +241,7 @@ def content_digest(path: Path) -> str:
 
 
 def check_unchanged(files: Mapping[str, str]) -> None:
-    """End the job if a file no longer has its digest, lest the fit of new data be stored under the old."""
+    """Exit the job if any of these files no longer has the digest that it had when the run began."""
     for path, digest in files.items():
         if content_digest(locate(path)) != digest:
             raise SystemExit(f"{path} has changed since this run began. Run Snakemake again.")

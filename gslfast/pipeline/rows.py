@@ -177,10 +177,12 @@ def flat(lists: pa.ChunkedArray) -> np.ndarray:
 
 
 def _plain_labels(index: pd.Index) -> dict[str, Any]:
+    """Convert an index to a dictionary of its names and labels, for JSON. Default labels become None."""
     return {"names": list(index.names), "labels": None if is_unlabelled(index) else index.tolist()}
 
 
 def _index(plain: dict[str, Any], size: int) -> pd.Index:
+    """Rebuild a pandas index of this size from the dictionary that `_plain_labels` made."""
     names, labels = plain["names"], plain["labels"]
     if len(names) > 1:
         return pd.MultiIndex.from_tuples(map(tuple, labels), names=names)
@@ -192,6 +194,7 @@ def _packed(history: Any) -> bytes:
     arrays: list[np.ndarray] = []
 
     def outline(value: Any) -> Any:
+        """Convert a record or an array for JSON. A numeric array is set aside and replaced by its name."""
         if isinstance(value, Parameters):
             return {"record": "Parameters", "fields": value.arrays()}
         if is_dataclass(value):
@@ -208,9 +211,10 @@ def _packed(history: Any) -> bytes:
 
 
 def _unpacked(content: bytes) -> Any:
-    """Restore the history that `_packed` wrote."""
+    """Restore a search's history from the .npz bytes that `_packed` wrote."""
 
     def restored(value: dict[str, Any]) -> Any:
+        """Convert a JSON object back to the record or the array that it stands for."""
         if value.get("record") == "Parameters":
             return Parameters.from_arrays(
                 {name: each for name, each in value["fields"].items() if each is not None}

@@ -64,6 +64,7 @@ class WorkflowRun:
     """
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        """Read the config, make or load the plan, and attach the guard and the console to the log."""
         self._workflow = workflow
         self._is_module = not workflow.modifier.is_main_snakefile()
         self._config_count = len(workflow.configfiles)
@@ -92,7 +93,7 @@ class WorkflowRun:
                     workflow.register_resource(resource, limit)
 
     def _new_plan(self, plain: dict[str, Any]) -> Plan:
-        """Check the config and plan its jobs. Refuse the run if a file of the user's is in a result's way."""
+        """Check the config and plan its jobs. Refuse the run if a result would overwrite a user's file."""
         # A profile's `config:` would be lost to any `--config`, so the SLURM profile uses `set-scatter:`.
         batch_seconds = self._workflow.resource_settings.overwrite_scatter.get("batch_seconds")
         self._planner = Planner(checked_config(plain), plain, usable_cores(), batch_seconds)
@@ -144,14 +145,15 @@ class WorkflowRun:
         return list(self.plan.jobs[rule])
 
     def pattern(self, rule: str, part: int | None = None) -> str:
-        """Make a wildcard's constraint, which matches just a rule's jobs, or one part of their names."""
+        """Make a regular expression that matches just the names of a rule's jobs, or one part of them."""
         names = {name if part is None else name.split("-")[part] for name in self.plan.jobs[rule]}
         return "|".join(map(re.escape, sorted(names))) or "(?!)"
 
     def job_file(self, rule: str) -> Callable[[Any], str]:
-        """Make the input function of a rule's job file."""
+        """Make a Snakemake input function that returns the path of a rule's job file."""
 
         def path(wildcards: Any) -> str:
+            """Return the job file's path. Exit if a `configfile:` came after the workflow's `include:`."""
             if not self._is_module and len(self._workflow.configfiles) > self._config_count:
                 sys.exit(
                     "gslfast: error: put the line `configfile:` above the `include:` of gslfast's workflow"
@@ -161,11 +163,11 @@ class WorkflowRun:
         return path
 
     def inputs(self, rule: str) -> Callable[[Any], list[str]]:
-        """Make the input function of the stored files that a rule's job reads."""
+        """Make a Snakemake input function that lists the stored files that a rule's job reads."""
         return lambda wildcards: self.job(rule, wildcards).inputs
 
     def users_files(self, rule: str) -> Callable[[Any], list[Any]]:
-        """Make the input function of the user's files that a job reads. Their dates do not count."""
+        """Make a Snakemake input function that lists the user's files for a job, marked `ancient`."""
         return lambda wildcards: list(map(ancient, self.job(rule, wildcards).users_files))
 
     def chosen_figures(self) -> list[str]:
@@ -175,13 +177,14 @@ class WorkflowRun:
         return [path for name in names for path in self.plan.jobs["plot"][name].results]
 
     def priority(self, rule: str, lowest: float) -> Callable[[Any], float]:
-        """Make a priority from `lowest` up to the next whole number, which is higher for a longer job."""
+        """Make a function that gives a job a priority from `lowest` to `lowest + 1`, higher if longer."""
         return lambda wildcards: lowest + 1 - 1 / (1 + self.job(rule, wildcards).cost.seconds)
 
     def threads(self, rule: str) -> Callable[[Any], int]:
-        """Make the function of a job's threads. On a cluster's node, it uses those that it was given."""
+        """Make the function that tells Snakemake how many threads a rule's job uses."""
 
         def count(wildcards: Any) -> int:
+            """Return a job's threads: those that SLURM gave it, or else the most that its costs ask for."""
             workflow = self._workflow
             if workflow.remote_exec and "SLURM_CPUS_PER_TASK" in os.environ:
                 return int(os.environ["SLURM_CPUS_PER_TASK"])
@@ -192,9 +195,10 @@ class WorkflowRun:
         return count
 
     def resources(self, rule: str) -> dict[str, Any]:
-        """Make the functions of a job's memory and time: the user's default, or our estimate if larger."""
+        """Make the Snakemake resource functions of a rule, for memory, run time and processors."""
 
         def mem_mb(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
+            """Return the megabytes to request, doubled at each retry and at least the user's default."""
             first_try = {"input": input, "attempt": 1, "threads": threads, "rulename": rule}
             default = self._default("mem", wildcards, first_try)
             default = default or self._default("mem_mb", wildcards, first_try)
@@ -203,11 +207,13 @@ class WorkflowRun:
             return max(needed * 2 ** (attempt - 1), self._default("mem_mb", wildcards, this_try) or 0)
 
         def mem_mb_per_cpu(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
+            """Return the megabytes for each thread, doubled at each retry and at least the default."""
             job = {"input": input, "attempt": attempt, "threads": threads, "rulename": rule}
             needed = max(each.mem_mb(0) for each in self._costs(rule, wildcards)) * 2 ** (attempt - 1)
             return max(math.ceil(needed / threads), self._default("mem_mb_per_cpu", wildcards, job) or 0)
 
         def runtime(wildcards: Any, input: Any, attempt: int, threads: int) -> int:
+            """Return the minutes to request, doubled at each retry up to a day, and at least the default."""
             first_try = {"input": input, "attempt": 1, "threads": threads, "rulename": rule}
             default = self._default("runtime", wildcards, first_try)
             needed = max(each.minutes(default) for each in self._costs(rule, wildcards))
@@ -215,7 +221,7 @@ class WorkflowRun:
             return max(min(needed * 2 ** (attempt - 1), _MOST_MINUTES), this_try or 0)
 
         def processors(wildcards: Any, threads: int) -> int:
-            """Keep `-j 16` from crowding two cores, which would slow the urgent jobs and spoil timings."""
+            """Return the local cores that a job occupies, so that a large `-j` cannot oversubscribe them."""
             return threads if self._workflow.local_exec else 0
 
         resources = {"mem_mb": mem_mb, "runtime": runtime, "processors": processors}
@@ -224,14 +230,14 @@ class WorkflowRun:
         return resources
 
     def is_tiny(self, rule: str) -> bool:
-        """Say whether a rule's jobs may run on a login node."""
+        """Say whether a rule's jobs are few and short enough to run on a cluster's login node."""
         deciding_rule = "solve" if rule in stages.BATCH_RULES else rule
         costs = [job.cost for job in self.plan.jobs[deciding_rule].values()]
         is_known = self.plan.may_use_login_node and not any(each.own_solver for each in costs)
         return is_known and len(costs) <= 2 and sum(each.seconds for each in costs) < _TINY_SECONDS
 
     def call(self, rule: str, log: Any, job_file: str, *paths: str) -> None:
-        """Run a job in Snakemake's own process, to spare a start-up, unless it is long or runs users' code."""
+        """Run a job in Snakemake's own process, or in a subprocess if it is long or runs users' code."""
         job = next(job for job in self.plan.jobs[rule].values() if job.file == job_file)
         with open(str(log), "w", encoding="utf-8") as file:
             if job.runs_user_code or job.cost.seconds > _IN_PROCESS_SECONDS:
@@ -258,7 +264,7 @@ class WorkflowRun:
         logger.info(f"gslfast: freed {upkeep.prune(self._planner):,.1f} MB")
 
     def _costs(self, rule: str, wildcards: Any) -> list[Cost]:
-        """List the costs that a job's request must cover. The tasks of a SLURM array all get the first's."""
+        """List the costs that a job's request must cover: its own, or all its rule's in a SLURM array."""
         as_arrays = getattr(self._workflow.executor_settings, "array_jobs", None)
         if as_arrays and ("all" in as_arrays or rule in as_arrays):
             return [job.cost for job in self.plan.jobs[rule].values()]
@@ -266,6 +272,7 @@ class WorkflowRun:
 
     @property
     def _default_resources(self) -> Any:
+        """The user's `default-resources` by name, which may be empty."""
         return self._workflow.resource_settings.default_resources or {}
 
     def _default(self, name: str, wildcards: Any, job: dict[str, Any]) -> int | None:
@@ -277,11 +284,12 @@ class WorkflowRun:
         return value if isinstance(value, int) else None
 
     def _jobs_by_id(self) -> dict[int, Job | None]:
-        """Map the id of each job that Snakemake has yet to finish to ours, by its log, or to None."""
+        """Map Snakemake's id of each job that needs to run to our `Job`, or to None if it is not ours."""
         ours = {job.log: job for jobs in self.plan.jobs.values() for job in jobs.values()}
         return {job.jobid: ours.get(next(iter(job.log), "")) for job in self._workflow.dag.needrun_jobs()}
 
     def _parallel_jobs(self) -> int:
+        """Return how many jobs can run at once: the usable local cores, or the cluster's job limit."""
         workflow = self._workflow
         return min(workflow.cores, usable_cores()) if workflow.local_exec else workflow.nodes
 
@@ -293,6 +301,7 @@ class _Guard(logging.Handler):
     """
 
     def __init__(self, plan: Plan, jobs_by_id: Callable[[], dict[int, Job | None]], locks: bool) -> None:
+        """Set up the guard. With `locks`, it locks the output folder when the first job starts."""
         super().__init__()
         self._store = Store(plan.output)
         self._jobs_by_id = jobs_by_id
@@ -301,6 +310,7 @@ class _Guard(logging.Handler):
         self._lock = filelock.FileLock(self._store.folder / "lock", timeout=0, fallback_to_soft=False)
 
     def emit(self, record: Any) -> None:
+        """When jobs start, lock the folder once, and exit if their results would overwrite users' files."""
         if getattr(record, "event", None) != LogEvent.JOB_STARTED:
             return
         if not self._jobs.keys() >= set(record.jobs):
@@ -316,7 +326,7 @@ class _Guard(logging.Handler):
             raise SystemExit(1) from None
 
     def _take_folder(self) -> None:
-        """Lock the folder, if its file system can. Unlike Snakemake's, this lock ends with its process."""
+        """Lock the output folder if possible, record when the run began, and remove old scratch files."""
         output = self._store.output
         try:
             self._store.folder.mkdir(parents=True, exist_ok=True)

@@ -38,6 +38,7 @@ class Store:
     """The folder store/ of an output folder."""
 
     def __init__(self, output: Location) -> None:
+        """Locate the store and the ledgers of an output folder, without creating them."""
         self.output = Path(output)
         self.folder = self.output / "store"
         self.ledgers = self.output / ".gslfast"
@@ -52,7 +53,7 @@ class Store:
         return {name: each for ledger in ledgers for name, each in ledger.hashes().items()}
 
     def measures(self, name: str) -> Path:
-        """Return the path of some measures. An index of format 2 may name a `batches/NAME` of format 1."""
+        """Return the path of the measures of this name, which for format 1 is `batches/NAME`."""
         return self.path("", name) if name.startswith("batches/") else self.path("measures", name)
 
     def saved_fit(self, measures: str, key: str) -> Path:
@@ -78,20 +79,23 @@ class BatchFile:
     """A batch's tables, parameters, measures or traces, with a row for each replicate."""
 
     def __init__(self, path: Location) -> None:
+        """Refer to a stored Parquet file, which is read only when it is used."""
         self.path = Path(path)
         self._row_group = lru_cache(maxsize=4)(self._read_row_group)  # many small points share one
 
     @cached_property
     def notes(self) -> dict[str, Any]:
+        """The notes that gslfast stored in the file's metadata."""
         return read_notes(self.path)
 
     @property
     def ranges(self) -> Ranges:
-        """List what its rows hold, in order. A table is stored once, under its source's key."""
+        """List the (key, start, stop) ranges of replicates that the file's rows hold, in order."""
         return self.notes["tables"] if "tables" in self.notes else self.notes["fits"]
 
     @property
     def schema(self) -> pa.Schema:
+        """The file's Arrow schema, without its metadata."""
         return self._metadata.schema.to_arrow_schema().remove_metadata()
 
     def read(self, key: str, start: int, stop: int) -> pa.Table:
@@ -112,6 +116,7 @@ class BatchFile:
 
     @cached_property
     def _offsets(self) -> dict[str, list[tuple[int, int, int]]]:
+        """Map each key to its (start, stop, offset) ranges, in which replicate r is row r + offset."""
         offsets = defaultdict(list)
         row = 0
         for key, start, stop in self.ranges:
@@ -121,14 +126,17 @@ class BatchFile:
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
+        """The file's Parquet metadata, which is read once."""
         return pq.read_metadata(self.path)
 
     @cached_property
     def _group_starts(self) -> list[int]:
+        """List the first row of each row group, followed by the number of rows."""
         groups = map(self._metadata.row_group, range(self._metadata.num_row_groups))
         return [0, *accumulate(group.num_rows for group in groups)]
 
     def _read_row_group(self, group: int, columns: tuple[str, ...] | None) -> pa.Table:
+        """Read these columns of one row group, and raise an `OSError` if the file is damaged."""
         try:
             with pq.ParquetFile(self.path, metadata=self._metadata, page_checksum_verification=True) as file:
                 return file.read_row_group(group, columns, use_threads=False).replace_schema_metadata()
@@ -139,7 +147,7 @@ class BatchFile:
 
 
 def is_cut_short(path: Path) -> bool:
-    """Say whether a stored file lacks its ending. A fault in reading it is raised, and proves nothing."""
+    """Say whether a Parquet or .npz file is truncated, by its last bytes. Read errors propagate."""
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         file.seek(max(size - 22, 0))
@@ -194,12 +202,14 @@ class _RowGroups:
     """Holds rows back until they fill a row group, of so many bytes or of exactly so many rows."""
 
     def __init__(self, writer: pq.ParquetWriter, by_bytes: bool) -> None:
+        """Start an empty buffer, whose size counts bytes if `by_bytes` and otherwise rows."""
         self._writer = writer
         self._by_bytes = by_bytes
         self._held: list[pa.Table] = []
         self._size = 0
 
     def add(self, rows: pa.Table) -> None:
+        """Buffer these rows, and write each row group that is then full."""
         self._held.append(rows)
         self._size += rows.nbytes if self._by_bytes else len(rows)
         if self._by_bytes and self._size >= _GROUP_BYTES:
@@ -211,6 +221,7 @@ class _RowGroups:
             self._size -= GROUP_ROWS
 
     def finish(self) -> None:
+        """Write the buffered rows, if any, and empty the buffer."""
         if self._size:
             self._writer.write_table(pa.concat_tables(self._held).combine_chunks())
         self._held, self._size = [], 0
@@ -234,7 +245,7 @@ def read_notes(path: Location) -> dict[str, Any]:
 
 
 def rows_of(schema: pa.Schema, count: int, values: Mapping[str, Any]) -> pa.Table:
-    """Build `count` rows from a mix of whole columns and single values. NaN and other columns are null."""
+    """Build `count` rows from whole columns and single values. NaN and absent columns become null."""
     columns = [_column(values.get(each.name), each.type, count) for each in schema]
     return pa.Table.from_arrays(columns, schema=schema)
 
@@ -256,6 +267,7 @@ def numbers(rows: pa.Table, name: str) -> np.ndarray:
 
 
 def _column(value: Any, kind: pa.DataType, count: int) -> Any:
+    """Make an Arrow column of this type from an array, or by repeating a value or null `count` times."""
     if value is None:
         return pa.nulls(count, kind)
     if isinstance(value, np.ndarray) and value.ndim:
@@ -266,7 +278,7 @@ def _column(value: Any, kind: pa.DataType, count: int) -> Any:
 
 
 def merged(ranges: Iterable[tuple[str, int, int]]) -> Ranges:
-    """Join ranges so that each replicate stands once, with the keys in the order in which they first come."""
+    """Merge the overlapping or adjacent (key, start, stop) ranges of each key, keeping the keys' order."""
     by_key: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for key, start, stop in ranges:
         by_key[key].append((start, stop))

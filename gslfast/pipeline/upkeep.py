@@ -40,7 +40,7 @@ _KINDS_OF_FORMAT_1 = ("orders", "compiled")
 
 
 def check_results(store: Store, paths: Iterable[str]) -> None:
-    """Refuse to go on if any of these results is there, unless gslfast wrote it and nobody has changed it."""
+    """Raise if any of these result files exists and is not an unchanged file that gslfast wrote."""
     names = [os.path.relpath(path, store.output) for path in paths if os.path.lexists(path)]
     if names and not _lacks_ledgers(store):
         check_replaceable(store.output, names, store.written_hashes())
@@ -82,7 +82,7 @@ def _remove_results(store: Store, job_name: str) -> None:
 
 
 def _set_aside(store: Store, planner: Planner) -> str:
-    """Move results that have no hashes out of the way, since the user may have changed any of them."""
+    """Move results that have no recorded hashes to earlier-results/, and return a notice of that."""
     jobs = [job for each in planner.plan.jobs.values() for job in each.values()]
     names = {os.path.relpath(path, store.output) for job in jobs for path in job.results}
     with suppress(FileNotFoundError, ValueError):
@@ -173,4 +173,5 @@ def _trim_file(file: BatchFile, fits: Any, tables: Any) -> None:
 
 
 def _bytes_in(folder: Path) -> int:
+    """Return the total size of the files in a folder and its subfolders."""
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

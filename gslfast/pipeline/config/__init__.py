@@ -39,7 +39,7 @@ KEEPABLE = ["tables", "parameters"]
 
 
 def output_folder(value: Any) -> str:
-    """Check the path of an output folder. Snakemake reads braces as wildcards, and puts paths in commands."""
+    """Return an output folder's normalised path, refusing characters special to Snakemake or a shell."""
     if type(value) not in (str, int) or not str(value).strip():
         raise InputError(f"must be the path of a folder, not {value!r}")
     path = os.path.normpath(os.path.expanduser(str(value)))
@@ -61,13 +61,14 @@ def _by_name(entries: Any) -> Any:
 
 
 def _figure_name(name: Any) -> str:
+    """Return a figure's name as text, refusing one that is not safe as a file name."""
     if not re.fullmatch(r"\w[\w.-]{0,99}", str(name)):
         raise InputError("a name may hold only letters, digits, _, . and -")
     return str(name)
 
 
 def _several(item: Any) -> Any:
-    """Make the type of a list that is no axis: it may be empty, and a bare value is a list of one."""
+    """Make the Pydantic type of a list of distinct items, where a bare value is a list of one."""
     return Annotated[
         list[item],
         BeforeValidator(listed, json_schema_input_type=item | list[item]),
@@ -79,6 +80,7 @@ class _StudiesSchema:
     """Describes `studies` by the settings of the shipped ones, which only the schema needs."""
 
     def __get_pydantic_json_schema__(self, _: Any, handler: Any) -> dict[str, Any]:
+        """Return the JSON schema of `studies`: a name, a path or a mapping to settings, or a list."""
         settings = {}
         for name in built_in():
             settings[name] = {"anyOf": [schema_reference(settings_model(name), handler), {"type": "null"}]}
@@ -130,7 +132,7 @@ class Config(Entry):
 
     @cached_property
     def analyses(self) -> dict[str, Analysis]:
-        """List the analyses, by the names of their folders."""
+        """Map the name of each analysis's folder to the analysis."""
         analyses: dict[str, Analysis] = {}
         for name, entry in self.tables.items():
             with at_key("tables", name):
@@ -140,7 +142,7 @@ class Config(Entry):
 
     @cached_property
     def metric_names(self) -> list[str]:
-        """List the metrics, once each has been tried on made-up fits."""
+        """List the names of the user's metrics, after trying each on made-up fits."""
         taken = RESERVED | {key for point in self.points for key in point.own_keys}
         names = []
         with at_key("metrics"):
@@ -153,7 +155,7 @@ class Config(Entry):
 
     @cached_property
     def all_figures(self) -> dict[str, PlannedFigure]:
-        """List the summary figures and the config's own, by their names."""
+        """Map the name of each figure, summary ones and the config's own, to its plan."""
         figures = summary_figures(self.points)
         for name, entry in self.figures.items():
             with at_key("figures", name):
@@ -164,6 +166,7 @@ class Config(Entry):
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
+        """Refuse a config that is empty or too large, or whose sections do not agree with each other."""
         if not (self.points or self.studies):
             raise InputError("the config is empty: it names no sweep, table or study")
         self._check_size()
@@ -174,6 +177,7 @@ class Config(Entry):
         return self
 
     def _check_size(self) -> None:
+        """Refuse a config whose fits would take more core-hours than the batches can hold."""
         hours = sum(point.seconds * point.replicates for point in self.points) / 3600
         limit = MAX_BATCHES * MAX_BATCH_SECONDS // 3600
         if hours > limit:
@@ -192,6 +196,7 @@ class Config(Entry):
                 raise InputError(f"the solvers {first} and {solver} share a name; rename one")
 
     def _check_tables_lie_apart(self) -> None:
+        """Refuse a table whose file is inside the output's store, which a run overwrites."""
         store = Path(self.output, "store").resolve()
         for point in {point.name: point for point in self.points if not point.is_sampled}.values():
             with at_key("tables", point.experiment, "path"):
@@ -200,13 +205,14 @@ class Config(Entry):
 
 
 def checked_config(plain: Mapping[str, Any]) -> Config:
-    """Check a config as it was written. Any mistake is a `ConfigError` that gives the path of its key."""
+    """Validate a raw config and return the `Config`. A mistake raises a `ConfigError` naming its key."""
     with at_key():
         return Config.model_validate(plain)
 
 
 class _WithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
+        """Return False, so that no field gets a title in the JSON schema."""
         return False
 
 

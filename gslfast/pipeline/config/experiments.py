@@ -75,6 +75,7 @@ class Entry(Section):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, given: Any) -> Any:
+        """Remove the known keys whose value is null, so that they take their defaults."""
         if not isinstance(given, Mapping):
             return given
         known = cls.model_fields
@@ -82,7 +83,7 @@ class Entry(Section):
 
 
 def _single(value: Any) -> Any:
-    """Unwrap a list of one value, for a key that is no axis."""
+    """Unwrap a list of one value and refuse any other list, for a key that takes a single value."""
     if not isinstance(value, list):
         return value
     if len(value) != 1:
@@ -91,6 +92,7 @@ def _single(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    """Convert a string or an integer to text, refusing other types, empty text and NUL characters."""
     if type(value) not in (str, int) or not str(value) or "\0" in str(value):
         raise InputError(f"must be text, not {value!r}")
     return str(value)
@@ -100,6 +102,7 @@ def one_of(choices: list[str], what: str) -> Any:
     """Make the type of a name among these choices. A wrong one is refused with a hint."""
 
     def check(value: Any) -> str:
+        """Return the value if it is one of the choices, and otherwise refuse it with a suggestion."""
         if not isinstance(value, str) or value not in choices:
             raise InputError(f"unknown {what} {value!r}; {suggestion(value, choices)}")
         return value
@@ -108,20 +111,24 @@ def one_of(choices: list[str], what: str) -> Any:
 
 
 def _size(name: str, most: int) -> Any:
+    """Make a Pydantic validator that accepts a whole number from 1 to `most`."""
     return BeforeValidator(lambda value: whole_number(name, parsed(value), 1, most))
 
 
 def _shape(value: Any) -> tuple[int, int]:
+    """Parse a shape such as 8x6 to (rows, columns), refusing sizes that are out of range."""
     rows, columns = parse_shape(value)
     return whole_number("rows", rows, 1, MAX_CELLS), whole_number("columns", columns, 1, MAX_CELLS)
 
 
 def _family(value: Any) -> str:
+    """Check that a family's name or path loads and has no reserved key, and return it unchanged."""
     _refuse_reserved(load_family(_text(value)).keys, value)
     return value
 
 
 def _refuse_reserved(keys: Keys, source: str) -> None:
+    """Raise an `InputError` if a family or a solver has a key named like a column of fits.parquet."""
     if reserved := sorted(RESERVED.intersection(keys)):
         raise InputError(
             f"{source} may not have a key called {reserved[0]}, which is a column of fits.parquet"
@@ -148,7 +155,7 @@ def option_type(options: type[BaseModel], name: str) -> Any:
 
 
 def _file_option_axis(name: str, given: Any) -> list[Any]:
-    """Check the values of an option that may name files, where one value may itself be a list."""
+    """Check and list the distinct values of an option that may name files. One value may be a list."""
     values = [given] if _is_one_value(name, given) else listed(given)
     if not values:
         raise InputError("the list is empty")
@@ -157,7 +164,7 @@ def _file_option_axis(name: str, given: Any) -> list[Any]:
 
 
 def _is_one_value(name: str, given: Any) -> bool:
-    """Say whether a list is one value: a matrix, or the names, sheets or numbers of one model."""
+    """Say whether a list is a single value of an option, such as a matrix, rather than a grid axis."""
     if not isinstance(given, list) or not given:
         return False
     if all(isinstance(row, list) and all(isinstance(cell, int | float) for cell in row) for row in given):
@@ -167,6 +174,7 @@ def _is_one_value(name: str, given: Any) -> bool:
 
 
 def _is_sheet(value: Any) -> bool:
+    """Say whether a value is a mapping with a `path`, which names a file and how to read it."""
     return isinstance(value, Mapping) and "path" in value
 
 
@@ -182,7 +190,7 @@ def _mask(value: Any) -> Any:
 
 
 def _term(name: str, value: Any) -> Any:
-    """Check that a term's files exist. A plain word may be one of the table's annotations."""
+    """Return a term option's value, after checking that each file that it names exists."""
     is_named = isinstance(value, Mapping) and not _is_sheet(value)
     for part in value.values() if is_named else listed(value):
         path = _path_in(name, part)
@@ -208,7 +216,7 @@ def _path_in(name: str, part: Any) -> str | None:
 
 
 def _option_axes() -> dict[str, Any]:
-    """Make a field of each option of a fit. None, alone or in a list, stands for the default."""
+    """Make a Pydantic field for each option of a fit, as a grid axis in which None is the default."""
     axes = {}
     for name in _AXES:
         if name in FILE_OPTIONS:
@@ -239,7 +247,7 @@ class _WithKeys(Entry):
 
     @property
     def keys(self) -> dict[str, Any]:
-        """Return the keys that are no fields, which are for a family or a solver."""
+        """Return the entry's extra keys and their values, which are meant for a family or a solver."""
         return self.model_extra or {}
 
 
@@ -260,7 +268,7 @@ class SolverChoice:
 
 
 def _solvers(given: Any) -> list[SolverChoice]:
-    """Check the value of `solver`: names or paths, each alone or mapped to its own settings."""
+    """Parse the value of `solver`, which is names or paths, each alone or mapped to its own settings."""
     if given == []:
         raise InputError("the list is empty")
     choices = []
@@ -300,7 +308,7 @@ class _Fitting(SolverSettings):
         return [key for choice in self.solver for key in signature(choice.source).keys]
 
     def _points(self, tables: list[GridPoint], seed: int) -> list[GridPoint]:
-        """Pair each of these tables with every way to fit it."""
+        """Make a grid point for each table with each k, solver and combination of options."""
         ks = sorted({1 if k is None else k for k in self.k})
         is_sampled = tables[0].is_sampled
         settings = distinct(sorted(self._settings(is_sampled, seed), key=partial(_setting_order, is_sampled)))
@@ -336,17 +344,19 @@ class _Fitting(SolverSettings):
 
 
 def _file_texts(options: dict[str, Any]) -> list[str]:
+    """List the strings in these options' values that may name files."""
     return [text for name in FILE_OPTIONS for text in texts_in(options.get(name))]
 
 
 def _setting_order(is_sampled: bool, setting: dict[str, Any]) -> list[Any]:
+    """Return the key that sorts solver settings: by the options, the solver and then its keys."""
     options = option_defaults(is_sampled, setting["options"]) | setting["options"]
     values = [*map(options.get, _AXES), setting["solver"], *setting["solver_keys"].values()]
     return list(map(_rank, values))
 
 
 def _rank(value: Any) -> tuple[int, Any]:
-    """Order values of any kind: None, then numbers, then the rest by their text."""
+    """Return a sort key for a value of any type: None first, then numbers, then the rest as text."""
     if value is None:
         return 0, 0
     return (1, value) if isinstance(value, int | float) else (2, str(value))
@@ -376,12 +386,14 @@ class Sweep(_Fitting):
     @model_validator(mode="before")
     @classmethod
     def _name_a_misspelt_family(cls, given: Any) -> Any:
+        """Report a key that looks like `family` as a typo, if the sweep has no `family`."""
         if isinstance(given, Mapping) and "family" not in given:
             check_keys(difflib.get_close_matches("family", list(map(str, given)), 1, 0.8), cls.model_fields)
         return given
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
+        """Refuse unknown or clashing keys, and a sweep without exactly one of `shapes` and `rows`."""
         family_keys = [key for name in self.family for key in load_family(name).keys]
         check_keys(self.keys, [*type(self).model_fields, *family_keys, *self.solver_keys])
         if shared := sorted(set(family_keys) & set(self.solver_keys)):
@@ -422,11 +434,13 @@ class Sweep(_Fitting):
 
 
 def _family_order(family: tuple[str, dict[str, Any]]) -> list[Any]:
+    """Return the key that sorts families: by name, and then by the values of their keys."""
     name, keys = family
     return [name, *map(_rank, keys.values())]
 
 
 def _check_source(source: Source) -> None:
+    """Refuse sampled tables that are too large, unfit for their family, or overdispersed but unsampled."""
     if source.rows * source.columns > MAX_CELLS:
         raise InputError(
             f"rows × columns may be at most {MAX_CELLS:,}, but is {source.rows:,} × {source.columns:,}"
@@ -437,6 +451,7 @@ def _check_source(source: Source) -> None:
 
 
 def _check_options(point: GridPoint) -> None:
+    """Refuse options that do not suit the shape of a sweep's tables, or that need `samples` and lack it."""
     rows, columns, _ = point.size
     mask = point.options.get("exclude")
     if rows != columns and (point.options.get("equal_scores") or mask == "diagonal"):
@@ -448,11 +463,12 @@ def _check_options(point: GridPoint) -> None:
 
 
 def _fields_of(options: type[BaseModel]) -> dict[str, Any]:
-    """Make a field of each of these options, which is checked as they check it."""
+    """Copy each field of an options model as a Pydantic field that the model itself validates."""
     fields = {}
     for name, field in options.model_fields.items():
 
         def check(value: Any, name: str = name) -> Any:
+            """Validate one option by building the options model with it alone, and return its value."""
             if options is AnalysisOptions and not name.startswith("new_"):
                 value = parsed(value)
             return getattr(options(**{name: value}), name)
@@ -490,6 +506,7 @@ class TableEntry(_Reading):
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
+        """Refuse unknown keys, bad read options, and an entry without exactly one path or example key."""
         check_keys(self.keys, [*type(self).model_fields, *self.solver_keys])
         if self.path and self.example:
             raise InputError("give a path or an example, not both")
@@ -514,7 +531,7 @@ class TableEntry(_Reading):
         return self._points(tables, seed)
 
     def analyses(self, points: list[GridPoint]) -> dict[str, Analysis]:
-        """List an analysis for each table and set of options, by the name of its folder, if any is wanted."""
+        """Map folder names to an analysis for each table and set of options, if any is asked for."""
         given = self._given(AnalysisOptions)
         if not (bool(given) if self.analysis is None else self.analysis):
             return {}
@@ -528,6 +545,7 @@ class TableEntry(_Reading):
         return {name: Analysis(own, options, files) for name, own in _by_folder(points).items()}
 
     def _given(self, options: type[BaseModel]) -> dict[str, Any]:
+        """Return the fields of an options model that this entry sets explicitly, with their values."""
         return {name: getattr(self, name) for name in options.model_fields if name in self.model_fields_set}
 
 
@@ -546,6 +564,7 @@ def _by_folder(points: list[GridPoint]) -> dict[str, list[GridPoint]]:
 
 
 def _word(value: Any) -> str:
+    """Format an option's value as part of a folder's name."""
     return file_name(str(value)) if isinstance(value, str | list | dict) else str(value).lower()
 
 

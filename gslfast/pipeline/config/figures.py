@@ -81,7 +81,7 @@ _Limit = Annotated[float, Field(allow_inf_nan=False), AS_NUMBER] | None
 
 
 def _formulas(given: Any) -> list[str]:
-    """Read one formula or several, with `2N` for `2*N` and `^` for a power."""
+    """Convert one formula or several to a list in Python's syntax: `2N` to `2*N`, and `^` to `**`."""
     texts = [str(each).replace("^", "**") for each in listed(given)]
     return [re.sub(r"\b(\d+(?:\.\d+)?) ?(?![eE][-+]?\d)(?=[A-Za-z(])", r"\1*", text) for text in texts]
 
@@ -97,7 +97,7 @@ class PlannedFigure:
 
     @property
     def is_own(self) -> bool:
-        """Say whether it is an entry of `figures:`. Any other is drawn only if it has something to show."""
+        """Say whether the figure is an entry of the user's `figures:`, rather than a summary figure."""
         return self.kind in ("lines", "script", "image", "table")
 
 
@@ -131,6 +131,7 @@ class FigureEntry(Entry):
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
+        """Refuse keys that do not go with `file` or `script`, and log-scale limits that are not positive."""
         if self.file:
             check_keys(sorted(self.model_fields_set), ["file", *_WORDS])
         elif self.script:
@@ -142,7 +143,7 @@ class FigureEntry(Entry):
         return self
 
     def planned(self, name: str, points: list[GridPoint], metrics: list[str]) -> PlannedFigure:
-        """Check the entry against the config's grid, and say how to draw it."""
+        """Check the entry against the config's grid, and return the plan for drawing it."""
         title = self.title or name
         if self.file:
             with at_key("file"):
@@ -168,6 +169,7 @@ class FigureEntry(Entry):
         return PlannedFigure("lines", title, self.caption or _LINES[self.statistic], settings)
 
     def _check_columns(self, points: list[GridPoint], metrics: list[str]) -> None:
+        """Require `x` and `y`, and refuse unknown names in them, `colour`, `panel` and `reference`."""
         axes = _axis_names(points)
         measures = [
             name for name, kind in RESULTS.items() if kind != TEXT and name not in ("rows", "columns")
@@ -219,7 +221,7 @@ def figure_entry(given: Any) -> Any:
 
 
 def summary_figures(points: list[GridPoint]) -> dict[str, PlannedFigure]:
-    """List the summary figures that these points may have something to show in, by their names."""
+    """Plan the summary figures that may apply to these grid points, and return them by name."""
     figures = {kind: PlannedFigure(kind, *words) for kind, words in _GENERAL.items() if points}
     experiments = defaultdict(list)
     for point in points:
@@ -241,18 +243,20 @@ def summary_figures(points: list[GridPoint]) -> dict[str, PlannedFigure]:
 
 
 def _axis_names(points: list[GridPoint]) -> list[str]:
+    """List the grid axes that a figure may name: the standard ones, the points' keys and the options."""
     keys = sorted({key for point in points for key in point.own_keys})
     return [*columns.AXES, *keys, *OPTION_COLUMNS]
 
 
 def _check_choice(key: str, value: str | None, what: str, choices: list[str]) -> None:
+    """Refuse a config key's value, with a suggestion, unless it is None or one of the choices."""
     with at_key(key):
         if value is not None and value not in choices:
             raise InputError(f"unknown {what} {value!r}; {suggestion(value, dict.fromkeys(choices))}")
 
 
 def _names_in(formula: str) -> list[str]:
-    """List the names in a formula, which may hold nothing but them, numbers and arithmetic."""
+    """List the names in a formula, refusing one that has anything but names, numbers and arithmetic."""
     with at_key("reference"):
         try:
             nodes = list(ast.walk(ast.parse(formula, mode="eval")))
@@ -267,7 +271,7 @@ def _names_in(formula: str) -> list[str]:
 
 
 def _try_out(path: str, points: list[GridPoint], types: columns.Types, metrics: list[str]) -> None:
-    """Draw made-up fits that have the real columns and grid, before any real one is solved."""
+    """Run a user's figure script on made-up fits, and raise an `InputError` if it fails or draws nothing."""
     from matplotlib.figure import Figure  # 0.4 s to import, and most configs have no script
 
     file = user_file(path)
@@ -294,10 +298,11 @@ def _try_out(path: str, points: list[GridPoint], types: columns.Types, metrics: 
 
 
 def _made_up_results(points: list[GridPoint], types: columns.Types, metrics: list[str]) -> tuple[Any, Any]:
-    """Make up the fits, and by name the summary and the traces, that a script gets."""
+    """Make up data to try a figure script on: a frame of fits, and a dict of `summary` and `traces`."""
     rng = np.random.default_rng(0)
 
     def filled(rows: list[dict[str, Any]], kinds: columns.Types) -> pd.DataFrame:
+        """Make a frame of these rows, with random values in the numeric result columns that they lack."""
         frame = pd.DataFrame(rows, columns=list(kinds))
         invented = {}
         for name, kind in kinds.items():

@@ -23,6 +23,7 @@ _NAMING_KEYS = ("output", "path", "sheet", "experiment", "title", "caption")  # 
 
 class _Loader(yaml.SafeLoader):
     def construct_document(self, node: Any) -> Any:
+        """Build the document, refusing one that has too many values once its aliases are expanded."""
         if _size(node, {}) > MAX_VALUES:
             raise yaml.YAMLError(f"with its aliases written out, it has more than {MAX_VALUES:,} values")
         return super().construct_document(node)
@@ -88,7 +89,7 @@ def layered(defaults: Mapping[str, Any], given: Iterable[Mapping[str, Any]]) -> 
 
 
 def place_of(keys: list[Any], files: Iterable[Path]) -> str:
-    """Find the line that gives the most of a path of keys, and describe it as ` (mine.yaml, line 7)`."""
+    """Describe where the config files give a key, or its nearest parent, as ` (mine.yaml, line 7)`."""
     deepest, place = 1, ""
     for file in files:
         with suppress(OSError, yaml.YAMLError, RecursionError):
@@ -111,7 +112,7 @@ def _pairs_in(node: Any) -> list[tuple[Any, Any]]:
 
 
 def _only_adjusts(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> bool:
-    """Say whether each given experiment is a default one, and leaves open where its tables come from."""
+    """Say whether the given experiments are all default ones, and set no family, path or example."""
     sections = [name for name in ("sweeps", "tables") if given.get(name)]
     for section in sections:
         if not (isinstance(given[section], Mapping) and isinstance(defaults.get(section), Mapping)):
@@ -124,6 +125,7 @@ def _only_adjusts(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> bool
 
 
 def _merged(under: Any, over: Any) -> Any:
+    """Merge nested mappings recursively. Where both have a value, that of `over` wins."""
     if not isinstance(over, Mapping):
         return over
     under = under if isinstance(under, dict) else {}
@@ -131,7 +133,7 @@ def _merged(under: Any, over: Any) -> Any:
 
 
 def _size(node: yaml.Node, known: dict[int, float]) -> float:
-    """Count the values below a node, with each alias written out."""
+    """Count the values in a YAML node, with each alias expanded."""
     if isinstance(node, yaml.ScalarNode):
         return 1
     if id(node) not in known:

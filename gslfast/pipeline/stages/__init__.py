@@ -30,7 +30,7 @@ DRAWING_RULES = ("analyse", "choose_figures", "plot", "plot_script", "draw", "wr
 
 
 def run(rule: str, threads: int, job_file: str, *paths: str, log: TextIO = sys.stdout) -> None:
-    """Do one job. Its module is imported only now, since each needs other libraries."""
+    """Import a rule's stage module, run one job of it, and log the seconds that it took."""
     began = time.monotonic()
     module = import_quickly(MODULES[rule])
     job = import_quickly(f"{__name__}.job").JobFile(job_file, threads)

@@ -12,9 +12,10 @@ from gslfast.pipeline.stages.job import JobFile
 
 
 def analyse(job: JobFile) -> None:
-    """Fill the table's folder, which is no output, since Snakemake would delete users' files in it.
+    """Write the analysis of a user's table to its folder, and a receipt that lists the files.
 
-    A table that could not be fitted or analysed leaves its reason in the job's receipt, and fails no job.
+    The folder is not an output of the rule, since Snakemake would delete users' files in it. If the table
+    could not be fitted or analysed, the receipt gives the reason and the job still succeeds.
     """
     ledger = Ledger(job.store.output / job["folder"])
     rows = [next(job.measures(point, ("error", "warnings"))).to_pylist()[0] for point in job.points]

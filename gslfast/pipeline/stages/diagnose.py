@@ -50,6 +50,7 @@ def diagnose(
     Path(saved).mkdir(parents=True, exist_ok=True)
 
     def rows() -> Iterator[pa.Table]:
+        """Measure the batch's fits a chunk at a time, and yield each chunk's rows."""
         for fits in job.fits:
             point = fits.point
             for chunk in fits.chunks():

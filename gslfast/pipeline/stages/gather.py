@@ -24,6 +24,7 @@ def gather(job: JobFile) -> None:
     schema = pa.schema(types | {"replicate": WHOLE} | results)
 
     def rows() -> Iterator[pa.Table]:
+        """Yield the rows of fits.parquet in parts: each point's stored measures with its labels."""
         for point in job.points:
             values = labels(point, types)
             start = 0

@@ -27,6 +27,7 @@ class JobFile:
     """A job file of the store, with the threads that the job may use."""
 
     def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
+        """Read a job file, and locate the store that holds it."""
         self.path = Path(path)
         self.threads = threads
         self.store = Store(self.path.parents[2])
@@ -79,10 +80,11 @@ class JobFile:
                 yield part
 
     def _coefficient_names(self, place: Place) -> list[str]:
+        """List the coefficient and standard-error columns of the measures that are stored at a place."""
         return self.measures_file(place).notes.get("coefficients", {}).get(place.stored_as, [])
 
     def steps(self, point: GridPoint) -> Iterator[tuple[FitRange, pa.Table]]:
-        """Yield a point's recorded steps, with a row for each replicate, beside the range of those."""
+        """Yield a point's recorded steps in parts, as (range of replicates, a row for each of them)."""
         for batch, start, stop in self["traces"].get(point.key, ()):
             file = self._open(self.store.path("traces", batch))
             for part in file.parts(point.key, start, min(stop, point.replicates)):
@@ -138,6 +140,7 @@ class Progress:
     """Logs the share of a job that is done, ever less often. The run reads it to tell the time left."""
 
     def __init__(self, total: float) -> None:
+        """Start the clock for a job with `total` units of work."""
         self.done = 0.0
         self._total = max(total, 1e-12)
         self._began = self._now()
@@ -153,6 +156,7 @@ class Progress:
 
     @staticmethod
     def _now() -> float:
+        """Return the monotonic time, less the seconds that were spent on compiling kernels."""
         return time.monotonic() - JobFile.seconds_compiling()
 
 
@@ -166,7 +170,7 @@ class Caught:
 
 @contextmanager
 def catching() -> Iterator[Caught]:
-    """Catch the errors and warnings of one table, for its row. A fault of the machine still fails the job."""
+    """Record a block's error and input warnings in a `Caught`. Memory and OS errors still propagate."""
     caught = Caught()
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", InputWarning)
@@ -180,6 +184,6 @@ def catching() -> Iterator[Caught]:
 
 
 def joined(*texts: str | None) -> str | None:
-    """Join texts with each distinct line once, as UTF-8 can hold them, or return None if there is no line."""
+    """Join the distinct lines of these texts as valid UTF-8, or return None if there is no line."""
     lines = dict.fromkeys(line for text in texts for line in (text or "").splitlines())
     return "\n".join(lines).encode("utf-8", "replace").decode() or None

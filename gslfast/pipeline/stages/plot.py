@@ -22,7 +22,7 @@ from gslfast.studies import registry
 
 
 def choose_figures(job: JobFile, output: str) -> None:
-    """List the summary figures that have something to show."""
+    """Write, as JSON, the names of the summary figures that have something to show."""
     names = [name for name, (kind, settings) in job["figures"].items() if drawing(job.store, kind, settings)]
     write_text(output, json.dumps(names))
 
@@ -58,6 +58,7 @@ def plot_script(job: JobFile) -> None:
     draw = file.module.draw
 
     def read(name: str, column: str, values: Any) -> pd.DataFrame:
+        """Read a result file, keeping the rows with `column` in `values` if an experiment is chosen."""
         filters = None if experiment is None else [(column, "in", values)]
         return pd.read_parquet(job.store.output / f"{name}.parquet", filters=filters)
 
@@ -78,7 +79,7 @@ def plot_script(job: JobFile) -> None:
 
 
 def draw(job: JobFile) -> None:
-    """Draw one finished study."""
+    """Draw a study's figure from its stored table, and save it."""
     source = job["source"]
     job.watch(source)
     module = registry.load_module(source)
@@ -93,11 +94,13 @@ def draw(job: JobFile) -> None:
 
 
 def _save(job: JobFile, figure: Figure) -> None:
+    """Save a figure to each of the job's result files."""
     with job.publishing() as folder:
         save_figure(figure, *(folder / name for name in job["results"]))
 
 
 def _frame(path: Path) -> pd.DataFrame:
+    """Read a Parquet file as a data frame."""
     return read_parquet(path).to_pandas()
 
 
@@ -109,4 +112,5 @@ def _summary(path: Path) -> Summary:
 
 @lru_cache(maxsize=1)
 def _summary_of(path: Path, *_version: int) -> Summary:
+    """Read a summary file, cached by its path and `_version`, which is its inode and time."""
     return Summary.of(_frame(path))

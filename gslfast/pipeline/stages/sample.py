@@ -19,6 +19,7 @@ def sample(job: JobFile, output: str) -> None:
     ranges = merged((each.point.source_key, each.start, each.stop) for each in job.fits)
 
     def rows() -> Iterator[pa.Table]:
+        """Draw or read the batch's tables a chunk at a time, and yield their rows."""
         for key, start, stop in ranges:
             for chunk in FitRange(points[key], start, stop).chunks():
                 yield table_rows(job, chunk)
@@ -27,7 +28,7 @@ def sample(job: JobFile, output: str) -> None:
 
 
 def table_rows(job: JobFile, fits: FitRange) -> pa.Table:
-    """Make the rows of the tables of these fits."""
+    """Draw or read the tables of these fits, and return them as rows for the store."""
     if not fits.point.is_sampled:
         return _read(fits.point)
     job.watch(fits.point.own_family)

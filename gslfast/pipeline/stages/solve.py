@@ -41,6 +41,7 @@ def solve(job: JobFile, tables: str, parameters: str, traces: str) -> None:
     seconds: dict[str, float] = {}
 
     def rows(write_steps: Any) -> Iterator[pa.Table]:
+        """Solve the batch by chunks, yield their rows of parameters, and pass steps to `write_steps`."""
         for fits in job.fits:
             point = fits.point
             print(f"{point.name or point.experiment}: grid point {point.key}, k = {point.k}", flush=True)
@@ -66,6 +67,7 @@ def trace_solver(job: JobFile, traces: str) -> None:
     solving = _Solving(job)
 
     def rows() -> Iterator[pa.Table]:
+        """Trace the batch's fits a chunk at a time, and yield their rows of steps."""
         for fits in job.fits:
             for chunk in fits.chunks(job.threads):
                 yield solving.trace_by_limits(chunk, table_rows(job, chunk))
@@ -83,6 +85,7 @@ def solved_stack(point: GridPoint, stack: np.ndarray, solver: Solver, threads: i
 
 
 def _failed(error: str, *shape: int) -> Solved:
+    """Make a result in which every fit failed with this error. `shape` is tables, rows, columns and k."""
     solved = Solved.failed(*shape)
     solved.columns["error"][:] = error
     return solved
@@ -92,6 +95,7 @@ class _Solving:
     """Solves the chunks of one job, and logs its progress."""
 
     def __init__(self, job: JobFile) -> None:
+        """Start the job's progress log, with no solver warmed up yet."""
         self._threads = job.threads
         self._progress = Progress(sum(each.point.seconds * each.size for each in job.fits))
         self._warm: set[str] = set()
@@ -152,15 +156,20 @@ class _Solving:
         return trace.rows()
 
     def _log_iteration(self, point: GridPoint, iteration: int, loss: float) -> None:
+        """Report a fit's iteration and loss in the job's progress log."""
         name = point.name or point.experiment
         self._progress.report(f"{name} at k = {point.k}: iteration {iteration}, loss {loss:.8g}")
 
     def _warm_up(self, point: GridPoint, stack: np.ndarray) -> None:
+        """Solve the first table once, untimed, if the solver needs a warm-up."""
         if self._is_worth_warming(point):
             solved_stack(point, stack[:1], Solver(point.solver, point.solver_keys), self._threads)
 
     def _is_worth_warming(self, point: GridPoint) -> bool:
-        """Say, once for each built-in solver, that one quick fit should go first to take its imports."""
+        """Say whether to run an untimed warm-up fit: if the table is small and a built-in solver new.
+
+        Unless k is 0, the solver counts as warmed up from this call on.
+        """
         is_quick = point.size[2] <= _MOST_WARM_UP_CELLS and "certify" not in point.options
         is_due = is_quick and not point.own_solver and point.solver not in self._warm
         if point.k:
@@ -172,6 +181,7 @@ def _follow_first_start(point: GridPoint, stack: np.ndarray, options: Options, t
     """Time the first start under growing limits of iterations, and add where it ends to the trace."""
 
     def timed(**changes: Any) -> tuple[Solved, float]:
+        """Solve the stack with these options changed, and return the result and the seconds per table."""
         solver = Solver(point.solver, point.solver_keys)
         solved = solver.solve(stack, point.k, options.changed(**changes))
         return solved, solver.seconds / len(stack)
@@ -203,7 +213,7 @@ def _follow_first_start(point: GridPoint, stack: np.ndarray, options: Options, t
 
 
 def _are_alike(one: Parameters, other: Parameters) -> np.ndarray:
-    """Say, for each table, whether two fits have the same scores to six decimals."""
+    """Say, for each table, whether two fits have nearly the same scores f and g."""
     close = np.isclose(one.f, other.f, atol=1e-6, equal_nan=True).all(axis=(1, 2))
     return close & np.isclose(one.g, other.g, atol=1e-6, equal_nan=True).all(axis=(1, 2))
 
@@ -226,6 +236,7 @@ class _Trace:
     """Gathers a chunk's recorded steps, and has them measured by the code that measures the fits."""
 
     def __init__(self, fits: FitRange, progress: Progress) -> None:
+        """Start an empty trace for a chunk of fits."""
         self._fits = fits
         self._progress = progress
         self._waiting: list[tuple[np.ndarray, Step]] = []
@@ -234,7 +245,7 @@ class _Trace:
         self._measured: list[np.ndarray] = []  # with the columns table, step, seconds, kl and objective
 
     def measure_on(self, stack: np.ndarray, options: Options) -> None:
-        """Set the tables and the options that the steps are of."""
+        """Set the tables and the options against which the recorded steps are measured."""
         self._stack = stack
         self._options = options.changed(certify="quick")
 

@@ -70,10 +70,12 @@ class _TableFromConfig:
 
     @property
     def name(self) -> str:
+        """The name of the table in the config."""
         return str(self.point.name)
 
     @cached_property
     def table(self) -> Any:
+        """The table, which is read from its file on first use."""
         return read_table(self.point.location, **self.point.source["read"])
 
     def fit(self, k: int) -> Any:

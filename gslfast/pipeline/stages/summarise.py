@@ -99,6 +99,7 @@ class _Measures:
     """The measures of one point, which are read at once if it is small, and otherwise a column at a time."""
 
     def __init__(self, job: JobFile, point: GridPoint, every: tuple[str, ...]) -> None:
+        """Read the columns `every` of a point's measures now, if it has few enough replicates."""
         self._job = job
         self.point = point
         self._held = list(job.measures(point, every)) if point.replicates <= GROUP_ROWS else None
@@ -120,6 +121,7 @@ class _Rivals:
     """The points, of any experiment, that minimise the same objective on the same tables."""
 
     def __init__(self, job: JobFile, every: tuple[str, ...]) -> None:
+        """Group the job's points by the problem that they solve."""
         self._job = job
         self._every = every
         self._problems = {point.key: self._problem(point) for point in job.points}
@@ -146,6 +148,7 @@ class _Rivals:
         return fingerprint(point.source_key, point.k, options, point.option_files)
 
     def _least_objectives(self, problem: str) -> np.ndarray:
+        """Return, for each replicate, the least objective that any point of this problem reached."""
         points = self._points[problem].values()
         least = np.full(max(point.replicates for point in points), np.nan)
         for point in points:
@@ -155,6 +158,7 @@ class _Rivals:
 
 
 def _has_status(part: pa.Table, status: str | None) -> np.ndarray:
+    """Return a mask of the rows that have this status."""
     return pc.equal(part["status"], status).to_numpy()
 
 
@@ -191,7 +195,7 @@ def _statistics(name: str, values: np.ndarray) -> Row:
 
 
 def _quantile(ordered: np.ndarray, share: float) -> float:
-    """Interpolate linearly, as NumPy does, which would however give NaN beside an infinite value."""
+    """Return a quantile of sorted values by linear interpolation, without NaN beside infinite ones."""
     below, part = divmod(share * (len(ordered) - 1), 1)
     low = float(ordered[int(below)])
     high = float(ordered[int(below) + 1]) if part else low
@@ -233,13 +237,14 @@ def _first_values(own: _Measures) -> Row:
 
 
 def _seconds_per_fit(job: JobFile, point: GridPoint) -> float:
+    """Return the solver's mean seconds for one of a point's fits, over all its batches."""
     places = job.places(point)
     seconds = [job.measures_file(place).notes["seconds"].get(place.stored_as, np.nan) for place in places]
     return float(np.average(seconds, weights=[place.stop - place.start for place in places]))
 
 
 def _for_figures(point: GridPoint, types: columns.Types, row: Row, own: _Measures) -> Row:
-    """Give a point's place on each axis, and put its time and its shares in the form of other measures."""
+    """Compute a point's extra columns for figures: its axes' values, df, N, time and shares."""
     solver_axes = [
         *point.solver_keys,
         *(name for name in columns.OPTION_COLUMNS if name not in PROBLEM_OPTIONS),
@@ -263,7 +268,7 @@ def _for_figures(point: GridPoint, types: columns.Types, row: Row, own: _Measure
 
 
 def _share(name: str, count: int, total: int) -> Row:
-    """Describe a share, with Clopper and Pearson's 95% interval in place of the quartiles."""
+    """Return count/total as a measure's statistics, with a Clopper–Pearson 95% interval as quartiles."""
     share = count / total
     low = betaincinv(count, total - count + 1, 0.025) if count else 0.0
     high = betaincinv(count + 1, total - count, 0.975) if count < total else 1.0
@@ -280,6 +285,7 @@ class _Histograms:
     """Counts the tables with each pair of ranks, and the fits with each size of residual."""
 
     def __init__(self) -> None:
+        """Start with every histogram empty."""
         self._counts: Counter[tuple[str, float, float]] = Counter()
         self._ranked: set[str] = set()
 
