@@ -1,1 +1,1 @@
-"""What is fitted: the model, its parameters and gauge, and tables made ready for it."""
+"""Define the model, its parameters and their gauge, and prepare tables for fitting."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-_REDUNDANT = 1e-9  # a column is redundant if the earlier ones hold all but this share of its spread
+_REDUNDANT = 1e-9  # a column is redundant if the earlier ones explain all but this share of its spread
 _ROUNDING = 1e-14  # the relative error with which a given number may have been computed
 _COLUMNS_AT_ONCE = 64
 
@@ -19,7 +19,7 @@ class Basis:
 
     @classmethod
     def of(cls, columns: np.ndarray) -> "Basis":
-        """Find the basis of a constant and these columns (lines, columns), which may be redundant."""
+        """Find an orthonormal basis of a constant and these columns (lines, columns), even if redundant."""
         lines, count = columns.shape
         if not count:
             return cls(np.ones((lines, 1)), np.ones((1, 1)), np.ones((1, 1)))
@@ -47,11 +47,11 @@ class Basis:
         return self.vectors.shape[1]
 
     def components(self, values: np.ndarray) -> np.ndarray:
-        """Return the coefficients (..., rank, k) of the vectors that come nearest to (..., lines, k)."""
+        """Return the least-squares coefficients (..., rank, k) of values (..., lines, k) in the basis."""
         return self.vectors.T @ values / len(self.vectors)
 
     def projected(self, values: np.ndarray) -> np.ndarray:
-        """Return the part of (..., lines, k) that the vectors span."""
+        """Project values (..., lines, k) onto the span of the basis."""
         return self.vectors @ self.components(values)
 
     def regress(self, values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +77,10 @@ class Standardised:
 
     @classmethod
     def of(cls, columns: np.ndarray, given: np.ndarray) -> "Standardised":
-        """Apply Gram-Schmidt to `columns`, which are what is left of `given` once the intercepts are out."""
+        """Orthonormalise `columns` by Gram-Schmidt, leaving out those that earlier ones span.
+
+        `columns` are the `given` ones with the intercepts projected out. `given` sets the tolerance.
+        """
         lines, count = columns.shape
         spreads = np.linalg.norm(given - given.mean(axis=0), axis=0)
         # Far from its origin a column has few digits of its own, and passes that noise on to later ones.
@@ -105,7 +108,7 @@ class Coding:
     recipe: np.ndarray = field(default_factory=lambda: np.eye(0))
 
     def standardise(self, given: np.ndarray) -> np.ndarray:
-        """Standardise the values (lines, names) of any lines as those of the fitted ones were."""
+        """Centre and transform values (lines, names) by the map that standardised the fitted ones."""
         return (given - self.centre) @ self.recipe
 
 
@@ -116,7 +119,7 @@ def centred(columns: np.ndarray) -> np.ndarray:
 
 
 def _without(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """Remove the span of the orthonormal rows of `basis`. Gram-Schmidt keeps its digits if done twice."""
+    """Project the span of the orthonormal rows of `basis` out of `vectors`, twice for accuracy."""
     if not len(basis):
         return vectors
     vectors = vectors - vectors @ basis.T @ basis

@@ -30,6 +30,7 @@ class Design:
     """
 
     def __init__(self, predictor: Predictor, k: int) -> None:
+        """Number the free parameters of a predictor with k dimensions, refusing too large a model."""
         self.k = k
         self.flipped = predictor.groups is None and self._count(predictor.transposed) < self._count(predictor)
         self.predictor = predictor.transposed if self.flipped else predictor
@@ -51,7 +52,7 @@ class Design:
 
     @cached_property
     def structure(self) -> Structure:
-        """Return the links and sizes that the kernels take."""
+        """Return the `Structure` for the kernels: how parameters enter rows, columns and cells."""
         predictor, (n, m) = self.predictor, self.shape
         first_effect = self._first_score + self.k
         effects = first_effect + np.arange(predictor.rows.basis.rank), self.numbers["b"], 1.0, NO_PARTNER
@@ -126,7 +127,7 @@ class Design:
         )
 
     def masses(self, weights: np.ndarray) -> np.ndarray:
-        """Return the weight (tables, size) behind each parameter, from that of each cell (tables, n, m)."""
+        """Sum the cells' weights (tables, n, m) over each parameter's cells, to scale it (tables, size)."""
         weights = weights.mT if self.flipped else weights
         rows, columns = np.einsum("txy->tx", weights), np.einsum("txy->ty", weights)
         masses = np.zeros((len(weights), self.size))
@@ -140,7 +141,7 @@ class Design:
         return np.where(masses > 0, masses, 1.0)
 
     def points(self, parameters: Parameters) -> np.ndarray:
-        """Return the points (tables, size) of these parameters, projecting scores that are not allowed."""
+        """Pack parameters as vectors (tables, size), projecting the scores onto their constraints."""
         parameters = parameters.transposed() if self.flipped else parameters
         predictor, points = self.predictor, np.zeros((len(parameters.a), self.size))
         of_rows, of_columns = predictor.intercepts_and_effects(parameters)
@@ -163,7 +164,7 @@ class Design:
         return points
 
     def parameters(self, points: np.ndarray) -> Parameters:
-        """Return the parameters of these points (tables, size)."""
+        """Unpack vectors of free parameters (tables, size) as `Parameters`."""
         predictor = self.predictor
         own = points[:, self._first_own :].reshape(len(points), -1, self.own)
         of_rows = own[:, :, : self._first_score] @ predictor.columns.basis.recipe.T
@@ -216,9 +217,11 @@ class Design:
         return sizes
 
     def _count(self, predictor: Predictor) -> int:
+        """Count the parameters that all rows share under this predictor."""
         return sum(map(math.prod, self._shared_shapes(predictor).values()))
 
     def _check_size(self) -> None:
+        """Refuse a model whose Newton system would be too large."""
         linked = self.local + self.shared
         if linked > MAX_LINKED or self.size * self._slots > MAX_FACTOR:
             raise InputError(
@@ -230,7 +233,7 @@ class Design:
     def _numbered(
         self, local_sizes: dict[str, int], shared_shapes: dict[str, tuple[int, ...]]
     ) -> dict[str, np.ndarray]:
-        """Give each parameter of each block its place in a point."""
+        """Assign each local and shared parameter its index in the parameter vector, by block."""
         numbers, first = {}, 0
         group_starts = _padded(self.local) * np.arange(self._group_count)[:, None]
         for name, size in local_sizes.items():
@@ -254,7 +257,7 @@ class Design:
         return np.tile(variables, side.span.rank), numbers.ravel(), weights, NO_PARTNER
 
     def _scaled(self, batch: _Batch) -> list[_Batch]:
-        """Multiply the rows' scores by their groups' factors, if there are any."""
+        """Return the links of the rows' scores, multiplied by their groups' factors if there are any."""
         if self.predictor.groups is None or FACTORS not in self.numbers:
             return [batch]
         factors = self.numbers[FACTORS][self.predictor.groups.of_row]
@@ -275,6 +278,7 @@ class _Information:
     """The Fisher information at a point, scaled by the parameters' masses, as the kernels factorise it."""
 
     def __init__(self, design: Design, weights: np.ndarray, point: np.ndarray) -> None:
+        """Compute and factorise the Fisher information at a point, under these weights of the cells."""
         [masses] = design.masses(weights[None])
         if design.k:
             masses *= 1 + np.mean(point[design.numbers["g"]] ** 2)
@@ -301,13 +305,16 @@ class _Information:
         self._schur = linked_rows[shared, shared_slots] * self._scale[shared] * self._scale[shared, None]
 
     def rank(self) -> int:
-        """Count the directions in which the information does not vanish."""
+        """Return the numerical rank of the information matrix."""
         # Pivots would not do: that of a null direction can be large after a small one.
         matrices = [self._schur, *(each.mT @ each for each in (self._own_factors, self._local_factors))]
         return sum(int((np.linalg.eigvalsh(each, "U") > _NULL).sum()) for each in matrices if each.size)
 
     def errors(self, numbers: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """Return the standard errors that `Design.errors` describes."""
+        """Return delta-method standard errors of functions of the parameters, or NaN if undetermined.
+
+        Function i has the derivatives `slopes[i]` by the parameters `numbers[i]`.
+        """
         numbers, slopes = np.broadcast_arrays(numbers, slopes * self._scale[numbers])
         functions = np.broadcast_to(np.arange(len(numbers))[:, None], numbers.shape)
         is_local = numbers < self._first_shared
@@ -352,11 +359,12 @@ def _upper_factors(blocks: np.ndarray) -> np.ndarray:
 
 
 def _padded(count: int) -> int:
+    """Round a count up to a multiple of the SIMD width, `LANES`."""
     return -(-count // LANES) * LANES
 
 
 def _in_vectors(values: np.ndarray, padding: float = 0.0) -> np.ndarray:
-    """Pad the last axis, and split it into vectors."""
+    """Pad the last axis to a multiple of `LANES`, and split it into aligned SIMD vectors."""
     *leading, m = values.shape
     whole = aligned_zeros((*leading, _padded(m)))
     whole[..., :m] = values
@@ -387,11 +395,11 @@ def _links(lines: tuple[int, ...], batches: list[_Batch]) -> Links:
 
 
 def _free_scores(side: Side, scores: np.ndarray) -> np.ndarray:
-    """Return the free parameters that come nearest to the owners' scores."""
+    """Return the free parameters of these scores: themselves, or their coefficients in the side's span."""
     return scores if side.span is None else side.span.components(scores)
 
 
 def _line_scores(side: Side, free: np.ndarray) -> np.ndarray:
-    """Return each line's scores, before any factors multiply them."""
+    """Expand a side's free score parameters to a score for each line, before any group's factors."""
     scores = free if side.span is None else side.span.vectors @ free
     return scores if side.owners is None else scores[:, side.owners]

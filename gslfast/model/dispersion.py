@@ -1,4 +1,4 @@
-"""The dispersion of a table's counts, whose variance is mean + dispersion · mean², estimated from a fit.
+"""Estimate from a fit the dispersion of a table's counts, whose variance is mean + dispersion · mean².
 
 The estimate maximises the negative-binomial likelihood at the fitted means, with Cox and Reid's adjustment
 for the parameters that were fitted. Unlike a ratio of the deviance to its degrees of freedom, it holds where
@@ -32,7 +32,7 @@ def is_dispersion_estimable(n: int, m: int) -> bool:
 
 
 def judges_unit(n: int, m: int, options: Options) -> bool:
-    """Return whether a fit of this shape judges from its cells what one observation adds to them.
+    """Say whether a fit of this shape infers from the cells the size of one observation.
 
     It does where it estimates the dispersion of a KL fit, so that rescaled counts get the same errors.
     """
@@ -41,7 +41,7 @@ def judges_unit(n: int, m: int, options: Options) -> bool:
 
 
 def observations_in(problem: AnyProblem, options: Options) -> np.ndarray:
-    """Return the number of observations (tables,) that tests and errors take the kept cells for."""
+    """Return each table's number of observations in its kept cells, as tests and errors count them."""
     if judges_unit(*problem.shape[1:], options):
         return observations_shown(problem)
     return problem.total * problem.observations_per_count
@@ -81,7 +81,7 @@ def positive_cells(problem: AnyProblem, table: int = 0) -> tuple[np.ndarray, flo
 
 
 def count_unit(cells: np.ndarray, zero_share: float) -> float:
-    """Return what one observation adds to a cell, judged by the positive `cells`, in proportion to them.
+    """Estimate the amount that one observation adds to a cell, in the units of the positive `cells`.
 
     That is their greatest common divisor, which is 1 for plain counts. Weighted counts and shares have none,
     and get the size of their small cells.
@@ -90,7 +90,10 @@ def count_unit(cells: np.ndarray, zero_share: float) -> float:
 
 
 def observed_unit(cells: np.ndarray, zero_share: float) -> float | None:
-    """Return `count_unit` if the cells show it, and None for weighted counts that are too large to."""
+    """Estimate what one observation adds to a cell, or return None if the cells do not show it.
+
+    They do not if they have no common divisor, few zeros and a mean of at least 1.
+    """
     if divisor := _common_divisor(cells):
         return divisor
     if zero_share >= _COMMON_ZEROS or cells.mean() < 1:
@@ -99,7 +102,7 @@ def observed_unit(cells: np.ndarray, zero_share: float) -> float | None:
 
 
 def observations_shown(problem: AnyProblem) -> np.ndarray:
-    """Return the number of observations (tables,) by the unit that the cells show, or else their total."""
+    """Return each table's total, divided by the size of one observation where its cells show that."""
     observations = np.minimum(problem.total, np.finfo(float).max)
     for table, total in enumerate(observations):
         cells, zero_share = positive_cells(problem, table)
@@ -116,7 +119,7 @@ class LineSample:
 
     @classmethod
     def of(cls, marginal: np.ndarray, most: int, phase: float) -> "LineSample":
-        """Take all the lines, or at most `most` of them at even steps through their sorted marginal."""
+        """Take all the lines, or a systematic sample of at most `most` in proportion to their marginal."""
         if len(marginal) <= most:
             return cls(np.arange(len(marginal)), np.ones(len(marginal)))
         order = np.argsort(marginal, kind="stable")
@@ -126,7 +129,7 @@ class LineSample:
 
 
 def representative_block(problem: AnyProblem, most_cells: float) -> tuple[LineSample, LineSample]:
-    """Return rows and columns of a single table that cross in at most `most_cells` cells.
+    """Sample rows and columns of a single table that cross in about `most_cells` cells at most.
 
     A weighted sum over those cells estimates the sum over the whole table.
     """
@@ -152,7 +155,7 @@ def block_counts(problem: AnyProblem, rows: np.ndarray, columns: np.ndarray) -> 
 def _estimate(
     problem: AnyProblem, parameters: Parameters, size: float, by_row: np.ndarray, by_column: np.ndarray
 ) -> float:
-    """Find the root of the adjusted likelihood's slope for a single table of `size` observations."""
+    """Estimate one table's dispersion by Cox–Reid adjusted likelihood, given `size` observations."""
     # SciPy takes longer to import than a small table takes to fit.
     from scipy.optimize import brentq
     from scipy.special import digamma
@@ -166,7 +169,7 @@ def _estimate(
     model = problem.model.restricted(rows.lines, columns.lines)
     [log_q] = model.log_q(parameters.restricted(rows.lines, columns.lines))
     counts, means = size * p, size * kept * np.exp(np.minimum(log_q, 0))
-    if counts.max() < 1.5:  # presences, or a row for each sample: no cell can show a clump
+    if counts.max() < 1.5:  # presences, or a row for each sample: no cell can show overdispersion
         return 0.0
     # The digamma function is slow, and counts take few distinct values.
     distinct, which = np.unique(counts.ravel(), return_inverse=True)
@@ -176,6 +179,7 @@ def _estimate(
     residuals = counts - means
 
     def slope(log_dispersion: float) -> float:
+        """Return the derivative of the adjusted log-likelihood by the log of the dispersion."""
         dispersion = math.exp(log_dispersion)
         shape, inflation = 1 / dispersion, 1 + dispersion * means
         cells = np.log(inflation) + dispersion * residuals / inflation
@@ -231,7 +235,7 @@ def _free_share(side: Side) -> float:
 def _penalised_scores(
     marginal: np.ndarray, curvature: np.ndarray, other_scores: np.ndarray, other_marginal: np.ndarray
 ) -> np.ndarray:
-    """Return how many scores each line has in effect, when the penalty adds `curvature` to each."""
+    """Return each line's effective number of score parameters under a ridge of this `curvature`."""
     centred = other_scores - other_marginal[:, None] @ other_scores
     information = marginal[:, :, None] * (other_marginal[:, None] @ centred**2)
     total = np.maximum(information + curvature[:, :, None], np.finfo(float).tiny)
@@ -239,7 +243,7 @@ def _penalised_scores(
 
 
 def _common_divisor(cells: np.ndarray) -> float | None:
-    """Return the largest number of which every cell is a whole multiple, if there is one of a sane size."""
+    """Return the cells' greatest common divisor, or None if none is at least 1/10,000 of the least."""
     least = cells.min()
     ratios = cells / least
     if ratios.max() > MOST_OBSERVATIONS:
@@ -256,6 +260,7 @@ def _common_divisor(cells: np.ndarray) -> float | None:
 
 
 def _is_whole(values: np.ndarray) -> np.ndarray:
+    """Say which values are whole numbers, to a relative error of 1e-12."""
     return np.abs(values - np.rint(values)) <= 1e-12 * values
 
 

@@ -13,7 +13,7 @@ _PROBABILITY_SLACK = 1e-6  # a total this near 1 marks probabilities, also in fl
 
 
 def faults(counts: np.ndarray, equal_scores: bool = False) -> np.ndarray:
-    """Say why each table cannot be fitted, or give None. The tables have 0 in their excluded cells."""
+    """Return for each table the reason why it cannot be fitted, or None. Excluded cells must be 0."""
     errors, filled = np.full(len(counts), None, object), counts > 0
     largest = counts.max(axis=(1, 2), initial=0)
     if equal_scores:
@@ -47,7 +47,7 @@ def came_as_float32(stack: np.ndarray) -> np.ndarray:
 
 
 def is_probabilities(total: np.ndarray) -> np.ndarray:
-    """Say whether each total is that of probabilities, and so no number of observations."""
+    """Say whether each total is nearly 1, which marks a table of probabilities rather than counts."""
     return np.abs(total - 1) <= _PROBABILITY_SLACK
 
 
@@ -101,6 +101,7 @@ def smoothed_marginals(
     lost = rows[excluded[:, 0]] * columns[excluded[:, 1]]
 
     def moved(side: np.ndarray, lines: np.ndarray) -> np.ndarray:
+        """Return one marginal after smoothing. `lines` has the line of each excluded cell on that side."""
         floor = (side - np.bincount(lines, lost, len(side))) / (1 - lost.sum())
         return (1 - smoothing) * side + smoothing * floor
 

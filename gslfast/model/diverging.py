@@ -1,6 +1,6 @@
-"""Which rows and columns carry a fit off to infinity.
+"""Find the rows and columns whose parameters diverge in an unbounded fit.
 
-On the way there Q vanishes in some zero cells, or leaves all bounds in some excluded ones. `p` is a dense
+In such a fit, Q tends to 0 in some zero cells, or to 0 or infinity in some excluded ones. `p` is a dense
 or CSR table of any size, `excluded` a mask like it or None, and `parameters` holds one fit.
 """
 
@@ -19,7 +19,7 @@ _CELLS_AT_ONCE = 2**17
 
 
 def diverging(p: Any, parameters: Parameters, excluded: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """The numbers of the rows and of the columns that an unbounded fit's vanishing cells belong to.
+    """Return the indices of the rows and of the columns in whose cells an unbounded fit's Q vanishes.
 
     A gene that vanishes in half of all cells of a tissue crosses half of the columns, which are not to
     blame. So a cell does not count for a line if the crossing line has far more of them for its length.
@@ -40,7 +40,10 @@ def diverging(p: Any, parameters: Parameters, excluded: Any = None) -> tuple[np.
 
 
 def has_vanished_cells(problem: AnyProblem, table: int, parameters: Parameters) -> bool:
-    """Say whether one fit of this table could be diverging. A finite optimum can have such cells too."""
+    """Say whether a fit's Q is nearly 0 in a zero cell, or extreme in an excluded one.
+
+    The fit may then be diverging, although a finite optimum can have such cells too.
+    """
     model, p, bound = problem.model, problem.table(table), VANISHED_LOG_RATIO
     excluded = sparse_mask(problem.excluded_cells(table), p.shape)
     if model.terms and not model.smoothing:  # the cells of absent levels are meant to vanish
@@ -62,12 +65,12 @@ def has_vanished_cells(problem: AnyProblem, table: int, parameters: Parameters) 
 
 
 def lowest_log_ratio(p: Any, parameters: Parameters, excluded: Any = None) -> float:
-    """The least log Q/(P_X P_Y) in a zero cell, or minus its greatest size in an excluded one. At most 0."""
+    """Return the least of 0, log Q/(P_X P_Y) in zero cells, and −|log Q/(P_X P_Y)| in excluded ones."""
     return min(0.0, *(float(ratios.min()) for _, ratios in _log_ratios(p, parameters, excluded)))
 
 
 def _log_ratios(p: Any, parameters: Parameters, excluded: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    """The values of `lowest_log_ratio` in every cell, a few rows at a time. Positive cells have 0."""
+    """Yield log Q/(P_X P_Y) by slices of rows, with 0 in positive cells and −|value| in excluded ones."""
     n, m = p.shape
     f = np.column_stack([parameters.f[0], parameters.a[0] - np.log(p.sum(axis=1)), np.ones(n)])
     g = np.vstack([parameters.g[0].T, np.ones(m), parameters.b[0] - np.log(p.sum(axis=0))])

@@ -70,4 +70,5 @@ def weighted_mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _reciprocal(values: np.ndarray) -> np.ndarray:
+    """Return 1/value for each positive value, and 0 for the others."""
     return np.divide(1, values, out=np.zeros_like(values), where=values > 0)

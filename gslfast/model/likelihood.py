@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-# Below this, the clumping of a count is lost in rounding, and its reciprocal could overflow.
+# Below this, a dispersion has no effect beyond rounding, and its reciprocal could overflow.
 _NEGLIGIBLE_DISPERSION = 1e-100
 _ROUNDING_LOSS = 1e-24  # the square of the rounding error in log Q
 _LARGEST_POISSON_MEAN = 1e12  # NumPy's Poisson draws lose their accuracy past this
@@ -23,7 +23,7 @@ class Likelihood:
     """A likelihood for the cells of a table. The arguments of its methods broadcast against each other."""
 
     name: str
-    # Gates all that holds only for the KL fit: matched marginals, closed forms, Pythagoras and certificates.
+    # Only the Poisson (KL) fit has matched marginals, closed forms, a Pythagorean identity and certificates.
     is_poisson: bool
 
     def loss(self, counts: ArrayLike, log_mean: ArrayLike, dispersion: ArrayLike) -> np.ndarray:

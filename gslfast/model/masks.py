@@ -51,6 +51,7 @@ def sparse_mask(cells: np.ndarray, shape: tuple[int, int]) -> Any:
 
 
 def _check_mask(values: np.ndarray, shape: tuple[int, ...], allowed: tuple[tuple[int, ...], ...]) -> None:
+    """Refuse an `exclude` mask whose shape is not allowed, or whose values are not all true or false."""
     if shape not in allowed:
         raise InputError(f"the mask for exclude has shape {shape}, but the table has {allowed[0]}")
     if values.dtype != bool and not np.isin(values, (0, 1)).all():

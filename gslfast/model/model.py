@@ -37,7 +37,7 @@ class Model:
 
     @classmethod
     def of(cls, shape: tuple[int, int], k: int, options: Options) -> "Model":
-        """Return the model that the options ask for, if it suits the shape."""
+        """Return the model that the options ask for, refusing a shape that it does not suit."""
         cls.check(shape, k, options)
         terms = (EqualScores(), *options.terms) if options.equal_scores else options.terms
         ridge_weights = options.ridge_weights if options.ridge else None
@@ -74,7 +74,7 @@ class Model:
 
     @property
     def predictor(self) -> Predictor:
-        """Return what the terms make of log Q, as plain arrays."""
+        """Return the `Predictor`, which states the terms' part of log Q as plain arrays."""
         if "predictor" not in self.cache:
             self.cache["predictor"] = predictor_of(self.terms, *self.shape)
         return self.cache["predictor"]
@@ -105,7 +105,7 @@ class Model:
 
     @property
     def has_values(self) -> bool:
-        """Say whether a term has values for the lines, so that they cannot be put in another order."""
+        """Say whether any term holds data for particular rows or columns, so that their order matters."""
         return any(term.has_values for term in self.terms)
 
     @property
@@ -127,7 +127,7 @@ class Model:
 
     @property
     def has_links(self) -> bool:
-        """Say whether a term is more than an offset, covariates or features, so that only Newton takes it."""
+        """Say whether it has cell covariates, equal scores or layers, which only Newton's method fits."""
         return bool(self.terms) and self.predictor.has_links
 
     @property
@@ -148,7 +148,7 @@ class Model:
 
     @property
     def suits_newton(self) -> bool:
-        """Say whether Newton's method must take its tables, or is at least quicker on rough ones."""
+        """Say whether Newton's method is required, or is quicker than L-BFGS on tables with many zeros."""
         n, m = self.shape
         if self.has_links:
             return True
@@ -159,7 +159,7 @@ class Model:
 
     @property
     def is_dense(self) -> bool:
-        """Say whether its tables are held as arrays. A saturated one is no larger than its scores."""
+        """Say whether the model's tables are held as dense arrays, rather than sparse ones."""
         if self.terms:
             return self.suits_newton or self.predictor.offset is not None
         return self.is_saturated or self.shape[0] * self.shape[1] <= MAX_STACKED_CELLS or self.suits_newton
@@ -188,18 +188,18 @@ class Model:
             parameters = term.absorb(parameters, self.predictor, (rows, columns))
         if not self.terms or self.predictor.groups is None:
             return gauge(parameters, rows, columns)
-        # Turning the scores would part them from their groups' factors.
+        # The scores are not rotated, since each dimension must stay with its groups' factors.
         squares = rows[:, None] @ parameters.f**2 + columns[:, None] @ parameters.g**2
         return parameters, squares[:, 0] / 2
 
     def in_given_units(self, gauged: Parameters, weights: Weights) -> Parameters:
-        """Convert gauged parameters to those of the values that the user gave. That can cost them digits."""
+        """Convert gauged parameters from standardised values to the user's units, which can lose digits."""
         for term in reversed(self.terms):
             gauged = term.in_given_units(gauged, self.predictor, weights)
         return gauged
 
     def in_own_units(self, given: Parameters) -> Parameters:
-        """Convert parameters of the values that the user gave to those of the standardised ones."""
+        """Convert parameters from the user's units of the covariates to the standardised ones."""
         for term in self.terms:
             given = term.in_own_units(given)
         return given
@@ -222,7 +222,7 @@ class Model:
         return max((n - rows.basis.rank) * (m - columns.basis.rank) - scores - len(excluded), 0)
 
     def is_identified(self, excluded: np.ndarray) -> bool:
-        """Say whether the kept cells fix the excluded ones too. A table too large to check is taken to."""
+        """Say whether the kept cells determine Q in the excluded ones. With too many, assume they do."""
         model = replace(self, k=0) if self.ridge_weights else self  # a ridge fixes the scores
         if not (model.has_structure and self.suits_newton and len(excluded)):
             return _determined_cells(*self.shape, model.k, excluded) == len(excluded)

@@ -54,10 +54,12 @@ class Parameters(PerTable):
         return np.isfinite(sum(sums))
 
     def __getitem__(self, tables: Any) -> Self:
+        """Select the parameters of these tables."""
         blocks = {name: values[tables] for name, values in self.blocks.items()}
         return type(self)(self.a[tables], self.b[tables], self.f[tables], self.g[tables], blocks)
 
     def __setitem__(self, tables: Any, other: "Parameters") -> None:
+        """Overwrite the parameters of these tables, adding any blocks that only `other` has."""
         self._make_room_for(other)
         own = self.arrays()
         for name, values in other.arrays().items():

@@ -68,11 +68,11 @@ class Side:
         return self.score_count - self.basis.rank
 
     def summed_by_owner(self, values: np.ndarray) -> np.ndarray:
-        """Sum (tables, lines, k) over the lines of each owner."""
+        """Sum values (tables, lines, k) over the lines that share their scores, if any do."""
         return values if self.owners is None else _summed(values, self.owners, self.owner_count)
 
     def absent(self, p: Any) -> np.ndarray:
-        """Say (..., levels, m) where a level has no count in a column of `p` (..., n, m), dense or sparse."""
+        """Return a mask (..., levels, m) of the columns of `p` (..., n, m) in which a level has no count."""
         return self.levels.T.astype(float) @ p == 0
 
 
@@ -130,7 +130,7 @@ class Predictor:
 
     @property
     def has_links(self) -> bool:
-        """Say whether it has more than an offset, covariates and spans, which any descent can take."""
+        """Say whether it has cell terms, equal scores or groups, which only Newton's method fits."""
         return bool(self.cells) or self.equal_scores or self.groups is not None
 
     @property
@@ -231,7 +231,7 @@ class Predictor:
         return factors + sum(math.prod(self.block_shape(name)) for name in self.cells)
 
     def dimensions_cancel(self, parameters: Parameters) -> np.ndarray:
-        """Say for each fit whether dimensions that have factors of their own grow while their sum does not.
+        """Say for each layered fit whether its dimensions are far larger than their sum, and so diverge.
 
         The best fit is then a limit, in which two dimensions have become one and its derivative.
         """
@@ -259,7 +259,7 @@ class Predictor:
         return self.factors(parameters)[:, self.groups.of_row]
 
     def owned_scores(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        """Return the scores of the rows' and the columns' owners that come nearest to f and g."""
+        """Return the scores that the layers share, as the least-squares fit to f and g, or else f and g."""
         if self.rows.owners is None:
             return parameters.f, parameters.g
         factors = self.row_factors(parameters)
@@ -288,7 +288,7 @@ class Predictor:
         return gradient
 
     def free_gradients(self, parameters: Parameters, gradient: Parameters) -> list[np.ndarray]:
-        """Return the derivatives by the free parameters, which the constraints on the scores leave."""
+        """Convert a gradient to the derivatives by the free parameters, under the scores' constraints."""
         blocks, by_f = dict(gradient.blocks), gradient.f
         if parameters.k and self.factor_count(parameters.k):
             by_factor = self.summed_by_group(by_f * self.owned_scores(parameters)[0][:, self.rows.owners])
@@ -331,12 +331,12 @@ class Predictor:
         return of_rows @ columns.recipe.T, of_columns.mT @ rows.recipe.T, rest
 
     def absent_cells(self, p: np.ndarray) -> np.ndarray:
-        """Say in which cells of (tables, n, m) a level has no count in the cell's column or row."""
+        """Return a mask (tables, n, m) of the cells whose covariate level has no count in their line."""
         in_columns = self.rows.levels @ self.rows.absent(p)
         return in_columns | (self.columns.levels @ self.columns.absent(p.mT)).mT
 
     def with_absent_levels(self, parameters: Parameters, p: Any) -> Parameters:
-        """Put Q near 0 wherever a level has no count, so that a descent need not crawl to that limit.
+        """Shift the effects so that Q is nearly 0 wherever a covariate's level has no count in a line.
 
         `p` is (tables, n, m), or one table, which may be sparse.
         """

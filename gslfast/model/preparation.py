@@ -139,7 +139,7 @@ def _refuse_probabilities(prepared: Prepared, options: Options) -> None:
 
 
 def _with_weights(prepared: Prepared, options: Options) -> Prepared:
-    """Tell each problem what a count is worth, if `effective_n` says that the counts are weighted."""
+    """Set each problem's observations per count from `effective_n`, if that is given."""
     if options.effective_n is not None:
         for block in prepared.blocks:
             block.problem.observations_per_count = options.effective_n / prepared.total[block.tables]
@@ -197,7 +197,7 @@ def _block(table: int, counts: Any, excluded: np.ndarray, model: Model, options:
 
 
 def _compressed(counts: np.ndarray) -> Any:
-    """Return a dense table as a CSR array. SciPy's conversion takes as long as a medium table's descent."""
+    """Convert a dense table to a CSR array, faster than SciPy's own conversion does."""
     from scipy.sparse import csr_array
 
     filled = counts != 0
@@ -208,6 +208,7 @@ def _compressed(counts: np.ndarray) -> Any:
 
 
 def _dense_problems(counts: np.ndarray, kept: np.ndarray, model: Model, options: Options) -> Problems:
+    """Normalise and smooth a stack of counts, and wrap it with its model as `Problems`."""
     p = normalised(counts)
     unsmoothed = p if model.smoothing else None
     return Problems(

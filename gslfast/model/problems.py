@@ -54,6 +54,7 @@ class _Problem(PerTable, ABC):
     is_dense: ClassVar[bool]
 
     def __post_init__(self) -> None:
+        """Give the model the shape of the tables, if it has another."""
         if self.model.shape != self.shape[1:]:  # a model without values for the lines suits any table
             self.model = self.model.with_terms(self.model.terms, self.shape[1:])
 
@@ -134,7 +135,7 @@ class _Problem(PerTable, ABC):
 
     @property
     def scaled_dispersion(self) -> np.ndarray:
-        """Return the dispersion (tables,) with which the likelihood takes P and Q for counts and means."""
+        """Return each table's dispersion in the units of P, that is times N, or 0 for a Poisson fit."""
         if self.model.likelihood.is_poisson:
             return np.zeros(self.shape[0])
         return self.dispersion * self.total * self.observations_per_count
@@ -250,9 +251,11 @@ class Problems(_Problem):
         return np.where((self.p == 0) & (q < VANISHED), 0, weights)
 
     def _log_q(self, parameters: Parameters) -> np.ndarray:
+        """Return log Q (tables, n, m), with −inf in the excluded cells."""
         return np.where(self.kept, self.model.log_q(parameters), -np.inf)
 
     def _loss(self, p: np.ndarray, log_q: np.ndarray) -> np.ndarray:
+        """Return each table's loss of log Q against `p`, under the model's likelihood and dispersion."""
         return self.model.likelihood.total_loss(p, log_q, self.scaled_dispersion[:, None, None])
 
 
@@ -327,7 +330,7 @@ class SparseProblem(_Problem):
             yield StoredCells(p, smoothed, (f[rows] @ g).take(row * m + column))
 
     def _runs_of_rows(self) -> list[slice]:
-        """Split the rows into runs whose cells stay in the cache."""
+        """Split the rows into slices whose cells fit in the processor's cache."""
         _, n, m = self.shape
         height = max(1, _CACHED_CELLS // m)
         return [slice(top, min(top + height, n)) for top in range(0, n, height)]
@@ -359,7 +362,7 @@ AnyProblem = Problems | SparseProblem
 
 
 def is_rough(tables: np.ndarray) -> np.ndarray:
-    """Say which tables of a stack have so many zeros that their scores may well run off to infinity."""
+    """Say which tables of a stack have over 5% zeros outside their empty lines, and so may diverge."""
     filled = tables > 0
     used_cells = filled.any(axis=2).sum(axis=1) * filled.any(axis=1).sum(axis=1)
     return filled.sum(axis=(1, 2)) < (1 - ROUGH_ZERO_SHARE) * used_cells

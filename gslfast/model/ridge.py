@@ -8,7 +8,7 @@ from gslfast.common.records import PerTable
 from gslfast.model.model import Model
 from gslfast.model.parameters import Parameters
 
-# No table's scores survive a strength of 1, whichever the weights. So capping it changes no fit.
+# A strength of 1 already shrinks every table's scores to 0, under any weights, so this cap changes no fit.
 _MAX_STRENGTH = 4.0
 
 

@@ -1,4 +1,4 @@
-"""What a table's size costs, and which descent it suits. This module is light to import."""
+"""Choose between Newton's method and L-BFGS by a table's size. This module is quick to import."""
 
 MAX_SCORES = 500_000_000  # (n + m)·k: 4 GB for one copy of f and g
 MAX_STACKED_CELLS = 2**17  # larger tables gain nothing from being fitted and measured many at a time

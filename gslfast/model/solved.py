@@ -72,7 +72,7 @@ class Solved:
 
     @classmethod
     def failed(cls, tables: int, n: int, m: int, k: int) -> Self:
-        """Make rows that say `failed` until they are filled in."""
+        """Make a result for this many n × m tables in which every fit is marked as failed."""
         return cls(Parameters.filled(np.nan, tables, n, m, k), cls._blank_columns(tables))
 
     @classmethod
@@ -87,10 +87,12 @@ class Solved:
         return solved
 
     def __getitem__(self, tables: Any) -> Self:
+        """Select the results of these tables."""
         columns = {name: values[tables] for name, values in self.columns.items()}
         return type(self)(self.parameters[tables], columns, self.history)
 
     def __setitem__(self, tables: Any, other: Self) -> None:
+        """Overwrite the parameters and the columns of these tables with those of `other`."""
         self.parameters[tables] = other.parameters
         self.set_columns(tables, other.columns)
 
@@ -101,11 +103,13 @@ class Solved:
 
     @classmethod
     def _blank_columns(cls, tables: int) -> dict[str, np.ndarray]:
+        """Make each column for this many tables, filled with its value for a failed fit."""
         return {name: blank.repeat(tables) for name, blank in cls._blank_row().items()}
 
     @classmethod
     @cache
     def _blank_row(cls) -> dict[str, np.ndarray]:
+        """Return each column's value for a failed fit, as a cached array of length 1."""
         return {
             name: np.array([blank], object if isinstance(blank, str | None) else None)
             for name, blank in cls.BLANKS.items()

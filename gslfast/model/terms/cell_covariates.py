@@ -50,7 +50,10 @@ class CellCovariates(Term):
         request: Request,
         quiet: frozenset[str] = frozenset(),
     ) -> "CellCovariates | None":
-        """Make the term without what is redundant, and warn of that unless the variable is in `quiet`."""
+        """Make the term from these variables, or return None if all are redundant.
+
+        Redundant ones are left out, with a warning unless their name is in `quiet`.
+        """
         names = [each for name, variable in variables.items() for each in variable.design_names(name)]
         _check_size(option, len(names), request.kept.size)
         masks = [request.unknown_cells(f"{option} {name!r}", each.values) for name, each in variables.items()]
@@ -174,6 +177,7 @@ def _by_name(given: Any) -> dict[str, Any]:
 
 
 def _built_in(name: str, rows: pd.Index, columns: pd.Index) -> CellVariable:
+    """Make a built-in cell covariate: "uniform", "distance", "diagonal" or "symmetric"."""
     i, j = np.indices((len(rows), len(columns))) + 1.0
     if name == "uniform":
         return CellVariable(i * j)
@@ -193,6 +197,7 @@ def _built_in(name: str, rows: pd.Index, columns: pd.Index) -> CellVariable:
 
 
 def _check_size(option: str, count: int, cells: int) -> None:
+    """Refuse cell covariates that have too many coefficients for a table of this many cells."""
     if count > MAX_COEFFICIENTS or count * cells > MAX_NUMBERS:
         raise InputError(
             f"{option} has {count:,} coefficients, counting each level of a factor; the limit for "
@@ -219,7 +224,7 @@ def _split(cells: np.ndarray, request: Request) -> tuple[Parameters, np.ndarray]
 
 
 def _filled(cells: np.ndarray, kept: np.ndarray, predictor: Predictor) -> np.ndarray:
-    """Give each cell that is not kept the value that the intercepts and effects of the others predict."""
+    """Impute, in place, each cell that is not kept from the intercepts and effects of the kept ones."""
     (n, m), (x, y) = predictor.shape, np.nonzero(~kept)
     if not 0 < len(x) <= _MAX_FREE_CELLS:
         return cells

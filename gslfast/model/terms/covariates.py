@@ -48,7 +48,7 @@ class SideCovariates:
         return replace(self, variables=self.variables.restricted(lines), levels=self.levels[lines])
 
     def without_absent(self, effects: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Return the columns' weights, made negligible where their effects show a level to be absent."""
+        """Return the columns' weights, set to nearly 0 where an extreme effect shows an absent level."""
         if not self.levels.size:
             return weights
         given = self.variables.given
@@ -79,11 +79,12 @@ class SideCovariates:
         return [(self.level_names[level], y) for level, y in np.argwhere(side.absent(zeros.p) & has_cells)]
 
     def _undetermined_effects(self, side: Side, kept: np.ndarray, alive: np.ndarray) -> list[tuple[str, Any]]:
-        """Find the effects that a column's kept cells determine, and those in which Q is alive do not."""
+        """List the (name, column) of each effect that only cells with a vanished Q determine."""
         vectors, directions = side.basis.vectors, self.variables.recipe @ side.basis.recipe[1:]
         directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-300)
 
         def is_undetermined(cells: np.ndarray) -> np.ndarray:
+            """Say for each covariate whether these cells of a column leave its effect undetermined."""
             values, axes = np.linalg.eigh(vectors[cells].T @ vectors[cells] / len(vectors))
             return np.linalg.norm(directions @ axes[:, values < 1e-13], axis=1) > _DIVERGING_SHARE
 
@@ -94,7 +95,10 @@ class SideCovariates:
         return found
 
     def _separating_effects(self, p: Any, effects: np.ndarray) -> list[tuple[str, Any]]:
-        """Find the numeric effects that can lower a sparse column's zeros and leave its counts."""
+        """List the (name, column) of each numeric effect that diverges by separation in a sparse table.
+
+        Such an effect lowers Q in the column's zero cells and leaves it unchanged in the positive ones.
+        """
         given = self.variables.given
         width = np.ptp(given, axis=0)
         is_numeric = ((given > given.min(axis=0)) & (given < given.max(axis=0))).any(axis=0)

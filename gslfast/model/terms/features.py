@@ -65,10 +65,12 @@ def resolve(request: Request) -> Features | None:
 
 
 def _with_features(side: Side, features: LineValues | None) -> Side:
+    """Return the side with its scores confined to the span of these features, if there are any."""
     if features is None:
         return side
     return replace(side, features=features.values, feature_coding=features, span=_span(side, features))
 
 
 def _span(side: Side, features: LineValues) -> Basis:
+    """Return an orthonormal basis of a constant, the side's covariates and these features."""
     return Basis.of(np.hstack([side.covariates, features.values]))

@@ -81,7 +81,7 @@ class Layers(Term):
         return [phrase for term in self.terms for phrase in term.describe()]
 
     def started(self, parameters: Parameters, predictor: Predictor) -> Parameters:
-        """Take the factors whose products with common scores come nearest to the rows' free scores."""
+        """Add starting values of the layers' factors, fitted to the free scores, unless they are there."""
         count = predictor.factor_count(parameters.k)
         if not count or FACTORS in parameters.blocks:
             return parameters

@@ -65,6 +65,7 @@ def read_line_values(
 
 
 def _check_size(option: str, count: int, lines: int) -> None:
+    """Refuse covariates or features that have too many columns for this many lines."""
     if count > MAX_COLUMNS or count * lines > MAX_NUMBERS:
         raise InputError(
             f"{option} has {count:,} columns, counting each level of a factor; the limit for "
@@ -73,4 +74,5 @@ def _check_size(option: str, count: int, lines: int) -> None:
 
 
 def _constant_factors(variables: Variables) -> list[str]:
+    """List the names of the factors that have fewer than two levels."""
     return [name for name, levels in variables.levels.items() if levels is not None and len(levels) < 2]

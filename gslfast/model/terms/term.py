@@ -63,7 +63,7 @@ class Term(ABC):
         return parameters
 
     def absorb(self, parameters: Parameters, predictor: Predictor, weights: Weights) -> Parameters:
-        """Return the same Q with all that this term can hold moved into it: its part of the gauge."""
+        """Return parameters of the same Q in which this term takes over all that it can explain."""
         return parameters
 
     def coefficients(self) -> Coefficients | None:
