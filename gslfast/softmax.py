@@ -65,13 +65,16 @@ class Softmax:
         return float(self._models(data).kl(data.p)[0])
 
     def conditional(self) -> pd.DataFrame:
-        """The prediction for each input: every row sums to 1."""
+        """Return P(output | input), with a row that sums to 1 for each input, or NaN if it never occurs."""
         logits = self.features @ self.weights.T + self.bias
         odds = logits.sub(logits.max(axis=1), axis=0).apply(np.exp).fillna(0)
         return odds.div(odds.sum(axis=1), axis=0)
 
     def to_gsl(self) -> GslParameters:
-        """The parameters of Q = P(input) P(output | input), with f on the table's rows (Lemma 3)."""
+        """Convert the model to a `Fit`'s gauged parameters, for Q = P(input) P(output | input) (Lemma 3).
+
+        Whichever variable is predicted, f belongs to the table's rows.
+        """
         data = _Data.of(self.table, self.predict)
         q, p = self._models(data).to_gsl(data.p), data.p
         if self.predict == "rows":
@@ -85,6 +88,7 @@ class Softmax:
         )
 
     def _models(self, data: "_Data") -> Models:
+        """Return the parameters of the inputs and outputs that occur, as a stack of one model."""
         inputs, outputs = (axis.occurs for axis in data.axes)
         parts = self.features[inputs], self.weights[outputs], self.bias[outputs]
         return Models(*(part.to_numpy()[None] for part in parts))
@@ -177,7 +181,7 @@ def train(
 
 
 def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
-    """The softmax model with the fit's conditional distribution (Lemma 3)."""
+    """Convert a fit to the softmax model that has the same conditional distribution (Lemma 3)."""
     _check_direction(predict)
     if len(fit.excluded) or fit.status == "failed":
         raise InputError("a fit that failed or has excluded cells is no softmax model")
@@ -189,6 +193,7 @@ def from_gsl(fit: Fit, *, predict: Predict = "columns") -> Softmax:
 
 
 def _checked_widths(hidden: Any) -> tuple[int, ...]:
+    """Return the widths of the hidden layers as a tuple, refusing too many or too wide ones."""
     widths = hidden if isinstance(hidden, list | tuple | np.ndarray) else [hidden]
     if len(widths) > _MAX_LAYERS:
         raise InputError(f"hidden may have at most {_MAX_LAYERS} layers")
@@ -196,7 +201,7 @@ def _checked_widths(hidden: Any) -> tuple[int, ...]:
 
 
 def _advice(predict: Any, given: str | None, hidden: tuple[int, ...]) -> str:
-    """What to do when a table does not suit `train`. `given` names the argument that restricts f, if any."""
+    """Word what to do if a table does not suit `train`. `given` names any argument that restricts f."""
     if hidden:
         return "train on a sample of the pairs, or on a part of the table"
     if not given:
@@ -209,7 +214,7 @@ def _advice(predict: Any, given: str | None, hidden: tuple[int, ...]) -> str:
 
 
 def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Mean 0 and variance 1 over the pairs, so that the inputs' units do not matter."""
+    """Standardise each column to a weighted mean of 0 and variance of 1. A constant one becomes 0."""
     values = values - values[0]  # so that a constant column is exactly 0
     values = values / np.where(values.any(0), abs(values).max(0), 1)
     values = values - weights @ values
@@ -217,6 +222,7 @@ def _standardised(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _check_direction(predict: Any) -> None:
+    """Refuse a `predict` that is neither "columns" nor "rows"."""
     if not isinstance(predict, str) or predict not in ("columns", "rows"):
         raise InputError(f"predict must be 'columns' or 'rows', not {predict!r}")
 
@@ -226,15 +232,17 @@ class _Axis(NamedTuple):
     occurs: np.ndarray
 
     def frame(self, scores: np.ndarray) -> pd.DataFrame:
+        """Label the scores of the values that occur as a data frame, with NaN rows for the others."""
         return pd.DataFrame(scores, self.labels[self.occurs], range(1, scores.shape[1] + 1)).reindex(
             self.labels
         )
 
     def series(self, values: np.ndarray) -> pd.Series:
+        """Label a number for each value that occurs as a Series, with NaN for the others."""
         return pd.Series(values, self.labels[self.occurs]).reindex(self.labels)
 
     def aligned(self, values: Any) -> np.ndarray | None:
-        """A row for each label: by label from pandas, else by position. None if they do not match."""
+        """Return a matrix with a row for each label, matched by label or position, or None on a mismatch."""
         if isinstance(values, pd.DataFrame | pd.Series):
             if not self.labels.isin(values.index).all():
                 return None
@@ -254,6 +262,7 @@ class _Data(NamedTuple):
 
     @classmethod
     def of(cls, table: Table, predict: Predict) -> "_Data":
+        """Drop a table's empty rows and columns, and transpose it if needed to put the inputs on the rows."""
         counts = np.asarray(table)
         rows, columns = _Axis(table.rows, counts.sum(1) > 0), _Axis(table.columns, counts.sum(0) > 0)
         counts = counts[rows.occurs][:, columns.occurs]
@@ -263,6 +272,10 @@ class _Data(NamedTuple):
 
     @classmethod
     def checked(cls, table: Any, predict: Predict, most_cells: int, instead: str) -> "_Data":
+        """Prepare a table for softmax regression, refusing missing cells or more than `most_cells` cells.
+
+        Empty rows and columns are dropped with a warning. `instead` is the advice for too large a table.
+        """
         _check_direction(predict)
         table = as_table(table)
         if table.missing is not None and table.missing.any():
@@ -276,6 +289,7 @@ class _Data(NamedTuple):
 
     @property
     def p(self) -> np.ndarray:
+        """The counts, normalised to sum to 1."""
         return self.counts / self.counts.sum()
 
     def features(self, given: Any, k: int) -> np.ndarray:
@@ -289,7 +303,7 @@ class _Data(NamedTuple):
         return values
 
     def per_input(self, name: str, given: Any) -> np.ndarray:
-        """The rows of `features` or `inputs` for the inputs that occur."""
+        """Check a matrix that has a row for each input, and return the rows of the inputs that occur."""
         inputs, outputs = self.axes
         side, other = ("rows", "columns") if self.predict == "columns" else ("columns", "rows")
         try:
@@ -308,6 +322,7 @@ class _Data(NamedTuple):
         return values[inputs.occurs]
 
     def labelled(self, models: Models) -> Softmax:
+        """Wrap the first of these models as a `Softmax` with the table's labels."""
         inputs, outputs = self.axes
         return Softmax(
             self.table,

@@ -1,1 +1,1 @@
-"""What is done with a fit: choosing k, uncertainty, predictions, summaries and files."""
+"""Analyse fits: choose k, compare models, measure uncertainty, and write the findings to files."""

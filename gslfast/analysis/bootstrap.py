@@ -28,7 +28,7 @@ from gslfast.result.uncertainty import Bootstrap
 
 _BY_DIMENSION = {"f", "g", "mu", "nu", "row_feature_weights", "column_feature_weights"}
 _CELLS_AT_ONCE = 2**21
-_NOTABLE_SHARE = 0.05  # of the replicates, for a change in the order of their dimensions to be told
+_NOTABLE_SHARE = 0.05  # of the replicates, above which a change in the order of dimensions is reported
 
 
 def bootstrap(
@@ -66,7 +66,7 @@ def bootstrap(
 
 
 def _summarised(fit: Fit, found: ReplicateFits, options: Options, level: float, align: str) -> Bootstrap:
-    """Align the replicates of a fit, which were made under these options, and give its errors."""
+    """Align the replicate fits to the original, and summarise them as a `Bootstrap`."""
     converged = found.status == "converged"
     if options.max_seconds is not None and "stopped" in found.status:
         cure = "a larger max_seconds"
@@ -127,7 +127,10 @@ def _of_layers(
 
 
 def aligned(fit: Fit, draws: dict[str, np.ndarray], align: str) -> tuple[dict[str, np.ndarray], float]:
-    """Turn the replicates to face the fit. Return them, and the share whose dimensions changed order."""
+    """Permute and flip, or rotate, the replicates' dimensions to match the fit's.
+
+    Return the aligned draws, and the share of the replicates whose dimensions changed order.
+    """
     scale = root_of_phi(draws["phi"])[:, None]
     draws = draws | {"mu": draws["f"] / scale, "nu": draws["g"] / scale}
     overlap = np.zeros((len(scale), fit.k, fit.k))  # of a replicate's dimensions with the fit's
@@ -149,7 +152,10 @@ def aligned(fit: Fit, draws: dict[str, np.ndarray], align: str) -> tuple[dict[st
 
 
 def _signed_permutations(overlap: np.ndarray) -> np.ndarray:
-    """Match each of the fit's dimensions, strongest first, with the free dimension that is most like it."""
+    """Return, for each replicate, the signed permutation matrix that matches its dimensions to the fit's.
+
+    The fit's dimensions choose in turn the unmatched one with the largest absolute `overlap`.
+    """
     turns, every = np.zeros_like(overlap), np.arange(len(overlap))
     for dimension in range(overlap.shape[2]):
         match = np.where(turns.any(axis=2), -1, np.abs(overlap[:, :, dimension])).argmax(axis=1)
@@ -158,10 +164,10 @@ def _signed_permutations(overlap: np.ndarray) -> np.ndarray:
 
 
 def _least_errors(fit: Fit) -> dict[str, np.ndarray]:
-    """Return the errors that a line's own observations allow its free scores, where replicates may show less.
+    """Return floors for the standard errors of the scores, from each line's Fisher information.
 
-    A score that is held in by a ridge or by smoothing, or that rests on a few counts, cannot move far among
-    the replicates. That makes it steady, but not well known.
+    The replicates understate the error of a score that a ridge or smoothing shrinks, or that rests on few
+    counts.
     """
     predictor, worth = model_of(fit).predictor, observations_per_count(fit)
     observations, scale = total(fit) * worth, root_of_phi(fit.phi.to_numpy())
@@ -203,8 +209,8 @@ def _summarise(
 ) -> pd.DataFrame:
     """Return the estimate with its standard error, and the interval about it that holds `level` of the draws.
 
-    Noise inflates an estimate and a ridge shrinks it, and both do so again to the replicates. So their
-    percentiles would lie further still from the truth, where their distance from the estimate does reach it.
+    The interval is symmetric, from the draws' distances to the estimate. A percentile interval would double
+    the bias, since noise or a ridge biases the replicates again as it did the estimate.
     """
     values = estimate.to_numpy()
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # an empty row is NaN in all
@@ -279,4 +285,5 @@ def _cautions(fit: Fit, status: np.ndarray, reordered: float, cure: str) -> list
 
 
 def _tally(status: np.ndarray) -> str:
+    """Count the replicates of each status as text, such as "990 converged, 10 unbounded"."""
     return ", ".join(f"{count:,} {name}" for name, count in pd.Series(status).value_counts().items())

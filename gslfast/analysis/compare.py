@@ -35,7 +35,7 @@ def compare(fits: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def _row(fit: Any, layers: list[FitData], counts: list[pd.Series]) -> dict[str, Any]:
-    """Return one model's row. `counts` has, for each layer, the positive cells that any model counts."""
+    """Compute one model's row of the comparison. `counts` has each layer's cells that any model keeps."""
     total = sum(each.sum() for each in counts)
     observations = total * observations_per_count(layers[0])
     misplaced = sum((layer.dissimilarity or 0) * counted_total(layer) for layer in layers)
@@ -98,4 +98,5 @@ def _shared_counts(fits: dict[Any, FitData]) -> pd.Series:
 
 
 def _excluded_numbers(fit: FitData) -> np.ndarray:
+    """Return the flat indices of the cells that a fit excludes."""
     return np.ravel_multi_index(tuple(fit.excluded.T), fit.table.shape)

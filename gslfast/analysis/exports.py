@@ -20,7 +20,10 @@ _NUMBER = re.compile(r"[-+]?[0-9]*\.?[0-9]+")
 
 
 def as_text(label: Any) -> Any:
-    """Put an apostrophe before a label that a spreadsheet would run, or that looks guarded already."""
+    """Make a label safe for a spreadsheet, by putting an apostrophe before text like a formula.
+
+    Text that already has apostrophes before a formula gets one more. Numbers are unchanged.
+    """
     if isinstance(label, int | float | np.number):
         return label
     text = " / ".join(map(str, label)) if isinstance(label, tuple) else str(label)

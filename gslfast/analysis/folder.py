@@ -1,4 +1,4 @@
-"""A table's analysis as a folder of summaries, tables and figures."""
+"""Write a table's analysis to a folder of summaries, tables and figures."""
 
 import json
 import os
@@ -40,6 +40,7 @@ def check_folder(folder: Path, ks: Iterable[int]) -> None:
 
 
 def write_findings(findings: Findings, folder: Path) -> None:
+    """Write summary.txt, any choose_k.csv and a folder for each k, replacing only gslfast's own files."""
     with Ledger(folder).replacing(_entries(each.fit.k for each in findings.each_k)) as scratch:
         write_text(with_warnings(findings.text(), findings.each_k[0].warnings), scratch / "summary.txt")
         if findings.choice is not None:
@@ -49,10 +50,12 @@ def write_findings(findings: Findings, folder: Path) -> None:
 
 
 def _entries(ks: Iterable[int]) -> list[str]:
+    """List the names of the files and folders that an analysis at these values of k may write."""
     return [*_TOP_FILES, *(f"k{k}" for k in ks)]
 
 
 def write_fit(found: FitFindings, folder: Path) -> None:
+    """Write one fit to a folder: fit.npz, its summary, its JSON record, its CSV tables and its figures."""
     from gslfast.figures.style import save_figure
 
     fit = found.fit
@@ -69,8 +72,10 @@ def write_fit(found: FitFindings, folder: Path) -> None:
 
 
 def with_warnings(summary: str, messages: list[str]) -> str:
+    """Append each warning to a summary, as a paragraph of its own."""
     return "\n\n".join([summary, *(f"Warning: {printable(each)}" for each in messages)])
 
 
 def write_text(text: str, path: Path) -> None:
+    """Write text to a file as UTF-8, with a final newline."""
     path.write_text(text + "\n", encoding="utf-8")

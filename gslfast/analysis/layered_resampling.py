@@ -76,7 +76,7 @@ def fit_layered_replicates(fit: LayeredFit, count: int, options: Options) -> Lay
 
 
 def _unfitted(fit: LayeredFit, count: int) -> LayeredReplicates:
-    """Make room for `count` replicates, which are `stopped` until they are filled in."""
+    """Allocate `count` replicates of a layered fit, with NaN draws and the status `stopped`."""
     tables = {"layer_coefficients": fit.layer_coefficients, "coefficients": fit.coefficients}
     draws = {name: np.full((count, len(each)), np.nan) for name, each in tables.items() if each is not None}
     joint = ReplicateFits(draws, np.full(count, "stopped", object))

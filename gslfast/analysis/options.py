@@ -14,9 +14,10 @@ MAX_FOLDS = 100
 
 
 def _none_or_several(most: int) -> Any:
-    """Return a field's check for a count of 0, or of 2 to `most`."""
+    """Make a Pydantic validator for a count that is 0, or from 2 to `most`."""
 
     def check(value: Any, info: ValidationInfo) -> int:
+        """Return the value as a whole number, refusing 1 and any that is outside 0 to `most`."""
         if (count := whole_number(str(info.field_name), value, 0, most)) == 1:
             raise InputError(f"{info.field_name} must be at least 2, or 0 for none")
         return count

@@ -67,7 +67,7 @@ def permutation_test(
     batch = max(1, _NUMBERS_AT_ONCE // (max(residuals.shape) * tested.shape[1]))
     for done in range(0, permutations, batch):
         orders = [rng.permutation(len(tested)) for _ in range(min(batch, permutations - done))]
-        # What the other variables leave of the tested one is exchangeable, though the variable is not.
+        # The tested variable's residuals on the others are exchangeable, though the variable is not.
         explained = np.append(explained, _explained(_new_directions(tested[orders], held), residuals))
 
     left = np.maximum((residuals**2).sum() - explained, np.finfo(float).tiny)
@@ -102,7 +102,7 @@ def _option_with(fit: Fit, name: str) -> str:
 
 
 def _design(frame: pd.DataFrame | None, lines: int, without: str | None = None) -> np.ndarray:
-    """Return a column for each number and each later level of a factor, leaving one variable out."""
+    """Return the design matrix of these variables, with dummies for factors, omitting `without`."""
     if frame is None:
         return np.zeros((lines, 0))
     return Variables(frame.drop(columns=without or [], errors="ignore")).design()

@@ -49,7 +49,7 @@ class ReplicateFits:
 
     @classmethod
     def unfitted(cls, count: int, fit: FitData) -> "ReplicateFits":
-        """Make room for `count` replicates of the fit, which are `stopped` until they are filled in."""
+        """Allocate `count` replicates of the fit, with NaN draws and the status `stopped`."""
         draws = {name: np.full((count, *like.shape), np.nan) for name, like in estimates(fit).items()}
         return cls(draws, np.full(count, "stopped", object))
 
@@ -59,7 +59,7 @@ class ReplicateFits:
 
 
 def estimates(fit: FitData) -> dict[str, Any]:
-    """Return, by name, what each replicate estimates anew."""
+    """Return, by name, the fit's estimates that a bootstrap covers: phi, f, g and any effects."""
     named = {name: getattr(fit, name) for name in ("phi", "f", "g", *EFFECTS)}
     if fit.coefficients is not None:
         named["coefficients"] = fit.coefficients["estimate"]
@@ -98,15 +98,18 @@ class _Resampler:
     """Draw the table's N observations again, with replacement."""
 
     def __init__(self, fit: FitData, seed: int) -> None:
+        """Collect the fit's positive cells, and seed the generator."""
         self._table, self._rng, self._worth = fit.table, counts_generator(seed), observations_per_count(fit)
         self._rows, self._columns, self._counts = counted_cells(fit)
 
     def stack(self, count: int) -> np.ndarray:
+        """Resample the table's observations `count` times, as an array (count, n, m)."""
         stack = np.zeros((count, *self._table.shape))
         stack[:, self._rows, self._columns] = self._draw(count)
         return stack
 
     def table(self) -> Any:
+        """Resample the table's observations once, as a table that is sparse if the original is."""
         if not self._table.is_sparse:
             return self.stack(1)[0]
         table = sparse.csr_array((self._draw(1)[0], (self._rows, self._columns)), shape=self._table.shape)
@@ -114,6 +117,7 @@ class _Resampler:
         return table
 
     def _draw(self, count: int) -> np.ndarray:
+        """Draw `count` multinomial samples over the positive cells, in the table's own units."""
         size = self._counts.sum()
         return self._rng.multinomial(round(size * self._worth), self._counts / size, count) / self._worth
 
@@ -122,13 +126,16 @@ class _Simulator:
     """Draw each cell around its fitted count, with the fit's dispersion."""
 
     def __init__(self, fit: FitData, seed: int) -> None:
+        """Keep the fit to simulate from, and seed the generator."""
         self._fit, self._rng, self._worth = fit, np.random.default_rng(seed), observations_per_count(fit)
 
     def stack(self, count: int) -> np.ndarray:
+        """Simulate `count` tables from the fit, as an array (count, n, m)."""
         means = self._means(slice(None))
         return self._draw(np.broadcast_to(means, (count, *means.shape)))
 
     def table(self) -> Any:
+        """Simulate one table from the fit, a few rows at a time. It is sparse if the original is."""
         n, m = self._fit.table.shape
         height = max(1, _CELLS_AT_ONCE // m)
         parts = (self._draw(self._means(slice(top, top + height))) for top in range(0, n, height))
@@ -137,11 +144,13 @@ class _Simulator:
         return np.vstack(list(parts))
 
     def _means(self, rows: slice) -> np.ndarray:
+        """Return the fitted counts of these rows, with the observed counts in the excluded cells."""
         fitted = np.exp(cells.log_fitted(self._fit, rows))
         is_excluded = np.isnan(fitted)
         return np.where(is_excluded, cells.counts(self._fit, rows), fitted)
 
     def _draw(self, means: np.ndarray) -> np.ndarray:
+        """Draw counts with these means and the fit's dispersion, in the table's own units."""
         likelihood = model_of(self._fit).likelihood
         return likelihood.draw(self._rng, means * self._worth, self._fit.dispersion or 0.0) / self._worth
 
@@ -195,7 +204,10 @@ def _search_matters(fit: FitData, stack: np.ndarray, options: Options, clock: Cl
 
 
 def _fit_stack(fit: FitData, stack: np.ndarray, options: Options, clock: Clock, found: ReplicateFits) -> None:
+    """Fit a stack of replicate tables, starting from `fit`, and write the results to `found`."""
+
     def work(prepared: Prepared, chunk: slice, own: Options) -> Fits:
+        """Fit one chunk of the stack, write it to its part of `found`, and return its fits."""
         return _descend(fit, stack[chunk], prepared, own, clock, found.view(chunk))
 
     tables, n, m = stack.shape
@@ -205,6 +217,7 @@ def _fit_stack(fit: FitData, stack: np.ndarray, options: Options, clock: Clock, 
 
 
 def _fit_table(fit: FitData, values: Any, options: Options, found: ReplicateFits) -> None:
+    """Fit one large replicate table, starting from `fit`, and write the result or `failed` to `found`."""
     found.status[:] = "failed"
     with suppress(InputError), one_blas_thread(), running_clock(options.max_seconds) as clock:
         _descend(fit, values, prepare_table(values, fit.excluded, fit.k, options), options, clock, found)

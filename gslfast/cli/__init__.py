@@ -48,12 +48,14 @@ def _run(arguments: dict[str, Any], warned: list[str]) -> None:
 
 
 def _init(folder: Path) -> None:
+    """Create a project in a folder, and print what to do next."""
     create_project(folder)
     print(f"Created a project in {folder.resolve()}")
     print("Edit its config.yaml, then run `snakemake -j 16` in that folder.")
 
 
 def _say(kind: str, message: object) -> None:
+    """Print `gslfast: KIND: MESSAGE` to standard error."""
     print(f"gslfast: {kind}: {printable(message)}", file=sys.stderr)
 
 
@@ -61,9 +63,11 @@ class _WarningPrinter:
     """Prints each warning once, without the line of code that raised it."""
 
     def __init__(self) -> None:
+        """Start with no warning printed."""
         self.printed: list[str] = []
 
     def __call__(self, message: Any, *_: Any, **__: Any) -> None:
+        """Print a warning unless it was printed before. All those of missing glyphs become one."""
         text = str(message)
         if "missing from font" in text:
             text = "no installed font has all the labels' characters, so the figures show some as boxes"

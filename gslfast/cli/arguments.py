@@ -24,6 +24,7 @@ _RUN_FLAGS: dict[str, dict[str, Any]] = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        """Raise a usage error as an `InputError` that points to `--help`, instead of exiting."""
         raise InputError(f"{message} (see `{self.prog} --help`)")
 
 
@@ -93,6 +94,7 @@ def parse_ks(text: str) -> list[int]:
 
 
 def _add_fit_command(commands: Any, name: str, files: str, purpose: str) -> argparse.ArgumentParser:
+    """Add a subcommand that fits tables, with the flags `--json` and `--output`, and return it."""
     usage = f"%(prog)s {files} [-k K] [options]"
     command = commands.add_parser(
         name, help=purpose, usage=usage, argument_default=argparse.SUPPRESS, allow_abbrev=False
@@ -103,6 +105,7 @@ def _add_fit_command(commands: Any, name: str, files: str, purpose: str) -> argp
 
 
 def _add_flags(command: argparse.ArgumentParser, **groups: dict[str, dict[str, Any]]) -> None:
+    """Add each titled group of flags to a command, and then the flags for sheets of covariates."""
     for title, flags in groups.items():
         group = command.add_argument_group(title)
         for name, settings in flags.items():
@@ -172,6 +175,7 @@ class _AddTerm(argparse.Action):
     """Add a file, or names with commas, to a term's sources, and note it for the sheet flags that follow."""
 
     def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        """Add a file or comma-separated names to a term's sources, or set the offset."""
         flags.last_term = self.dest
         if self.dest == "offset":
             flags.offset = value
@@ -184,6 +188,7 @@ class _SetSheetOption(argparse.Action):
     """Set an option of `read_covariates` for the file that was named last, which becomes a mapping."""
 
     def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        """Set a reading option on the term's file that was named last, refusing if there is none."""
         sources = getattr(flags, getattr(flags, "last_term", ""), None)
         if not sources:
             raise InputError(f"{option} must follow its file, as in --row-covariates FILE {option} {value}")
@@ -204,6 +209,7 @@ class _AddCondition(argparse.Action):
     """Add COLUMN=VALUE to `where`. A column that is given again may have either value."""
 
     def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        """Parse COLUMN=VALUE, and add the value to those that are wanted for the column."""
         column, equals, wanted = value.partition("=")
         if not equals:
             raise InputError(f"{option} takes COLUMN=VALUE, as in {option} unit=Number, not {value!r}")
@@ -215,5 +221,6 @@ class _Join(argparse.Action):
     """Add names to those that the same flag gave earlier."""
 
     def __call__(self, _: Any, flags: argparse.Namespace, value: Any, option: str | None = None) -> None:
+        """Append the value, after a comma, to what the same flag gave earlier."""
         earlier = getattr(flags, self.dest, None)
         setattr(flags, self.dest, f"{earlier},{value}" if earlier else value)

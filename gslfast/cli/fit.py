@@ -34,6 +34,7 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
     resume = Fit.load(arguments["resume"]) if "resume" in arguments else None
 
     def work() -> Findings:
+        """Fit the table at each k, stopping early if interrupted, and analyse the fits."""
         fits = []
         for k in ks:
             fits.append(fit(table, k, resume=resume, progress=arguments.get("progress"), **options))

@@ -1,1 +1,1 @@
-"""Figures. They draw finished results and compute none."""
+"""Draw figures of finished results. Nothing here computes a result."""

@@ -179,6 +179,7 @@ def _many_colours() -> list[Any]:
 
 
 def _key(label: object, colour: Any, marker: str) -> Line2D:
+    """Make a legend entry that shows this marker and colour beside the label."""
     # A legend leaves out a label that starts with an underscore.
     return Line2D([], [], linestyle="", marker=marker, color=colour, markersize=5, label=literal(f" {label}"))
 

@@ -29,7 +29,7 @@ _KINDS_OF_FIT = {
 
 
 def ranks(histograms: pd.DataFrame) -> Drawing | None:
-    """Show how many tables have each pair of interaction rank and PMI rank."""
+    """Return a function that draws the tables' counts by interaction rank and PMI rank, or None."""
     cells = histograms[histograms.histogram == "ranks"]
     return partial(_ranks, cells) if len(cells) else None
 
@@ -53,12 +53,13 @@ def _ranks(cells: pd.DataFrame) -> Figure:
 
 
 def residuals(histograms: pd.DataFrame) -> Drawing | None:
-    """Show the spread of the Pythagorean residuals, for each kind of fit."""
+    """Return a function that draws a histogram of the Pythagorean residuals, or None if none exist."""
     bins = histograms[histograms.histogram.isin(_KINDS_OF_FIT)]
     return partial(_residuals, bins) if len(bins) else None
 
 
 def _residuals(bins: pd.DataFrame) -> Figure:
+    """Draw the histogram of the sizes of the Pythagorean residuals, with a colour for each kind of fit."""
     figure = Figure(figsize=(5.6, 3.3))
     axes = figure.add_subplot(xlabel="|D(P‖Q) + D(Q‖P$_X$P$_Y$) − I|, nats", ylabel="fits", yscale="log")
     for kind, (name, colour) in _KINDS_OF_FIT.items():
@@ -76,12 +77,13 @@ def _residuals(bins: pd.DataFrame) -> Figure:
 
 
 def _residual_tick(exponent: float, _: Any) -> str:
+    """Label a tick as ten to this exponent, with ≤ before it at the lowest bin."""
     text = power_of_ten(10.0**exponent)
     return f"≤{text}" if exponent <= _SMALLEST_EXPONENT else text
 
 
 def fits_to_show(summary: Summary) -> list[int]:
-    """Choose a row of the summary for each table: by gsl if it has one, at the least k that fills a plane."""
+    """Choose, for up to 12 tables, the summary row whose scores to draw: by gsl and at k ≥ 2, if any."""
     fitted = summary.only(
         lambda row: "table" in row.position and row.position["k"] and not row.values["failed"]
     )
@@ -90,12 +92,13 @@ def fits_to_show(summary: Summary) -> list[int]:
 
 
 def scores(rows: pd.DataFrame) -> Drawing | None:
-    """Show the first two dimensions of each table's scores."""
+    """Return a function that draws each table's scores in two dimensions, or None if none exist."""
     rows = rows.dropna(subset="score")
     return partial(_scores, rows) if len(rows) else None
 
 
 def _scores(rows: pd.DataFrame) -> Figure:
+    """Draw a panel of labelled row and column scores for each table."""
     tables = [table for _, table in rows.groupby("summary_row")]
     down = math.ceil(len(tables) / (2 if len(tables) <= 4 else 3))
     across = math.ceil(len(tables) / down)

@@ -27,6 +27,7 @@ class NotebookFigure(Figure):
     """A figure that a notebook shows without pyplot."""
 
     def _repr_png_(self) -> bytes:
+        """Render the figure as PNG bytes, for notebooks."""
         image = io.BytesIO()
         self.savefig(image, format="png", dpi=110)
         return image.getvalue()

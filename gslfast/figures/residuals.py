@@ -52,6 +52,7 @@ def draw_residuals(residuals: pd.DataFrame, title: str, axis_titles: list[str], 
 
 
 def _write_values(axes: Axes, values: np.ndarray, limit: float) -> None:
+    """Print each residual in its cell of the heat map, in white where the colour is dark."""
     for row, column in np.argwhere(~np.isnan(values)):
         value = values[row, column]
         text = f"{value:z.1f}" if limit >= 1 and abs(value) < 1000 else f"{value:z.0e}"

@@ -36,7 +36,7 @@ _STYLE: Any = {
 
 @contextmanager
 def paper_style() -> Iterator[None]:
-    """Draw inside this, as a block or a decorator. It leaves the caller's Matplotlib settings alone."""
+    """Apply gslfast's Matplotlib style within a block or a decorated function, and then undo it."""
     with mpl.rc_context(_STYLE):
         yield
 

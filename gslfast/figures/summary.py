@@ -29,6 +29,7 @@ class GridRow:
 
     @property
     def is_gsl(self) -> bool:
+        """Say whether this grid point was fitted by the default solver, gsl."""
         return self.position["solver"] == "gsl"
 
     def has(self, measure: str) -> bool:
@@ -84,6 +85,10 @@ class Summary:
         """Keep the rows with these values. A key of one solver or family does not exclude the others."""
 
         def is_wanted(row: GridRow) -> bool:
+            """Say whether a row has a wanted value on each axis that applies to it.
+
+            A row that lacks a wanted table, family, solver, shape or experiment altogether is refused.
+            """
             if any(axis in wanted and axis not in row.position for axis in _NAMED_BY_VALUE):
                 return False
             return all(row.position[axis] in wanted[axis] for axis in wanted.keys() & row.position)
@@ -134,7 +139,7 @@ class Summary:
         return groups
 
     def at_best_settings(self, shown: Collection[str | None] = ()) -> "Summary":
-        """Keep each solver's best values on those of its own axes that are not `shown`, if it has rivals."""
+        """Keep only each solver's best setting on the axes that are not `shown`, if solvers are compared."""
         if self.count("solver") < 2:
             return self
         kept = []
@@ -160,7 +165,7 @@ class Summary:
 
 
 def _shortfall(rows: list[GridRow]) -> tuple[float, float]:
-    """Rank a solver's setting: by its share of failed fits, and then by the mean logarithm of its excess."""
+    """Return a sort key for a solver's setting: its share of failed fits, then its mean log excess KL."""
     own = Summary(rows)
     excess = own.medians("excess_kl")
     mean_log = float(np.log(np.maximum(excess, ZERO)).mean()) if len(excess) else math.inf

@@ -53,7 +53,10 @@ class Layout:
 
 
 def kl_by_k(summary: Summary) -> Drawing | None:
-    """Show D(P‖Q) against k, with a panel for each experiment that has the most to tell of it."""
+    """Return a function that draws D(P‖Q) against k for each experiment that varies k, or None.
+
+    If any experiment has over three values of k, only such experiments are drawn.
+    """
     experiments = {}
     for name, own in _experiments(summary).items():
         own = own.only(lambda row: row.is_gsl) or own.at_best_settings()
@@ -64,7 +67,7 @@ def kl_by_k(summary: Summary) -> Drawing | None:
 
 
 def first_start(summary: Summary) -> Drawing | None:
-    """Show how often the first start missed the best optimum, for the experiments with the most to tell."""
+    """Return a function that draws, against k, how often the first start missed the best, or None."""
     searched = summary.only(lambda row: row.is_gsl and row.position["k"])
     experiments = {name: own for name, own in _experiments(searched).items() if _has_misses(own)}
     with_lines = {name: own for name, own in experiments.items() if own.count("k") > 1}
@@ -72,7 +75,7 @@ def first_start(summary: Summary) -> Drawing | None:
 
 
 def sweep(summary: Summary) -> Drawing | None:
-    """Show one sweep over all the axes that it varies."""
+    """Return a function that draws a sweep's measures over the axes that it varies, or None."""
     sampled = summary.only(lambda row: "family" in row.position).at_best_settings()
     if not len(sampled.medians("kl")):
         return None
@@ -87,7 +90,7 @@ def sweep(summary: Summary) -> Drawing | None:
 
 
 def solvers(summary: Summary) -> Drawing | None:
-    """Show each solver's excess over the best fit, beside its time."""
+    """Return a function that draws each solver's excess KL over the best fit and its time, or None."""
     best = summary.at_best_settings()
     if not len(best.medians("excess_kl")):
         return None
@@ -95,7 +98,7 @@ def solvers(summary: Summary) -> Drawing | None:
 
 
 def lines(summary: Summary, y: str, where: dict[str, list[Any]], settings: str, **keys: Any) -> Drawing:
-    """Show what an entry of `figures:` asks for."""
+    """Return a function that draws the measure `y` as an entry of `figures:` lays it out."""
     names = [f"{side}{what}" for what in ("label", "scale", "lim") for side in "xy"]
     overrides = {name: value for name in names if (value := keys.pop(name)) is not None}
     # An unbounded fit's distance from the truth is arbitrary, and one such value would flatten the rest.
@@ -111,7 +114,7 @@ def lines(summary: Summary, y: str, where: dict[str, list[Any]], settings: str, 
 
 
 def convergence(summary: Summary, curves: pd.DataFrame) -> Drawing | None:
-    """Show each solver's excess over the best fit against its time and its steps, for each problem."""
+    """Return a function that draws each solver's excess KL against time and steps, or None."""
     best = summary.at_best_settings()
     own = curves[curves.summary_row.isin([row.number for row in best])]
     if not (own.groupby("summary_row").size() > 1).any():
@@ -127,11 +130,12 @@ def _experiments(summary: Summary) -> dict[str, Summary]:
 
 
 def _has_misses(summary: Summary) -> bool:
+    """Say whether any grid point has fits whose first start missed the best optimum."""
     return bool(summary.medians("first_start_missed").any())
 
 
 def _against_k(experiments: dict[str, Summary], measure: str) -> Figure:
-    """Draw a panel for each experiment, with its own legend."""
+    """Draw a measure against k, in a panel with its own legend for each experiment."""
     notes: list[str] = []
     shown = _thinned(experiments, _MOST_PANELS // 2, "experiments", notes)
     across = min(len(shown), 2)
@@ -159,7 +163,7 @@ def _against_k(experiments: dict[str, Summary], measure: str) -> Figure:
 
 
 def _grid(summary: Summary, measures: list[str], layout: Layout) -> Figure:
-    """Draw a row of panels for each measure. Axes that are given no place are shared out among the places."""
+    """Draw a row of panels for each measure, giving the unassigned grid axes to x, colours or panels."""
     x, coloured, apart = _places(summary, layout)
     layout = replace(layout, x=x)
     notes: list[str] = []
@@ -220,9 +224,10 @@ def _places(summary: Summary, layout: Layout) -> tuple[str, list[str], list[str]
 
 
 def _best_x(summary: Summary, placed: list[str]) -> str | None:
-    """Choose among the axes that all rows have: a numeric one if there is any, with the most values."""
+    """Choose the x axis among the varied axes that all rows have, preferring numbers and many values."""
 
     def merit(axis: str) -> tuple[bool, int, bool]:
+        """Rank an axis as a choice for x: by being numeric, then by its count of values, then by being k."""
         return _are_numbers([row.position[axis] for row in summary]), summary.count(axis), axis == "k"
 
     return max(filter(summary.is_shared, summary.varied(placed)), key=merit, default=None)
@@ -236,6 +241,7 @@ def _draw_lines(
     is_axis = bool(whole.count(x)) or not whole.rows[0].has(x)
 
     def value(row: GridRow) -> Any:
+        """Return a row's x value: its position on the x axis, or its statistic if x is a measure."""
         return row.position.get(x) if is_axis else row.band(x, layout.statistic)[1]
 
     values = list(dict.fromkeys(map(value, whole)))
@@ -339,10 +345,12 @@ def _span_whole_decades(panels: Sequence[Axes]) -> None:
 
 
 def _rounded_to_zero(excess: pd.Series) -> np.ndarray:
+    """Replace excess divergences below 1e-12, negative ones too, by 0."""
     return np.where(excess < ZERO, 0, excess)
 
 
 def _are_numbers(values: list[Any]) -> bool:
+    """Say whether every value is an int or a float. Booleans do not count."""
     return all(type(value) in (int, float) for value in values)
 
 
@@ -436,10 +444,12 @@ def _styles(groups: dict[str, Summary]) -> Styles:
 
 
 def _reference_style(number: int, colour: Any) -> dict[str, Any]:
+    """Return the line style of the reference line with this number, in this colour."""
     return {"color": colour, "linestyle": _REFERENCE_DASHES[number % 3], "linewidth": 0.9}
 
 
 def _legend_entries(styles: Styles) -> tuple[list[Line2D], list[str]]:
+    """Make a legend's handles and wrapped labels from the styles of the lines."""
     handles = [Line2D([], [], markersize=3.5, **style) for style in styles.values()]
     return handles, [textwrap.fill(label, 30) for label in styles]
 
@@ -454,10 +464,12 @@ def _add_legend(figure: Figure, styles: Styles) -> None:
 
 
 def _inches(legend: Any) -> np.ndarray:
+    """Return the width and the height of a legend, in inches."""
     return legend.get_window_extent().size / legend.get_figure(root=True).dpi
 
 
 def _add_notes(figure: Figure, notes: list[str]) -> None:
+    """Write any notes below the figure, and make it taller to hold them."""
     if notes:
         text = textwrap.fill("; ".join(notes), int(15 * figure.get_figwidth()))
         figure.supxlabel(text, fontsize=8)

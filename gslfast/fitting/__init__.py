@@ -109,13 +109,16 @@ def assess(
 
 
 def solve_table(table: Table, k: int, options: Options, progress: Any = False) -> Solved:
-    """Do the first half of `fit`. `progress` may be a function, of a long fit's iteration and loss."""
+    """Find a table's best parameters, without measuring or labelling them as `fit` goes on to do.
+
+    `progress` may be a function, which gets a long fit's iteration and loss.
+    """
     options, _, prepared = _prepared(table, k, options)
     return _solved(prepared, options, None, progress)
 
 
 def measured_fit(table: Table, k: int, options: Options, solved: Solved) -> Fit:
-    """Do the second half of `fit`: measure and label any solver's parameters."""
+    """Measure and label any solver's parameters for a table, and return them as a `Fit`."""
     return _measured(table, *_prepared(table, k, options), solved)
 
 
@@ -158,6 +161,7 @@ def interaction_rank(table: Any) -> int | None:
 
 
 def _rank(table: Any, name: str) -> int | None:
+    """Return a table's "pmi_rank" or "interaction_rank", as `name` says, or None if it has a zero."""
     table = as_table(table)
     n, m = table.shape
     if (table.values > 0).sum() < n * m:
@@ -194,6 +198,7 @@ def _prepared(table: Table, k: int, options: Options) -> tuple[Options, np.ndarr
 def _solved(
     prepared: Prepared, options: Options, start: Parameters | None = None, progress: bool = False
 ) -> Solved:
+    """Solve prepared tables with BLAS on one thread, within the options' time limit."""
     with one_blas_thread(), running_clock(options.max_seconds) as clock:
         return solve(prepared, options, clock, start, progress)
 
@@ -278,6 +283,7 @@ def _per_line(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:
 
 
 def _intercepts(name: str, given: Any, labels: pd.Index, side: str) -> np.ndarray:
+    """Convert given intercepts to a vector in the order of the table's labels. None gives zeros."""
     values = _per_line(name, np.zeros(len(labels)) if given is None else given, labels, side)
     if values.shape[1] != 1:
         raise InputError(f"{name} must have one number for each {side}, not {values.shape[1]}")
@@ -343,6 +349,7 @@ def coefficient_columns(
 
 
 def _masked(table: Any) -> np.ma.MaskedArray:
+    """Convert a table to a dense masked array, in which any missing cells are masked."""
     if isinstance(table, Table):
         return np.ma.array(np.asarray(table), mask=False if table.missing is None else table.missing)
     return np.ma.array(table.toarray() if hasattr(table, "toarray") else table)

@@ -101,7 +101,7 @@ class Stack:
     def of(
         cls, tables: list[Table], k: int, association: Any, options: Options, check: bool = True
     ) -> "Stack":
-        """Match the terms to the layers' sum, whose cells are excluded only if they are in every layer."""
+        """Stack the layers' tables, and build their joint model with its terms matched to their sum."""
         counts, excluded = np.array([each.values for each in tables]), _excluded_mask(options.exclude, tables)
         (count, n, m), summed = counts.shape, np.where(excluded, 0, counts).sum(axis=0)
         rows, columns = np.flatnonzero(summed.any(axis=1)), np.flatnonzero(summed.any(axis=0))
@@ -165,6 +165,7 @@ def within_layer(parameters: Parameters, block: Block) -> Parameters:
 
 
 def _check_model(k: int | None, association: str, options: Options) -> None:
+    """Refuse an unknown association, and k=None with association="scores" or with equal scores."""
     choices = get_args(Association)
     if association not in choices:
         raise InputError(f"association must be one of {', '.join(choices)}, not {association!r}")
@@ -251,6 +252,7 @@ def _coefficients(
     )
 
     def table(functions: Functions, index: pd.Index) -> pd.DataFrame:
+        """Tabulate the values of functions of the parameters, with their standard errors."""
         [errors] = standard_errors(problem, parameters, stack.options, functions.numbers, functions.slopes)
         return pd.DataFrame({"estimate": functions.values, "se": errors if are_counts else np.nan}, index)
 

@@ -26,6 +26,7 @@ def measure_stack(
     tables, n, m = stack.shape
 
     def work(prepared: Prepared, chunk: slice, own: Options) -> Fits:
+        """Measure the solved parameters of one chunk of the stack."""
         return measure(prepared, solved[chunk], own)
 
     return in_chunks(work, Fits.failed(tables, n, m, k), stack, k, options.for_stack(), kept)
@@ -75,7 +76,7 @@ def measure(prepared: Prepared, solved: Solved, options: Options) -> Fits:
 def _judged(
     problem: AnyProblem, solved: Solved, options: Options
 ) -> tuple[Parameters, dict[str, np.ndarray]]:
-    """Return the gauged parameters, and their measures with the verdict."""
+    """Gauge a solver's parameters, and return them with the columns of their measures and status."""
     solved.set_columns(slice(None), {"ridge": problem.ridge, "dispersion": problem.dispersion})
     parameters = _from_format_2(solved.parameters, problem.model).trimmed(problem.model.k)
     unchecked = np.flatnonzero(solved.columns["ending"] == "unchecked")  # these come from another solver
@@ -159,6 +160,7 @@ def _normalised(problem: AnyProblem, parameters: Parameters) -> Parameters:
 
 
 def _sums(problem: AnyProblem, parameters: Parameters, options: Options) -> CellSums:
+    """Sum the losses and the gradient over the cells of dense tables, or of a sparse one."""
     if isinstance(problem, Problems):
         return problem.sums(parameters)
     from gslfast.measures import sparse  # it brings the large solver's kernels and SciPy
@@ -167,6 +169,7 @@ def _sums(problem: AnyProblem, parameters: Parameters, options: Options) -> Cell
 
 
 def _null_loss(problem: AnyProblem, null: Parameters, options: Options) -> np.ndarray:
+    """Return each table's loss at `null`, its fit at k = 0, for dense tables or a sparse one."""
     if isinstance(problem, Problems):
         return problem.loss(null)
     from gslfast.measures import sparse
@@ -175,6 +178,7 @@ def _null_loss(problem: AnyProblem, null: Parameters, options: Options) -> np.nd
 
 
 def _degrees_of_freedom(problem: AnyProblem) -> np.ndarray:
+    """Return each table's residual degrees of freedom, or one value if all exclude the same cells."""
     tables = range(1 if problem.has_one_mask else problem.shape[0])
     return np.array([problem.model.degrees_of_freedom(problem.excluded_cells(table)) for table in tables])
 

@@ -1,4 +1,4 @@
-"""The ranks of a table's logarithm, which say which k can fit it exactly."""
+"""Find the ranks of a table's logarithm, which say which k can fit it exactly."""
 
 from dataclasses import dataclass
 
@@ -33,7 +33,10 @@ def can_be_ranked(n: int, m: int) -> bool:
 
 
 def ranks(p: np.ndarray, k: int = 0, is_float32: ArrayLike = False) -> Ranks:
-    """Find the ranks of each distribution of a stack (tables, n, m), given which came in single precision."""
+    """Find the PMI rank, interaction rank and rank gap of each distribution of a stack (tables, n, m).
+
+    A table with a zero gets NaN. `is_float32` marks those that need a looser tolerance.
+    """
     result = Ranks(*np.full((3, len(p)), np.nan))
     positive = np.flatnonzero((p > 0).all(axis=(1, 2)))
     p = p if len(positive) == len(p) else p[positive]

@@ -11,7 +11,7 @@ from gslfast.solvers.lbfgs.tiling import Tiling
 
 
 def sums(problem: SparseProblem, parameters: Parameters, threads: int) -> CellSums:
-    """Do for a sparse table what `Problems.sums` does for dense ones."""
+    """Sum a sparse table's losses and gradient over its cells, as `Problems.sums` does for dense ones."""
     loss, gradient = _loss_and_gradient(problem, parameters, threads)
     unsmoothed_loss = loss
     if problem.model.smoothing:
@@ -34,6 +34,7 @@ def null_loss(problem: SparseProblem, null: Parameters, threads: int) -> np.ndar
 def _loss_and_gradient(
     problem: SparseProblem, parameters: Parameters, threads: int
 ) -> tuple[np.ndarray, Parameters]:
+    """Compute a sparse table's loss and its gradient, by one pass of the L-BFGS kernels."""
     tiling = Tiling(problem, threads)
     layout = tiling.layout
     point = layout.points(np.zeros(1, int), parameters)

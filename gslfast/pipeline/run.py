@@ -41,7 +41,7 @@ from gslfast.pipeline.project import DEFAULT_CONFIG
 from gslfast.pipeline.store import Store
 
 _TINY_SECONDS = 10  # less work than this is not worth a place in a cluster's queue
-_IN_PROCESS_SECONDS = 1.6  # by estimate, of which a start-up would be one
+_IN_PROCESS_SECONDS = 1.6  # a longer job gets a process of its own; estimates include 1 s of start-up
 _MOST_CLUSTER_THREADS = 8  # wider jobs wait long in a queue
 _MOST_MINUTES = 24 * 60 - 1
 # A cluster's jobs inherit these from the run that submitted them.

@@ -61,6 +61,7 @@ def render(figures: list[Row], claims: list[Row], checks: list[Row], summary: li
 
 
 def _template() -> jinja2.Template:
+    """Load the report's Jinja template, with autoescaping and the filters that format numbers."""
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": _number, "percent": _percent, "symbols": _symbols}
@@ -68,6 +69,7 @@ def _template() -> jinja2.Template:
 
 
 def _image(png: bytes) -> Row:
+    """Return a PNG as base64 text, with the width in pixels at which the page shows it."""
     with Image.open(io.BytesIO(png)) as image:
         dots_per_inch = image.info.get("dpi", (0,))[0] or _PIXELS_PER_INCH
         width = round(image.width * _PIXELS_PER_INCH / dots_per_inch)
@@ -75,12 +77,14 @@ def _image(png: bytes) -> Row:
 
 
 def _table(frame: Any) -> Row:
+    """Render a data frame's first 30 rows as HTML, with the count of the rows that are left out."""
     shown = frame.head(_MOST_ROWS)
     text = shown.to_html(index=False, na_rep="", float_format="{:.6g}".format, border=0, justify="left")
     return {"table_html": text, "more": len(frame) - len(shown)}
 
 
 def _number(value: float | None) -> str:
+    """Format a number to three significant digits, or as "not measured" if it is None or NaN."""
     if value is None or math.isnan(value):
         return "not measured"
     return f"{value:.3g}".replace("e-0", "e-")

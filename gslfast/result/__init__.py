@@ -1,1 +1,1 @@
-"""A labelled fit. `data` has its numbers, the other modules work from those, and `Fit` joins them."""
+"""Provide `Fit`, a labelled result. `data` holds its fields, and the other modules implement its methods."""

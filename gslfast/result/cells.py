@@ -76,7 +76,7 @@ def counts(fit: FitData, rows: Any = _ALL, columns: Any = _ALL) -> np.ndarray:
 
 
 def log_fitted(fit: FitData, rows: Any = _ALL, columns: Any = _ALL) -> np.ndarray:
-    """Return the log of the fitted counts in such a block, with NaN in excluded cells."""
+    """Return the log fitted counts in the block of these rows and columns, with NaN in excluded cells."""
     return np.log(total(fit)) + _log_q(fit, rows, columns, np.nan).to_numpy()
 
 
@@ -172,6 +172,7 @@ def _log_q(fit: FitData, rows: Any, columns: Any, if_excluded: float) -> pd.Data
 
 
 def _positions(index: pd.Index, labels: Any, side: str) -> Any:
+    """Return the positions of these labels in an index, or a full slice for None. Unknown ones raise."""
     if labels is None:
         return _ALL
     labels = list(dict.fromkeys(labels)) if pd.api.types.is_list_like(labels) else [labels]

@@ -67,7 +67,10 @@ def information_criterion(fits: Sequence[FitData], df: int | None, cost: float) 
 
 
 def cost_of_dispersion(fit: FitData, counts: np.ndarray) -> float:
-    """Return twice the log-likelihood that the fit's dispersion costs counts which equal their means."""
+    """Return twice the saturated log-likelihood of the Poisson less that of the negative binomial.
+
+    Both are taken at these counts, the second with the fit's dispersion.
+    """
     from scipy.special import betaln, gammaln
 
     if not fit.dispersion:

@@ -126,7 +126,7 @@ def assumes_independence(fit: FitData) -> bool:
 
 
 def effective_n_per_count(fit: FitData) -> float:
-    """Return the share of `effective_n` that a count of 1 has, or 1 without that option."""
+    """Return `effective_n` over the table's total, or 1 if that option is not given."""
     return 1.0 if fit.options.effective_n is None else fit.options.effective_n / fit.table.values.sum()
 
 
@@ -206,6 +206,7 @@ def largest(values: Any, most: int) -> np.ndarray:
 
 
 def _positive_cells(table: Table, without: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows, columns and counts of a table's positive cells, except those in `without`."""
     values, width = table.values, np.int64(table.shape[1])
     rows, columns = values.nonzero()
     kept = ~np.isin(rows * width + columns, without[:, 0] * width + without[:, 1])

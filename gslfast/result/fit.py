@@ -1,4 +1,4 @@
-"""The result of fitting one table."""
+"""Define `Fit`, the result of fitting one table."""
 
 import os
 from types import ModuleType
@@ -112,14 +112,16 @@ class Fit(FitData):
         return storage.load(cls, path, cls)
 
     def __repr__(self) -> str:
+        """Summarise the fit as text."""
         return summary.describe(self).text()
 
     def _repr_html_(self) -> str:
+        """Summarise the fit as HTML, for notebooks."""
         return summary.describe(self).html()
 
 
 def _views() -> ModuleType:
-    """Import the figures only when one is drawn, since Matplotlib takes half a second."""
+    """Import and return the module that draws a fit's figures, which is slow to load."""
     from gslfast.result import views
 
     return views

@@ -99,7 +99,7 @@ def reported(
 def _reported(
     parameters: Parameters, block: Block, counts: Any, k: int, options: Options
 ) -> tuple[dict[str, np.ndarray], dict[str, Estimates]]:
-    """Return the arrays of `reported`, and those that the terms report with their names."""
+    """Return a `Fit`'s gauged arrays by name and, apart, the terms' `Estimates` by name."""
     model, (n, m) = block.problem.model, counts.shape[-2:]
     marginals = block.problem.marginals if options.margins == "kept" else _whole_marginals(counts, block)
     weights = model.score_weights(*marginals, options.weights)
@@ -124,6 +124,7 @@ def _reported(
 
 
 def _frame(estimates: Estimates, table: Table, dimensions: pd.Index) -> Any:
+    """Label one fit's estimates as a data frame: lines by names, or names by dimensions."""
     if estimates.side is None:
         return pd.DataFrame(estimates.values[0], list(estimates.names), dimensions)
     labels = table.rows if estimates.side == "row" else table.columns
@@ -185,7 +186,7 @@ def _objects(values: Any) -> np.ndarray:
 
 
 def _diverging(best: Parameters, problem: AnyProblem) -> tuple[np.ndarray, np.ndarray]:
-    """Return the numbers of the rows and columns that carry an unbounded fit off."""
+    """Return the indices of the rows and of the columns whose parameters diverge in an unbounded fit."""
     predictor, p = problem.model.predictor, problem.table()
     folded = predictor.folded(best)
     if predictor.cells:  # as one more dimension for each column

@@ -75,6 +75,7 @@ class LayeredFit:
         )
 
     def __getitem__(self, layer: Any) -> Fit:
+        """Return the `Fit` of the layer with this name."""
         return self.fits[layer]
 
     @property
@@ -119,9 +120,11 @@ class LayeredFit:
         return storage.load(cls, path, Fit)
 
     def __repr__(self) -> str:
+        """Summarise the fit as text."""
         return _describe(self, self).text()
 
     def _repr_html_(self) -> str:
+        """Summarise the fit as HTML, for notebooks."""
         return _describe(self, self).html()
 
 
@@ -140,6 +143,7 @@ class LayeredBootstrap:
     cautions: list[str]
 
     def __getitem__(self, layer: Any) -> Bootstrap:
+        """Return the `Bootstrap` of the layer with this name."""
         return self.layers[layer]
 
     def plot(self) -> "Figure":
@@ -147,12 +151,15 @@ class LayeredBootstrap:
         return _plot(self.fit, _drawable(self.layer_coefficients), self.level)
 
     def __repr__(self) -> str:
+        """Summarise the fit and its bootstrap as text."""
         return self._page().text()
 
     def _repr_html_(self) -> str:
+        """Summarise the fit and its bootstrap as HTML, for notebooks."""
         return self._page().html()
 
     def _page(self) -> Page:
+        """Build the fit's summary with the bootstrap's errors, intervals and cautions."""
         page = _describe(self.fit, self)
         method = (
             f"Standard errors (se) and {100 * self.level:g}% intervals (low, high) are from "
@@ -179,6 +186,7 @@ def by_covariate_and_layer(tables: Mapping[Any, pd.DataFrame | None]) -> pd.Data
 
 
 def _drawable(coefficients: pd.DataFrame | None) -> pd.DataFrame:
+    """Return the layers' coefficients, or raise an `InputError` if the fit has none to draw."""
     if coefficients is None:
         raise InputError("only a joint fit with scores or cell covariates has layer coefficients to draw")
     return coefficients
@@ -192,6 +200,7 @@ def _by_dimension(coefficients: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 
 def _plot(fit: LayeredFit, coefficients: pd.DataFrame, level: float) -> "Figure":
+    """Draw the layers' coefficients with their intervals, under a title that gives the `level`."""
     from gslfast.figures.layers import draw_layer_coefficients  # Matplotlib is slow to import
 
     title = "Strength of association"
@@ -255,4 +264,5 @@ def _facts(fit: LayeredFit) -> dict[str, str]:
 
 
 def _sum(values: list[Any]) -> Any:
+    """Sum the values, or return None if any of them is None."""
     return None if None in values else sum(values)

@@ -171,7 +171,7 @@ def _standardised(
 
 
 def _from_counts(fixed: _FixedParts, new: Table, covariates: Any, offset: Any) -> np.ndarray:
-    """Regress each new row on g, and on any column covariates, whose effects are its own too."""
+    """Score new rows from their counts, by regressing each on the fit's g and column covariates."""
     fit, predictor = fixed.fit, fixed.predictor
     reader = _CountReader(fixed, new)
     covariates = _standardised(
@@ -226,6 +226,7 @@ class _CountReader:
     """Give the counts of new rows in the fit's columns, excluded and smoothed as the fit's own were."""
 
     def __init__(self, fixed: _FixedParts, new: Table) -> None:
+        """Match the new rows' columns to the fit's, and find the cells that the fit excludes."""
         fit, side = fixed.fit, fixed.side
         self._new, self._used, self._smoothing = new, fixed.used, fit.options.smoothing
         self._is_absent_zero = new.column_annotations is None
@@ -320,6 +321,7 @@ def _new_table(data: Any, side: str) -> Table:
 
 
 def _is_grid(data: Any) -> bool:
+    """Say whether data is a 2-D array, a data frame, or a list of rows of equal length."""
     if isinstance(data, list | tuple):
         return all(np.ndim(row) == 1 and len(row) == len(data[0]) for row in data)
     return isinstance(data, pd.DataFrame | np.ndarray) and data.ndim == 2

@@ -40,6 +40,7 @@ class Page:
 
 
 def _text(body: Body) -> str:
+    """Format a paragraph, a dictionary of facts or a table as plain text."""
     if isinstance(body, str):
         return textwrap.fill(body, _WIDTH)
     if isinstance(body, dict):
@@ -57,6 +58,7 @@ def _text(body: Body) -> str:
 
 
 def _html(body: Body) -> str:
+    """Format a paragraph, a dictionary of facts or a table as escaped HTML."""
     if isinstance(body, str):
         return f"<p>{html.escape(printable(body))}</p>"
     if isinstance(body, dict):

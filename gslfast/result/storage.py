@@ -66,7 +66,7 @@ def load(kind: type[Loaded], path: str | os.PathLike[str], fit_class: type[FitDa
 
 
 def _upgraded(fields: dict[str, Any], version: int) -> dict[str, Any]:
-    """Return the fields of a `Fit` as they are today, with its options matched to its table."""
+    """Upgrade the fields of a `Fit` that was saved in this format version, and rebuild its terms."""
     options = fields["options"]
     if version < 3:  # the counts were taken for independent, and a ridge had to be asked for
         options = options.changed(dispersion=0, ridge=options.ridge or 0)
@@ -90,6 +90,7 @@ def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_saved_fit(path: str | os.PathLike[str]) -> bool:
+    """Say whether a path is a zip file that holds a `fit.json`."""
     if not (Path(path).is_file() and zipfile.is_zipfile(path)):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -100,6 +101,7 @@ class _Writer:
     """A converter of values to JSON. What JSON lacks becomes an object of one key, which names its kind."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
+        """Start an encoder that writes its arrays to this archive."""
         self.indexes: list[dict[str, Any]] = []
         self._seen: list[pd.Index] = []
         self._archive = archive
@@ -145,13 +147,14 @@ class _Writer:
         return str(value)  # a label of another type, such as an interval
 
     def _array(self, array: np.ndarray) -> str:
+        """Write an array to the archive as a new .npy member, and return that member's name."""
         name = f"{len(self._archive.infolist())}.npy"
         with self._archive.open(name, "w", force_zip64=True) as member:
             np.lib.format.write_array(member, array, allow_pickle=False)
         return name
 
     def _index(self, index: pd.Index) -> int:
-        """Return its number among the distinct indexes, since most fields share the table's labels."""
+        """Encode a pandas index, unless an identical one is stored, and return its number in `indexes`."""
         for number, seen in enumerate(self._seen):
             if seen.identical(index):
                 return number
@@ -172,6 +175,7 @@ class _Reader:
     def __init__(
         self, archive: zipfile.ZipFile, indexes: list[dict[str, Any]], version: int, fit_class: type[FitData]
     ) -> None:
+        """Start a decoder for an archive of this format version, and rebuild its shared indexes."""
         self._archive, self._version, self._fit_class = archive, version, fit_class
         self._indexes = [self._index(entry) for entry in indexes]
 
@@ -198,6 +202,7 @@ class _Reader:
         return _BUILDERS[kind](*self.decode(content))
 
     def _index(self, entry: dict[str, Any]) -> pd.Index:
+        """Rebuild a pandas index from its JSON entry."""
         names = self.decode(entry["names"])
         if "range" in entry:
             return pd.RangeIndex(*entry["range"], name=names[0])
@@ -208,19 +213,23 @@ class _Reader:
 
 
 def _plain_values(column: pd.Series) -> Any:
+    """Return a column's values as a NumPy array, or as a `Categorical` if it is one."""
     return column.array if column.dtype == "category" else column.to_numpy()
 
 
 def _series(values: Any, index: pd.Index, name: Any = None) -> pd.Series:
+    """Rebuild a Series from its stored values, index and name."""
     return pd.Series(values, index=index, name=name)
 
 
 def _frame(values: list[Any], index: pd.Index, columns: pd.Index) -> pd.DataFrame:
+    """Rebuild a data frame from a list of its columns' values, keeping the type of each."""
     frame = pd.DataFrame({number: _series(each, index) for number, each in enumerate(values)}, index=index)
     return frame.set_axis(columns, axis="columns")
 
 
 def _sparse(data: np.ndarray, indices: np.ndarray, pointers: np.ndarray, shape: tuple[int, int]) -> Any:
+    """Rebuild a CSR array from its stored parts, and check that they are consistent."""
     from scipy.sparse import csr_array  # slow to import, and only sparse tables need it
 
     matrix = csr_array((data, indices, pointers), shape=shape)

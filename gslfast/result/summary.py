@@ -118,14 +118,17 @@ def search_evidence(starts: int, hits: int, optima: int, measure: str) -> str:
 
 
 def _number(value: Any, style: str) -> str:
+    """Format a number by this format specification, or return "-" if it is missing."""
     return "-" if pd.isna(value) else format(value, style)
 
 
 def _counted(count: int, noun: str) -> str:
+    """Write a count with its noun, in the plural unless the count is 1."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _named(scores: pd.DataFrame) -> str:
+    """Return the name of the scores' index as " (name)", or "" if it has none."""
     return "" if scores.index.name is None else f" ({scores.index.name})"
 
 
@@ -152,6 +155,7 @@ def _setting(fit: FitData) -> dict[str, str]:
 
 
 def _table(fit: FitData) -> str:
+    """Describe a fit's table in a line: its total, its zero and excluded cells, and its empty lines."""
     if fit.options.effective_n is not None:
         parts = [
             f"total {total(fit):,.12g}",
@@ -171,6 +175,7 @@ def _table(fit: FitData) -> str:
 
 
 def _model(fit: FitData) -> str:
+    """Describe how a fit's model differs from the plain one, such as by smoothing or terms, or return ""."""
     phrases = []
     if fit.is_layer:
         phrases.append("one layer of a joint fit, whose status and evidence these are")
@@ -182,7 +187,7 @@ def _model(fit: FitData) -> str:
 
 
 def _variables(frame: pd.DataFrame | None, estimates: pd.DataFrame | None, axis: str) -> str:
-    """List each variable as a number or as a factor with its levels. This axis of `estimates` names them."""
+    """Describe each variable as a number or a factor, noting those that `estimates` lacks on `axis`."""
     if frame is None:
         return ""
     fitted_names = [] if estimates is None else getattr(estimates, axis)
@@ -200,6 +205,7 @@ def _variables(frame: pd.DataFrame | None, estimates: pd.DataFrame | None, axis:
 
 
 def _ridge(fit: FitData) -> str:
+    """Describe a fit's ridge and how it was chosen, or return "" if it has none."""
     if not fit.ridge:
         return ""
     text = f"{fit.ridge:.4g} with {fit.options.ridge_weights} weights"
@@ -211,6 +217,7 @@ def _ridge(fit: FitData) -> str:
 
 
 def _dispersion(fit: FitData) -> str:
+    """Describe a fit's dispersion and its source, or return "" for probabilities or independent counts."""
     if fit.deviance is None or assumes_independence(fit):
         return ""
     if fit.dispersion is None:
@@ -270,6 +277,7 @@ def advice(fit: FitData) -> str:
 
 
 def _proof(fit: FitData) -> str:
+    """Say in words whether the fit is certified as the global optimum, with its lower bound."""
     claim = f"the global optimum (lower bound on {_minimised(fit)} {fit.lower_bound:.6g})."
     if fit.certified:
         return f"yes: proved to be {claim}"
@@ -285,7 +293,7 @@ def _proof(fit: FitData) -> str:
 
 
 def _measures(fit: FitData) -> dict[str, str]:
-    """State how well the model fits."""
+    """Describe a fit's KL, deviance, dissimilarity and residuals, as named lines of its summary."""
     facts = {"kl": f"{fit.kl:.6g} nats"}
     if not model_of(fit).has_effects:
         facts["kl"] += f", of a mutual information of {fit.mutual_information:.6g}"
@@ -311,6 +319,7 @@ def _measures(fit: FitData) -> dict[str, str]:
 
 
 def _optima(optima: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Format the best local optima as a table of `measure`, status and number of starts."""
     shown = optima.head(_FEW_LINES)
     shown = shown.assign(starts=shown["starts"].map(len))
     table = formatted(shown, {measure: ".8g", "status": "", "starts": "d"})

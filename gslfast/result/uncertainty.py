@@ -1,4 +1,4 @@
-"""The results of a bootstrap and of a permutation test."""
+"""Hold the results of a bootstrap and of a permutation test."""
 
 import math
 from collections.abc import Sequence
@@ -40,9 +40,11 @@ class Bootstrap:
     cautions: list[str]
 
     def __repr__(self) -> str:
+        """Summarise the fit and its bootstrap errors as text."""
         return describe_bootstrap(self).text()
 
     def _repr_html_(self) -> str:
+        """Summarise the fit and its bootstrap errors as HTML, for notebooks."""
         return describe_bootstrap(self).html()
 
 
@@ -56,6 +58,7 @@ class PermutationTest:
     null_statistics: np.ndarray  # that of each permutation
 
     def __repr__(self) -> str:
+        """State the variable's name, its pseudo-F and the p-value in one line."""
         return (
             f"Permutation test of {some_of([self.name])}: pseudo-F = {self.statistic:.3g}, "
             f"p = {self.p_value:.3g} from {len(self.null_statistics):,} permutations"

@@ -145,6 +145,7 @@ def _correlations(variable: np.ndarray, scores: np.ndarray, weights: np.ndarray)
 
 
 def _longest(vectors: dict[str, np.ndarray], dimensions: list[int]) -> pd.DataFrame:
+    """Return the 20 longest of these vectors as a data frame, with a row for each shortened name."""
     frame = pd.DataFrame(list(vectors.values()), shortened(vectors, _LONGEST_LABEL), dimensions, float)
     return frame.iloc[largest((frame**2).sum(axis=1), _MOST_FEATURES)]
 
@@ -194,10 +195,12 @@ def _named_variable(fit: FitData, name: str) -> tuple[pd.Series, str]:
 
 
 def _side_name(labels: pd.Index, side: str) -> str:
+    """Return the name of these labels for a figure, or else "rows" or "columns"."""
     return f"{side}s" if labels.name is None else elided(labels.name, _LONGEST_LABEL)
 
 
 def _title(fit: FitData, subject: str) -> str:
+    """Write a figure's title from its subject, k, any ridge, and the status unless it is converged."""
     title = f"{subject} at k = {fit.k}"
     if fit.ridge:
         title += f", ridge {fit.ridge:.3g}"

@@ -1,4 +1,4 @@
-"""ridge=None: no penalty where the paper's problem has a finite fit, and elsewhere one that suits the noise.
+"""Choose the default ridge: none if the unpenalised fit is finite, and otherwise one that suits the noise.
 
 The value is √k times the deviance per positive cell of a rough fit. For Poisson counts that are well fitted,
 that is a prior under which f·g has a variance of 1, whatever k. It grows with the noise of the counts, and is
@@ -21,7 +21,7 @@ Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
 
 # A table with this many cells and this share of zeros seldom has a finite fit, and is slow to show it.
 _LARGE_CELLS, _SPARSE_SHARE = 10_000, 0.1
-# From this dispersion a zero says little of its negative-binomial mean, so zeros hold no scores at any size.
+# From this dispersion a zero says little of its negative-binomial mean, so even small tables diverge.
 _STRONG_DISPERSION = 0.5
 _ROUGH_ITERATIONS = 15  # the deviance settles long before the scores do
 _LARGEST_MODEST_PRODUCT = 5.0  # f·g must be larger than this to make a cell vanish
@@ -51,7 +51,7 @@ def solve_with_default_ridge(
 
 
 def default_ridge(problem: AnyProblem, options: Options, solve: Solve) -> np.ndarray:
-    """Return the ridge (tables,) that each table gets if it needs one."""
+    """Compute each table's default ridge, from the deviance per positive cell of a rough fit."""
     tables, n, m = problem.shape
     # These are all shares of the table's total.
     unit, filled = np.empty(tables), np.empty(tables)
@@ -61,6 +61,7 @@ def default_ridge(problem: AnyProblem, options: Options, solve: Solve) -> np.nda
     most = _MOST_OF_VANISHING * _vanishing_strengths(problem, options.ridge_weights)
 
     def ridge_for(noise: np.ndarray) -> np.ndarray:
+        """Convert each table's noise level to a ridge in the option's units, capped to keep its scores."""
         strength = math.sqrt(problem.model.k) * noise
         if options.ridge_weights == "counts":  # a line of average size gets the same penalty
             return np.minimum(strength * math.sqrt(n * m), most)
@@ -72,7 +73,7 @@ def default_ridge(problem: AnyProblem, options: Options, solve: Solve) -> np.nda
 
 
 def _needs_ridge_at_once(problem: AnyProblem) -> np.ndarray:
-    """Return whether each table gets a ridge without a try at a finite fit."""
+    """Say which tables get a ridge without an unpenalised try: sparse ones, if large or overdispersed."""
     (tables, n, m), model = problem.shape, problem.model
     # Smoothing leaves no zeros, and scores that follow from features seldom diverge.
     if model.smoothing or model.has_features:
@@ -86,7 +87,7 @@ def _needs_ridge_at_once(problem: AnyProblem) -> np.ndarray:
 
 
 def _ran_off(problem: AnyProblem, solved: Solved, options: Options) -> np.ndarray:
-    """Return whether each fit is unbounded, or has zeros and lies too far out for its descent to arrive."""
+    """Say which unpenalised fits need a ridge: their scores diverge, or they have zeros and gave up."""
     ending = solved.columns["ending"]
     ran_off = ending == "unbounded"
     if problem.model.has_values and ran_off.any():

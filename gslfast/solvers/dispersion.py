@@ -42,7 +42,7 @@ def solve_with_estimated_dispersion(
 def _solve_table(
     problem: AnyProblem, options: Options, resume: Parameters | None, solve: Solve, search: Solve
 ) -> Solved:
-    """Settle the dispersion by short descents and search at it, until the best fit agrees with it."""
+    """Fit one table, alternating searches with estimates of the dispersion until the two agree."""
     penalised = problem
     if options.ridge is None or options.ridge == "auto":
         # Until the search has chosen a ridge, a standard normal prior keeps the scores finite.
@@ -95,8 +95,10 @@ def _settled(
 
 
 def _estimate(problem: AnyProblem, parameters: Parameters) -> float:
+    """Estimate the dispersion of a single table from these fitted parameters."""
     return float(estimate_dispersion(problem, parameters, problem.total * problem.observations_per_count)[0])
 
 
 def _agree(used: float, estimate: float) -> bool:
+    """Say whether the dispersion that was used is within 2% of the new estimate."""
     return math.isclose(used, estimate, rel_tol=_SETTLED)

@@ -1,8 +1,8 @@
-"""Holding out part of a table, and scoring how well a fit of the rest predicts it.
+"""Hold out part of a table, and score how well a fit of the rest predicts it.
 
-`choose_k` and ridge="auto" share these folds. Independent observations are dealt out one by one. Counts that
-come in clumps are dealt out by whole cells, since the two parts of one cell would share its noise, and a fit
-would be rewarded for following that.
+`choose_k` and ridge="auto" share these folds. Independent observations are assigned to folds one by one.
+Overdispersed counts are held out by whole cells, since the two parts of one cell would share its noise, and
+that would reward overfitting.
 """
 
 from collections.abc import Iterator
@@ -137,7 +137,7 @@ class Folds:
     """The folds of a problem's tables. They follow from a table's content and the seed, not its order."""
 
     def __init__(self, problem: AnyProblem, options: Options, count: int) -> None:
-        """Prepare to deal `count` folds from tables of counts."""
+        """Prepare to split tables of counts into `count` folds, by whole cells if they are overdispersed."""
         if isinstance(problem, Problems) and problem.unsmoothed is not None:
             problem = replace(problem, p=problem.unsmoothed, unsmoothed=None)
         tables, n, m = problem.shape
@@ -162,12 +162,12 @@ class Folds:
         self.is_whole_cells = is_clumped and not has_single_cells
 
     def __iter__(self) -> Iterator[Fold]:
-        """Deal the folds, one at a time, since each is as large as the tables."""
+        """Generate the folds one at a time, since each is as large as the tables."""
         rngs = [np.random.default_rng(seed) for seed in self._seeds]
         return self._deal_cells(rngs) if self.is_whole_cells else self._deal_observations(rngs)
 
     def stacks(self) -> Iterator[FoldStack]:
-        """Deal the folds of small dense tables as one stack, which is fitted in the time of one fold."""
+        """Yield the folds in stacks: all in one for small dense tables, and otherwise one in each."""
         _, n, m = self._problem.shape
         if self._problem.is_dense and n * m <= _MOST_STACKED_CELLS:
             yield FoldStack(list(self))
@@ -186,7 +186,7 @@ class Folds:
         return cells, self._problem.p[cells]
 
     def _deal_observations(self, rngs: list[np.random.Generator]) -> Iterator[Fold]:
-        """Deal each observation to a fold at random. The fraction of a weighted count goes whole to one."""
+        """Yield folds that split the observations at random. A count's fractional part goes to one fold."""
         left = self._counts.astype(np.int64)
         fractions = self._counts - left
         bounds = self._cells[0].searchsorted(np.arange(1, len(rngs)))
@@ -198,7 +198,11 @@ class Folds:
             yield self._observation_fold(whole + fractions * (fraction_folds == fold))
 
     def _observation_fold(self, held: np.ndarray) -> Fold:
-        """Make a fold in which a line that would be empty keeps its counts, unless it has features."""
+        """Make the fold that holds out the counts `held` from the positive cells.
+
+        A line that would be left empty keeps its counts and is not scored. If it has features, it keeps
+        them at a tiny weight and is scored.
+        """
         training = self._counts - held
         unpredictable, by_features = np.zeros((2, len(held)), bool)
         predictor = self._problem.model.predictor
@@ -226,7 +230,7 @@ class Folds:
         )
 
     def _deal_cells(self, rngs: list[np.random.Generator]) -> Iterator[Fold]:
-        """Deal the cells along the diagonals of the shuffled table, so that each line loses an even share."""
+        """Yield folds that hold out whole cells, along diagonals of the shuffled table to spread evenly."""
         tables, n, m = self._problem.shape
         row_groups, column_groups = np.empty((tables, n), np.int16), np.empty((tables, m), np.int16)
         for number, rng in enumerate(rngs):
@@ -281,6 +285,7 @@ class Folds:
 
 
 def _chosen(cells: Cells, mask: np.ndarray) -> Cells:
+    """Select the cells where the mask is true, as arrays of their tables, rows and columns."""
     table, row, column = cells
     return table[mask], row[mask], column[mask]
 
@@ -292,6 +297,7 @@ def _rounded(counts: np.ndarray) -> np.ndarray:
 
 
 def _log_q_at(problem: AnyProblem, fits: Parameters, cells: Cells) -> np.ndarray:
+    """Return the fits' log Q in these cells, without making a sparse table dense."""
     if isinstance(problem, Problems):
         return problem.model.log_q(fits)[cells]
     _, rows, columns = cells

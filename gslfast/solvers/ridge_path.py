@@ -1,4 +1,4 @@
-"""ridge="auto": the value at which fits of four fifths of a table best predict the other fifth.
+"""Choose the ridge for ridge="auto" by five-fold cross-validation.
 
 The values are powers of two. The path begins at a typical one and goes up, then down, each fit from the last,
 until two values in a row predict no better. What one table gets does not depend on the others.
@@ -99,6 +99,7 @@ class _Path:
     """The ridges that were tried on each table, and the best of them."""
 
     def __init__(self, stacks: list[FoldStack], descent: Descent) -> None:
+        """Build each fold's training tables, and begin the path at the ridge of the descent's problem."""
         self._descent, self._first = descent, descent.problem.ridge
         self._stacks = [(stack, stack.training(descent.problem)) for stack in stacks]
         self._dispersion = np.nan_to_num(descent.problem.dispersion)

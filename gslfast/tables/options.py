@@ -36,6 +36,7 @@ def _conditions(value: Any) -> dict[str, tuple[str, ...]]:
 
 
 def _path_as_text(value: Any) -> Any:
+    """Convert a path object to a string, and return any other value unchanged."""
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -137,6 +138,7 @@ class SheetOptions(FileOptions):
     @model_validator(mode="before")
     @classmethod
     def _check_path(cls, given: Any) -> Any:
+        """Refuse a mapping of sheet options that has no `path`."""
         if isinstance(given, Mapping) and "path" not in given:
             raise InputError("a sheet needs `path`, the name of its file")
         return given

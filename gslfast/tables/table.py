@@ -39,6 +39,7 @@ class Table:
         return not isinstance(self.values, np.ndarray)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """Return the table's values as a dense NumPy array."""
         return np.array(self.values.toarray() if self.is_sparse else self.values, dtype=dtype, copy=copy)
 
 

@@ -1,1 +1,1 @@
-"""The descent for dense tables under any terms and either likelihood."""
+"""Fit dense tables by Newton's method, under any terms and either likelihood."""

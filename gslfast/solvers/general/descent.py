@@ -85,7 +85,7 @@ class GeneralDescent(Descent):
 
     @property
     def _is_convex(self) -> bool:
-        """Say whether k sets no limit on log Q. The problem is then convex, so any minimum is the best."""
+        """Say whether the problem is convex, as it is at k = 0 or when k does not limit the rank."""
         k, predictor = self.problem.model.k, self.problem.model.predictor
         if predictor.factor_count(k) or (k and predictor.equal_scores):
             return False
@@ -93,11 +93,12 @@ class GeneralDescent(Descent):
 
     @cached_property
     def _newton(self) -> Newton:
+        """The Newton solver of this problem, which is built on first use."""
         return Newton(self.problem, self.clock)
 
     @cached_property
     def _null(self) -> Ends:
-        """Return the fit at k = 0. The starts and the measures both need it, so a single table's is kept."""
+        """Return the fit at k = 0, which for a single table is cached on its model."""
         null, cache = self.problem.with_k(0), self.problem.model.cache
         is_single = len(self.seeds) == 1
         key = [each.tobytes() for each in (null.p, null.kept, null.scaled_dispersion)] if is_single else None

@@ -13,12 +13,12 @@ from gslfast.solvers.descent import Ends
 
 DEFAULT_ITERATIONS = 2_560
 _FIRST_STAGE = 40  # iterations. Each later stage is as long as all before it.
-_SETTLED = 2e-7  # a descent to infinity is over once a stage gains less
+_SETTLED = 2e-7  # a diverging descent stops once a stage gains less than this
 _NO_GAIN = 1e-15
 _EXACT = 1e-14  # the running objective cannot tell a smaller loss from 0
 _LOG_VANISHED = np.log(VANISHED)
 _RUNAWAY = 60.0  # an excluded cell with a larger |log Q| may be on its way to 0 or infinity
-_TOO_DEEP = 1e4  # beyond this |log Q|, a way to infinity is too flat to tell from a minimum
+_TOO_DEEP = 1e4  # beyond this |log Q|, a diverging fit is too flat to tell from a minimum
 _ENDINGS = np.array([Ending.CUT_SHORT, Ending.MINIMUM, Ending.SADDLE, Ending.STALLED])  # by the kernel's
 
 
@@ -26,6 +26,7 @@ class Newton:
     """Damped Newton descents on the tables of one problem."""
 
     def __init__(self, problems: Problems, clock: Clock) -> None:
+        """Arrange the problem's tables, penalty and workspace for the Newton kernel."""
         self.problems, self.clock, self.model = problems, clock, problems.model
         self.penalty = problems.penalty if self.model.k else None
         self.design = self.model.design
@@ -39,7 +40,7 @@ class Newton:
         self._masses = self.design.masses(weights / self.unit[:, None, None])
         self._workspace = *self.design.workspace(), np.zeros((kernel.SCRATCH_ROWS, self.design.size))
 
-        # The limit of a level without counts is known, and does the scores no harm.
+        # Q tends to 0 in the cells of a level without counts. That is expected, and is no divergence.
         empty = (p == 0) & ~self.model.predictor.absent_cells(p)
         self._open_zeros, self._open_excluded = empty & problems.kept, empty & ~problems.kept
         self._offset = 0.0 if self.model.predictor.offset is None else self.model.predictor.offset
@@ -82,7 +83,7 @@ class Newton:
             progress[running[progress[running, kernel.GAIN] < least], kernel.ENDING] = kernel.STALLED
 
     def _balanced(self, tables: np.ndarray, points: Parameters) -> Parameters:
-        """Return the same Q in the gauge of least scores, which a descent reaches only by a long valley."""
+        """Return the same Q in a gauge with small scores, which Newton's steps would reach only slowly."""
         if self.penalty is not None:
             least = self.penalty[tables].balanced(points)[0]
         elif self.model.predictor.groups is None:
@@ -94,7 +95,7 @@ class Newton:
         return replace(least, g=np.where(unused, points.g, least.g))
 
     def _ends(self, tables: np.ndarray, points: Parameters, progress: np.ndarray) -> Ends:
-        """Turn the kernel's endings into the search's, telling ways to infinity from minima."""
+        """Classify each descent's end as a minimum, unbounded, failed or other, and return them as `Ends`."""
         objective, log_q = np.maximum(progress[:, kernel.OBJECTIVE], 0), self.model.log_q(points)
         ending = _ENDINGS[progress[:, kernel.ENDING].astype(int)]
         # An exact fit is a global minimum, whatever rounding does to its singular Hessian.
@@ -126,7 +127,10 @@ class Newton:
         return np.asarray(away.any(axis=(1, 2)))
 
     def _is_pinned(self, table: int, point: Parameters, log_q: np.ndarray) -> bool:
-        """Say whether, to first order, no move changes a vanished cell and leaves the other kept cells."""
+        """Say whether the other kept cells determine Q in the vanished ones, so that the fit is finite.
+
+        The test is to first order, by the rank of the Jacobian.
+        """
         design, zeros = self.design, self._open_zeros[table]
         if np.abs(log_q - self._offset)[zeros | self._open_excluded[table]].max() > _TOO_DEEP:
             return False
@@ -140,6 +144,7 @@ class Newton:
 
 
 def _first_progress(count: int, near: bool) -> np.ndarray:
+    """Make the kernel's initial state for `count` descents, with less damping if they start `near`."""
     progress = np.zeros((count, kernel.PROGRESS_COLUMNS))
     progress[:, kernel.IS_NEAR] = near
     progress[:, kernel.BLEND] = not near
@@ -148,7 +153,7 @@ def _first_progress(count: int, near: bool) -> np.ndarray:
 
 
 def _about_medians(points: Parameters) -> Parameters:
-    """Centre the scores on their medians, since a line that runs off drags the mean far from the others."""
+    """Return the same Q with the scores centred on their medians, which diverging lines do not move."""
     middle_f = np.median(points.f, axis=1, keepdims=True)
     middle_g = np.median(points.g, axis=1, keepdims=True)
     f, g = points.f - middle_f, points.g - middle_g

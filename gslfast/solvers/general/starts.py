@@ -1,4 +1,4 @@
-"""Choose where descents begin: at the fit without scores, with scores from what that fit leaves.
+"""Choose the starting points of descents: the fit at k = 0, plus scores taken from its residuals.
 
 Start 0 has the leading singular vectors of the residuals. The others project the log ratios on random
 directions, some of which single out a few lines, since the best optimum may spend a dimension on those.
@@ -22,7 +22,10 @@ _SIZES_OF_EQUAL_SCORES = np.array([0.5, 1.0, 2.0])
 
 
 def adapted_to_terms(problems: Problems, points: Parameters) -> Parameters:
-    """Move points that may know nothing of the terms to the size of the offset, and to any absent levels."""
+    """Adjust starts that ignore the terms, by matching the marginals and lowering absent levels.
+
+    A start that has scores keeps its own intercepts if matching does not lower its loss.
+    """
     points = problems.model.predictor.with_absent_levels(points, problems.p)
     adapted = matched(problems, points)
     if points.k:
@@ -43,7 +46,7 @@ def matched(problems: Problems, points: Parameters) -> Parameters:
 
 
 def numbered(problems: Problems, null: Parameters, seeds: np.ndarray, numbers: range) -> Parameters:
-    """Return these starts of each table, in turn. `null` is each table's fit at k = 0."""
+    """Build the starting points with these numbers for each table, from its fit `null` at k = 0."""
     model, (tables, n, m) = problems.model, problems.shape
     log_null = model.log_q(null)
     ratios = _log_ratios(problems, log_null)
@@ -65,6 +68,7 @@ def numbered(problems: Problems, null: Parameters, seeds: np.ndarray, numbers: r
 
 
 def _least_cells(problems: Problems) -> np.ndarray:
+    """Return each table's smallest positive probability, with the shape (tables, 1, 1)."""
     return problems.p.min(axis=(1, 2), where=problems.p > 0, initial=1, keepdims=True)
 
 
@@ -79,6 +83,7 @@ def _log_ratios(problems: Problems, log_null: np.ndarray) -> np.ndarray:
 
 
 def _is_heavy_tailed(numbers: range) -> np.ndarray:
+    """Say which of these starts use heavy-tailed random draws, which is two of every four."""
     return np.array(numbers) % 4 > 1
 
 
@@ -98,7 +103,7 @@ def _draws(problems: Problems, seeds: np.ndarray, numbers: range) -> tuple[np.nd
 
 
 def _equal_scores(problems: Problems, ratios: np.ndarray, draws: np.ndarray, numbers: range) -> np.ndarray:
-    """Scale the draws to a few sizes, and give start 0 the leading eigenvectors of the log ratios."""
+    """Make starting scores for f = g: scaled random draws or, for start 0, leading eigenvectors."""
     sizes = _SIZES_OF_EQUAL_SCORES[np.array(numbers) % 3] / np.where(_is_heavy_tailed(numbers), 2, 1)
     scores = draws * (sizes / problems.model.k**0.5)[:, None, None]
     if 0 in numbers:
@@ -134,7 +139,7 @@ def _free_scores(
 
 
 def _allowed(scores: np.ndarray, side: Side) -> np.ndarray:
-    """Return the part of the scores that lies in their span, and that the covariates leave."""
+    """Project scores onto the side's feature span, if any, and remove their mean and covariates."""
     if side.score_basis is not None:
         scores = side.score_basis.projected(scores)
     return scores - side.basis.projected(scores)

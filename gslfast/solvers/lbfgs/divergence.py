@@ -21,6 +21,7 @@ class Divergence:
     """Tests whether descents on one runner's tables diverge. An argument `path` holds a single descent."""
 
     def __init__(self, runner: Runner, tolerance: float, null_objective: np.ndarray) -> None:
+        """Keep the runner, the tolerance and the objective at k = 0 for the tests of divergence."""
         self._runner = runner
         self._layout = runner.layout
         self._problem = runner.tiling.problem

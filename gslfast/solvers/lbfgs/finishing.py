@@ -35,6 +35,7 @@ class Finisher:
     def __init__(
         self, runner: Runner, seeds: np.ndarray, tolerance: float, null_objective: np.ndarray
     ) -> None:
+        """Set up the finishing of this runner's descents, with its test of divergence."""
         self.runner = runner
         self.layout = runner.layout
         self.problem = runner.tiling.problem

@@ -29,6 +29,7 @@ class Layout:
     """
 
     def __init__(self, problem: AnyProblem) -> None:
+        """Orient the problem's tables for the kernels, and count their strips, tiles and slots."""
         _, n, m = problem.shape
         self.is_transposed = m > 2 * n
         self._predictor = problem.model.predictor

@@ -47,6 +47,10 @@ class _Residuals:
     """R at one point, split by the spans U and V of its scores, along which it is −1 at an optimum."""
 
     def __init__(self, finisher: Finisher, path: Paths) -> None:
+        """Split the scaled residuals at a descent's point by the spans of its scores, and bound them.
+
+        The descent's point is first moved to its principal axes, and given the row totals of P.
+        """
         runner, self._layout = finisher.runner, finisher.layout
         assert isinstance(finisher.problem, SparseProblem) and runner.curvatures is not None
         self._problem = finisher.problem

@@ -52,6 +52,7 @@ class _Scores:
     """The space of one side's scores (tables, starts, lines, k), under each table's marginal."""
 
     def __init__(self, side: Side, mass: np.ndarray) -> None:
+        """Orthonormalise the side's covariates and any features under the marginal `mass`."""
         self.mass = mass[:, None, :, None]
         self._covariates = orthonormal_features(side.basis, mass)[:, None]
         self._features = (

@@ -28,6 +28,7 @@ class Tiling:
     """The cells of a problem, in either precision."""
 
     def __init__(self, problem: AnyProblem, threads: int) -> None:
+        """Lay out a problem for the kernels. Its cells are tiled later, for each precision in use."""
         self.problem, self.threads = problem, threads
         self.layout = Layout(problem)
         dispersion = problem.scaled_dispersion

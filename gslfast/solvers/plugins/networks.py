@@ -72,6 +72,7 @@ def tables_at_once(total: float) -> int:
 
 
 def _pair_count(total: float) -> int:
+    """Return the number of pairs to train on: the rounded total, or 100,000 for probabilities."""
     return round(total) if round(total) > 1 else PAIRS
 
 

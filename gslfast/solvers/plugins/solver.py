@@ -24,6 +24,7 @@ class Solver:
     """A solver with values for its keys. `seconds` adds up its own time, without compiling or scoring."""
 
     def __init__(self, source: str, keys: Mapping[str, Any], stack: int | None = None) -> None:
+        """Set up the solver of this name or path, with no time spent and callbacks that do nothing."""
         self.source = source
         self.seconds = 0.0
         self.on_step: Callable[[np.ndarray, Step], None] = lambda tables, step: None
@@ -33,7 +34,7 @@ class Solver:
         self._stack = stack
 
     def solve(self, stack: np.ndarray, k: int, options: Options) -> Solved:
-        """Solve each table. One that defeats the solver has its `error`, and costs the others nothing."""
+        """Solve each table of a stack. A table that fails gets an `error`, without stopping the rest."""
         if self.source == DEFAULT_SOLVER:
             if options.max_seconds is not None:  # the limit is for each table
                 options = options.changed(max_seconds=options.max_seconds * len(stack))
@@ -99,7 +100,7 @@ class Solver:
     def _steps(
         self, p: np.ndarray, counts: np.ndarray, totals: np.ndarray, k: int, options: Options
     ) -> Iterator[Step]:
-        """Make one call, and yield the steps that it records. The last one is the fit."""
+        """Call the solver once on these tables, and yield its recorded steps. The last one is the fit."""
         given = {name: value for name, value in options.given.items() if value is not None}
         limit = None if options.max_seconds is None else options.max_seconds * len(p)
         if self.source not in NAMES:

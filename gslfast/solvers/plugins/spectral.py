@@ -25,6 +25,7 @@ def pmi_svd(p: np.ndarray, k: int, positive: bool = False) -> Parameters:
 
 
 def _from_svd(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, p: np.ndarray, k: int) -> Parameters:
+    """Take k scores from the SVD of `matrix` weighted by `rows` and `columns`, and fit intercepts to p."""
     left, values, right = np.linalg.svd(rows * matrix * columns, full_matrices=False)
     f = left[:, :, :k] * values[:, None, :k] / rows
     g = (right[:, :k] / columns).mT

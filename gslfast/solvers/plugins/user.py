@@ -51,6 +51,7 @@ class UserSolver:
     """The handle of a worker process, which is started again whenever the user's code ends it."""
 
     def __init__(self, file: UserFile) -> None:
+        """Make a handle with no worker yet, and arrange for any worker to be stopped at exit."""
         self._file = file
         self._process: Any = None
         self._warm: set[tuple[Any, ...]] = set()
@@ -75,7 +76,7 @@ class UserSolver:
         arguments: dict[str, Any],
         limit: float | None,
     ) -> Iterator[Step]:
-        """Make one call, and yield the steps that it records. Any failure is an `InputError`."""
+        """Call the user's solver once in the worker, and yield its recorded steps. Failures raise."""
         if self._process is None:
             self._start()
         call = _Call(p, counts, totals, k, seed, arguments, limit, is_first=(p.shape, k) not in self._warm)
@@ -94,7 +95,7 @@ class UserSolver:
         self._calls.append((seconds, call.is_first and len(p) == 1))
 
     def compiling_seconds(self) -> float:
-        """Estimate what first calls of `solve` have taken beyond a usual one, since this was last asked."""
+        """Estimate the compile time since this was last called, as first calls' excess over the median."""
         first = [seconds for seconds, is_first in self._calls if is_first]
         later = [seconds for seconds, is_first in self._calls if not is_first]
         self._calls.clear()
@@ -110,6 +111,7 @@ class UserSolver:
             self._warm.clear()
 
     def _start(self) -> None:
+        """Fork the worker process, and wait until it has loaded the user's solver."""
         context = multiprocessing.get_context("fork")
         self._connection, other_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(self._file, other_end))
@@ -122,6 +124,7 @@ class UserSolver:
             raise
 
     def _with_path_in_errors(self, step: Step) -> Step:
+        """Return the step with the path of the solver's file before each error message."""
         errors = [f"{self._file.path}: {error}" if error else None for error in step.errors]
         return step._replace(errors=errors)
 
@@ -159,6 +162,7 @@ class UserSolver:
 
 @cache
 def _solver_of(file: UserFile) -> UserSolver:
+    """Return the `UserSolver` of a file, which is made once and cached."""
     return UserSolver(file)
 
 
@@ -195,6 +199,7 @@ def _serve(file: UserFile, connection: Connection) -> None:
 
 
 def _exit_with_parent() -> None:
+    """Wait for the parent process to end, and then exit this one at once."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
     os._exit(1)
@@ -212,6 +217,7 @@ def _answer(
     arguments = {name: offered[name] for name in names if name in offered}
 
     def start() -> tuple[Any, float]:
+        """Call the user's function on a copy of the tables, and return its result and its start time."""
         p = call.p.copy() if takes_stack else call.p[0].copy()
         rng = generator_for(call.counts, call.seed)
         began = time.perf_counter()
@@ -235,7 +241,7 @@ def _answer(
 def _follow(
     steps: Iterator[Any], began: float, limit: float, checker: "_Checker", send: Callable[[Any], None]
 ) -> None:
-    """Run a solver that yields. The clock stands still while a step is being sent."""
+    """Run a solver that yields, and send its recorded steps, without counting the time of sending."""
     number, due = 0, 1
     unsent = None
     try:
@@ -268,6 +274,7 @@ class _Checker:
     """Checks each result of one call, and remembers which of its tables have failed."""
 
     def __init__(self, call: _Call, takes_stack: bool) -> None:
+        """Work out the shapes that a call's f, g, a and b must have, and which numbers must be finite."""
         self.function = "solve_many" if takes_stack else "solve"
         self.errors = np.full(len(call.p), None)
         tables, n, m = call.p.shape
@@ -319,6 +326,7 @@ class _Checker:
         return np.concatenate(parts, axis=None)
 
     def _as_array(self, name: str, given: Any, shape: tuple[int, ...]) -> np.ndarray:
+        """Convert one of a solver's f, g, a and b to floats, and raise if its type or shape is wrong."""
         try:
             values = np.asarray(given).astype(float, casting="same_kind")
         except (RuntimeError, TypeError, ValueError) as error:

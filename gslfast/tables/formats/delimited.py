@@ -78,11 +78,13 @@ def _split(data: bytes, delimiter: str, quotes: bool) -> tuple[pa.Table, dict[in
     odd_lines: dict[int, list[str]] = {}
 
     def keep_odd_line(row: Any) -> str:
+        """Save the cells of a line of unusual width, and tell Arrow to skip it, or to fail if too many."""
         cells = next(csv.reader([row.text], delimiter=delimiter)) if quotes else row.text.split(delimiter)
         odd_lines[row.number - 1] = cells
         return "skip" if len(odd_lines) < MAX_ODD_LINES else "error"
 
     def read(handler: Any) -> pa.Table:
+        """Parse the text with Arrow as dictionary-encoded columns, giving odd lines to `handler`."""
         return pyarrow.csv.read_csv(
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(use_threads=handler is None, block_size=block_size, column_names=names),
@@ -172,6 +174,7 @@ def _with_standard_quotes(data: bytes, delimiter: str) -> bytes:
         return unescaped
 
     def without_padding(cell: re.Match[bytes]) -> bytes:
+        """Return a matched quoted cell without the spaces around it, refusing an unclosed quote."""
         if cell["quoted"] is None:
             raise InputError(
                 f"line {line_at(data, cell.start())} opens a quote that does not close at the end of a cell; "

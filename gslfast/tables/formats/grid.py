@@ -26,6 +26,7 @@ class Words:
     """Hold the distinct cells of a file, each parsed once. A cell's code is its position in these arrays."""
 
     def __init__(self, texts: pa.StringArray) -> None:
+        """Parse each distinct text as a number under both decimal marks, and mark those that are text."""
         self.texts = texts
         self.numbers = {mark: _parse_numbers(texts, mark) for mark in ".,"}  # by decimal mark; NaN for text
         self.is_number = ~(np.isnan(self.numbers["."]) & np.isnan(self.numbers[","]))
@@ -83,10 +84,12 @@ class Grid:
 
     @property
     def height(self) -> int:
+        """The number of lines in the grid."""
         return self.codes.shape[0]
 
     @property
     def width(self) -> int:
+        """The number of columns in the grid."""
         return self.codes.shape[1]
 
     @property

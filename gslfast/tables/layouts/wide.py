@@ -100,6 +100,7 @@ def _place_namer(cells: Grid, table: Table) -> PlaceNamer:
     """Return a function that names a cell by its place in the file and by its labels."""
 
     def place(line: int, column: int) -> str:
+        """Describe a cell by its place in the file, followed by any text labels of its row and column."""
         labels = [label for label in (table.rows[line], table.columns[column]) if isinstance(label, str)]
         if not labels:
             return cells.place(line, column)
