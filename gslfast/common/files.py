@@ -73,10 +73,12 @@ def remove_abandoned_scratch(folder: Path) -> None:
 
 
 def _scratch_prefix() -> str:
+    """Return the prefix of this host's temporary files, which holds a hash of the host's name."""
     return f".partial-{hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]}-"
 
 
 def _scratch_path(folder: Path, suffix: str = "") -> Path:
+    """Create the folder if needed, and return a unique temporary path in it, named for this process."""
     folder.mkdir(parents=True, exist_ok=True)
     return folder / f"{_scratch_prefix()}{os.getpid()}-{uuid.uuid4().hex}{suffix}"
 
@@ -85,6 +87,7 @@ class Ledger:
     """The hashes of the files that gslfast wrote in a folder, by which it tells them from the user's."""
 
     def __init__(self, folder: Path, path: Path | None = None) -> None:
+        """Refer to a folder's ledger, which is kept at `path` or else in the folder itself."""
         self.folder = folder
         self.path = path or folder / ".gslfast-files.json"
 
@@ -176,8 +179,10 @@ def _files_in(folder: Path, entries: Iterable[str]) -> list[str]:
 
 
 def _is_inside(name: str) -> bool:
+    """Say whether a path stays inside its folder: it is relative and has no `..`."""
     return not Path(name).is_absolute() and ".." not in Path(name).parts
 
 
 def _is_unchanged(path: Path, expected: str | None) -> bool:
+    """Say whether a path is a regular file, not a link, whose hash is the expected one."""
     return expected is not None and path.is_file() and not path.is_symlink() and file_hash(path) == expected

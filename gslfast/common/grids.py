@@ -25,6 +25,7 @@ class ConfigError(InputError):
     """A mistake at one place in a config. Its message begins with the keys that lead there."""
 
     def __init__(self, keys: Iterable[Any], cause: str) -> None:
+        """Make the message from the dotted path of keys and the cause."""
         self.keys = list(keys)
         self.cause = cause
         super().__init__(f"{'.'.join(map(str, self.keys))}: {cause}" if self.keys else cause)
@@ -41,6 +42,7 @@ def at_key(*keys: Any) -> Iterator[None]:
 
 
 def _as_config_error(error: Exception) -> ConfigError:
+    """Convert an exception, such as Pydantic's, to a `ConfigError` with its keys and a plain cause."""
     if isinstance(error, ConfigError):
         return error
     if not isinstance(error, ValidationError):
@@ -68,6 +70,7 @@ def parsed(value: Any) -> Any:
 
 
 def _number(value: Any) -> Any:
+    """Parse text that spells a number, and refuse a boolean. Other values pass unchanged."""
     value = parsed(value)
     if isinstance(value, bool):  # YAML reads `yes` as true, which Pydantic would take for 1
         raise InputError(f"must be a number, not {value!r}")
@@ -98,6 +101,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
+        """Refuse a key that is no field, with a suggestion, unless the section allows extra keys."""
         if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
             check_keys(given, [field.alias or name for name, field in cls.model_fields.items()])
         return given
@@ -118,6 +122,7 @@ class Range(Section):
 
     @model_validator(mode="after")
     def _check_ends(self) -> Self:
+        """Refuse a range that lacks the `steps` it needs, counts down or too far, or has bad `log` ends."""
         if self.steps is None and (self.log or self.first % 1 or self.last % 1):
             raise InputError("a range needs `steps`, unless it counts whole numbers")
         if self.steps is None and not 0 <= self.last - self.first < MAX_POINTS:
@@ -169,12 +174,16 @@ class _GridOf:
     """Makes a Pydantic list take what `axis_values` takes, and says so in its JSON schema."""
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        """Wrap a list's validator, so that it also takes a single value or a range."""
+
         def validate(given: Any, validate_list: Check) -> list[Any]:
+            """Expand a value, a list or a range to an axis's values, validating each as an item."""
             return axis_values(given, lambda value: validate_list([value])[0])
 
         return core_schema.no_info_wrap_validator_function(validate, handler(source))
 
     def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        """Return the JSON schema of an axis: an item, a range if it is numeric, or a list of those."""
         item = handler(schema)["items"]
         kinds = list(item.get("anyOf", [item]))
         if any(kind.get("type") in ("integer", "number") for kind in kinds):
@@ -223,6 +232,7 @@ class Keys:
         return cls(owner, arguments, limits or {})
 
     def __iter__(self) -> Iterator[str]:
+        """Iterate over the names of the keys."""
         return iter(self.arguments)
 
     def without(self, names: Collection[str]) -> "Keys":

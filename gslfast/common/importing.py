@@ -20,5 +20,6 @@ def collector_paused() -> Iterator[None]:
 
 
 def import_quickly(name: str) -> ModuleType:
+    """Import a module by name with the garbage collector paused, which is faster."""
     with collector_paused():
         return import_module(name)

@@ -41,6 +41,7 @@ def between(least: int, most: int) -> Any:
     """Make a field's check that its value is None or a whole number in this range."""
 
     def check(value: Any, info: ValidationInfo) -> int | None:
+        """Return the value if it is None or a whole number in the range, and otherwise refuse it."""
         return value if value is None else whole_number(str(info.field_name), value, least, most)
 
     return BeforeValidator(check)
@@ -50,6 +51,7 @@ def must_be(wanted: str, is_right: Callable[[Any], Any]) -> Any:
     """Make a field's check from the test `is_right`, with a message that says what is `wanted`."""
 
     def check(value: Any, info: ValidationInfo) -> Any:
+        """Refuse a value that fails `is_right`, and otherwise return it, with NumPy scalars unwrapped."""
         if not is_right(value):
             raise InputError(f"{info.field_name} must be {wanted}, not {value!r}")
         return value.item() if isinstance(value, np.generic) else value

@@ -96,12 +96,14 @@ def _imports_in(text: str) -> set[str]:
 
 @cache
 def _path(module: str) -> Path | None:
+    """Return the source file of a gslfast module or package, or None if there is none."""
     stem = _ROOT.joinpath(*module.split("."))
     return next(filter(Path.is_file, (stem.with_suffix(".py"), stem / "__init__.py")), None)
 
 
 @cache
 def _source(module: str) -> str:
+    """Read the source text of a gslfast module, and raise `ModuleNotFoundError` if there is none."""
     path = _path(module)
     if path is None:
         raise ModuleNotFoundError(f"gslfast has no module {module}")
@@ -110,6 +112,7 @@ def _source(module: str) -> str:
 
 @cache
 def _module_digest(module: str) -> str:
+    """Hash one gslfast module's source, without its comments, docstrings and blank lines."""
     return fingerprint(without_prose(_source(module)))
 
 
@@ -126,6 +129,7 @@ def _statements(source: bytes | str) -> list[_Statement]:
 
 
 def _described(statement: ast.stmt) -> _Statement:
+    """Describe a top-level statement: its syntax, the names it defines and uses, and its imports."""
     nodes = list(ast.walk(statement))
     used = {node.id for node in nodes if isinstance(node, ast.Name)}
     imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
@@ -177,4 +181,5 @@ def _syntax(node: Any) -> Any:
 
 
 def _is_docstring(node: Any) -> bool:
+    """Say whether a syntax node is a bare constant expression, such as a docstring."""
     return type(node) is ast.Expr and type(node.value) is ast.Constant

@@ -50,6 +50,7 @@ def user_file(path: str | os.PathLike[str]) -> "UserFile":
 
 @cache
 def _user_file(path: str, _working_folder: str) -> "UserFile":
+    """Return the `UserFile` of a path, cached by that path and the working folder."""
     return UserFile(path)
 
 
@@ -57,6 +58,7 @@ class UserFile:
     """A user's Python file. It may import the files beside it, and those of the working folder."""
 
     def __init__(self, path: str) -> None:
+        """Read a user's Python file without running it, and set the search path for its imports."""
         self.path = path
         self._file = Path(path).resolve()
         if not self._file.is_file():
@@ -141,6 +143,7 @@ class UseRecord:
     """Writes down each file that one version of a user's code uses, at once, since the code may crash."""
 
     def __init__(self, folder: Path, ignored: tuple[str, ...]) -> None:
+        """Start a record in `folder`, which leaves out the paths that begin with any of `ignored`."""
         self.folder = folder
         self._ignored = ignored  # the beginnings of absolute paths
         self._read: set[str] = set()
@@ -191,6 +194,7 @@ class UseRecord:
             self._write(os.path.join(stem, "__init__.py"))
 
     def _wrote(self, path: Any) -> None:
+        """Note that the user's code wrote a file, and record it as written if the code had read it."""
         if isinstance(path, int):
             return
         path = os.path.abspath(os.fsdecode(path))
@@ -199,6 +203,7 @@ class UseRecord:
         self._written.add(path)
 
     def _write(self, path: str, state: str | None = None) -> None:
+        """Store a file's path with `state`, or else its present state, as a JSON file of the record."""
         with _unobserved():
             use = [os.path.relpath(path), state or _state_of(Path(path))]
             record = self.folder / f"{fingerprint(use)}.json"
@@ -247,10 +252,12 @@ _this_thread = threading.local()
 
 @cache  # to run once, since a hook cannot be removed
 def _add_audit_hook() -> None:
+    """Install, once, the audit hook that watches which files the user's code uses."""
     sys.addaudithook(_audit)
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    """Pass an audit event to the running user file's record, and keep its bytecode from loading."""
     if event not in _EVENTS or not _running or getattr(_this_thread, "is_unobserved", False):
         return
     if event == "open" and _is_users_bytecode(arguments[0]):
@@ -262,6 +269,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 @contextmanager
 def _unobserved() -> Iterator[None]:
+    """Hide this thread's file operations from the audit hook within the block."""
     _this_thread.is_unobserved = True
     try:
         yield
@@ -276,10 +284,12 @@ def _is_users(path: str) -> bool:
 
 
 def _is_users_bytecode(path: Any) -> bool:
+    """Say whether a path is a .pyc file of the user's, rather than of a library."""
     return isinstance(path, str) and path.endswith(".pyc") and _is_users(os.path.abspath(path))
 
 
 def _is_users_module(module: Any) -> bool:
+    """Say whether an imported module comes from the user's files, rather than from a library."""
     attributes = getattr(module, "__dict__", {})
     places = [attributes["__file__"]] if attributes.get("__file__") else attributes.get("__path__") or []
     return attributes.get("__spec__") is not None and any(_is_users(os.path.abspath(each)) for each in places)
@@ -295,6 +305,7 @@ def _is_called_by_user() -> bool:
 
 
 def _strings_in(constant: Any) -> Iterator[str]:
+    """Yield each string in a constant, looking inside tuples and code objects."""
     if isinstance(constant, str):
         yield constant
     elif isinstance(constant, CodeType):

@@ -17,6 +17,7 @@ def atomic_read(_: Any, array: Any, index: Any) -> Any:
     """Read an element, and see all that other threads wrote before they changed it."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the LLVM code of a sequentially consistent atomic load of the element."""
         return builder.load_atomic(_address(context, builder, signature, values), "seq_cst", 8)
 
     return types.int64(array, types.intp), generate
@@ -27,6 +28,7 @@ def atomic_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
     """Add to an element, and return its earlier value."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the LLVM code of an atomic addition, which gives the element's earlier value."""
         return builder.atomic_rmw("add", _address(context, builder, signature, values), values[2], "seq_cst")
 
     return types.int64(array, types.intp, types.int64), generate
@@ -37,6 +39,7 @@ def compare_and_swap(_: Any, array: Any, index: Any, expected: Any, new: Any) ->
     """Set an element to `new` if it still has the expected value, and return whether it had."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the LLVM code of an atomic compare-and-swap, which gives whether it succeeded."""
         outcome = builder.cmpxchg(_address(context, builder, signature, values), *values[2:], "seq_cst")
         return builder.extract_value(outcome, 1)
 

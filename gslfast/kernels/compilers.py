@@ -79,6 +79,7 @@ class _CachingTypingContext:
         self._context = context
 
     def __getattr__(self, name: str) -> Any:
+        """Forward any other attribute to the wrapped typing context."""
         return getattr(self._context, name)
 
     def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:

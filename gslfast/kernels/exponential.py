@@ -19,6 +19,7 @@ class _Emitter:
     """Emit LLVM instructions on vectors of one floating-point type."""
 
     def __init__(self, builder: Any, vector_type: Any) -> None:
+        """Derive the matching integer type and the float format's constants from the vector type."""
         self.builder = builder
         self.floats = vector_type
         self.is_double = isinstance(vector_type.element, ir.DoubleType)

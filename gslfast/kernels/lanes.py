@@ -31,6 +31,7 @@ class Vector(types.Type):
     """Describe to Numba a vector of `width` lanes of type `element`. A mask has boolean elements."""
 
     def __init__(self, element: types.Type, width: int) -> None:
+        """Make the Numba type of a vector with `width` lanes of type `element`."""
         self.element, self.width = element, width
         super().__init__(name=f"Vector({element}x{width})")
 
@@ -40,6 +41,7 @@ class _VectorModel(models.PrimitiveModel):
     """Tell Numba to represent a `Vector` as an LLVM vector."""
 
     def __init__(self, manager: Any, vector: Vector) -> None:
+        """Map a `Vector` type to the LLVM vector of its element type and width."""
         element = manager[vector.element].get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
@@ -90,10 +92,12 @@ def unary(emit: Callable[..., Any]) -> Any:
 
     @intrinsic
     def operation(_: Any, operand: Any) -> Any:
+        """Return the signature and code generator of the lane-wise function, or None for a non-vector."""
         if not isinstance(operand, Vector):
             return None
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            """Emit the LLVM code of the operation on its one operand."""
             return emit(builder, values[0])
 
         return operand(operand), generate
@@ -106,11 +110,13 @@ def _binary(emit: Callable[..., Any], gives_mask: bool = False) -> Any:
 
     @intrinsic
     def operation(_: Any, left: Any, right: Any) -> Any:
+        """Return the signature and code generator for two operands, or None if they share no vector type."""
         vector = _common_vector(left, right)
         if vector is None:
             return None
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            """Emit the LLVM code of the operation, after broadcasting any scalar to a vector."""
             pairs = zip(values, signature.args, strict=True)
             return emit(builder, *(_broadcast(context, builder, *pair, vector) for pair in pairs))
 
@@ -127,10 +133,12 @@ def _overload(symbols: tuple[Any, ...], operation: Any, arity: int = 2) -> None:
 
         class Template(AbstractTemplate):
             def generic(self, operands: Any, _: Any) -> Any:
+                """Return the operation's signature for these operand types, or None if it has none."""
                 typed = operation._defn(self.context, *operands)
                 return typed and typed[0]
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            """Emit the LLVM code of the overloaded operator, by the operation's own code generator."""
             _, generate = operation._defn(None, *signature.args)
             return generate(context, builder, signature, values)
 
@@ -213,6 +221,7 @@ def splat(_: Any, value: Any) -> Any:
     vector = vector_of(types.float32 if value == types.float32 else types.float64)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the LLVM code that copies a scalar to every lane."""
         return _broadcast(context, builder, values[0], value, vector)
 
     return vector(value), generate
@@ -228,6 +237,7 @@ def where(_: Any, mask: Any, chosen: Any, other: Any) -> Any:
     vector = _common_vector(chosen, other) or vector_of(element)
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        """Emit the LLVM code that selects by the mask, after broadcasting any scalar to a vector."""
         pairs = zip(values[1:], signature.args[1:], strict=True)
         return builder.select(values[0], *(_broadcast(context, builder, *pair, vector) for pair in pairs))
 
@@ -239,6 +249,7 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
     """Return one lane of a vector or a mask, as a scalar."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the LLVM code that extracts one lane of a vector."""
         return builder.extract_element(*values)
 
     return vector.element(vector, types.intp), generate
@@ -249,6 +260,7 @@ def any_lane(_: Any, mask: Any) -> Any:
     """Say whether a mask is true in any lane."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the LLVM code that tests whether any lane of a mask is true."""
         bits = ir.IntType(mask.width)
         return builder.icmp_unsigned("!=", builder.bitcast(values[0], bits), bits(0))
 
@@ -265,6 +277,7 @@ def _reduction(emit: Callable[..., Any]) -> Any:
     """Make a function that combines a vector's lanes by halves, in the same order on every CPU."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the LLVM code that combines a vector's halves repeatedly, until one lane is left."""
         vector = values[0]
         while vector.type.count > 1:
             half = vector.type.count // 2
@@ -275,6 +288,7 @@ def _reduction(emit: Callable[..., Any]) -> Any:
 
     @intrinsic
     def operation(_: Any, vector: Any) -> Any:
+        """Return the signature and code generator that reduce a vector to one of its element type."""
         return vector.element(vector), generate
 
     return operation
@@ -299,11 +313,13 @@ def _viewer(vector_for: Callable[[types.Float], Vector]) -> Any:
 
     @intrinsic
     def view(_: Any, array: Any) -> Any:
+        """Return the signature and code generator of the view, or None unless the array suits one."""
         if not isinstance(array, types.Array) or array.layout != "C" or array.ndim < 2:
             return None
         view_type = types.Array(vector_for(array.dtype), array.ndim - 1, "C", aligned=False)
 
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            """Emit the LLVM code that views the array's last axis as one vector, without copying."""
             source = context.make_array(array)(context, builder, values[0])
             shape = cgutils.unpack_tuple(builder, source.shape)[:-1]
             return emit_view(context, builder, view_type, source.data, shape)
@@ -341,6 +357,7 @@ def flattened(_: Any, array: Any) -> Any:
     flat_type = types.Array(array.dtype, 1, "C", aligned=False)
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the LLVM code that views the array's data as one axis, without copying."""
         source = context.make_array(array)(context, builder, values[0])
         return emit_view(context, builder, flat_type, source.data, [source.nitems])
 
@@ -356,6 +373,7 @@ def registers(_: Any, rows: Any, columns: Any, like: Any) -> Any:
     array_type = types.Array(like, 2, "C")
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit the LLVM code that allocates the array of vectors on the stack."""
         shape = values[:2]
         data = builder.alloca(context.get_data_type(like), size=builder.mul(*shape))
         return emit_view(context, builder, array_type, data, list(shape))
@@ -368,6 +386,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading an element into the cache. An index beyond the end is harmless."""
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        """Emit a call of LLVM's prefetch on the address of the element."""
         data = context.make_array(array)(context, builder, values[0]).data
         address = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
         flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, into the second level, as data

@@ -71,6 +71,7 @@ class Workspace(NamedTuple):
         d = k + 1
 
         def zeros(*shape: int) -> np.ndarray:
+            """Allocate aligned zeros of this shape, with a further last axis of `LANES` lanes."""
             return aligned_zeros((*shape, LANES))
 
         work = cls(
