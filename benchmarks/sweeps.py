@@ -180,7 +180,7 @@ def cost_rows(seconds: float) -> Rows:
         [point] = checked_config({"sweeps": {"a": SWEEP | changes}}).points
         _, stack = Source(**point.source).draw(range(max(2, round(seconds / point.seconds))))
         solver = Solver(point.solver, {})
-        solved_stack(point, stack[:1], solver, 1)  # loads the kernels
+        solved_stack(point, stack, solver, 1)  # compiles the kernels, which depend on the length of a stack
         began = time.process_time()
         solved_stack(point, stack, solver, 1)
         measured = (time.process_time() - began) / len(stack)

@@ -20,7 +20,9 @@ _JOB_SECONDS = 1.0  # to start a process and import what it needs
 _SECONDS_PER_CELL = 3e-7  # to draw, store and measure
 # A whole search, from the operations of one Newton step. Larger steps use the processor better.
 _NEWTON_SECONDS, _NEWTON_POWER = 1.3e-7, 0.72
-_TYPICAL_STARTS = 32
+_LBFGS_SECONDS, _LBFGS_SECONDS_PER_SCORE_AND_CELL = 0.01, 4e-8
+_NEWTON_STARTS, _LBFGS_STARTS = 32, 8  # in a typical search
+_DISPERSION_SECONDS, _NEGATIVE_BINOMIAL_FACTOR = 0.02, 3
 _PROOF_SECONDS = 0.2
 # For each cell of a table. Nothing is known of a user's solver.
 _SOLVER_SECONDS = {"softmax": 1e-4, "correspondence": 1e-6, "pmi_svd": 1e-6}
@@ -78,11 +80,16 @@ def _search_seconds(point: GridPoint) -> float:
     (n, m, _), k, options = point.size, point.k, point.options
     if k == 0 or (k >= min(n, m) - 1 and not options.get("ridge")):
         return 0
-    if suits_newton(n, m, k):
+    hardness = _hardness(point)
+    if suits_newton(n, m, k, is_rough=hardness > 1):
         seconds = _NEWTON_SECONDS * iteration_cost(n, m, k) ** _NEWTON_POWER
+        typical_starts = _NEWTON_STARTS
     else:
-        seconds = 0.3 + _SECONDS_PER_CELL * n * m * (k + 1)
-    seconds *= _hardness(point) * options.get("starts", _TYPICAL_STARTS) / _TYPICAL_STARTS
+        seconds = _LBFGS_SECONDS + _LBFGS_SECONDS_PER_SCORE_AND_CELL * n * m * (k + 1)
+        typical_starts = _LBFGS_STARTS
+    seconds *= hardness * options.get("starts", typical_starts) / typical_starts
+    if options.get("likelihood") == "negative_binomial":
+        seconds = _DISPERSION_SECONDS + _NEGATIVE_BINOMIAL_FACTOR * seconds
     return seconds + _PROOF_SECONDS if options.get("certify") == "thorough" else seconds
 
 
@@ -95,7 +102,7 @@ def _hardness(point: GridPoint) -> float:
     per_cell = (point.source["samples"] or math.inf) / point.size[2]
     concentration = point.source["keys"].get("concentration", 2)
     is_sparse = per_cell * min(concentration, 1) < 50 and not point.options.get("smoothing")
-    return 25 if is_sparse or concentration < 0.3 else 1
+    return 40 if is_sparse or concentration < 0.3 else 1
 
 
 def _training_seconds(point: GridPoint) -> float:

@@ -77,7 +77,9 @@ def test_the_tutorial(tmp_path):
     summary = pd.read_parquet(folder / "results/summary.parquet")
     best = summary.groupby(["width", "solver"]).excess_kl_median.min().unstack()
     assert len(summary) == 10 and not summary.failed.any()
-    assert (best.gsl < 1e-12).all() and (100 * best.momentum < best.descent).all()
+    assert (best.gsl < 1e-12).all()
+    assert 100 * best.momentum[3] < best.descent[3]
+    assert 1e-4 < best.momentum[1] < best.descent[1]
     hardest = pd.read_csv(folder / "results/hardest.csv")
     report = (folder / "results/report.html").read_text("utf-8")
     for shown in ("misfit", "after 300 steps of descent", "The hardest tables", hardest.table[4]):

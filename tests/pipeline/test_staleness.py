@@ -9,12 +9,14 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import platformdirs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gslfast
 from gslfast.common import sources
+from gslfast.common.user_code import UseRecord
 from gslfast.pipeline.batches import packed
 from gslfast.pipeline.config import checked_config
 from gslfast.pipeline.cost import MAX_BATCHES, seconds_of
@@ -168,6 +170,15 @@ def test_other_edits_solve_nothing(finished, copy_of, file, old, new, rules):
     project = copy_of(finished)
     project.edit(file, old, new)
     assert new_work(project) == (0, rules)
+
+
+def test_downloaded_weights_count_but_compiled_kernels_do_not(tmp_path):
+    cache = platformdirs.user_cache_path()
+    record = UseRecord(tmp_path, ignored=())
+    record.read(cache / "gslfast" / "kernel")
+    assert not list(tmp_path.iterdir())
+    record.read(cache / "huggingface" / "weights.npy")
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_new_code_runs_though_its_file_keeps_its_size_its_date_and_its_bytecode(finished, copy_of):

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from gslfast.common.errors import InputError
 from gslfast.common.options import Options
+from gslfast.common.text import printable
 from gslfast.fitting import solve_table
 from gslfast.measures.measure import measure_stack
 from gslfast.model.parameters import Parameters
@@ -142,7 +143,7 @@ class _Solving:
         """Record where the first start stands after 1, 2, 3, 5, … iterations, and then the whole search."""
         point = fits.point
         trace = _Trace(fits, self._progress)
-        with catching():  # the fit then fails for the same reason, and has no steps
+        with catching() as caught:
             table = None if point.is_sampled else _table(tables)
             stack = stack_of(tables) if table is None else _dense(point, table)
             options = point.stack_options(self._threads, table)
@@ -151,6 +152,8 @@ class _Solving:
                 options = options.changed(ridge=float(chosen[0]))
             trace.measure_on(stack, options)
             _follow_first_start(point, stack, options, trace)
+        if caught.error:
+            print(printable(f"no steps for {point.name or point.experiment}: {caught.error}"), flush=True)
         self._progress.done += point.seconds * fits.size
         self._progress.report()
         return trace.rows()

@@ -218,7 +218,7 @@ def _counts(own: _Measures) -> Row:
         flags |= {
             "certified": certified == 1,
             "first_start_judged": is_judged,
-            "first_start_missed": has_missed,
+            "first_start_missed": is_judged & has_missed,
         }
         counts["replicates"] += len(part)
         for name, chosen in flags.items():
@@ -263,7 +263,7 @@ def _for_figures(point: GridPoint, types: columns.Types, row: Row, own: _Measure
         values |= _band("seconds_per_fit", seconds, seconds, seconds, 0.0)
     for name, total in (("certified", fitted), ("first_start_missed", row["first_start_judged"])):
         if total >= _FEWEST_FOR_A_SHARE:
-            values |= _share(name, min(row[name], total), total)
+            values |= _share(name, row[name], total)
     return values
 
 
