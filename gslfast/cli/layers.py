@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from gslfast.analysis.exports import plain, write_csv
 from gslfast.analysis.findings import FitFindings
 from gslfast.analysis.folder import with_warnings, write_fit, write_text
@@ -44,7 +46,10 @@ _SCALARS = (
     "aic",
     "bic",
     "dissimilarity",
+    "ridge",
+    "dispersion",
 )
+_LAYER_SCALARS = ("deviance", "ridge", "dispersion")
 _COEFFICIENT_FILES = [f"layer_coefficients.{ending}" for ending in ("csv", "png", "pdf")]
 
 
@@ -57,7 +62,7 @@ def run(arguments: dict[str, Any], warned: list[str]) -> None:
     options, reading = given(arguments, Options), given(arguments, ReadOptions)
     tables, accounts = _read_long(paths[0], reading) if len(paths) == 1 else _read_each(paths, reading)
     folders = [f"layer{number + 1}" for number in range(len(tables))]  # a name may be no safe path
-    entries = ["summary.txt", "fit.json", *_COEFFICIENT_FILES, *folders]
+    entries = ["summary.txt", "fit.json", "fit.npz", "coefficients.csv", *_COEFFICIENT_FILES, *folders]
     if output is not None:
         Ledger(output).check(entries)
     options = with_mask_read(options, next(iter(tables.values())))
@@ -101,19 +106,33 @@ def _read_long(path: str, reading: dict[str, Any]) -> tuple[dict[Any, Table], li
 def _record(fitted: LayeredFit, warned: list[str]) -> dict[str, Any]:
     """Build the object that `--json` prints."""
     record = {name: getattr(fitted, name) for name in _SCALARS}
-    record["layers"] = [{"layer": name, "deviance": fit.deviance} for name, fit in fitted.fits.items()]
-    if (coefficients := fitted.layer_coefficients) is not None:
-        coefficients = coefficients.rename_axis(["dimension", "layer"][-coefficients.index.nlevels :])
-        coefficients = coefficients.reset_index().to_dict("records")
-    return plain(record | {"layer_coefficients": coefficients, "warnings": warned})
+    record["layers"] = [
+        {"layer": layer} | {name: getattr(fit, name) for name in _LAYER_SCALARS}
+        for layer, fit in fitted.fits.items()
+    ]
+    record["layer_coefficients"] = _rows(fitted.layer_coefficients, "layer", ["dimension", "layer"])
+    record["coefficients"] = _rows(fitted.coefficients, "covariate", ["covariate", "layer"])
+    record["warnings"] = warned
+    return plain(record)
+
+
+def _rows(table: pd.DataFrame | None, single: str, pair: list[str]) -> list[dict[Any, Any]] | None:
+    """List the rows of any table, with its labels under the `single` key or, if it has two, the `pair`."""
+    if table is None:
+        return None
+    keys = [single] if table.index.nlevels == 1 else pair
+    return table.rename_axis(keys).reset_index().to_dict("records")
 
 
 def _write(fitted: LayeredFit, record: dict[str, Any], folder: Path, layer_folders: list[str]) -> None:
-    """Write the summary, the layer coefficients and a folder for each layer."""
+    """Write the whole fit, its summary, its coefficients and a folder for each layer."""
     from gslfast.figures.style import save_figure  # Matplotlib takes 0.3 s to import
 
+    fitted.save(folder / "fit.npz")
     write_text(with_warnings(str(fitted), record["warnings"]), folder / "summary.txt")
     write_text(json.dumps(record | {"format_version": FOLDER_FORMAT}, indent=2), folder / "fit.json")
+    if fitted.coefficients is not None:
+        write_csv(fitted.coefficients, folder / "coefficients.csv")
     if fitted.layer_coefficients is not None:
         table, *figures = (folder / name for name in _COEFFICIENT_FILES)
         write_csv(fitted.layer_coefficients, table)

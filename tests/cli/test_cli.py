@@ -164,6 +164,45 @@ def test_layers_come_from_one_file_or_several(run, files):
     assert record(run, f"fit-layers {files} -k 1 --association common")["df"] == 1
 
 
+@pytest.fixture
+def years(run):
+    """Write two layers whose odds ratios are 4 and 16, and return the command that fits them."""
+    Path("1970.csv").write_text(",x,y\np,20,10\nq,10,20\n")
+    Path("1990.csv").write_text(",x,y\np,40,10\nq,10,40\n")
+    return "fit-layers 1970.csv 1990.csv"
+
+
+@pytest.mark.parametrize("association", ["unidiff", "separate"])
+def test_layers_give_their_coefficients_and_the_whole_fit(run, years, association):
+    # The coefficient of uniform association is the log odds ratio, whose error is Woolf's.
+    expected = np.column_stack([np.log([4, 16]), np.sqrt([2 / 20 + 2 / 10, 2 / 40 + 2 / 10])])
+    found = record(run, f"{years} -k 0 --cell-covariates uniform --association {association} -o out")
+    printed = pd.DataFrame(found["coefficients"]).set_index(["covariate", "layer"])
+    assert printed.index.tolist() == [("uniform", "1970"), ("uniform", "1990")]
+    written = pd.read_csv("out/coefficients.csv", index_col=["covariate", "layer"])
+    for table in (printed, written, gslfast.LayeredFit.load("out/fit.npz").coefficients):
+        np.testing.assert_allclose(table[["estimate", "se"]], expected, rtol=1e-6)
+
+
+def test_layers_give_their_ridge_and_dispersion(run, years):
+    joint = record(run, f"{years} -k 1 --ridge 2 --dispersion 0.1")
+    assert (joint["ridge"], joint["dispersion"], joint["coefficients"]) == (2, 0.1, None)
+    apart = record(run, f"{years} -k 1 --ridge 2 --dispersion 0.1 --association separate")
+    assert [(each["ridge"], each["dispersion"]) for each in apart["layers"]] == [(2, 0.1)] * 2
+
+
+def test_layers_replace_only_their_own_files(run, years):
+    found = record(run, f"{years} -k 0 --cell-covariates uniform --association common -o out")
+    assert [list(each) for each in found["coefficients"]] == [["covariate", "estimate", "se"]]
+    assert Path("out/coefficients.csv").exists()
+    record(run, f"{years} -k 0 -o out")
+    assert not Path("out/coefficients.csv").exists()
+    Path("out/fit.npz").write_text("mine")
+    status, _, err = run(f"{years} -o out")
+    assert status == 2 and "fit.npz has changed" in err
+    assert Path("out/fit.npz").read_text() == "mine"
+
+
 @pytest.mark.parametrize(
     ("command", "cause"),
     [
