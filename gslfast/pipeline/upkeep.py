@@ -36,7 +36,6 @@ _STORED_KINDS = (
     "batches",
     "metrics",
 )
-_KINDS_OF_FORMAT_1 = ("orders", "compiled")
 
 
 def check_results(store: Store, paths: Iterable[str]) -> None:
@@ -60,16 +59,21 @@ def write_job_files(planner: Planner, paths: list[str]) -> str | None:
     store = Store(planner.plan.output)
     notice = _set_aside(store, planner) if _lacks_ledgers(store) else None
     planned = {Path(path).name for path in planner.job_files}
-    for name in names_in(store.ledgers):
-        if DIGEST.search(name) and name not in planned:
+    for name in _stored_names(store.ledgers):
+        if name not in planned:
             _remove_results(store, name)
-    for name in names_in(store.folder / "jobs"):
-        if DIGEST.search(name) and name not in planned and not name.startswith("."):
+    for name in _stored_names(store.folder / "jobs"):
+        if name not in planned:
             (store.folder / "jobs" / name).unlink()
     # The plan goes last, since a run that finds it takes all this for done.
     for path in sorted(paths, key=lambda path: path == planner.plan_file):
         write_text(path, json.dumps(planner.job_files[path], default=str))
     return notice
+
+
+def _stored_names(folder: Path) -> list[str]:
+    """List a folder's stored files, without the user's own and those that a job may still be writing."""
+    return [name for name in names_in(folder) if DIGEST.search(name) and not name.startswith(".")]
 
 
 def _remove_results(store: Store, job_name: str) -> None:
@@ -123,13 +127,13 @@ def prune(planner: Planner) -> float:
         kept |= {str(store.path(kind, batch.name)) for kind in kinds}
         kept |= {str(store.path("batches", batch.name, ".json")), str(store.path("fits", batch.measures, ""))}
         _trim(store, batch, kinds)
-    folders = [store.folder / kind for kind in (*_STORED_KINDS, *_KINDS_OF_FORMAT_1)]
+    folders = [store.folder / kind for kind in _STORED_KINDS]
     folders += [store.output / "logs" / rule for rule in STORING_RULES]
     for folder in folders:
-        for name in names_in(folder):
+        for name in _stored_names(folder):
             path = folder / name
             is_kept = str(path) in kept or (path.suffix == ".tsv" and str(path.with_suffix(".log")) in kept)
-            if DIGEST.search(name) and not is_kept:
+            if not is_kept:
                 remove(path)
     return (before - _bytes_in(store.folder)) / 1e6
 

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 from gslfast.common.errors import InputError
+from gslfast.common.files import atomic_path
 from gslfast.pipeline.project import create_project, snakefile
 
 WAITS = """import os, time, numpy as np
@@ -19,6 +21,14 @@ def solve(p, k, rng):
     while not os.path.exists("go"):
         time.sleep(0.01)
     return np.zeros((4, k)), np.zeros((3, k)), np.log(p.sum(1)), np.log(p.sum(0))
+"""
+DIES_WRITING = """import os, socket, sys
+from gslfast.common.files import atomic_path
+socket.gethostname = lambda: sys.argv[2]
+with atomic_path(sys.argv[1]) as scratch:
+    scratch.write_text("half")
+    print(scratch, flush=True)
+    os._exit(0)
 """
 
 
@@ -52,6 +62,23 @@ def test_a_run_under_way_keeps_out_a_second_and_spares_a_file_that_appears(proje
             os.killpg(first.pid, signal.SIGKILL)
     assert first.returncode and "fits.parquet was not written by gslfast" in printed
     assert (project.results / "fits.parquet").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("target", "folder"), [("fits", ".gslfast"), ("prune", "store/parameters")])
+def test_a_run_removes_only_the_partial_file_of_a_dead_job_on_this_machine(project, sweep, target, folder):
+    def left_by_a_job_on(host):
+        command = [sys.executable, "-c", DIES_WRITING, path, host]
+        return Path(subprocess.check_output(command, env=project.environment, text=True).strip())
+
+    project.configure(sweep(k=0))
+    path = project.results / folder / "file"
+    dead = left_by_a_job_on(socket.gethostname())
+    remote = left_by_a_job_on("another-node")
+    with atomic_path(path) as live:
+        live.write_text("half")
+        assert dead.exists()
+        project.snakemake(target)
+        assert (dead.exists(), remote.exists(), live.exists()) == (False, True, True)
 
 
 def test_a_broken_study_and_a_malformed_file_are_one_line_each(project):
