@@ -40,6 +40,17 @@ def test_a_job_asks_for_the_larger_of_the_default_and_the_estimate(project, swee
     } == {"77"}
 
 
+@pytest.mark.parametrize(
+    ("expression", "attempt", "megabytes"), [("2000*attempt", "3", "8000"), ("2000*attempt**3", "2", "16000")]
+)
+def test_a_retry_doubles_the_memory_unless_the_default_grows_faster(
+    project, sweep, expression, attempt, megabytes
+):
+    project.configure(sweep())
+    [asked] = requests(project, "solve", "--attempt", attempt, "--default-resources", f"mem_mb={expression}")
+    assert asked["mem_mb"] == megabytes
+
+
 def test_the_profiles_batch_length_survives_other_settings(project, sweep):
     project.configure(sweep(rows=8, columns=6, replicates=10**7))
     seconds = sum(job.cost.seconds for job in project.planner().plan.jobs["solve"].values())

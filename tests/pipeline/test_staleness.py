@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import platformdirs
 import pytest
@@ -222,6 +223,25 @@ def test_a_job_refuses_code_and_data_that_changed_while_it_waited(finished, copy
             [sys.executable, "-m", "gslfast.pipeline.stages", *arguments], capture_output=True, text=True
         )
         assert "has changed since this run began" in done.stderr and not os.path.exists("out")
+
+
+def test_fits_are_made_again_if_a_helper_was_edited_during_their_run_and_put_back(project, sweep):
+    project.write(
+        "own.py",
+        "import helper, numpy\ndef weights(rng, shape):\n    return numpy.ones(shape) * helper.CELLS",
+    )
+    project.write("helper.py", "CELLS = [[1, 1], [1, 1]]")
+    project.write("edited.py", "CELLS = [[3, 1], [1, 3]]")
+    project.configure({"sweeps": {"a": {"family": "own.py", "shapes": "2x2", "replicates": 1, "k": 0}}})
+    snakefile = (project.folder / "Snakefile").read_text()
+    project.write("Snakefile", f"{snakefile}onstart:\n    shell('mv edited.py helper.py')\n")
+    project.snakemake("fits")
+    assert project.read().kl.item() == pytest.approx(0.75 * np.log(1.5) + 0.25 * np.log(0.5))
+
+    project.write("Snakefile", snakefile)
+    project.write("helper.py", "CELLS = [[1, 1], [1, 1]]")
+    project.snakemake("fits")
+    assert project.read().kl.item() == pytest.approx(0, abs=1e-12)
 
 
 def test_pruning_keeps_just_what_the_config_needs(finished, copy_of):

@@ -38,6 +38,11 @@ def test_exact_fits_and_other_solvers_stay_out_of_the_shares():
     assert "Other solvers: 2,000 fits by &lt;i&gt;mine. 2,000 are approximations." in text
 
 
+def test_misses_are_not_spoken_of_where_no_first_start_was_judged():
+    text = text_of(summary=[point(converged=2000, first_start_judged=0)])
+    assert "2,000 needed a search" in text and "missed" not in text
+
+
 def test_a_claims_row_shows_the_worst_case_and_what_was_left_out():
     png = io.BytesIO()
     Image.new("RGB", (4, 4)).save(png, "PNG")
