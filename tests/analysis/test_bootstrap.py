@@ -3,6 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 
 import gslfast
 from benchmarks.inference import clumped_coverage, clumped_table, survey_coverage
@@ -94,6 +95,25 @@ def test_one_by_one_gives_what_a_stack_gives(health, monkeypatch):
     stacked = gslfast.bootstrap(health, 12)
     monkeypatch.setattr(resampling, "_BATCH_CELLS", 0)
     assert_allclose(gslfast.bootstrap(health, 12).f, stacked.f, atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{"dispersion": 0, "ridge": 0}, {"dispersion": 0.3, "ridge": 2}])
+def test_a_sparse_table_is_redrawn_as_sparse_with_the_right_moments(options, monkeypatch):
+    counts = np.random.default_rng(0).poisson(8, (7, 5)) * (1 - np.eye(7, 5))
+    fit = gslfast.fit(csr_array(counts), 1, starts=1, **options)
+    monkeypatch.setattr(resampling, "_CELLS_AT_ONCE", 20)  # four rows, and then three
+    sampler = resampling.sampler_for(fit, 0)
+    tables = [sampler.table() for _ in range(1000)]
+    assert all(isinstance(table, csr_array) and table.data.all() for table in tables)
+    if fit.ridge:  # negative binomial about the fit
+        mean = fit.fitted().to_numpy()
+        variance = mean + 0.3 * mean**2
+    else:  # multinomial about the counts
+        mean = counts
+        variance = counts * (1 - counts / counts.sum())
+    drawn = np.array([table.toarray() for table in tables])
+    assert (np.abs(drawn.mean(axis=0) - mean) <= 4 * np.sqrt(variance / 1000)).all()
+    assert drawn.var(axis=0).sum() == pytest.approx(variance.sum(), rel=0.05)
 
 
 def test_a_replicate_may_end_at_a_rival_optimum():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.stats import chi2
 
 import gslfast
 from benchmarks.inference import clumped_table
@@ -35,6 +36,15 @@ def test_clumped_counts_do_not_pass_for_further_dimensions():
     chosen = [choice["k"][choice["held_out_kl"].idxmin()] for choice in choices]
     assert max(chosen) == 2 and chosen.count(2) >= 3
     assert choices[0]["p_value"].isna().all() and choices[0]["dispersion"][1] == pytest.approx(0.1, rel=0.3)
+
+
+def test_a_dispersion_that_is_estimated_as_0_gives_no_p_value():
+    counts = np.random.default_rng(0).binomial(40, 0.5, (16, 15))  # with half the variance of a Poisson
+    estimated = gslfast.fit(counts, 0)
+    assert (estimated.dispersion, estimated.p_value) == (0, None)
+    assert gslfast.choose_k(counts, [0], folds=0)["p_value"].isna().all()
+    for independent, df in ((gslfast.fit(counts, 0, dispersion=0), 210), (gslfast.fit(counts[:15], 0), 196)):
+        assert independent.p_value == pytest.approx(chi2.sf(independent.deviance, df))
 
 
 def test_taken_for_independent_the_same_counts_get_the_highest_k():

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,3 +105,22 @@ def test_a_table_of_many_equal_rows_converges_and_is_proved(ridge):
     assert (fit.status, fit.certified) == ("converged", True)
     log_q = np.log(np.asarray(fit.joint()))
     assert log_q[0, 0] - log_q[0, 1] == pytest.approx(np.log(100 / ridge - 9), abs=1e-6)
+
+
+def test_a_sparse_table_with_rare_words_has_a_bootstrap_under_a_ridge():
+    rng = np.random.default_rng(0)
+    f, g = rng.normal(size=(2, 400)) * 0.7
+    frequencies = np.geomspace(3, 0.003, 400)
+    counts = rng.poisson(frequencies * np.exp(np.outer(f, g)))
+    counts = counts[:, counts.any(axis=0)]
+    fit = gslfast.fit(scipy.sparse.csr_array(counts), 1, ridge=1, starts=1)
+    errors = gslfast.bootstrap(fit, 20)
+    assert set(errors.status) == {"converged"}
+    assert np.isnan(errors.draws["g"]).any(), "some replicates lack a rare word"
+    assert np.isfinite(errors.g).all(axis=None)
+    # Given the columns' scores, a row's score has the Fisher information of a multinomial logit.
+    means, scores = fit.fitted().to_numpy(), fit.g[1].to_numpy()
+    information = means @ scores**2 - (means @ scores) ** 2 / means.sum(axis=1)
+    assert np.median(errors.draws["f"][:, :, 0].std(axis=0, ddof=1) * information**0.5) == pytest.approx(
+        1, rel=0.15
+    )

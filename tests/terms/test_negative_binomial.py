@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 
 import gslfast
+from gslfast.model.model import Model
 
 NB = {"likelihood": "negative_binomial"}
 
@@ -92,6 +94,27 @@ def test_the_dispersion_is_estimated_for_each_table_and_gives_its_fit():
     assert [fit.dispersion, given.objective] == pytest.approx(
         rows.loc[2, ["dispersion", "objective"]].tolist()
     )
+
+
+def test_a_table_in_sparse_memory_gets_the_fit_of_the_dense_one(monkeypatch):
+    counts, dose = clumped(8, 0.5), np.linspace(-1, 1, 30)
+    excluded = np.eye(30, 20, dtype=bool)
+    options = {"ridge": 1, "exclude": excluded, "row_covariates": dose, "starts": 1, **NB}
+    dense = gslfast.fit(counts, 1, **options)
+    monkeypatch.setattr(Model, "is_dense", False)
+    monkeypatch.setattr(Model, "suits_newton", False)
+    sparse = gslfast.fit(csr_array(counts), 1, **options)
+    assert (dense.status, sparse.status) == ("converged", "converged")
+    assert dense.trace is None and sparse.trace is not None, "only L-BFGS leaves a trace"
+    assert sparse.dispersion == pytest.approx(0.5, rel=0.25)
+    assert sparse.dispersion == pytest.approx(dense.dispersion, rel=1e-4)
+    assert sparse.deviance == pytest.approx(dense.deviance, rel=1e-4)
+    assert_allclose(sparse.f, dense.f, atol=1e-4)
+    assert_allclose(sparse.row_covariate_effects, dense.row_covariate_effects, atol=1e-4)
+    # The likelihood equations of the unpenalised parameters hold in the kept cells.
+    mean = sparse.fitted().to_numpy()
+    slopes = np.where(excluded, 0, (counts - mean) / (1 + sparse.dispersion * mean))
+    assert_allclose([*slopes.sum(axis=0), *slopes.sum(axis=1), *(dose @ slopes)], 0, atol=1e-5)
 
 
 def test_a_table_too_small_to_estimate_it_asks_for_the_dispersion(example):
