@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import kl_div
 
 import gslfast
 from tests.terms.oracles import naive_fit
@@ -251,6 +252,23 @@ def test_scores_that_run_off_in_a_layers_empty_column_do_not_fail_the_fit():
         result = gslfast.fit_layers(counts, 2, "scores", exclude=mask, ridge=0)
     assert result.status == "unbounded"
     assert [each.joint().sum(axis=None) for each in result.fits.values()] == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("association", ["common", "unidiff", "scores"])
+@pytest.mark.parametrize("strength", [0, 1])
+def test_the_chosen_ridge_comes_as_near_the_truth_as_the_best_fixed_one(association, strength):
+    """The choice is random, so it is judged over several draws. Noise alone calls for the heaviest ridge."""
+    distances = dict.fromkeys(["auto", 1, 8, 64], 0.0)
+    for random in map(np.random.default_rng, range(10)):
+        pattern = strength * np.outer(random.normal(size=10), random.normal(size=8))
+        means = 5 * np.exp(np.multiply.outer([0.4, 0.6, 0.8], pattern))
+        counts = random.poisson(means)
+        for ridge in distances:
+            fit = gslfast.fit_layers(counts, 2, association, ridge=ridge, starts=1)
+            assert fit.status == "converged"
+            assert [layer.ridge for layer in fit.fits.values()] == [fit.ridge] * 3
+            distances[ridge] += kl_div(means, [layer.fitted() for layer in fit.fits.values()]).sum()
+    assert distances.pop("auto") < 1.1 * min(distances.values())
 
 
 def test_dimensions_that_cancel_are_unbounded_until_the_default_ridge_holds_them():
