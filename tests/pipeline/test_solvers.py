@@ -276,7 +276,8 @@ def test_random_solvers_give_the_same_bits_after_any_growth_as_in_one_call(race,
     stored = pd.read_parquet(project.results / "store" / "parameters")
     tables = sample("planted", (5, 4), 24, seed=1, samples=2000, rank=2, strength=1)
     for name, solver in {"many": Solver("many.py", {}, 8), "adam": Solver("adam", adam)}.items():
-        rows = project.read().query("solver == @name")[["grid_point", "table"]].merge(stored)
+        fits = project.read()
+        rows = fits.loc[fits.solver == name, ["grid_point", "table"]].merge(stored)
         at_once = solver.solve(tables, 1, Options(seed=1)).parameters
         np.testing.assert_array_equal(np.stack(rows.f), at_once.f[:18, :, 0])
     user.UserSolver.of("many.py").stop()
