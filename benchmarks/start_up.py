@@ -1,8 +1,10 @@
-"""Measure what a new process costs once the kernels are compiled: `python -m benchmarks.start_up`."""
+"""Measure what a new process costs, with and without compiled kernels: `python -m benchmarks.start_up`."""
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,21 +23,24 @@ RUNS = {
 }
 
 
-def seconds(arguments: list[str]) -> float:
+def seconds(arguments: list[str], **environment: str) -> float:
     """Time a new Python process."""
     began = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, *arguments], check=True, capture_output=True, env=os.environ | environment
+    )
     return time.perf_counter() - began
 
 
 def rows() -> Iterator[list[str]]:
     """Time each run in turn with the import of the libraries alone, and take the medians."""
     for name, arguments in RUNS.items():
-        seconds(arguments)  # compiles
-        pairs = [(seconds(arguments), seconds(["-c", LIBRARIES])) for _ in range(5)]
+        with tempfile.TemporaryDirectory() as cache:
+            cold = seconds(arguments, GSLFAST_CACHE=cache)
+            pairs = [(seconds(arguments, GSLFAST_CACHE=cache), seconds(["-c", LIBRARIES])) for _ in range(5)]
         ours, libraries = map(statistics.median, zip(*pairs, strict=True))
-        yield [name, f"{ours:.2f}", f"{ours / libraries:.2f}× `{LIBRARIES}`"]
+        yield [name, f"{cold:.1f}", f"{ours:.2f}", f"{ours / libraries:.2f}× `{LIBRARIES}`"]
 
 
 if __name__ == "__main__":
-    report("start_up", markdown(["run", "seconds", "which is"], rows()))
+    report("start_up", markdown(["run", "seconds, with nothing compiled", "after that", "which is"], rows()))

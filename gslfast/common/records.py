@@ -23,7 +23,7 @@ class PerTable:
         for name, value in self._per_table():
             value[tables] = getattr(other, name)
 
-    def map(self, function: Callable[..., np.ndarray], *others: "PerTable") -> Self:
+    def map(self, function: Callable[..., np.ndarray], *others: Self) -> Self:
         """Return a record in which each array is `function` of that array and the same arrays of `others`."""
         mapped: dict[str, Any] = {}
         for name, value in self._per_table():
@@ -34,7 +34,7 @@ class PerTable:
                 mapped[name] = function(value, *rest)
         return replace(self, **mapped)
 
-    def followed_by(self, *others: "PerTable") -> Self:
+    def followed_by(self, *others: Self) -> Self:
         """Return a record with this one's tables and then those of `others`."""
         return self.map(lambda *arrays: np.concatenate(arrays), *others)
 

@@ -32,7 +32,7 @@ _PACKAGE = "gslfast_user"  # the parent of a user's module, so that relative imp
 _INSTALLED = tuple(
     os.path.join(folder, "")
     for folder in (
-        *(sysconfig.get_path("stdlib"), Path(__file__).parents[1]),
+        *(sysconfig.get_path("stdlib"), str(Path(__file__).parents[1])),
         *map(platformdirs.user_cache_dir, ("gslfast", "numba", "matplotlib", "fontconfig", "uv")),
         *("/dev", "/etc", "/proc", "/sys", "/usr/lib", "/usr/share"),
     )

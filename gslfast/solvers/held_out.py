@@ -109,8 +109,8 @@ class FoldStack:
 
     def training(self, problem: AnyProblem) -> AnyProblem:
         """Return the stack of the problem's training tables."""
-        first, *others = (fold.training(problem) for fold in self.folds)
-        return first.followed_by(*others)
+        tables: list[Any] = [fold.training(problem) for fold in self.folds]  # all of one kind
+        return tables[0].followed_by(*tables[1:])
 
     def places(self, tables: np.ndarray) -> np.ndarray:
         """Return where these tables of each fold stand in the stack."""
