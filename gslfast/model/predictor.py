@@ -191,7 +191,10 @@ class Predictor:
         return total
 
     def effects(self, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
-        """Return A (tables, n, q) and B (tables, m, p), with zeros if the parameters lack them."""
+        """Return the rows' slopes on q column covariates, A, and the columns' on p row covariates, B.
+
+        Their shapes are (tables, n, q) and (tables, m, p). They are zero if the parameters lack them.
+        """
         tables, (n, m) = len(parameters.a), self.shape
         A = parameters.blocks.get(ROW_EFFECTS, np.zeros((tables, n, self.columns.covariates.shape[1])))
         B = parameters.blocks.get(COLUMN_EFFECTS, np.zeros((tables, m, self.rows.covariates.shape[1])))

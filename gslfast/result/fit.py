@@ -82,7 +82,7 @@ class Fit(FitData):
         only: Literal["rows", "columns"] | None = None,
         colour: Any = None,
     ) -> "Figure":
-        """Draw the scores in one or two `dimensions`, and label the lines that contribute most.
+        """Draw the scores in one or two `dimensions`, and label the rows and columns that contribute most.
 
         A `bootstrap` adds confidence regions. `colour` is a Series, or the name of a covariate, a feature or
         a column of an AnnData object's `obs`, by which the rows are coloured.

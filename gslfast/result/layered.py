@@ -232,7 +232,7 @@ def _describe(fit: LayeredFit, estimates: LayeredFit | LayeredBootstrap) -> Page
 
 
 def _facts(fit: LayeredFit) -> dict[str, str]:
-    """State the model, the verdict and the measures of all the layers together."""
+    """State for a summary the model, the status and the measures of all the layers together."""
     fits = list(fit.fits.values())
     form = "unrestricted" if fit.k is None else f"k = {fit.k}"
     facts = {"association": f"{fit.association} ({form}): {_ASSOCIATIONS[fit.association]}"}

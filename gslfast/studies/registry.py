@@ -123,7 +123,7 @@ def built_in() -> list[str]:
 
 
 def settings_model(source: str) -> type[Sizes]:
-    """Return a study's `Settings` class, or `Sizes` if it defines none."""
+    """Return the `Settings` class of the study with this name or path, or `Sizes` if it defines none."""
     model = getattr(load_module(source), "Settings", Sizes)
     if not (isinstance(model, type) and issubclass(model, Sizes)):
         raise InputError("Settings must be a subclass of gslfast.studies.Sizes")

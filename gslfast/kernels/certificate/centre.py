@@ -62,10 +62,11 @@ def new_centre_fit(n: int, m: int, k: int) -> CentreFit:
 
 @subroutine
 def fit_centre(centre: CentreFit, target: float, active: Any) -> tuple[Any, Any, int]:
-    """Take Newton steps in the `active` lanes, until the objective's distance from `target` is known to 1%.
+    """Fit the row scores and intercepts by Newton's method, with the column scores fixed at a box's centre.
 
-    The last step is computed, and left in `centre.z`, but not taken. Returns the objective, the reciprocal
-    condition number of the Newton system, and the number of steps taken.
+    The `active` lanes go on until the objective's distance from `target` is known to 1%. The last step is
+    computed, and left in `centre.z`, but not taken. Returns the objective, the reciprocal condition number
+    of the Newton system, and the number of steps taken.
     """
     for step in range(_MAX_STEPS + 1):
         objective = _evaluate_objective(centre)

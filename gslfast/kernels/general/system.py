@@ -59,7 +59,10 @@ def factorise(
     masses: np.ndarray,
     curvature: Curvature,
 ) -> bool:
-    """Factorise the matrix at the point evaluated last, and say whether it is positive definite."""
+    """Leave in `system` the Cholesky factor of the damped Hessian, and say whether it is positive definite.
+
+    `point` must be the one evaluated last. `masses` scale the damping of each parameter.
+    """
     if not _eliminate(model, counts, state, system, point, masses, curvature):
         return False
     first_slot = _padded(model.local)

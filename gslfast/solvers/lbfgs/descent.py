@@ -74,7 +74,7 @@ class LbfgsDescent(Descent):
         return (objective <= (best + margin)[:, None]).sum(axis=1) >= math.ceil(0.75 * first_round)
 
     def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
-        """Run these starts of these tables in batches, and return their ends and each start's end."""
+        """Descend from these starts of these tables, and return the ends and the index of each start's end."""
         if not self.problem.model.k:
             ends = self.descend(tables, independence(self.problem[tables]), self.options.max_iterations)
             return ends, np.arange(len(tables))[:, None].repeat(len(numbers), axis=1)
