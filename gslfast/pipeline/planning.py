@@ -317,7 +317,7 @@ class Planner:
         return {"seed": self._config.seed, "points": [point.plain() for point in points], "places": places}
 
     def _measures_of(self, points: list[GridPoint]) -> list[str]:
-        """List the files of these points' measures, with the folders of any saved fits."""
+        """List the stored files of these grid points' results and metrics, and the folders of saved fits."""
         paths = set()
         for point in points:
             for place in self._places[point.key]:

@@ -263,9 +263,10 @@ def _smoothing_profile(fixed: _FixedParts) -> np.ndarray:
 
 
 def _excluded_from(fixed: _FixedParts, new: Table, positions: np.ndarray) -> Any:
-    """Return a sparse mask of the cells that the fit excludes from those new rows that are its own, or None.
+    """Return a sparse mask of the fit's excluded cells in the rows of `new` that it was fitted to.
 
-    A row is known by its label or, without labels, by its counts. `positions` places the fit's columns.
+    It is None if the fit excludes nothing. A row is known by its label or, without labels, by its counts.
+    `positions` matches the fit's columns with those of `new`.
     """
     fit = fixed.fit
     if not len(fit.excluded):

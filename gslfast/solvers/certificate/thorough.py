@@ -77,7 +77,7 @@ def _bound_by_blocks(task: ProofTask) -> float:
 
 
 def _work_per_box(n: int, m: int, k: int) -> int:
-    """Estimate the multiplications that it takes to bound one box of an n × m table with k dimensions."""
+    """Estimate the multiplications for one box of column scores in the branch and bound of an n × m fit."""
     free = m - k - 1
     return 6000 + n * m * (100 + 10 * (k + 1) * free + 3 * n * k * free + (k * free) ** 2)
 

@@ -50,7 +50,7 @@ class LbfgsDescent(Descent):
 
     @property
     def rounds(self) -> list[int]:
-        """Return how many starts have run after each round: fewer, the more an iteration costs."""
+        """Plan the numbers of starts after which the search may stop: fewer, the more an iteration costs."""
         work = self._runner.iteration_work(self.problem.model.k)
         first = int(np.clip(_FIRST_ROUND_WORK // work, 2, _FIRST_ROUND_STARTS))
         most = int(min(_TOTAL_WORK // work, _MOST_STARTS))
@@ -74,7 +74,7 @@ class LbfgsDescent(Descent):
         return (objective <= (best + margin)[:, None]).sum(axis=1) >= math.ceil(0.75 * first_round)
 
     def explore(self, tables: np.ndarray, numbers: range) -> tuple[Ends, np.ndarray]:
-        """Descend from these starts of these tables, and return the ends and the index of each start's end."""
+        """Descend from these starts of each table, and return the ends and the index of each start's end."""
         if not self.problem.model.k:
             ends = self.descend(tables, independence(self.problem[tables]), self.options.max_iterations)
             return ends, np.arange(len(tables))[:, None].repeat(len(numbers), axis=1)

@@ -220,7 +220,7 @@ class Runner:
 
 
 def orthonormal_features(basis: Any, mass: np.ndarray) -> np.ndarray:
-    """Return vectors (tables, lines, rank) that span a basis and are orthonormal under the marginals."""
+    """Return the rows' or the columns' features, made orthonormal under each table's marginal `mass`."""
     if basis is None:
         return np.zeros((*mass.shape, 0))
     squares, axes = np.linalg.eigh(basis.vectors.T * mass[:, None, :] @ basis.vectors)

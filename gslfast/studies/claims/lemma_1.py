@@ -88,7 +88,7 @@ def bounds(p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def parameters_of_the_proof(p: np.ndarray, log_ratio: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
-    """Split log Q/(P_X P_Y) into f·g − α − β as the lemma's proof does, and return α, β, f and g."""
+    """Split log Q/(P_X P_Y) into α, β and the balanced factors f and g, as the proof of Lemma 1 does."""
     beta = -(geometry.row_marginal(p) * log_ratio).sum(axis=1, keepdims=True)
     alpha = -(geometry.column_marginal(p) * (log_ratio + beta)).sum(axis=2, keepdims=True)
     products = np.nan_to_num(log_ratio + alpha + beta)

@@ -46,7 +46,7 @@ METHODS = (solve_by_gsl, solve_by_predicting_y, solve_by_predicting_x)
 
 
 def run(settings: Settings, lab: Lab) -> Iterator[pd.DataFrame]:
-    """Solve each table by GSL and by both softmax regressions, and compare the three D(P‖Q) and Q."""
+    """Fit each table jointly, and by softmax regression in each direction, and compare D(P‖Q) and Q."""
     for case in lab.cases(settings):
         p = case.tables()
         first_log_q = np.stack([solve(case, p, 1) for solve in METHODS])

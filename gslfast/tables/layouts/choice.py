@@ -131,7 +131,7 @@ def _with_count_last(grid: Grid, columns: list[int]) -> list[int]:
 
 
 def _guessed_columns(grid: Grid) -> list[int]:
-    """Return the columns that a long file or one of pairs uses, or none if the file is wide."""
+    """Return the columns that a long file, or a file of pairs, uses, or none if the file is wide."""
     corner = grid.text(0, 0)
     heads_numbers = not corner and grid.words.is_number[grid.codes[0, 1:]].all()
     if min(grid.height, grid.width) < 2 or "\\" in corner or heads_numbers:
