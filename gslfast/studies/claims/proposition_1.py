@@ -25,14 +25,14 @@ BOTH_OPTIMAL = "both optimal"
 SAME_POORER = "same poorer optimum"
 DIFFERENT = "different optima"
 NOT_UNIQUE = "no unique optimum"
-SECONDS = 3
+SECONDS = 7
 _COLOURS = {BOTH_OPTIMAL: "C0", SAME_POORER: "C2", DIFFERENT: "C1", NOT_UNIQUE: drawing.GREY}
 
 
 class Settings(TrainingCases, FamilyCases):
     """The default tables have uniformly drawn cells, as in the authors' demonstration."""
 
-    replicates: Count = 500
+    replicates: Count = 256
     family: Grid[str] = ["uniform"]
 
 

@@ -18,13 +18,13 @@ from gslfast.studies.tools import drawing, geometry
 from gslfast.studies.tools.networks import SAME_OPTIMUM, TrainingCases, polish
 
 TOLERANCE = 0.01
-SECONDS = 3
+SECONDS = 7
 
 
 class Settings(TrainingCases, FamilyCases):
     """The defaults include the paper's setting: 8×6 tables with uniformly drawn cells, at k = 1."""
 
-    replicates: Count = 250
+    replicates: Count = 128
     shapes: Grid[Shape] = [(8, 6), (10, 14)]
     family: Grid[str] = ["uniform"]
 
