@@ -65,7 +65,7 @@ def _points_of(side: Lines, table: np.ndarray, start: np.ndarray) -> np.ndarray:
     They are in float64, with 0 for any value that is not finite.
     """
     points = side.points[table, start // STARTS_PER_VECTOR, :, :, start % STARTS_PER_VECTOR]
-    return np.nan_to_num(points.astype(np.float64), posinf=0, neginf=0)
+    return np.where(np.isfinite(points), points, 0).astype(np.float64)
 
 
 def _lines(
