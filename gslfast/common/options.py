@@ -19,6 +19,7 @@ MAX_THREADS = 4_096
 BUILT_IN_CELL_COVARIATES = ("uniform", "distance", "diagonal", "symmetric")
 # The type of an option that adds a term to the model. A flag or a config may give each as a path.
 TermValues = Annotated[Any, "term"]
+_ROUGH_ITERATIONS = 15  # the means settle long before the scores do
 _IN_OTHER_TOOLS = {
     "diagonal": "exclude",
     "symmetric": "equal_scores",
@@ -190,6 +191,7 @@ class Options(CheckedOptions):
         "kept", "the cells behind phi's weights and BIC's N; 'all' counts excluded ones, as logmult does"
     )
     _terms: Any = PrivateAttr(None)
+    _is_rough: bool = PrivateAttr(False)
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a mask has no one truth value
 
@@ -213,11 +215,22 @@ class Options(CheckedOptions):
         names = {"ridge", "dispersion"} if self.likelihood == "poisson" else {"ridge"}
         return self.changed(**{name: 0.0 for name in names if name not in self.model_fields_set})
 
+    def for_rough_fit(self) -> "Options":
+        """Return a copy for a fit that only measures the counts' noise: one short start, and no proof."""
+        options = self.changed(starts=1, max_iterations=_ROUGH_ITERATIONS)
+        options._is_rough = True
+        return options
+
     def resolved(self, terms: Any, **changes: Any) -> "Options":
         """Return a copy that holds `terms`, already matched to a table, and has these unchecked changes."""
         options = self.model_copy(update=changes)
         options._terms = terms
         return options
+
+    @property
+    def is_rough(self) -> bool:
+        """Say whether these options came from `for_rough_fit`."""
+        return self._is_rough
 
     @property
     def asks_for_terms(self) -> bool:

@@ -23,7 +23,6 @@ Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
 _LARGE_CELLS, _SPARSE_SHARE = 10_000, 0.1
 # From this dispersion a zero says little of its negative-binomial mean, so even small tables diverge.
 _STRONG_DISPERSION = 0.5
-_ROUGH_ITERATIONS = 15  # the deviance settles long before the scores do
 _LARGEST_MODEST_PRODUCT = 5.0  # f·g must be larger than this to make a cell vanish
 _MOST_OF_VANISHING = 1 / 3  # as a share of the ridge at which all scores vanish
 
@@ -67,8 +66,7 @@ def default_ridge(problem: AnyProblem, options: Options, solve: Solve) -> np.nda
             return np.minimum(strength * math.sqrt(n * m), most)
         return np.minimum(strength, most) * np.minimum(problem.total, np.finfo(float).max)
 
-    rough_options = options.changed(starts=1, max_iterations=_ROUGH_ITERATIONS, certify="quick")
-    rough = solve(problem.with_ridge(ridge_for(unit), options.ridge_weights), rough_options, None)
+    rough = solve(problem.with_ridge(ridge_for(unit), options.ridge_weights), options.for_rough_fit(), None)
     return ridge_for(np.fmax(2 * rough.columns["first_kl"] / filled, unit))
 
 

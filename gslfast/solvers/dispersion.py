@@ -20,7 +20,6 @@ Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
 TOO_FEW_CELLS = "the fit leaves too few degrees of freedom to estimate the dispersion: give one, or a lower k"
 
 _SETTLED = 0.02  # a relative change that is well within the estimate's standard error
-_ROUGH_ITERATIONS = 15  # the means settle long before the scores do
 _MOST_ROUGH_ROUNDS = 8
 _MOST_SEARCHES = 4
 
@@ -80,7 +79,7 @@ def _settled(
     problem: AnyProblem, dispersion: float, options: Options, start: Parameters | None, solve: Solve
 ) -> tuple[float, Parameters | None]:
     """Alternate short descents from one start with estimates, and return the last estimate and fit."""
-    rough = options.changed(starts=1, max_iterations=_ROUGH_ITERATIONS, certify="quick")
+    rough = options.for_rough_fit()
     for _ in range(_MOST_ROUGH_ROUNDS):
         if math.isnan(dispersion):
             break

@@ -151,7 +151,7 @@ class _Search:
 
     def _prove(self, tables: np.ndarray, thorough: bool = False) -> None:
         """Try to certify these tables. A bound holds whichever fit gave it, so the highest is kept."""
-        if len(tables):
+        if len(tables) and not self.options.is_rough:
             columns, objective = self.solved.columns, self.ends.objective[self.best[tables]]
             certified, bound = self.descent.prove(tables, self.solved.parameters[tables], objective, thorough)
             columns["certified"][tables] = certified
