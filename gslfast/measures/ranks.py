@@ -51,38 +51,50 @@ def ranks(p: np.ndarray, k: int = 0, is_float32: ArrayLike = False) -> Ranks:
     centred = log_p - log_p.mean(axis=2, keepdims=True)
     centred -= centred.mean(axis=1, keepdims=True)
 
-    unknown = np.ones(len(p), bool)
-    if not suits_jacobi(*p.shape[1:]):
-        for table in range(len(p)):
-            found = _full_ranks(pmi[table], centred[table], tolerance[table], k)
-            if found is not None:
-                result[positive[table]], unknown[table] = found, False
-    if unknown.any():
-        result[positive[unknown]] = _counted_ranks(pmi[unknown], centred[unknown], tolerance[unknown], k)
+    result[positive] = Ranks(_pmi_ranks(pmi, tolerance), *_interaction_ranks(centred, tolerance, k))
     return result
 
 
-def _counted_ranks(pmi: np.ndarray, centred: np.ndarray, tolerance: np.ndarray, k: int) -> Ranks:
-    """Count the singular values above the tolerance, in stacks of tall matrices."""
-    pmi_rank = (thin_svd(pmi, with_vectors=False)[0] > tolerance[:, None]).sum(axis=1)
-    # PMI rank 1 is impossible. It shows up where dependence is so weak that its square is lost in rounding.
-    pmi_rank[pmi_rank == 1] = 2
-    values = thin_svd(centred, with_vectors=False)[0]
-    gap = values[:, k] if k < values.shape[1] - 1 else np.zeros(len(pmi))
-    return Ranks(pmi_rank, (values > tolerance[:, None]).sum(axis=1), gap)
+def _pmi_ranks(pmi: np.ndarray, tolerance: np.ndarray) -> np.ndarray:
+    """Count the singular values above the tolerance, in a stack of tall PMI matrices.
 
-
-def _full_ranks(pmi: np.ndarray, centred: np.ndarray, tolerance: float, k: int) -> Ranks | None:
-    """Return one tall table's ranks if they are clearly the highest possible, as they are for most counts.
-
-    That takes two Cholesky factors, at a fraction of the cost of the singular values.
+    Most tables of counts have full rank, which a Cholesky factor shows at a fraction of the cost.
     """
-    m = pmi.shape[1]
+    tables, n, m = pmi.shape
+    rank, unknown = np.full(tables, m), np.ones(tables, bool)
+    if not suits_jacobi(n, m):
+        for table, matrix in enumerate(pmi):
+            unknown[table] = not _is_definite(matrix.T @ matrix, tolerance[table])
+    if unknown.any():
+        values = thin_svd(pmi[unknown], with_vectors=False)[0]
+        rank[unknown] = (values > tolerance[unknown, None]).sum(axis=1)
+    # PMI rank 1 is impossible. It shows up where dependence is so weak that its square is lost in rounding.
+    rank[rank == 1] = 2
+    return rank
+
+
+def _interaction_ranks(centred: np.ndarray, tolerance: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rank and singular value k + 1 of each tall matrix of a stack of doubly centred log P."""
+    tables, n, m = centred.shape
+    rank, gap = np.full(tables, m - 1), np.full(tables, np.nan)
+    if not suits_jacobi(n, m) and k < m - 1:
+        for table, matrix in enumerate(centred):
+            gap[table] = _gap_at_full_rank(matrix, tolerance[table], k)
+    unknown = np.isnan(gap)
+    if unknown.any():
+        values = thin_svd(centred[unknown], with_vectors=False)[0]
+        rank[unknown] = (values > tolerance[unknown, None]).sum(axis=1)
+        gap[unknown] = values[:, k] if k < m - 1 else 0
+    return rank, gap
+
+
+def _gap_at_full_rank(centred: np.ndarray, tolerance: float, k: int) -> float:
+    """Return singular value k + 1 of a centred matrix, or NaN unless it clearly has the highest rank."""
+    m = centred.shape[1]
     gram = centred.T @ centred
     # Centring makes the constant a null vector, which this gives a typical eigenvalue.
-    filled = gram + gram.trace() / m**2
-    if k >= m - 1 or not _is_definite(filled, tolerance) or not _is_definite(pmi.T @ pmi, tolerance):
-        return None
+    if not _is_definite(gram + gram.trace() / m**2, tolerance):
+        return np.nan
     if m >= _LEAST_LANCZOS_SIZE and k < m // 20:
         from scipy.sparse.linalg import eigsh  # SciPy takes longer to import than a small table takes to fit
 
@@ -90,9 +102,7 @@ def _full_ranks(pmi: np.ndarray, centred: np.ndarray, tolerance: float, k: int) 
         square = eigsh(gram, k + 1, v0=start, tol=1e-10, return_eigenvectors=False).min()
     else:
         square = np.linalg.eigvalsh(gram)[m - 1 - k]
-    if square < _ACCURATE * gram.trace():
-        return None
-    return Ranks(np.array(m), np.array(m - 1), np.sqrt(square))
+    return np.sqrt(square) if square >= _ACCURATE * gram.trace() else np.nan
 
 
 def _is_definite(gram: np.ndarray, tolerance: float) -> bool:
