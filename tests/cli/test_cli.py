@@ -134,7 +134,9 @@ def test_the_likelihood_is_a_flag(run):
 
 def test_a_larger_tolerance_ends_the_fit_of_a_large_table_sooner(run):
     np.save("large.npy", sample("planted", (70, 60), 1, seed=1, rank=4)[0])
-    exact, rough = (record(run, f"fit large.npy -k 3 {flag}") for flag in ("", "--tolerance 1e-3"))
+    # With several starts, the iterations would be those of whichever won.
+    command = "fit large.npy -k 3 --starts 1"
+    exact, rough = record(run, command), record(run, f"{command} --tolerance 1e-3")
     assert rough["status"] == "converged" and rough["iterations"] < exact["iterations"]
 
 
