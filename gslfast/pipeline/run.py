@@ -186,8 +186,11 @@ class WorkflowRun:
         def count(wildcards: Any) -> int:
             """Return a job's threads: those that SLURM gave it, or else the most that its costs ask for."""
             workflow = self._workflow
-            if workflow.remote_exec and "SLURM_CPUS_PER_TASK" in os.environ:
-                return int(os.environ["SLURM_CPUS_PER_TASK"])
+            given = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("GSLFAST_CPUS_PER_TASK")
+            if workflow.remote_exec and given:
+                # SLURM's plug-in starts the first task of an array without SLURM's own variable.
+                os.environ["GSLFAST_CPUS_PER_TASK"] = given
+                return int(given)
             is_here = workflow.local_exec and not workflow.remote_exec
             most = usable_cores() if is_here else _MOST_CLUSTER_THREADS
             return max(each.threads or most for each in self._costs(rule, wildcards))

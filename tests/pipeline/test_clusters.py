@@ -174,6 +174,7 @@ def test_each_task_of_an_array_gets_enough_memory_and_only_its_own_cpus(cluster,
         project.write(f"{name}.mtx", VAST.format(side))
     project.configure({"tables": {"t": {"path": "?.mtx"}}})
     needed = max(job.cost.mem_mb(0) for job in project.planner().plan.jobs["solve"].values())
+    project.snakemake("fits", "--until", "sample")  # only jobs that are ready together become an array
     arguments = [
         "--until",
         "solve",
