@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TESTS = Path(__file__).parents[1]
 OTHER_CPU = """
 import sys, pytest
@@ -12,6 +14,7 @@ sys.exit(pytest.main(sys.argv[1:]))
 """
 
 
+@pytest.mark.slow
 def test_the_tiles_for_the_other_kind_of_cpu_match_the_oracles_too(tmp_path):
     files = [TESTS / "large" / "test_large_kernels.py", TESTS / "small" / "test_small_kernels.py"]
     environment = os.environ | {"GSLFAST_CACHE": str(tmp_path), "PYTEST_ADDOPTS": "-q -p no:cacheprovider"}

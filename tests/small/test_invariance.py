@@ -106,6 +106,7 @@ AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"}
 
 
 @pytest.mark.parametrize("target", [{"NUMBA_CPU_NAME": "generic"}, AVX2], ids=["generic", "avx2"])
+@pytest.mark.slow
 def test_other_instruction_sets_give_the_same_fits(target):
     if target is AVX2 and platform.machine() not in ("x86_64", "AMD64"):
         pytest.skip("AVX2 is for x86")
