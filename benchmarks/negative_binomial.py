@@ -31,7 +31,7 @@ _DISPERSIONS = (0.1, 1.0, 3.0)
 _RIDGES = (1, 4, 16, 64, 256)
 _GLMPCA_PENALTIES = (1, 3, 10)
 _PBMC_K, _PBMC_RIDGE = 10, 4
-_GLMPCA_ITERATIONS = 22  # on pbmc, which takes it over 20 times as long as our whole fit
+_GLMPCA_ITERATIONS = 14  # on pbmc, which takes it many times as long as our whole fit
 
 
 def drawn(dispersion: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
