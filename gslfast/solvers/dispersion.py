@@ -4,7 +4,6 @@ Maximising the likelihood over both would set the dispersion too low, since the 
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from gslfast.model.parameters import Parameters
 from gslfast.model.problems import AnyProblem
 from gslfast.model.solved import Solved
 from gslfast.solvers.closed_forms import independence
-
-Solve = Callable[[AnyProblem, Options, Parameters | None], Solved]
+from gslfast.solvers.default_ridge import Solve
 
 TOO_FEW_CELLS = "the fit leaves too few degrees of freedom to estimate the dispersion: give one, or a lower k"
 
